@@ -1,0 +1,70 @@
+# Each target installs what it needs: Debian packages with apt-get, the rest into .venv.
+#
+#   make         the command, the compiler's library and the SparseFlow kernels, under build/
+#   make demo    compile a DLRM, show what was fused, check it and time it
+#   make test    make lint    make format    make bench    make clean
+
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export CCACHE_SLOPPINESS := pch_defines,time_macros
+export CCACHE_BASEDIR := $(CURDIR)
+
+SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
+DLRM := build/models/dlrm.onnx
+FUSEWRIGHT := build/bin/fusewright
+
+.PHONY: all demo test lint format bench clean packages
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+
+all: build/build.ninja
+	cmake --build build --target fusewright_cli sparseflow sparseflow_shared
+
+demo: all $(DLRM)
+	$(FUSEWRIGHT) explain $(DLRM)
+	$(FUSEWRIGHT) verify $(DLRM) --dim batch=128
+	@printf 'unfused: ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128 --no-fusion
+	@printf 'fused:   ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128
+
+test: build/build.ninja .venv/test.installed
+	cmake --build build
+	ctest --test-dir build --output-on-failure --parallel 2
+
+lint: build/build.ninja .venv/test.installed .venv/lint.installed
+	clang-format --dry-run --Werror $(SOURCES)
+	ruff check
+	ruff format --check
+	mypy
+	cmake --build build --target fusewright_cli
+	python tools/tidy.py build
+
+format: .venv/lint.installed
+	clang-format -i $(SOURCES)
+	ruff format
+
+bench: all .venv/bench.installed $(DLRM)
+	cmake --build build --target kernel_benchmarks
+	python bench/run.py --build build --dlrm $(DLRM)
+
+clean:
+	rm -rf build
+
+packages:
+	@tools/install-packages.sh requirements/debian.txt
+
+.venv/created: | packages
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+.venv/%.installed: requirements/%.txt .venv/created
+	$(BIN)/pip install --quiet --disable-pip-version-check -r $<
+	@touch $@
+
+build/build.ninja: .venv/build.installed | packages
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_WERROR=ON \
+	  -DFUSEWRIGHT_TESTS=ON -DFUSEWRIGHT_BENCHMARKS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	@touch $@
+
+$(DLRM): examples/make_dlrm.py .venv/build.installed
+	python $< $@

@@ -1,0 +1,9 @@
+# The tests run all of these. They also build score.c, with the commands in its first comment.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+add_executable(layer layer.cpp)
+target_link_libraries(layer PRIVATE Fusewright::fusewright)
+
+add_library(own_op MODULE own_op.cpp)
+target_link_libraries(own_op PRIVATE Fusewright::fusewright)

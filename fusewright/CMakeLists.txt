@@ -1,0 +1,18 @@
+foreach(folder runtime dsl schedules ops fusion generators)
+  add_subdirectory(${folder})
+endforeach()
+
+# The compiler. It is shared so that a plug-in's ops register in the same place as ours.
+add_library(fusewright SHARED)
+add_library(Fusewright::fusewright ALIAS fusewright)
+target_include_directories(fusewright PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fusewright
+  PUBLIC fmt::fmt Halide::Halide
+  PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
+          fusewright_generators fusewright_frontends ${CMAKE_DL_LIBS})
+# Workers of the thread pool outlive every call, so the library must never be unloaded.
+target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
+add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive)
+
+add_subdirectory(generators/sparseflow)
+add_subdirectory(frontends)

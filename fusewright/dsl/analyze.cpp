@@ -1,0 +1,136 @@
+#include <fusewright/dsl/analyze.h>
+
+#include <algorithm>
+#include <map>
+
+#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/trace.h>
+
+namespace fusewright {
+namespace {
+
+class AccessReader {
+ public:
+  AccessReader(const Node& node, const Trace& trace) : node_(node), trace_(trace) {
+    for (const Stage& stage : trace.stages) {
+      if (!stage.reduction) continue;
+      for (const Expr& variable : stage.reduction->variables()) {
+        combiners_[ir::as_variable(variable)] = stage.reduction->combiner;
+      }
+    }
+  }
+
+  /// False if the result depends on a stage that cannot be seen through.
+  bool read(int position, const Tensor& result, AccessMap& map) const {
+    const Expr value = expand_reductions(trace_, result(axis_vars(result.rank())));
+    map.cost += ir::count_operations(value);
+    for (const ir::Read& read : ir::reads_in(value)) {
+      if (!read.from_buffer) return false;
+      const auto buffer = std::ranges::find(trace_.buffers, read.source, &Halide::Parameter::name);
+      require(buffer != trace_.buffers.end(), "the algorithm reads {:?}, which is no operand",
+              read.source);
+      Access access{position, static_cast<int>(buffer - trace_.buffers.begin())};
+      std::set<int> used;
+      for (const Expr& coordinate : read.index) {
+        const AxisAccess& axis = access.axes.emplace_back(classify(coordinate, result.rank()));
+        used.insert(axis.axes.begin(), axis.axes.end());
+        access.repeats |= axis.kind == AxisAccess::window;
+      }
+      for (int axis = 0; axis < result.rank(); ++axis) {
+        access.repeats |= !used.contains(axis) && result.extent(axis) != 1;
+      }
+      access.one_to_one = node_.operands[access.operand].shape() == result.shape() &&
+                          is_identity(read.index, result.shape());
+      map.accesses.push_back(std::move(access));
+    }
+    return true;
+  }
+
+ private:
+  [[nodiscard]] AxisAccess classify(const Expr& coordinate, int rank) const {
+    const std::set<std::string> variables = ir::variables_in(coordinate);
+    AxisAccess access{.axes = axes_in(coordinate, rank)};
+    bool reduced = false;
+    for (const std::string& name : variables) {
+      if (const auto found = combiners_.find(name); found != combiners_.end()) {
+        reduced = true;
+        access.combiner = found->second;
+      }
+    }
+    if (!ir::reads_in(coordinate).empty()) {
+      access.kind = AxisAccess::data;
+    } else if (variables.empty()) {
+      access.kind = AxisAccess::constant;
+    } else if (!ir::as_variable(coordinate).empty()) {
+      access.kind = reduced ? AxisAccess::reduced : AxisAccess::output;
+    } else {
+      access.kind = reduced && !access.axes.empty() ? AxisAccess::window : AxisAccess::reindexed;
+    }
+    return access;
+  }
+
+  const Node& node_;
+  const Trace& trace_;
+  std::map<std::string, Combiner> combiners_;
+};
+
+AccessMap opaque_map(const Node& node, int results) {
+  AccessMap map;
+  for (int result = 0; result < results; ++result) {
+    for (int operand = 0; operand < std::ssize(node.operands); ++operand) {
+      map.accesses.push_back({.result = result,
+                              .operand = operand,
+                              .axes = std::vector<AxisAccess>(node.operands[operand].rank()),
+                              .repeats = true});
+    }
+  }
+  return map;
+}
+
+Family family_of(const Trace& trace, const std::vector<Tensor>& results, const AccessMap& map) {
+  if (const Stage* anchor = find_anchor(trace, results)) {
+    if (anchor->join) return Family::join;
+    if (as_contraction(*anchor)) return Family::contraction;
+  }
+  if (std::ranges::any_of(trace.stages, [](const Stage& s) { return s.reduction.has_value(); })) {
+    return Family::reduction;
+  }
+  const auto indexed_by_data = [](const Access& access) {
+    return std::ranges::count(access.axes, AxisAccess::data, &AxisAccess::kind) > 0;
+  };
+  if (std::ranges::any_of(map.accesses, indexed_by_data)) return Family::gather;
+  const auto has_first_shape = [&](const Tensor& t) { return t.shape() == results[0].shape(); };
+  return std::ranges::all_of(map.accesses, &Access::one_to_one) &&
+                 std::ranges::all_of(results, has_first_shape)
+             ? Family::elementwise
+             : Family::reindex;
+}
+
+}  // namespace
+
+Analysis analyze(const Node& node) {
+  Trace trace;
+  std::vector<Tensor> operands;
+  operands.reserve(node.operands.size());
+  for (const Value& value : node.operands) {
+    operands.push_back(trace.argument(value.type(), value.label()));
+  }
+  const std::vector<Tensor> results = trace.run(node, operands);
+
+  Analysis analysis{.guards = trace.guards};
+  const AccessReader reader(node, trace);
+  bool transparent = true;
+  for (int i = 0; i < std::ssize(results); ++i) {
+    analysis.types.push_back(results[i].type());
+    transparent = transparent && reader.read(i, results[i], analysis.access);
+  }
+  if (transparent) {
+    analysis.access.family = family_of(trace, results, analysis.access);
+  } else {
+    analysis.access = opaque_map(node, static_cast<int>(results.size()));
+  }
+  return analysis;
+}
+
+}  // namespace fusewright

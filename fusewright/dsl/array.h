@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fusewright/dsl/type.h>
+
+namespace fusewright {
+
+/// A dense, row-major tensor in host memory. Copies share the elements.
+class Array {
+ public:
+  /// Zeros. The shape must be constant.
+  explicit Array(TensorType type);
+  /// From row-major values, each converted to the element type.
+  Array(TensorType type, const std::vector<double>& values);
+  /// Over memory that is someone else's, and need not be aligned. The pointer may own it.
+  static Array view(TensorType type, std::shared_ptr<const void> data);
+
+  [[nodiscard]] const TensorType& type() const { return type_; }
+  [[nodiscard]] DType dtype() const { return type_.dtype; }
+  [[nodiscard]] const Shape& shape() const { return type_.shape; }
+  [[nodiscard]] int64_t size() const { return size_; }
+  [[nodiscard]] size_t bytes() const { return size_ * size_of(type_.dtype); }
+  [[nodiscard]] const void* data() const { return data_.get(); }
+  [[nodiscard]] void* data() { return const_cast<void*>(data_.get()); }
+
+  /// The same elements under another shape.
+  [[nodiscard]] Array reshaped(Shape shape) const;
+
+  /// Element `i` in row-major order, converted. These suit small tensors and tests.
+  [[nodiscard]] double number(int64_t i) const;
+  [[nodiscard]] int64_t integer(int64_t i) const;
+  [[nodiscard]] std::vector<double> numbers() const;
+  void set_number(int64_t i, double value);
+  void set_integer(int64_t i, int64_t value);
+
+ private:
+  Array(TensorType type, std::shared_ptr<const void> data, int64_t size);
+
+  TensorType type_;
+  std::shared_ptr<const void> data_;
+  int64_t size_;
+};
+
+/// Tensors by the names of a graph's inputs.
+using Feed = std::map<std::string, Array>;
+
+/// The coordinates of element `flat` of a constant shape, in row-major order.
+std::vector<int64_t> position_in(const Shape& shape, int64_t flat);
+
+/// A floating-point value passes if |got - expected| <= absolute + relative |expected|.
+struct Tolerance {
+  double relative = 0;
+  double absolute = 0;
+};
+
+/// Says how the arrays differ, if they do. Types, shapes, integers and infinities must be equal,
+/// and NaN equals NaN.
+std::optional<std::string> difference(const Array& got, const Array& expected, Tolerance tolerance);
+
+}  // namespace fusewright

@@ -1,0 +1,214 @@
+#include <fusewright/dsl/dim.h>
+
+#include <algorithm>
+#include <cctype>
+#include <iterator>
+
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright {
+namespace {
+
+using Operation = Dim::Operation;
+
+int64_t checked(Operation operation, int64_t a, int64_t b) {
+  int64_t result = 0;
+  require(runtime::combine_dims(operation, a, b, result), "a size overflows 64 bits");
+  return result;
+}
+
+/// Names that could pass for expressions, as ONNX's "past + 1" does, are quoted.
+std::string symbol_text(const std::string& name) {
+  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  const bool identifier = !name.empty() && std::ranges::all_of(name, plain) &&
+                          std::isdigit(static_cast<unsigned char>(name[0])) == 0;
+  return identifier ? name : fmt::format("{:?}", name);
+}
+
+std::string operation_text(Operation operation, const std::vector<Dim>& operands) {
+  if (operation == Operation::floor_divide) {
+    const auto enclosed = [](const Dim& dim) {
+      return dim.is_constant() || dim.symbol() ? to_string(dim) : fmt::format("({})", dim);
+    };
+    return fmt::format("({} / {})", enclosed(operands[0]), enclosed(operands[1]));
+  }
+  const char* name = "broadcast";
+  if (operation != Operation::broadcast) name = operation == Operation::min ? "min" : "max";
+  return fmt::format("{}({})", name, fmt::join(operands, ", "));
+}
+
+}  // namespace
+
+std::strong_ordering Dim::Factor::operator<=>(const Factor& other) const {
+  return atom->text <=> other.atom->text;
+}
+
+Dim::Dim(const std::string& symbol) {
+  Atom atom{Operation::symbol, symbol, {}, symbol_text(symbol)};
+  add_term({{std::make_shared<Atom>(std::move(atom))}}, 1);
+}
+
+Dim::Dim(Operation operation, std::vector<Dim> operands) {
+  if (operation != Operation::floor_divide) {
+    // The others are associative, commutative and idempotent: their operands form a set.
+    std::map<std::string, Dim> set;
+    for (const Dim& operand : operands) {
+      const Atom* inner = operand.lone_atom();
+      const bool nested = inner != nullptr && inner->operation == operation;
+      for (const Dim& member : nested ? inner->operands : std::vector{operand}) {
+        set.emplace(to_string(member), member);
+      }
+    }
+    operands.clear();
+    for (const auto& [text, member] : set) operands.push_back(member);
+  }
+  std::string text = operation_text(operation, operands);
+  add_term({{std::make_shared<Atom>(Atom{operation, {}, std::move(operands), std::move(text)})}},
+           1);
+}
+
+void Dim::add_term(const Product& product, int64_t coefficient) {
+  int64_t& total = product.empty() ? constant_ : terms_[product];
+  total = checked(Operation::add, total, coefficient);
+  if (total == 0) terms_.erase(product);
+}
+
+const Dim::Atom* Dim::lone_atom() const {
+  if (constant_ != 0 || terms_.size() != 1) return nullptr;
+  const auto& [factors, coefficient] = *terms_.begin();
+  return coefficient == 1 && factors.size() == 1 ? factors[0].atom.get() : nullptr;
+}
+
+int64_t Dim::value() const {
+  require(is_constant(), "a fixed size is needed, but {} is symbolic", *this);
+  return constant_;
+}
+
+std::optional<std::string> Dim::symbol() const {
+  const Atom* atom = lone_atom();
+  if (atom == nullptr || atom->operation != Operation::symbol) return std::nullopt;
+  return atom->name;
+}
+
+std::set<std::string> Dim::symbols() const {
+  std::set<std::string> names;
+  fold<bool>([](int64_t) { return true; },
+             [&](const std::string& name) { return names.insert(name).second; },
+             [](Operation, bool, bool) { return true; });
+  return names;
+}
+
+bool Dim::is_nonnegative() const {
+  return fold<bool>([](int64_t value) { return value >= 0; },
+                    [](const std::string&) { return true; },
+                    [](Operation operation, bool a, bool b) {
+                      return operation == Operation::max ? a || b : a && b;
+                    });
+}
+
+Dim Dim::substitute(const Bindings& bindings) const {
+  const auto lookup = [&](const std::string& name) {
+    const auto bound = bindings.find(name);
+    return bound == bindings.end() ? Dim(name) : bound->second;
+  };
+  const auto combine = [](Operation operation, const Dim& a, const Dim& b) {
+    switch (operation) {
+      case Operation::add: return a + b;
+      case Operation::multiply: return a * b;
+      case Operation::floor_divide: return a / b;
+      case Operation::min: return min(a, b);
+      case Operation::max: return max(a, b);
+      default: return broadcast(a, b);
+    }
+  };
+  return fold<Dim>([](int64_t value) { return Dim(value); }, lookup, combine);
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  Dim sum = a;
+  sum.add_term({}, b.constant_);
+  for (const auto& [product, coefficient] : b.terms_) sum.add_term(product, coefficient);
+  return sum;
+}
+
+Dim operator*(const Dim& a, const Dim& b) {
+  auto left = a.terms_;
+  auto right = b.terms_;
+  left[{}] = a.constant_;
+  right[{}] = b.constant_;
+  Dim result;
+  for (const auto& [first, x] : left) {
+    for (const auto& [second, y] : right) {
+      Dim::Product product;
+      std::ranges::merge(first, second, std::back_inserter(product));
+      result.add_term(product, checked(Operation::multiply, x, y));
+    }
+  }
+  return result;
+}
+
+Dim operator/(const Dim& a, const Dim& b) {
+  if (b == 0) return 0;
+  if (a.is_constant() && b.is_constant()) {
+    return checked(Operation::floor_divide, a.constant_, b.constant_);
+  }
+  // One pass of long division by b's highest term. For whole q, (q b + r) / b is q + r / b.
+  std::pair<Dim::Product, int64_t> lead{{}, b.constant_};
+  for (const auto& term : b.terms_) {
+    if (term.first.size() > lead.first.size()) lead = term;
+  }
+  Dim quotient;
+  for (const auto& [product, coefficient] : a.terms_) {
+    if (coefficient % lead.second != 0 || !std::ranges::includes(product, lead.first)) continue;
+    Dim::Product rest;
+    std::ranges::set_difference(product, lead.first, std::back_inserter(rest));
+    quotient.add_term(rest, coefficient / lead.second);
+  }
+  const Dim remainder = a - quotient * b;
+  if (remainder == 0) return quotient;
+  if (!b.is_constant()) return {Operation::floor_divide, {a, b}};
+  return quotient +
+         (remainder.is_constant() ? remainder / b : Dim(Operation::floor_divide, {remainder, b}));
+}
+
+Dim min(const Dim& a, const Dim& b) {
+  if ((a - b).is_nonnegative()) return b;
+  return (b - a).is_nonnegative() ? a : Dim(Operation::min, {a, b});
+}
+
+Dim max(const Dim& a, const Dim& b) {
+  if ((a - b).is_nonnegative()) return a;
+  return (b - a).is_nonnegative() ? b : Dim(Operation::max, {a, b});
+}
+
+Dim broadcast(const Dim& a, const Dim& b) {
+  if (a == 1 || a == b) return b;
+  if (b == 1 || a.is_constant()) return a;
+  return b.is_constant() ? b : Dim(Operation::broadcast, {a, b});
+}
+
+bool operator==(const Dim& a, const Dim& b) {
+  return a.constant_ == b.constant_ && a.terms_ == b.terms_;
+}
+
+std::string to_string(const Dim& dim) {
+  std::string text;
+  const auto append = [&](const Dim::Product& product, int64_t coefficient) {
+    std::string magnitude = std::to_string(coefficient);
+    if (coefficient < 0) {
+      magnitude.erase(0, 1);
+      text += text.empty() ? "-" : " - ";
+    } else if (!text.empty()) {
+      text += " + ";
+    }
+    std::vector<std::string> factors;
+    if (magnitude != "1" || product.empty()) factors.push_back(magnitude);
+    for (const auto& [atom] : product) factors.push_back(atom->text);
+    text += fmt::to_string(fmt::join(factors, " * "));
+  };
+  for (const auto& [product, coefficient] : dim.terms_) append(product, coefficient);
+  if (dim.constant_ != 0 || text.empty()) append({}, dim.constant_);
+  return text;
+}
+
+}  // namespace fusewright

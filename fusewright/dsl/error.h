@@ -1,0 +1,48 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace fusewright {
+
+/// A fault in the user's model, op, data or files.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A bug in Fusewright.
+class InternalError : public std::logic_error {
+ public:
+  using std::logic_error::logic_error;
+};
+
+template <typename... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Refuses what the user gave, unless `holds`.
+template <typename... Args>
+void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
+  if (!holds) fail(format, std::forward<Args>(args)...);
+}
+
+/// States an invariant of our own.
+template <typename... Args>
+void ensure(bool holds, fmt::format_string<Args...> format, Args&&... args) {
+  if (!holds) throw InternalError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// A base for the `fmt::formatter` of a type that has a `to_string`.
+struct ToStringFormatter : fmt::formatter<fmt::string_view> {
+  template <typename T>
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::formatter<fmt::string_view>::format(to_string(value), context);
+  }
+};
+
+}  // namespace fusewright

@@ -1,0 +1,208 @@
+#include <fusewright/dsl/graph.h>
+
+#include <algorithm>
+#include <utility>
+
+#include <fusewright/dsl/analyze.h>
+#include <fusewright/runtime/program.h>
+
+namespace fusewright {
+namespace {
+
+constexpr int max_lowering_depth = 64;
+
+/// Gives a variable another value for the length of a scope.
+template <typename T>
+class Override {
+ public:
+  Override(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override() { variable_ = std::move(old_); }
+
+ private:
+  T& variable_;
+  T old_;
+};
+
+}  // namespace
+
+Graph& Value::graph() const { return *node_->graph; }
+const TensorType& Value::type() const { return node_->types[index_]; }
+const std::string& Value::label() const { return node_->labels[index_]; }
+
+std::strong_ordering Value::operator<=>(const Value& other) const {
+  return std::pair(node_->id, index_) <=> std::pair(other.node_->id, other.index_);
+}
+
+std::vector<Value> Node::results() const {
+  std::vector<Value> values;
+  values.reserve(types.size());
+  for (int i = 0; i < std::ssize(types); ++i) values.emplace_back(*this, i);
+  return values;
+}
+
+std::string Node::describe() const {
+  if (op != nullptr) return fmt::format("{} {:?}", op->name, name);
+  return fmt::format("{} {:?}", constant ? "constant" : "input", name);
+}
+
+Graph& Graph::operator=(Graph&& other) noexcept {
+  level_ = other.level_;
+  nodes_ = std::move(other.nodes_);
+  inputs_ = std::move(other.inputs_);
+  outputs_ = std::move(other.outputs_);
+  guards_ = std::move(other.guards_);
+  next_name_ = std::move(other.next_name_);
+  for (Node& node : nodes_) node.graph = this;
+  return *this;
+}
+
+Value Graph::input(const std::string& name, TensorType type) {
+  require(std::ranges::count(inputs_, name, &Value::label) == 0, "two inputs are named {:?}", name);
+  inputs_.push_back(add({.name = name, .types = {std::move(type)}})[0]);
+  return inputs_.back();
+}
+
+Value Graph::constant(Array data, const std::string& name) {
+  return add({.name = name.empty() ? fmt::format("constant_{}", nodes_.size()) : name,
+              .types = {data.type()},
+              .constant = std::move(data)})[0];
+}
+
+std::vector<Value> Graph::apply(const OpDef& op, const std::vector<Value>& operands,
+                                const Attrs& attrs) {
+  Node node{.name = next_name_.empty() ? fmt::format("{}_{}", op.name, nodes_.size()) : next_name_,
+            .op = &op,
+            .attrs = attrs,
+            .operands = operands};
+  if (depth_ > 0) return add_op(std::move(node));
+  const std::string who = node.describe();
+  const size_t old_guards = guards_.size();
+  try {
+    std::vector<Value> results = add_op(std::move(node));
+    for (size_t i = old_guards; i < guards_.size(); ++i) guards_[i].message.insert(0, who + ": ");
+    return results;
+  } catch (const Error& error) {
+    guards_.resize(old_guards);
+    fail("{}: {}", who, error.what());
+  }
+}
+
+std::vector<Value> Graph::add_op(Node node) {
+  const OpDef& op = *node.op;
+  for (const Value& operand : node.operands) {
+    require(&operand.graph() == this, "operand {:?} belongs to another graph", operand.label());
+  }
+  require(depth_ < max_lowering_depth, "{} lowers to itself without end", op.name);
+  node.attrs = op.complete(node.attrs);
+
+  if (level_ == Level::mid && op.lower) {
+    const Override name(next_name_, node.name);
+    const Override depth(depth_, depth_ + 1);
+    std::vector<Value> results = op.lower(node.attrs, node.operands);
+    if (!results.empty()) return results;
+    require(op.algorithm != nullptr, "{} has no algorithm, and did not lower", op.name);
+  }
+  if (op.algorithm) {
+    Analysis analysis = analyze(node);
+    node.types = std::move(analysis.types);
+    node.access = std::move(analysis.access);
+    for (Guard& guard : analysis.guards) add_guard(std::move(guard));
+  } else {
+    // A composite op has the types of what it lowers to.
+    Graph scratch(Level::mid);
+    scratch.depth_ = depth_ + 1;
+    Node lowered = node;
+    for (Value& operand : lowered.operands) {
+      operand = scratch.add({.name = operand.label(),
+                             .types = {operand.type()},
+                             .constant = operand.node().constant})[0];
+    }
+    for (const Value& result : scratch.add_op(lowered)) node.types.push_back(result.type());
+    for (Guard& guard : scratch.guards_) add_guard(std::move(guard));
+  }
+  return add(std::move(node));
+}
+
+std::vector<Value> Graph::copy(const Node& node, std::vector<Value> operands) {
+  Node twin = node;
+  twin.operands = std::move(operands);
+  return add(std::move(twin));
+}
+
+std::vector<Value> Graph::add(Node node) {
+  for (const TensorType& type : node.types) {
+    require(type.rank() <= runtime::max_rank, "{} has rank {} but the limit is {}", type,
+            type.rank(), runtime::max_rank);
+    for (const Dim& extent : type.shape) {
+      if (extent.is_nonnegative()) continue;
+      add_guard({extent, fmt::format("shape {} has a negative extent", type.shape)});
+    }
+  }
+  for (size_t i = node.labels.size(); i < node.types.size(); ++i) {
+    node.labels.push_back(node.types.size() == 1 ? node.name : fmt::format("{}:{}", node.name, i));
+  }
+  node.graph = this;
+  node.id = static_cast<int>(nodes_.size());
+  return nodes_.emplace_back(std::move(node)).results();
+}
+
+void Graph::output(const std::string& name, Value value) {
+  require(&value.graph() == this, "output {:?} belongs to another graph", name);
+  outputs_.push_back({name, value});
+}
+
+void Graph::set_label(Value value, std::string label) {
+  // Inputs and constants keep the names that the user knows them by.
+  if (value.node().op != nullptr) nodes_[value.node().id].labels[value.index()] = std::move(label);
+}
+
+void Graph::add_guard(Guard guard) {
+  if (guard.nonnegative.is_nonnegative()) return;
+  require(!(-guard.nonnegative - 1).is_nonnegative(), "{}", guard.message);
+  if (std::ranges::count(guards_, guard.nonnegative, &Guard::nonnegative) == 0) {
+    guards_.push_back(std::move(guard));
+  }
+}
+
+std::vector<std::string> Graph::symbols() const {
+  std::vector<std::string> names;
+  for (const Value& input : inputs_) {
+    for (const Dim& extent : input.shape()) {
+      for (const std::string& name : extent.symbols()) {
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+      }
+    }
+  }
+  return names;
+}
+
+Value storage_of(Value value) {
+  while (value.node().is_view()) value = value.node().operands[0];
+  return value;
+}
+
+std::string to_string(const Graph& graph) {
+  const auto reference = [](const Value& value) {
+    const Node& node = value.node();
+    return node.types.size() == 1 ? fmt::format("%{}", node.id)
+                                  : fmt::format("%{}.{}", node.id, value.index());
+  };
+  std::string text;
+  for (const Node& node : graph.nodes()) {
+    std::vector<std::string> arguments;
+    arguments.reserve(node.operands.size() + node.attrs.size());
+    for (const Value& operand : node.operands) arguments.push_back(reference(operand));
+    for (const auto& [name, attr] : node.attrs) arguments.push_back(name + "=" + to_string(attr));
+    text += fmt::format("%{} = {}", node.id, node.describe());
+    if (node.op != nullptr) text += fmt::format(" ({})", fmt::join(arguments, ", "));
+    text += fmt::format(" : {}\n", fmt::join(node.types, ", "));
+  }
+  for (const auto& [name, value] : graph.outputs()) {
+    text += fmt::format("output {:?} = {}\n", name, reference(value));
+  }
+  return text;
+}
+
+}  // namespace fusewright

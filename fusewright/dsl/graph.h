@@ -1,0 +1,126 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fusewright/dsl/access_map.h>
+#include <fusewright/dsl/array.h>
+#include <fusewright/dsl/registry.h>
+
+namespace fusewright {
+
+class Graph;
+struct Node;
+
+/// One result of a node. It is a handle, valid for as long as the graph lives.
+class Value {
+ public:
+  Value(const Node& node, int index) : node_(&node), index_(index) {}
+
+  [[nodiscard]] const Node& node() const { return *node_; }
+  [[nodiscard]] int index() const { return index_; }
+  [[nodiscard]] Graph& graph() const;
+
+  [[nodiscard]] const TensorType& type() const;
+  [[nodiscard]] DType dtype() const { return type().dtype; }
+  [[nodiscard]] const Shape& shape() const { return type().shape; }
+  [[nodiscard]] int rank() const { return type().rank(); }
+  /// What messages call it.
+  [[nodiscard]] const std::string& label() const;
+
+  bool operator==(const Value&) const = default;
+  /// The order of definition, among values of one graph.
+  std::strong_ordering operator<=>(const Value& other) const;
+
+ private:
+  const Node* node_;
+  int index_;
+};
+
+/// An op applied to operands; or, without an op, a constant or an input of the graph.
+struct Node {
+  Graph* graph = nullptr;
+  int id = 0;        ///< Its position in the graph. Operands come earlier.
+  std::string name;  ///< The user's name for it, shared by all the nodes that it lowers to.
+  const OpDef* op = nullptr;
+  Attrs attrs;
+  std::vector<Value> operands;
+  std::vector<TensorType> types;
+  std::vector<std::string> labels;
+  std::optional<Array> constant;
+  AccessMap access;
+
+  [[nodiscard]] std::vector<Value> results() const;
+  [[nodiscard]] bool is_view() const { return op != nullptr && op->view; }
+  /// How messages begin: `gather "lookup_3"`.
+  [[nodiscard]] std::string describe() const;
+};
+
+struct GraphOutput {
+  std::string name;
+  Value value;
+};
+
+/// A dataflow graph in SSA form. Each node is checked, and its types derived, as it is added.
+class Graph {
+ public:
+  /// A high-level graph holds ops as they are given. A mid-level one lowers each as it arrives, so
+  /// it holds no composite op and no implicit broadcast.
+  enum class Level : uint8_t { high, mid };
+
+  explicit Graph(Level level = Level::high) : level_(level) {}
+  Graph(Graph&& other) noexcept { *this = std::move(other); }
+  Graph& operator=(Graph&& other) noexcept;
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() = default;
+
+  Value input(const std::string& name, TensorType type);
+  Value constant(Array data, const std::string& name = {});
+  std::vector<Value> apply(const OpDef& op, const std::vector<Value>& operands,
+                           const Attrs& attrs = {});
+  void output(const std::string& name, Value value);
+
+  /// Names the nodes that are added from now on. With no name, each is named after its op.
+  void name_next(std::string name) { next_name_ = std::move(name); }
+  void set_label(Value value, std::string label);
+  /// Refuses a guard that cannot hold, and drops one that must.
+  void add_guard(Guard guard);
+
+  [[nodiscard]] Level level() const { return level_; }
+  [[nodiscard]] const std::deque<Node>& nodes() const { return nodes_; }
+  [[nodiscard]] const std::vector<Value>& inputs() const { return inputs_; }
+  [[nodiscard]] const std::vector<GraphOutput>& outputs() const { return outputs_; }
+  [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
+  /// The symbols of the inputs, in order of first appearance.
+  [[nodiscard]] std::vector<std::string> symbols() const;
+
+  /// Adds a node of another graph of the same level, on operands of unchanged types. Unlike
+  /// `apply`, it does not trace the op again.
+  std::vector<Value> copy(const Node& node, std::vector<Value> operands);
+
+ private:
+  std::vector<Value> add(Node node);
+  std::vector<Value> add_op(Node node);
+
+  Level level_ = Level::high;
+  std::deque<Node> nodes_;
+  std::vector<Value> inputs_;
+  std::vector<GraphOutput> outputs_;
+  std::vector<Guard> guards_;
+  std::string next_name_;
+  int depth_ = 0;  // of ops being lowered inside one another
+};
+
+/// The value whose memory `value` shares: itself, unless it is a view.
+Value storage_of(Value value);
+
+/// Stable text, one node a line.
+std::string to_string(const Graph& graph);
+
+}  // namespace fusewright

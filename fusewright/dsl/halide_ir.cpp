@@ -1,0 +1,183 @@
+#include <fusewright/dsl/halide_ir.h>
+
+#include <algorithm>
+#include <map>
+
+namespace fusewright::ir {
+namespace {
+
+using namespace Halide::Internal;
+
+bool is_read(const Call* call) {
+  return call->call_type == Call::Halide || call->call_type == Call::Image;
+}
+
+Read to_read(const Call* call) {
+  return {call->name, halide_order(call->args), call->call_type == Call::Image};
+}
+
+bool same_index(const Index& a, const Index& b) {
+  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return graph_equal(x, y); });
+}
+
+/// Expands one definition, with its arguments bound. Reads of the same Func at the same index share
+/// one expansion, or stacked diamonds would take exponential time.
+class Expander : public IRGraphMutator {
+ public:
+  using Memo = std::map<std::pair<std::string, int>, std::vector<std::pair<Index, Expr>>>;
+
+  Expander(const Resolver& resolver, Memo& memo) : resolver_(resolver), memo_(memo) {}
+
+ private:
+  using IRGraphMutator::visit;
+
+  Expr visit(const Variable* variable) override {
+    const auto bound = bindings_.find(variable->name);
+    return bound == bindings_.end() ? variable : bound->second;
+  }
+
+  Expr visit(const Let* let) override {
+    bindings_[let->name] = mutate(let->value);
+    return mutate(let->body);
+  }
+
+  Expr visit(const Call* original) override {
+    Expr mutated = IRGraphMutator::visit(original);
+    const Call* call = mutated.as<Call>();
+    if (call->call_type != Call::Halide) return mutated;
+    auto& expansions = memo_[{call->name, call->value_index}];
+    for (const auto& [index, value] : expansions) {
+      if (same_index(index, call->args)) return value;
+    }
+    Expr value = resolver_ ? resolver_(to_read(call)) : Expr();
+    const Function func(call->func);
+    if (!value.defined() && func.is_pure()) {
+      Expander body(resolver_, memo_);
+      for (size_t i = 0; i < call->args.size(); ++i) body.bindings_[func.args()[i]] = call->args[i];
+      value = body.mutate(func.values()[call->value_index]);
+    }
+    if (!value.defined()) value = mutated;
+    expansions.emplace_back(call->args, value);
+    return value;
+  }
+
+  const Resolver& resolver_;
+  Memo& memo_;
+  std::map<std::string, Expr> bindings_;
+};
+
+/// Calls `on_node` once for each distinct node, and descends where it returns true.
+class Walker : public IRGraphVisitor {
+ public:
+  explicit Walker(std::function<bool(const Expr&)> on_node) : on_node_(std::move(on_node)) {}
+
+  using IRGraphVisitor::include;
+  void include(const Expr& node) override {
+    if (seen_.insert(node.get()).second && on_node_(node)) node.accept(this);
+  }
+
+ private:
+  std::function<bool(const Expr&)> on_node_;
+  std::set<const IRNode*> seen_;
+};
+
+}  // namespace
+
+Halide::Func func_named(const std::string& name) { return Halide::Func(Function(name)); }
+
+Expr load(const Halide::Parameter& buffer, const Index& index) {
+  return Call::make(buffer, halide_order(index));
+}
+
+Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
+  return Call::make(then.type(), Call::if_then_else, {condition, then, otherwise},
+                    Call::PureIntrinsic);
+}
+
+Expr expand(const Expr& value, const Resolver& resolver) {
+  Expander::Memo memo;
+  return Expander(resolver, memo).mutate(value);
+}
+
+std::vector<Read> reads_in(const Expr& value) {
+  std::vector<Read> reads;
+  Walker([&](const Expr& node) {
+    const std::optional<Read> read = as_read(node);
+    const auto same = [&](const Read& other) {
+      return other.source == read->source && same_index(other.index, read->index);
+    };
+    if (read && std::ranges::none_of(reads, same)) reads.push_back(*read);
+    return true;
+  }).include(value);
+  return reads;
+}
+
+std::optional<Read> as_read(const Expr& value) {
+  const Call* call = value.as<Call>();
+  return call != nullptr && is_read(call) ? std::optional(to_read(call)) : std::nullopt;
+}
+
+std::set<std::string> variables_in(const Expr& value) {
+  std::set<std::string> names;
+  Walker([&](const Expr& node) {
+    if (std::string name = as_variable(node); !name.empty()) names.insert(std::move(name));
+    return true;
+  }).include(value);
+  return names;
+}
+
+std::string as_variable(const Expr& value) {
+  const auto* variable = value.as<Variable>();
+  return variable != nullptr && !variable->param.defined() ? variable->name : "";
+}
+
+std::optional<std::pair<Expr, Expr>> as_product(const Expr& value) {
+  const Mul* product = value.as<Mul>();
+  return product == nullptr ? std::nullopt : std::optional(std::pair(product->a, product->b));
+}
+
+int count_operations(const Expr& value) {
+  constexpr int library_call = 20;
+  int count = 0;
+  Walker([&](const Expr& node) {
+    const Call* call = node.as<Call>();
+    if (call != nullptr && is_read(call)) return false;
+    if (call != nullptr && call->is_extern() && call->name.ends_with("_f32")) count += library_call;
+    if (call != nullptr && call->is_extern() && call->name.ends_with("_f64")) count += library_call;
+    if (!is_const(node) && node.as<Variable>() == nullptr) ++count;
+    return true;
+  }).include(value);
+  return count;
+}
+
+std::vector<Halide::Func> reachable(const std::vector<Halide::Func>& funcs) {
+  std::vector<Function> roots;
+  roots.reserve(funcs.size());
+  for (const Halide::Func& func : funcs) roots.push_back(func.function());
+  std::vector<Halide::Func> all;
+  for (const auto& [name, function] : build_environment(roots)) all.emplace_back(function);
+  return all;
+}
+
+std::vector<std::string> buffers_read(const std::vector<Halide::Func>& funcs) {
+  std::vector<std::string> names;
+  for (const Halide::Argument& argument : Halide::Pipeline(funcs).infer_arguments()) {
+    if (argument.is_buffer()) names.push_back(argument.name);
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+void redirect(const Halide::Func& caller, const Halide::Func& original,
+              const Halide::Func& replacement) {
+  caller.function().substitute_calls(original.function(), replacement.function());
+}
+
+bool is_placed(const Halide::Func& func) {
+  // A level can be inspected only once it is locked, and locking the original would freeze it.
+  Halide::LoopLevel level;
+  level.set(func.function().schedule().compute_level());
+  return !level.lock().is_inlined();
+}
+
+}  // namespace fusewright::ir

@@ -1,0 +1,62 @@
+// Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
+// reads and edits it only behind this header, in `seal`, and in `evaluate_symbolically`.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusewright/dsl/tensor.h>
+
+namespace fusewright::ir {
+
+/// A Func with exactly this name. Halide's constructor would add a process-wide count.
+Halide::Func func_named(const std::string& name);
+
+Expr load(const Halide::Parameter& buffer, const Index& index);
+
+/// Like `select` on a scalar condition, but evaluates only the side that it takes.
+Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
+
+/// A read of a buffer argument or of a Func.
+struct Read {
+  std::string source;
+  Index index;
+  bool from_buffer = false;
+};
+
+/// Gives the value to use for a read of a Func, or an undefined Expr to leave it to `expand`.
+using Resolver = std::function<Expr(const Read&)>;
+
+/// `value` with every pure Func and every `let` substituted into it. The result shares its common
+/// parts, so it stays small; the functions below walk each part once.
+Expr expand(const Expr& value, const Resolver& resolver = {});
+
+/// The distinct reads in an expanded value, those inside indices included.
+std::vector<Read> reads_in(const Expr& value);
+/// The read that an expanded value is, if it is nothing more.
+std::optional<Read> as_read(const Expr& value);
+/// The loop and reduction variables in an expanded value.
+std::set<std::string> variables_in(const Expr& value);
+/// The variable that `value` is, or "" if it is anything more.
+std::string as_variable(const Expr& value);
+std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
+/// The arithmetic in an expanded value, not counting its indices.
+int count_operations(const Expr& value);
+
+/// `funcs` and all that they call, directly or not.
+std::vector<Halide::Func> reachable(const std::vector<Halide::Func>& funcs);
+/// The names of the buffer arguments that `funcs` read, directly or not, sorted.
+std::vector<std::string> buffers_read(const std::vector<Halide::Func>& funcs);
+/// Makes `caller` read `replacement` wherever it read `original`.
+void redirect(const Halide::Func& caller, const Halide::Func& original,
+              const Halide::Func& replacement);
+/// False if `func` would be inlined into its callers.
+bool is_placed(const Halide::Func& func);
+
+}  // namespace fusewright::ir

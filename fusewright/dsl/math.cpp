@@ -1,0 +1,189 @@
+// The polynomials are weighted minimax fits over the stated intervals, lowest power first.
+#include <fusewright/dsl/math.h>
+
+#include <initializer_list>
+#include <limits>
+#include <numbers>
+#include <ranges>
+
+namespace fusewright {
+namespace {
+
+using Halide::reinterpret;
+using Halide::select;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+// ln 2 in two parts. The first has 9 bits, so its product with any exponent is exact.
+constexpr float ln2_high = 355.0F / 512;
+constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - 355.0 / 512);
+
+Expr call(const std::string& name, const std::vector<Expr>& arguments) {
+  using Halide::Internal::Call;
+  return Call::make(arguments[0].type(), name, arguments, Call::PureExtern);
+}
+
+bool is_f64(const Expr& x) {
+  require(x.type() == Halide::Float(32) || x.type() == Halide::Float(64),
+          "the math functions take f32 or f64; widen() the argument, or cast it");
+  return x.type().bits() == 64;
+}
+
+Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) {
+  Expr value;
+  for (const float c : std::views::reverse(coefficients)) {
+    value = value.defined() ? mul_add(value, x, c) : Expr(c);
+  }
+  return value;
+}
+
+/// Sends NaN to `high`, so that what follows sees only finite values.
+Expr finite_at_most(const Expr& x, float high) { return select(x < high, x, high); }
+
+Expr keep_nan(const Expr& x, const Expr& result) { return select(x == x, result, x); }
+
+Expr with_sign_of(const Expr& x, const Expr& magnitude) {
+  const Expr sign = reinterpret<uint32_t>(x) & Expr(0x80000000U);
+  return reinterpret<float>(reinterpret<uint32_t>(magnitude) | sign);
+}
+
+Expr power_of_two(const Expr& n) { return reinterpret<float>((n + 127) << 23); }
+
+/// e^x as fraction * 2^exponent, for finite x of magnitude below 2^20.
+std::pair<Expr, Expr> exp_parts(const Expr& x) {
+  // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+  constexpr float shift = 12582912.0F;
+  const Expr shifted = mul_add(x, std::numbers::log2e_v<float>, shift);
+  const Expr n = shifted - shift;
+  const Expr r = (x - n * ln2_high) - n * ln2_low;
+  const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
+      r, {1, 1, 0.499999934F, 0.166665206F, 0.0416683879F, 0.00836871522F, 0.00138146018F});
+  return {fraction, reinterpret<int32_t>(shifted) - std::bit_cast<int32_t>(shift)};
+}
+
+/// e^x for x in [-87, 88], where the result is normal.
+Expr exp_in_range(const Expr& x) {
+  const auto [fraction, exponent] = exp_parts(x);
+  return fraction * power_of_two(exponent);
+}
+
+}  // namespace
+
+Expr cast(DType dtype, const Expr& x) {
+  if (dtype == DType::boolean && !x.type().is_bool()) return widen(x) != 0;
+  return Halide::cast(halide_type(dtype), x);
+}
+
+Expr literal(DType dtype, double value) {
+  return Halide::Internal::make_const(halide_type(dtype), value);
+}
+
+DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }
+
+Expr widen(const Expr& x) {
+  return x.type().is_float() && x.type().bits() == 16 ? Halide::cast<float>(x) : x;
+}
+
+Expr maximum(const Expr& a, const Expr& b) {
+  if (a.type().is_bool()) return a || b;
+  return a.type().is_float() ? keep_nan(a, select(a > b, a, b)) : Halide::max(a, b);
+}
+
+Expr minimum(const Expr& a, const Expr& b) {
+  if (a.type().is_bool()) return a && b;
+  return a.type().is_float() ? keep_nan(a, select(a < b, a, b)) : Halide::min(a, b);
+}
+
+Expr combine(Combiner combiner, const Expr& a, const Expr& b) {
+  if (combiner == Combiner::max) return maximum(a, b);
+  if (combiner == Combiner::min) return minimum(a, b);
+  const Halide::Type type = a.type();
+  require(!type.is_bool(), "booleans have no {}; cast them to an integer type", name_of(combiner));
+  const Halide::Type wrapping = type.is_int() ? type.with_code(halide_type_uint) : type;
+  const Expr x = Halide::cast(wrapping, a);
+  const Expr y = Halide::cast(wrapping, b);
+  return Halide::cast(type, combiner == Combiner::sum ? x + y : x * y);
+}
+
+Expr identity_of(Combiner combiner, DType dtype) {
+  switch (combiner) {
+    case Combiner::sum: return literal(dtype, 0);
+    case Combiner::product: return literal(dtype, 1);
+    case Combiner::max:
+      return is_float(dtype) ? literal(dtype, -infinity) : halide_type(dtype).min();
+    default: return is_float(dtype) ? literal(dtype, infinity) : halide_type(dtype).max();
+  }
+}
+
+Expr mul_add(const Expr& a, const Expr& b, const Expr& c) {
+  if (a.type().is_float()) return call(mul_add_marker, {a, b, c});
+  return combine(Combiner::sum, combine(Combiner::product, a, b), c);
+}
+
+Expr may_be_nan(const Expr& x) {
+  if (!x.type().is_float()) return x;
+  // This changes one bit pattern, from a NaN to another NaN.
+  const Halide::Type bits = x.type().with_code(halide_type_uint);
+  return reinterpret(x.type(), Halide::min(reinterpret(bits, x), bits.max() - 1));
+}
+
+namespace math {
+
+Expr exp(const Expr& x) {
+  if (is_f64(x)) return Halide::exp(x);
+  // Beyond these bounds the result is 0 or infinity. Scaling in two steps reaches both, and the
+  // subnormals between.
+  const Expr below = finite_at_most(x, 89);
+  const auto [fraction, exponent] = exp_parts(select(below > -104.0F, below, -104.0F));
+  const Expr half = exponent >> 1;
+  return keep_nan(x, fraction * power_of_two(half) * power_of_two(exponent - half));
+}
+
+Expr log(const Expr& x) {
+  if (is_f64(x)) return Halide::log(x);
+  const Expr subnormal = x < std::numeric_limits<float>::min();
+  const Expr bits = reinterpret<int32_t>(select(subnormal, x * 0x1p23F, x)) & 0x7fffffff;
+  // x = m 2^e with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh(s) with s = (m - 1) / (m + 1).
+  const Expr e = (bits - std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2)) >> 23;
+  const Expr f = reinterpret<float>(bits - (e << 23)) - 1;
+  const Expr s = f / (f + 2);
+  const Expr series = s * s * polynomial(s * s, {2.0F / 3, 2.0F / 5, 2.0F / 7, 2.0F / 9});
+  const Expr n = Halide::cast<float>(e - select(subnormal, 23, 0));
+  const Expr finite = n * ln2_high + (f - (s * (f - series) - n * ln2_low));
+  return select(x == 0, -infinity, x < 0, std::numeric_limits<float>::quiet_NaN(), x < infinity,
+                finite, x);
+}
+
+Expr tanh(const Expr& x) {
+  if (is_f64(x)) return Halide::tanh(x);
+  const Expr a = finite_at_most(Halide::abs(x), 10);
+  const Expr near_zero = polynomial(  // in a^2, on a <= 0.625
+      a * a, {-0.333332839F, 0.133314913F, -0.0537434979F, 0.0206505868F, -0.00571704451F});
+  const Expr magnitude =
+      select(a < 0.625F, mul_add(near_zero, a * a * a, a), 1 - 2 / (exp_in_range(a + a) + 1));
+  return keep_nan(x, with_sign_of(x, magnitude));
+}
+
+Expr erf(const Expr& x) {
+  if (is_f64(x)) return call("erf", {x});
+  const Expr a = finite_at_most(Halide::abs(x), 4);
+  const Expr near_zero = polynomial(  // erf(a) / a - 1 in a^2, on a <= 1
+      a * a, {0.12837917F, -0.376126271F, 0.112836002F, -0.0268544446F, 0.00518953545F,
+              -0.000802084227F, 7.88912283e-05F});
+  const Expr log_erfc = polynomial(  // on 1 <= a <= 4
+      a, {0.000188037052F, -1.12957841F, -0.633219919F, -0.108418551F, 0.0252082408F,
+          -0.00420455627F, 0.000441335301F, -2.16867633e-05F});
+  const Expr magnitude = select(a < 1, near_zero * a + a, 1 - exp_in_range(log_erfc));
+  return keep_nan(x, with_sign_of(x, magnitude));
+}
+
+Expr sigmoid(const Expr& x) {
+  // e^-|x| cannot overflow, and keeps its relative accuracy in the lower tail.
+  const Expr e = math::exp(Halide::abs(x) * -1);
+  return select(x < 0, e, 1) / (1 + e);
+}
+
+Expr pow(const Expr& x, const Expr& y) { return call(is_f64(x) ? "pow" : "powf", {x, y}); }
+
+}  // namespace math
+}  // namespace fusewright

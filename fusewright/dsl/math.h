@@ -1,0 +1,49 @@
+// Scalar functions for algorithms. They vectorize, and are right for NaN, infinities and
+// subnormals, which Halide's own are not.
+#pragma once
+
+#include <Halide.h>
+
+#include <fusewright/dsl/tensor.h>
+
+namespace fusewright {
+
+/// Converts as NumPy's `astype` does: to bool, anything but zero is true.
+Expr cast(DType dtype, const Expr& x);
+Expr literal(DType dtype, double value);
+
+/// f16 and bf16 become f32, where their arithmetic is done. Other types stay.
+DType widen(DType dtype);
+Expr widen(const Expr& x);
+
+/// These propagate NaN.
+Expr maximum(const Expr& a, const Expr& b);
+Expr minimum(const Expr& a, const Expr& b);
+
+/// Integers wrap round, where Halide takes signed overflow to be impossible.
+Expr combine(Combiner combiner, const Expr& a, const Expr& b);
+/// The result of combining nothing.
+Expr identity_of(Combiner combiner, DType dtype);
+
+/// `a * b + c`, in one rounding where the CPU has FMA. LLVM is told that the result is finite: it
+/// computes NaN and infinity all the same, but may drop a later test for them. See `may_be_nan`.
+Expr mul_add(const Expr& a, const Expr& b, const Expr& c);
+inline constexpr const char* mul_add_marker = "fusewright_mul_add";
+
+/// `x`, by way of one integer instruction that makes LLVM forget what it assumed of it.
+Expr may_be_nan(const Expr& x);
+
+/// Functions of f32 or f64. In f32 their error is at most 3 units in the last place; in f64 they
+/// call the C library.
+namespace math {
+
+Expr exp(const Expr& x);
+Expr log(const Expr& x);
+Expr tanh(const Expr& x);
+Expr erf(const Expr& x);
+Expr sigmoid(const Expr& x);
+/// Calls the C library in both types.
+Expr pow(const Expr& x, const Expr& y);
+
+}  // namespace math
+}  // namespace fusewright

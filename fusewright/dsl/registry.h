@@ -1,0 +1,62 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <random>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fusewright/dsl/array.h>
+#include <fusewright/dsl/attributes.h>
+
+namespace fusewright {
+
+class Kernel;
+class Tensor;
+class Value;
+
+/// One use of an op. Examples enrol an op in the test suites, which try each symbol at several
+/// sizes.
+struct Example {
+  std::vector<TensorType> operands;
+  Attrs attrs;
+};
+
+/// What an op states about itself, besides its algorithm.
+struct OpInfo {
+  std::string name;
+  /// The ONNX op that has the same operands and attributes, as `Relu` or `domain::Name`.
+  std::string onnx;
+  /// The result is the operand's bytes under another shape, so in memory it costs nothing.
+  bool view = false;
+  std::vector<Example> examples;
+};
+
+using Random = std::mt19937_64;
+
+/// An op with its C++ type erased. `Op` makes one from a struct. A function that the struct lacks
+/// is empty here.
+struct OpDef : OpInfo {
+  std::function<Attrs(const Attrs&)> complete;
+  std::function<std::vector<Tensor>(const Attrs&, std::span<const Tensor>)> algorithm;
+  std::function<void(const Attrs&, Kernel&)> schedule;
+  /// The same results from simpler ops, or none if this use is already mid-level.
+  std::function<std::vector<Value>(const Attrs&, std::span<const Value>)> lower;
+  /// Random values that are valid for an operand, or none if any will do.
+  std::function<std::optional<Array>(const Attrs&, int operand, std::span<const TensorType>,
+                                     Random&)>
+      draw;
+};
+
+/// Keeps `op` for the life of the process.
+const OpDef& register_op(OpDef op);
+
+/// Refuses an unknown name with the list of known ones, and a name that two ops claim.
+const OpDef& find_op(std::string_view name);
+
+/// Sorted by name.
+std::vector<const OpDef*> registered_ops();
+
+}  // namespace fusewright

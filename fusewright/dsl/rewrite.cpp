@@ -1,0 +1,84 @@
+#include <fusewright/dsl/rewrite.h>
+
+#include <algorithm>
+#include <ranges>
+
+namespace fusewright {
+namespace {
+
+std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
+                        const Dim::Bindings& dims) {
+  const bool unchanged = target.level() == node.graph->level() && dims.empty();
+  if (node.constant || unchanged) return target.copy(node, operands);
+  Attrs attrs = node.attrs;
+  for (auto& [name, attr] : attrs) {
+    if (auto* shape = std::get_if<Shape>(&attr)) *shape = substitute(*shape, dims);
+  }
+  return target.apply(*node.op, operands, attrs);
+}
+
+/// With `whole`, the graph's guards and its unused inputs carry over too.
+Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
+              const RewriteOptions& options, bool whole) {
+  std::vector<Value> roots;
+  std::ranges::transform(outputs, std::back_inserter(roots), &GraphOutput::value);
+  const std::vector<bool> needed = needed_by(graph, roots);
+
+  Graph target(options.level);
+  for (const auto& [nonnegative, message] : graph.guards()) {
+    if (whole) target.add_guard({nonnegative.substitute(options.dims), message});
+  }
+  std::vector<std::vector<Value>> results(graph.nodes().size());
+  const auto mapped = [&](const Value& value) { return results[value.node().id][value.index()]; };
+  for (const Value& input : graph.inputs()) {
+    if (!whole && !needed[input.node().id]) continue;
+    results[input.node().id] = {
+        target.input(input.label(), {input.dtype(), substitute(input.shape(), options.dims)})};
+  }
+
+  for (const Node& node : graph.nodes()) {
+    std::vector<Value>& made = results[node.id];
+    if (!needed[node.id] || !made.empty()) continue;
+    std::vector<Value> operands;
+    std::ranges::transform(node.operands, std::back_inserter(operands), mapped);
+    const auto first_new = std::ssize(target.nodes());
+    target.name_next(node.name);
+    if (options.rule) made = options.rule(target, node, operands);
+    if (made.empty()) made = keep(target, node, operands, options.dims);
+
+    for (const Value& old : node.results()) {
+      const Value value = mapped(old);
+      require(value.dtype() == old.dtype() && (!options.dims.empty() || value.type() == old.type()),
+              "{}: it is {} but was rewritten to {}", node.describe(), old.type(), value.type());
+      if (value.node().id >= first_new) target.set_label(value, old.label());
+    }
+  }
+  target.name_next({});
+  for (const auto& [name, value] : outputs) target.output(name, mapped(value));
+  return target;
+}
+
+}  // namespace
+
+Graph rewrite(const Graph& graph, const RewriteOptions& options) {
+  return rebuild(graph, graph.outputs(), options, true);
+}
+
+Graph extract(const Graph& graph, const std::vector<Value>& values) {
+  std::vector<GraphOutput> outputs;
+  outputs.reserve(values.size());
+  for (const Value& value : values) outputs.push_back({value.label(), value});
+  return rebuild(graph, outputs, {.level = graph.level()}, false);
+}
+
+std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots) {
+  std::vector<bool> needed(graph.nodes().size());
+  for (const Value& root : roots) needed[root.node().id] = true;
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!needed[node.id]) continue;
+    for (const Value& operand : node.operands) needed[operand.node().id] = true;
+  }
+  return needed;
+}
+
+}  // namespace fusewright

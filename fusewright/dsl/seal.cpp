@@ -1,0 +1,102 @@
+#include <fusewright/dsl/seal.h>
+
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/math.h>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+
+/// Applies `use` to a variable that holds `value`, so that `use` sees nothing of it.
+Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>& use) {
+  const std::string name = unique_name('t');
+  return Let::make(name, value, use(Variable::make(value.type(), name)));
+}
+
+Expr round_to_bf16(Expr x) {
+  // Rounding would carry some NaN payloads into the sign bit.
+  return float32_to_bfloat16(select(is_nan(x), Expr(std::numeric_limits<float>::quiet_NaN()), x));
+}
+
+class FollowIeee : public IRMutator {
+ public:
+  using IRMutator::mutate;
+
+  Expr mutate(const Expr& original) override {
+    Expr node = IRMutator::mutate(original);
+    // The operands are strict by now, or deliberately not, so hide them from `strict_float`.
+    const auto strict = [&]<typename T>(const T* binary) {
+      if (binary == nullptr || !binary->a.type().is_float()) return false;
+      node = through_variable(binary->a, [&](const Expr& a) {
+        return through_variable(binary->b,
+                                [&](const Expr& b) { return strict_float(T::make(a, b)); });
+      });
+      return true;
+    };
+    const auto any_of = [&]<typename... T>() { (strict(node.as<T>()) || ...); };
+    any_of.operator()<Add, Sub, Mul, Div, Min, Max, LT, LE, GT, GE, EQ, NE>();
+    return node;
+  }
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != mul_add_marker) return IRMutator::visit(call);
+    return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
+  }
+
+  // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
+  // Widening is done by the instruction and then hidden; narrowing is done with integers.
+  Expr visit(const Cast* cast) override {
+    const Halide::Type f32 = Halide::Float(32);
+    Expr value = mutate(cast->value);
+    if (value.type() == Halide::Float(16)) value = may_be_nan(Halide::cast(f32, value));
+    if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
+    return through_variable(Halide::cast(f32, value),
+                            cast->type.is_bfloat() ? round_to_bf16 : float32_to_float16);
+  }
+};
+
+class RenameLets : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Let* let) override {
+    const Expr value = mutate(let->value);
+    const std::string name = names_[let->name] = fmt::format("shared{}", count_++);
+    return Let::make(name, value, mutate(let->body));
+  }
+
+  Expr visit(const Variable* variable) override {
+    const auto renamed = names_.find(variable->name);
+    return renamed == names_.end() ? variable : Variable::make(variable->type, renamed->second);
+  }
+
+  std::map<std::string, std::string> names_;
+  int count_ = 0;
+};
+
+void seal(Definition& definition, RenameLets& rename) {
+  for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
+    for (Expr& value : *list) {
+      value = rename.mutate(common_subexpression_elimination(FollowIeee().mutate(value)));
+    }
+  }
+  for (Specialization& special : definition.specializations()) seal(special.definition, rename);
+}
+
+}  // namespace
+
+void seal(const std::vector<Halide::Func>& outputs) {
+  RenameLets rename;
+  for (Halide::Func func : ir::reachable(outputs)) {
+    Function function = func.function();
+    if (function.has_extern_definition()) continue;
+    if (func.has_update_definition() && !ir::is_placed(func)) func.compute_root();
+    seal(function.definition(), rename);
+    for (int i = 0; i < func.num_update_definitions(); ++i) seal(function.update(i), rename);
+  }
+}
+
+}  // namespace fusewright

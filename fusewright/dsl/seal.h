@@ -1,0 +1,19 @@
+#pragma once
+
+#include <Halide.h>
+
+#include <vector>
+
+namespace fusewright {
+
+/// The last step before Halide lowers a pipeline. It needs Funcs that are fully defined, and
+/// guarantees that
+///
+/// - floating-point arithmetic follows IEEE 754, except inside `mul_add`. Halide's default assumes
+///   that there is no NaN or infinity, and real attention masks hold -inf;
+/// - every Func with updates has a place in the loop nest. Halide would inline it silently;
+/// - no name in a definition depends on the history of the process, so equal kernels serialize to
+///   equal bytes.
+void seal(const std::vector<Halide::Func>& outputs);
+
+}  // namespace fusewright

@@ -1,0 +1,76 @@
+#include <fusewright/dsl/signature.h>
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+[[noreturn]] void refuse(const Signature::Port& port, const Array& given,
+                         const Dim::Bindings& known) {
+  std::string message =
+      fmt::format("input {:?} must be {} but is {}", port.name, port.type, given.type());
+  std::vector<std::string> sizes;
+  for (const std::string& symbol : product(port.type.shape).symbols()) {
+    if (known.contains(symbol)) sizes.push_back(fmt::format("{} = {}", symbol, known.at(symbol)));
+  }
+  if (given.dtype() != port.type.dtype) {
+    message += fmt::format("; convert it to {}", port.type.dtype);
+  } else if (!sizes.empty()) {
+    message += fmt::format(" ({})", fmt::join(sizes, ", "));
+  }
+  throw Error(message);
+}
+
+}  // namespace
+
+Signature signature_of(const Graph& graph) {
+  Signature signature{graph.symbols()};
+  for (const Value& input : graph.inputs())
+    signature.inputs.push_back({input.label(), input.type()});
+  for (const auto& [name, value] : graph.outputs())
+    signature.outputs.push_back({name, value.type()});
+  return signature;
+}
+
+Dim::Bindings bind_symbols(const Signature& signature, const Feed& feed, Dim::Bindings known) {
+  std::vector<std::string> names;
+  std::ranges::transform(signature.inputs, std::back_inserter(names), &Signature::Port::name);
+  for (const auto& [name, array] : feed) {
+    require(std::ranges::count(names, name) > 0, "there is no input {:?}; the inputs are {}", name,
+            names);
+  }
+  // Lone symbols are bound first, so that expressions over them can be checked in any order.
+  for (const bool binding : {true, false}) {
+    for (const Signature::Port& port : signature.inputs) {
+      const auto given = feed.find(port.name);
+      if (given == feed.end()) continue;
+      const TensorType& type = given->second.type();
+      if (type.dtype != port.type.dtype || type.rank() != port.type.rank()) {
+        refuse(port, given->second, known);
+      }
+      for (int axis = 0; axis < type.rank(); ++axis) {
+        const Dim expected = port.type.shape[axis].substitute(known);
+        if (const auto symbol = expected.symbol(); symbol && binding) {
+          known[*symbol] = type.shape[axis];
+        } else if (expected.is_constant() && expected != type.shape[axis]) {
+          refuse(port, given->second, known);
+        }
+      }
+    }
+  }
+  return known;
+}
+
+Dim::Bindings bind_call(const Signature& signature, const Feed& feed, Dim::Bindings known) {
+  known = bind_symbols(signature, feed, std::move(known));
+  for (const auto& [name, type] : signature.inputs) {
+    require(feed.contains(name), "input {:?} ({}) is missing", name, type);
+  }
+  for (const std::string& symbol : signature.symbols) {
+    require(known.contains(symbol), "no input has {:?} as an extent, so its value is unknown",
+            symbol);
+  }
+  return known;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,223 @@
+#include <fusewright/dsl/symbolic.h>
+
+#include <algorithm>
+#include <map>
+
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/dsl/trace.h>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+
+constexpr int64_t max_elements = 64;
+
+/// Ends an evaluation that cannot be done.
+struct Unknown : std::exception {};
+
+/// Interprets expanded values over Dims. Booleans are 0 and 1.
+class Interpreter {
+ public:
+  Interpreter(const Trace& trace, const Node& node, const std::vector<Elements>& operands)
+      : trace_(trace), node_(node), operands_(operands) {}
+
+  Elements all(const Tensor& tensor) {
+    const Dim count = product(tensor.shape());
+    if (!count.is_constant() || count.value() > max_elements) throw Unknown();
+    Elements elements;
+    for (int64_t i = 0; i < count.value(); ++i) {
+      elements.push_back((*this)(ir::expand(tensor(index_of(tensor.shape(), i)))));
+    }
+    return elements;
+  }
+
+ private:
+  static Index index_of(const Shape& shape, int64_t flat) {
+    Index index;
+    for (const int64_t coordinate : position_in(shape, flat)) index.emplace_back(Dim(coordinate));
+    return index;
+  }
+
+  static bool is_negative(const Dim& dim) {
+    if (dim.is_nonnegative()) return false;
+    return (-dim - 1).is_nonnegative() ? true : throw Unknown();
+  }
+
+  static bool is_zero(const Dim& dim) {
+    if (dim == 0) return true;
+    return (dim - 1).is_nonnegative() || (-dim - 1).is_nonnegative() ? false : throw Unknown();
+  }
+
+  /// A constant wraps as its type does. A symbolic value is an extent, and is taken to fit 32 bits.
+  static Dim wrap(const Dim& dim, const Halide::Type& type) {
+    if (type.is_float() || (type.bits() < 32 && !dim.is_constant())) throw Unknown();
+    if (!dim.is_constant() || type.bits() == 64) return dim;
+    const unsigned spare = 64 - type.bits();
+    const uint64_t high = static_cast<uint64_t>(dim.value()) << spare;
+    return type.is_int() ? Dim(static_cast<int64_t>(high) >> spare) : Dim(high >> spare);
+  }
+
+  Dim operator()(const Expr& e) {
+    if (const auto known = memo_.find(e); known != memo_.end()) return known->second;
+    return memo_[e] = wrap(evaluate(e), e.type());
+  }
+
+  template <typename T>
+  std::pair<Dim, Dim> sides(const Expr& e) {
+    return {(*this)(e.as<T>()->a), (*this)(e.as<T>()->b)};
+  }
+
+  template <typename T>
+  Dim apply(const Expr& e, const auto& function) {
+    return std::apply(function, sides<T>(e));
+  }
+
+  Dim evaluate(const Expr& e) {
+    using D = const Dim&;
+    auto& value = *this;
+    switch (e.node_type()) {
+      case IRNodeType::IntImm: return e.as<IntImm>()->value;
+      case IRNodeType::UIntImm: return e.as<UIntImm>()->value;
+      case IRNodeType::Cast: return value(e.as<Cast>()->value);
+      case IRNodeType::Reinterpret: return value(e.as<Reinterpret>()->value);
+      case IRNodeType::Add: return apply<Add>(e, std::plus());
+      case IRNodeType::Sub: return apply<Sub>(e, std::minus());
+      case IRNodeType::Mul: return apply<Mul>(e, std::multiplies());
+      case IRNodeType::Div:
+        return apply<Div>(e, [](D a, D b) { return is_negative(b) ? -(a / -b) : a / b; });
+      case IRNodeType::Mod:
+        return apply<Mod>(e, [](D a, D b) { return b == 0 ? 0 : a % (is_negative(b) ? -b : b); });
+      case IRNodeType::Min: return apply<Min>(e, [](D a, D b) { return min(a, b); });
+      case IRNodeType::Max: return apply<Max>(e, [](D a, D b) { return max(a, b); });
+      case IRNodeType::EQ: return apply<EQ>(e, [](D a, D b) { return is_zero(a - b); });
+      case IRNodeType::NE: return apply<NE>(e, [](D a, D b) { return !is_zero(a - b); });
+      case IRNodeType::LT: return apply<LT>(e, [](D a, D b) { return is_negative(a - b); });
+      case IRNodeType::LE: return apply<LE>(e, [](D a, D b) { return !is_negative(b - a); });
+      case IRNodeType::GT: return apply<GT>(e, [](D a, D b) { return is_negative(b - a); });
+      case IRNodeType::GE: return apply<GE>(e, [](D a, D b) { return !is_negative(a - b); });
+      case IRNodeType::And: return apply<And>(e, std::multiplies());
+      case IRNodeType::Or: return apply<Or>(e, [](D a, D b) { return max(a, b); });
+      case IRNodeType::Not: return 1 - value(e.as<Not>()->a);
+      case IRNodeType::Select: {
+        const auto* select = e.as<Select>();
+        return value(value(select->condition) == 1 ? select->true_value : select->false_value);
+      }
+      case IRNodeType::Variable: return symbol(e.as<Variable>()->name);
+      case IRNodeType::Call: return call(e);
+      default: throw Unknown();
+    }
+  }
+
+  [[nodiscard]] Dim symbol(const std::string& argument) const {
+    for (size_t i = 0; i < trace_.symbols.size(); ++i) {
+      if (symbol_argument(i) == argument) return trace_.symbols[i];
+    }
+    throw Unknown();
+  }
+
+  int64_t position(const Expr& e, const Dim& extent) {
+    const Dim at = (*this)(e);
+    if (!at.is_constant() || is_negative(at) || !is_negative(at - extent)) throw Unknown();
+    return at.value();
+  }
+
+  Dim call(const Expr& e) {
+    const Call* call = e.as<Call>();
+    if (call->is_intrinsic(Call::mux))
+      return (*this)(call->args[1 + position(call->args[0], call->args.size() - 1)]);
+    if (call->is_intrinsic(Call::abs)) {
+      const Dim x = (*this)(call->args[0]);
+      return is_negative(x) ? -x : x;
+    }
+    const std::optional<ir::Read> read = ir::as_read(e);
+    if (!read) throw Unknown();
+    return read->from_buffer ? load(*read) : reduce(*read);
+  }
+
+  Dim load(const ir::Read& read) {
+    const auto operand = std::ranges::find(trace_.buffers, read.source, &Halide::Parameter::name) -
+                         trace_.buffers.begin();
+    const Shape& shape = node_.operands[operand].shape();
+    int64_t flat = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      flat = flat * shape[axis].value() + position(read.index[axis], shape[axis]);
+    }
+    return operands_[operand][flat];
+  }
+
+  Dim reduce(const ir::Read& read) {
+    const Stage* stage = trace_.find_stage(read.source);
+    if (stage == nullptr || !stage->reduction) throw Unknown();
+    const Reduction& reduction = *stage->reduction;
+    const Dim count = product(reduction.extents());
+    if (!count.is_constant() || count.value() > max_elements) throw Unknown();
+    Expr total = identity_of(reduction.combiner, stage->type.dtype);
+    for (int64_t i = 0; i < count.value(); ++i) {
+      const Expr term = reduction.term(read.index, index_of(reduction.extents(), i));
+      total = i == 0 ? term : combine(reduction.combiner, total, term);
+    }
+    return (*this)(ir::expand(total));
+  }
+
+  const Trace& trace_;
+  const Node& node_;
+  const std::vector<Elements>& operands_;
+  std::map<Expr, Dim, Halide::ExprCompare> memo_;
+};
+
+std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& operands);
+
+std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Elements>& operands) {
+  Graph lowered(Graph::Level::mid);
+  std::map<Value, Elements> known;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    known[lowered.input(std::to_string(i), node.operands[i].type())] = operands[i];
+  }
+  const auto lookup = [&](const std::vector<Value>& values) {
+    std::vector<Elements> found;
+    found.reserve(values.size());
+    for (const Value& value : values)
+      found.push_back(known.contains(value) ? known[value] : throw Unknown());
+    return found;
+  };
+  const std::vector<Value> results = lowered.apply(*node.op, lowered.inputs(), node.attrs);
+  for (const Node& part : lowered.nodes()) {
+    if (part.op == nullptr) continue;
+    const std::vector<Elements> values = evaluate(part, lookup(part.operands));
+    for (const Value& result : part.results()) known[result] = values[result.index()];
+  }
+  return lookup(results);
+}
+
+std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& operands) {
+  if (!node.op->algorithm) return evaluate_composite(node, operands);
+  Trace trace;
+  std::vector<Tensor> tensors;
+  tensors.reserve(node.operands.size());
+  for (const Value& operand : node.operands) tensors.push_back(trace.argument(operand.type()));
+  const std::vector<Tensor> results = trace.run(node, tensors);
+
+  Interpreter interpreter(trace, node, operands);
+  for (const Check& check : trace.checks) {
+    if (std::ranges::count(interpreter.all(check.valid), 0) > 0) throw Unknown();
+  }
+  std::vector<Elements> values;
+  values.reserve(results.size());
+  for (const Tensor& result : results) values.push_back(interpreter.all(result));
+  return values;
+}
+
+}  // namespace
+
+std::optional<std::vector<Elements>> evaluate_symbolically(
+    const Node& node, const std::vector<Elements>& operands) try {
+  return evaluate(node, operands);
+} catch (const Unknown&) {
+  return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;  // an overflow, which a kernel would wrap round
+}
+
+}  // namespace fusewright

@@ -1,0 +1,183 @@
+#include <fusewright/dsl/tensor.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/math.h>
+#include <fusewright/dsl/trace.h>
+
+namespace fusewright {
+namespace {
+
+DType dtype_of(const std::string& stage, const Halide::Type& type) {
+  for (const DTypeInfo& info : all_dtypes) {
+    if (halide_type(info.dtype) == type) return info.dtype;
+  }
+  fail("stage {:?} has a type that no tensor can hold", stage);
+}
+
+/// Defines the pure part of the stage that was added last.
+Tensor define(Stage& stage, const Shape& shape, const Expr& value) {
+  require(value.defined(), "stage {:?} has no value", stage.name);
+  stage.func(halide_order(axis_vars(static_cast<int>(shape.size())))) = value;
+  stage.type = {dtype_of(stage.name, value.type()), shape};
+  return stage.tensor();
+}
+
+}  // namespace
+
+Expr Tensor::operator()(const Index& index) const {
+  require(std::ssize(index) == rank(), "a tensor of type {} is read with {} indices", type_,
+          index.size());
+  return func_(halide_order(index));
+}
+
+Halide::Type halide_type(DType dtype) {
+  const int bits = 8 * size_of(dtype);
+  switch (kind_of(dtype)) {
+    case DTypeKind::floating:
+      return dtype == DType::bf16 ? Halide::BFloat(16) : Halide::Float(bits);
+    case DTypeKind::signed_integer: return Halide::Int(bits);
+    case DTypeKind::unsigned_integer: return Halide::UInt(bits);
+    default: return Halide::Bool();
+  }
+}
+
+Index halide_order(Index index) {
+  std::ranges::reverse(index);
+  return index;
+}
+
+Halide::Var axis_var(int axis) { return Halide::Var(fmt::format("axis{}", axis)); }
+
+Index axis_vars(int rank) {
+  Index index;
+  for (int axis = 0; axis < rank; ++axis) index.emplace_back(axis_var(axis));
+  return index;
+}
+
+Index unravel(Expr flat, const Shape& shape) {
+  Index index(shape.size(), 0);
+  const auto outermost = std::ranges::find_if(shape, [](const Dim& d) { return d != 1; });
+  for (auto axis = std::ssize(shape) - 1; axis >= outermost - shape.begin(); --axis) {
+    if (shape[axis] == 1) continue;
+    const Expr extent = max(shape[axis], 1);
+    index[axis] = axis == outermost - shape.begin() ? flat : flat % extent;
+    flat = flat / extent;
+  }
+  return index;
+}
+
+Tensor compute(const std::string& name, const Shape& shape, const Body& body) {
+  const Expr value = body(axis_vars(static_cast<int>(shape.size())));
+  return define(Trace::current().add_stage(name), shape, value);
+}
+
+Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, const Axes& axes,
+              const Body& term) {
+  if (axes.empty()) return compute(name, shape, term);
+  Axes sorted = normalize_axes({axes.begin(), axes.end()}, static_cast<int>(shape.size()));
+  std::ranges::sort(sorted);
+  const Tensor terms = compute(name + "_term", shape, term);
+  const Shape extents = only(shape, sorted);
+  const Reduction reduction{combiner, terms, sorted,
+                            domain(halide_order({extents.begin(), extents.end()}))};
+
+  Stage& stage = Trace::current().add_stage(name);
+  stage.reduction = reduction;
+  Tensor result = define(stage, without(shape, sorted), identity_of(combiner, terms.dtype()));
+  const Index at = axis_vars(result.rank());
+  stage.func(halide_order(at)) = combine(combiner, result(at), reduction.term(at));
+  return result;
+}
+
+Tensor sum(const std::string& name, const Shape& shape, const Axes& axes, const Body& term) {
+  return reduce(name, Combiner::sum, shape, axes, term);
+}
+
+Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis) {
+  require(!parts.empty(), "there is nothing to join");
+  const Tensor& first = parts[0];
+  Join layout{normalize_axis(axis, first.rank())};
+  Dim end = 0;
+  for (const Tensor& part : parts) {
+    const std::string mismatch =
+        fmt::format("cannot join {} and {} along axis {}", first.type(), part.type(), layout.axis);
+    require(part.dtype() == first.dtype() && part.rank() == first.rank(), "{}", mismatch);
+    for (const int other : without(axis_range(0, first.rank()), {layout.axis})) {
+      require_equal(part.extent(other), first.extent(other), mismatch);
+    }
+    if (part.extent(axis) != 0) layout.parts.push_back({part, end});
+    end = end + part.extent(axis);
+  }
+
+  const Index at = axis_vars(first.rank());
+  const Expr& position = at[layout.axis];
+  Expr value;
+  for (const auto& [part, offset] : layout.parts) {
+    const Expr local = Halide::clamp(position - offset, 0, max(part.extent(axis) - 1, 0));
+    const Expr element = part(with(at, layout.axis, local));
+    value = value.defined() ? Halide::select(position >= offset, element, value) : element;
+  }
+  Stage& stage = Trace::current().add_stage(name);
+  if (value.defined()) stage.join = layout;
+  return define(stage, with(first.shape(), layout.axis, end),
+                value.defined() ? value : literal(first.dtype(), 0));
+}
+
+Tensor broadcast(const Tensor& x, const Shape& shape) {
+  if (x.shape() == shape) return x;
+  const std::string mismatch = fmt::format("cannot broadcast {} to {}", x.shape(), shape);
+  const int added = static_cast<int>(shape.size()) - x.rank();
+  require(added >= 0, "{}", mismatch);
+  return compute("broadcast", shape, [&](const Index& i) {
+    Index source(i.begin() + added, i.end());
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const Dim& from = x.extent(axis);
+      const Dim& to = shape[added + axis];
+      if (from == to) continue;
+      require_equal((from - 1) * (from - to), 0, mismatch);
+      // A stride that may be 0 would turn vector loads into gathers, so along the contiguous axis
+      // the equal case gets a kernel of its own.
+      if (from == 1) {
+        source[axis] = 0;
+      } else if (axis != x.rank() - 1 || !Trace::current().when(min(from - to, to - from))) {
+        source[axis] = Halide::select(Expr(from) == 1, 0, source[axis]);
+      }
+    }
+    return x(source);
+  });
+}
+
+Halide::Func stage(const std::string& name) { return Trace::current().add_stage(name).func; }
+
+Halide::RDom domain(const std::vector<Expr>& extents) {
+  Halide::Region region;
+  for (const Expr& extent : extents) region.emplace_back(0, extent);
+  return {region, Trace::current().fresh_name("domain")};
+}
+
+std::vector<Expr> variables_of(const Halide::RDom& domain) {
+  std::vector<Expr> variables;
+  variables.reserve(domain.dimensions());
+  for (int k = 0; k < domain.dimensions(); ++k) variables.emplace_back(domain[k]);
+  return variables;
+}
+
+void require_at_least(const Dim& value, const Dim& least, const std::string& message) {
+  const Dim slack = value - least;
+  require(!(-slack - 1).is_nonnegative(), "{}", message);
+  if (!slack.is_nonnegative()) Trace::current().guards.push_back({slack, message});
+}
+
+void require_equal(const Dim& a, const Dim& b, const std::string& message) {
+  require_at_least(a, b, message);
+  require_at_least(b, a, message);
+}
+
+void require_each(const Tensor& values, const Body& valid, Wording wording) {
+  require(is_integer(values.dtype()), "only integers can be checked, not {}", values.type());
+  const Tensor verdicts = compute("valid", values.shape(), valid);
+  Trace::current().checks.push_back({values, verdicts, std::move(wording)});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,94 @@
+// The vocabulary of algorithms. Stages are plain Halide Funcs, and values plain Halide Exprs.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusewright/dsl/access_map.h>
+#include <fusewright/dsl/type.h>
+
+namespace fusewright {
+
+using Halide::Expr;
+
+/// One coordinate for each axis, in NumPy's order. `only`, `without`, `with` and `joined` edit it.
+using Index = std::vector<Expr>;
+using Body = std::function<Expr(const Index&)>;
+
+/// A Halide Func with its type. Halide lists the innermost axis first; `halide_order` is the one
+/// place where NumPy's order is turned round.
+class Tensor {
+ public:
+  Tensor(Halide::Func func, TensorType type, std::string label = {})
+      : func_(std::move(func)), type_(std::move(type)), label_(std::move(label)) {}
+
+  Expr operator()(const Index& index) const;
+
+  [[nodiscard]] Halide::Func func() const { return func_; }
+  [[nodiscard]] const TensorType& type() const { return type_; }
+  [[nodiscard]] DType dtype() const { return type_.dtype; }
+  [[nodiscard]] const Shape& shape() const { return type_.shape; }
+  [[nodiscard]] int rank() const { return type_.rank(); }
+  /// A negative axis counts from the end.
+  [[nodiscard]] const Dim& extent(int axis) const { return shape()[normalize_axis(axis, rank())]; }
+  /// The model's name for it, for messages.
+  [[nodiscard]] const std::string& label() const { return label_; }
+
+ private:
+  Halide::Func func_;
+  TensorType type_;
+  std::string label_;
+};
+
+Halide::Type halide_type(DType dtype);
+Index halide_order(Index index);
+
+/// The loop variable that every stage uses for axis `axis`.
+Halide::Var axis_var(int axis);
+/// Those variables for a whole tensor.
+Index axis_vars(int rank);
+
+/// The coordinates of element `flat` of `shape`, in row-major order.
+Index unravel(Expr flat, const Shape& shape);
+
+/// A stage whose element at `i` is `body(i)`. Its element type is that of the body.
+Tensor compute(const std::string& name, const Shape& shape, const Body& body);
+
+/// A stage that combines `term(i)`, for `i` in `shape`, along `axes`. Its shape lacks those axes.
+/// It accumulates in the type of the term. Max and min propagate NaN.
+Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, const Axes& axes,
+              const Body& term);
+Tensor sum(const std::string& name, const Shape& shape, const Axes& axes, const Body& term);
+
+/// A stage that lays `parts` end to end along `axis`.
+Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis);
+
+/// `x` read as if it had `shape`, by NumPy's rule. A symbolic extent may be 1 at run time.
+Tensor broadcast(const Tensor& x, const Shape& shape);
+
+/// An undefined stage, for an algorithm that needs Halide's update definitions: a scan or a
+/// scatter. Wrap it in a Tensor once it is defined.
+Halide::Func stage(const std::string& name);
+
+/// A Halide reduction domain whose variable `k` runs over `extents[k]`, the first fastest.
+Halide::RDom domain(const std::vector<Expr>& extents);
+std::vector<Expr> variables_of(const Halide::RDom& domain);
+
+/// Conditions on extents. They are settled now where they can be, and otherwise at each call.
+void require_at_least(const Dim& value, const Dim& least, const std::string& message);
+void require_equal(const Dim& a, const Dim& b, const std::string& message);
+
+/// How a check words a failure: `before` value `between` position `after`.
+struct Wording {
+  std::string before, between, after;
+};
+
+/// A condition on data, checked before the op's kernel runs. The first element of `values` for
+/// which `valid` is false is reported, with its position.
+void require_each(const Tensor& values, const Body& valid, Wording wording);
+
+}  // namespace fusewright

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <Halide.h>
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fusewright/dsl/graph.h>
+#include <fusewright/dsl/tensor.h>
+
+namespace fusewright {
+
+/// What `reduce` made a stage from. Schedules use it to accumulate in another order.
+struct Reduction {
+  Combiner combiner;
+  Tensor terms;
+  Axes axes;  ///< Of `terms`, ascending.
+  Halide::RDom domain;
+
+  /// The term at `reduced` for the element `at` of the stage.
+  [[nodiscard]] Expr term(const Index& at, const Index& reduced) const;
+  /// The same at the variables of `domain`.
+  [[nodiscard]] Expr term(const Index& at) const { return term(at, variables()); }
+  [[nodiscard]] Index variables() const { return halide_order(variables_of(domain)); }
+  [[nodiscard]] Shape extents() const { return only(terms.shape(), axes); }
+};
+
+/// What `join` made a stage from, less the parts that are always empty.
+struct Join {
+  struct Part {
+    Tensor tensor;
+    Dim offset;
+  };
+  int axis = 0;
+  std::vector<Part> parts;
+};
+
+struct Stage {
+  std::string name;
+  Halide::Func func;
+  const Node* owner = nullptr;  ///< Null for a stage that a schedule added.
+  TensorType type;
+  std::optional<Reduction> reduction;
+  std::optional<Join> join;
+
+  [[nodiscard]] Tensor tensor() const { return {func, type}; }
+};
+
+struct Check {
+  Tensor values;
+  Tensor valid;
+  Wording wording;
+};
+
+/// One run of some algorithms, and what they defined. The functions of tensor.h add to the trace
+/// that was made last on this thread. Funcs are mutable, so each schedule needs a fresh trace.
+class Trace {
+ public:
+  /// `answers` are for the calls of `when` that cannot be settled now, in order. Without a list
+  /// there are no variants, and all those calls answer false.
+  explicit Trace(std::optional<std::vector<bool>> answers = std::nullopt);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  static Trace& current();
+
+  /// Runs a node's algorithm. Halide's errors become ours.
+  std::vector<Tensor> run(const Node& node, std::span<const Tensor> operands);
+
+  /// A tensor in memory, dense and row-major: a buffer argument of the pipeline.
+  Tensor argument(const TensorType& type, const std::string& label = {});
+  /// The same over a buffer whose layout the caller has set.
+  Tensor argument(const Halide::Parameter& buffer, const TensorType& type);
+
+  /// The value of a symbol: an int32 argument of the pipeline, unless it has been bound.
+  Expr symbol(const std::string& name);
+  void bind(const std::string& name, const Expr& value) { symbol_values_[name] = value; }
+
+  /// Whether this variant of the kernel may assume `nonnegative >= 0`. If that depends on the
+  /// symbols, the kernel is compiled once for each answer, and the sizes choose at run time. The
+  /// code for the answer false must be right for all sizes.
+  bool when(const Dim& nonnegative);
+
+  Stage& add_stage(const std::string& name);
+  [[nodiscard]] const Stage* find_stage(const std::string& func_name) const;
+  /// A name that depends on this trace alone. Halide's own depend on the history of the process.
+  std::string fresh_name(const std::string& hint);
+
+  struct Question {
+    Dim nonnegative;
+    bool answer;
+  };
+  std::vector<Question> questions;
+  std::deque<Stage> stages;  ///< Producers come before their consumers.
+  std::vector<Guard> guards;
+  std::vector<Check> checks;
+  std::vector<Halide::Parameter> buffers;  ///< In the order of the calls of `argument`.
+  std::vector<std::string> symbols;        ///< Those that are arguments, in order of first use.
+
+ private:
+  Trace* outer_;
+  const Node* owner_ = nullptr;
+  std::optional<std::vector<bool>> answers_;
+  std::map<std::string, Expr> symbol_values_;
+  std::map<std::string, const Stage*> stages_by_func_;
+  int names_ = 0;
+};
+
+/// Ties a buffer's mins, extents and strides to a dense, row-major `shape`.
+void lay_out_densely(Halide::Parameter buffer, const Shape& shape);
+
+/// The name of the pipeline argument for entry `position` of `Trace::symbols`.
+std::string symbol_argument(size_t position);
+
+/// The cause that a Halide error gives, on one line.
+std::string cause_of(const Halide::Error& error);
+
+}  // namespace fusewright

@@ -1,0 +1,69 @@
+#include <fusewright/dsl/type.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace fusewright {
+
+std::string to_string(DType dtype) { return name_of(dtype); }
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}{}", type.dtype, type.shape);
+}
+
+DType parse_dtype(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const DTypeInfo& info : all_dtypes) {
+    if (name == info.name) return info.dtype;
+    names.emplace_back(info.name);
+  }
+  fail("{:?} is no element type; the types are {}", name, fmt::join(names, ", "));
+}
+
+Dim product(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Dim(1), std::multiplies());
+}
+
+Dim bytes_of(const TensorType& type) { return product(type.shape) * size_of(type.dtype); }
+
+bool is_constant(const Shape& shape) { return std::ranges::all_of(shape, &Dim::is_constant); }
+
+Shape substitute(Shape shape, const Dim::Bindings& bindings) {
+  for (Dim& extent : shape) extent = extent.substitute(bindings);
+  return shape;
+}
+
+Shape broadcast_shapes(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  auto extent = result.rbegin();
+  for (auto other = shorter.rbegin(); other != shorter.rend(); ++other, ++extent) {
+    require(*extent == *other || *extent == 1 || *other == 1 || !is_constant({*extent, *other}),
+            "shapes {} and {} do not broadcast", a, b);
+    *extent = broadcast(*extent, *other);
+  }
+  return result;
+}
+
+int normalize_axis(int64_t axis, int rank) {
+  require(axis >= -rank && axis < rank, "axis {} is out of range for a tensor of rank {}", axis,
+          rank);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+Axes normalize_axes(const std::vector<int64_t>& axes, int rank) {
+  Axes result;
+  for (const int64_t axis : axes) {
+    result.push_back(normalize_axis(axis, rank));
+    require(std::ranges::count(result, result.back()) == 1, "axes {} repeat an axis", axes);
+  }
+  return result;
+}
+
+Axes axis_range(int first, int last) {
+  Axes axes(std::max(last - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+}  // namespace fusewright

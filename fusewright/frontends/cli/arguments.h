@@ -1,0 +1,35 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace fusewright::cli {
+
+/// The command line, as it was typed.
+struct Arguments {
+  std::vector<std::string> models;  ///< One, except for `verify`.
+  std::vector<std::string> inputs, binds, dims, shapes, attrs, plugins;
+  std::string target = "host";
+  std::string directory;
+  std::string name;
+  int threads = 0;
+  double seconds = 1;
+  bool no_fusion = false;
+  bool json = false;
+};
+
+/// A command line that makes no sense, whatever the files hold.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Each returns the exit status.
+int run(const Arguments& arguments);
+int compile(const Arguments& arguments);
+int explain(const Arguments& arguments);
+int verify(const Arguments& arguments);
+int bench(const Arguments& arguments);
+
+}  // namespace fusewright::cli

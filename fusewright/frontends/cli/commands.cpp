@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include <fusewright/frontends/cli/load.h>
+#include <fusewright/frontends/tensor_file.h>
+#include <fusewright/generators/files.h>
+#include <fusewright/generators/library.h>
+#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/session.h>
+#include <fusewright/runtime/thread_pool.h>
+
+namespace fusewright::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void print(const Json& json) {
+  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+/// For the commands that have no inputs, where --dim fixes a size in the compiled code.
+std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) {
+  Feed none;
+  Graph graph = load_graph(arguments.models[0], arguments, none);
+  CompileOptions options = compile_options(arguments);
+  options.dims = dims_for(graph, arguments);
+  return {std::move(graph), options};
+}
+
+/// The time of a call, in microseconds, for many calls, in ascending order.
+std::vector<double> time_calls(Session& session, Session::Call& call, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const auto time = [&](int calls) {
+    const Clock::time_point start = Clock::now();
+    for (int i = 0; i < calls; ++i) session.run_prepared(call);
+    return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
+  };
+  // Warming up faults the pages in. Calls too short for the clock are then timed in batches.
+  time(2);
+  const int batch = static_cast<int>(std::clamp(20 / time(1), 1.0, 1000.0));
+  std::vector<double> samples;
+  for (double spent = 0; spent < seconds * 1e6 || samples.size() < 5;
+       spent += samples.back() * batch) {
+    samples.push_back(time(batch));
+  }
+  std::ranges::sort(samples);
+  return samples;
+}
+
+}  // namespace
+
+int run(const Arguments& arguments) {
+  Feed feed = read_feed(arguments.inputs);
+  const Graph graph = load_graph(arguments.models[0], arguments, feed);
+  const Dim::Bindings dims = bind_call(signature_of(graph), feed, dims_for(graph, arguments));
+  Session session(fusewright::compile(graph, compile_options(arguments)));
+  Session::Call call = session.prepare(feed, dims);
+  session.run_prepared(call);
+
+  make_directories(arguments.directory);
+  const ScratchDirectory scratch(arguments.directory);
+  std::vector<std::string> files;
+  files.reserve(call.outputs.size());
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    files.push_back(write_tensor({graph.outputs()[i].name, call.outputs[i]}, scratch.path(),
+                                 fmt::format("output_{}", i)));
+  }
+  scratch.publish(files, arguments.directory);
+  return 0;
+}
+
+int compile(const Arguments& arguments) {
+  const auto [graph, options] = load_for_compiling(arguments);
+  for (const std::string& file :
+       write_library(fusewright::compile(graph, options), arguments.directory, arguments.name)) {
+    fmt::print("{}\n", (std::filesystem::path(arguments.directory) / file).string());
+  }
+  return 0;
+}
+
+int explain(const Arguments& arguments) {
+  const auto [graph, options] = load_for_compiling(arguments);
+  const FusionReport report = fusewright::explain(graph, options);
+  if (!arguments.json) {
+    fmt::print("{}", to_string(report));
+    return 0;
+  }
+  Json json{{"kernels", report.kernels}, {"groups", Json::array()}, {"refused", Json::array()}};
+  for (const auto& [pattern, nodes, outputs] : report.groups) {
+    Json types = Json::array();
+    for (const TensorType& type : outputs) types.push_back(to_string(type));
+    json["groups"].push_back({{"pattern", pattern}, {"nodes", nodes}, {"outputs", types}});
+  }
+  for (const auto& [nodes, reason] : report.refused)
+    json["refused"].push_back({{"nodes", nodes}, {"reason", reason}});
+  print(json);
+  return 0;
+}
+
+int bench(const Arguments& arguments) {
+  Feed feed = read_feed(arguments.inputs);
+  const Graph graph = load_graph(arguments.models[0], arguments, feed);
+  feed = sample_inputs(graph, feed, dims_for(graph, arguments));
+  const CompiledModel model = fusewright::compile(graph, compile_options(arguments));
+  Session session(model);
+  Session::Call call = session.prepare(feed);
+  const std::vector<double> times = time_calls(session, call, arguments.seconds);
+
+  const auto percentile = [&](size_t p) { return times[(times.size() - 1) * p / 100]; };
+  std::map<std::string, int64_t> dims;
+  for (size_t i = 0; i < call.symbols.size(); ++i)
+    dims[model.signature.symbols[i]] = call.symbols[i];
+  if (arguments.json) {
+    print({{"median_us", percentile(50)},
+           {"p10_us", percentile(10)},
+           {"p90_us", percentile(90)},
+           {"kernels", model.report.kernels},
+           {"threads", runtime::thread_count()},
+           {"isa", name_of(host_isa())},
+           {"dims", dims}});
+    return 0;
+  }
+  fmt::print("{:.2f} us a call (10%: {:.2f}, 90%: {:.2f}); kernels={} threads={} isa={}",
+             percentile(50), percentile(10), percentile(90), model.report.kernels,
+             runtime::thread_count(), name_of(host_isa()));
+  for (const auto& [name, size] : dims) fmt::print(" {}={}", name, size);
+  fmt::print("\n");
+  return 0;
+}
+
+}  // namespace fusewright::cli

@@ -1,0 +1,147 @@
+#include <fusewright/frontends/cli/load.h>
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <regex>
+
+#include <fusewright/frontends/onnx/import.h>
+#include <fusewright/frontends/tensor_file.h>
+
+namespace fusewright::cli {
+namespace {
+
+template <typename... Args>
+[[noreturn]] void misuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw UsageError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+std::map<std::string, std::string> split_pairs(const std::vector<std::string>& pairs) {
+  std::map<std::string, std::string> map;
+  for (const std::string& pair : pairs) {
+    const size_t sign = pair.find('=');
+    if (sign == std::string::npos) misuse("expected NAME=VALUE but got {:?}", pair);
+    if (!map.emplace(pair.substr(0, sign), pair.substr(sign + 1)).second)
+      misuse("{:?} is given twice", pair.substr(0, sign));
+  }
+  return map;
+}
+
+template <typename T>
+std::optional<T> parse_number(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
+
+/// Numbers and symbols between commas, with or without brackets.
+Shape parse_list(const std::string& text) {
+  const std::regex word(R"([^\s,\[\]()]+)");
+  Shape list;
+  for (std::sregex_iterator next(text.begin(), text.end(), word), end; next != end; ++next) {
+    const std::string entry = next->str();
+    const std::optional<int64_t> number = parse_number<int64_t>(entry);
+    if (!number && !std::regex_match(entry, std::regex(R"([A-Za-z_]\w*)"))) {
+      misuse("{:?} in {:?} is neither a whole number nor a name; separate extents with commas",
+             entry, text);
+    }
+    list.push_back(number ? Dim(*number) : Dim(entry));
+  }
+  return list;
+}
+
+/// `i64[4, n]`; or `4,n`, which is f32.
+TensorType parse_type(const std::string& text) {
+  const size_t bracket = text.find('[');
+  if (bracket == 0 || bracket == std::string::npos) return f32(parse_list(text));
+  return {parse_dtype(text.substr(0, bracket)), parse_list(text.substr(bracket))};
+}
+
+/// Reads `text` as the kind of value that the attribute's default is.
+Attr parse_attr(const std::string& text, const Attr& fallback) {
+  if (std::holds_alternative<std::string>(fallback)) return text;
+  if (std::holds_alternative<Shape>(fallback)) return parse_list(text);
+  if (text == "true" || text == "false") return int64_t{text == "true"};
+  if (const auto integer = parse_number<int64_t>(text)) return *integer;
+  if (const auto number = parse_number<double>(text)) return *number;
+  return text;
+}
+
+Graph single_op(const OpDef& op, const Arguments& arguments) {
+  const Feed bound = read_feed(arguments.binds);
+  Graph graph;
+  std::vector<Value> operands;
+  Signature declared;
+  for (const std::string& shape : arguments.shapes) {
+    declared.inputs.push_back({fmt::format("input_{}", declared.inputs.size()), parse_type(shape)});
+  }
+  const Dim::Bindings fixed = bind_symbols(declared, bound);
+  for (const auto& [name, type] : declared.inputs) {
+    operands.push_back(bound.contains(name)
+                           ? graph.constant(bound.at(name), name)
+                           : graph.input(name, {type.dtype, substitute(type.shape, fixed)}));
+  }
+  Attrs defaults = op.complete({});
+  Attrs attrs;
+  for (const auto& [name, text] : split_pairs(arguments.attrs))
+    attrs[name] = parse_attr(text, defaults[name]);
+  graph.name_next(op.name);
+  for (const Value& result : graph.apply(op, operands, attrs)) {
+    graph.output(fmt::format("output_{}", graph.outputs().size()), result);
+  }
+  return graph;
+}
+
+}  // namespace
+
+Feed read_feed(const std::vector<std::string>& pairs) {
+  Feed feed;
+  for (const auto& [name, file] : split_pairs(pairs)) feed.emplace(name, read_tensor(file).array);
+  return feed;
+}
+
+Graph load_graph(const std::string& model, const Arguments& arguments, Feed& feed) {
+  if (model.starts_with("op:")) return single_op(find_op(model.substr(3)), arguments);
+  if (!arguments.shapes.empty() || !arguments.attrs.empty())
+    misuse("--shape and --attr are for op:NAME");
+  ImportOptions options{read_feed(arguments.binds), feed};
+  Graph graph = import_onnx(model, options);
+  // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be
+  // refused.
+  for (const Node& node : graph.nodes()) {
+    if (node.constant && feed.contains(node.name) &&
+        node.constant->data() == feed.at(node.name).data()) {
+      feed.erase(node.name);
+    }
+  }
+  return graph;
+}
+
+Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments) {
+  const std::vector<std::string> symbols = graph.symbols();
+  Dim::Bindings dims;
+  for (const auto& [name, text] : split_pairs(arguments.dims)) {
+    const int64_t size = parse_number<int32_t>(text).value_or(-1);
+    if (size < 0) misuse("--dim {} needs a size from 0 to {}, not {:?}", name, INT32_MAX, text);
+    require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
+            symbols);
+    dims[name] = size;
+  }
+  return dims;
+}
+
+CompileOptions compile_options(const Arguments& arguments) {
+  CompileOptions options;
+  if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
+  options.fusion.enable_fusion = !arguments.no_fusion;
+  if (isatty(STDERR_FILENO) != 0) {
+    options.progress = [](int done, int total) {
+      fmt::print(stderr, "\rcompiling kernels: {} of {}{}", done, total,
+                 done == total ? "\r\033[K" : "");
+    };
+  }
+  return options;
+}
+
+}  // namespace fusewright::cli

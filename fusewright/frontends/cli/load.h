@@ -1,0 +1,25 @@
+// From the words of the command line to the compiler's arguments.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <fusewright/frontends/cli/arguments.h>
+#include <fusewright/generators/compile.h>
+
+namespace fusewright::cli {
+
+/// Reads the files of NAME=FILE pairs.
+Feed read_feed(const std::vector<std::string>& pairs);
+
+/// The graph that `model` names. Inputs that a shape depends on are fixed at their values in
+/// `feed`, and leave it.
+Graph load_graph(const std::string& model, const Arguments& arguments, Feed& feed);
+
+/// The sizes from --dim, each of which must name a symbol of `graph`.
+Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments);
+
+/// Everything but the dims.
+CompileOptions compile_options(const Arguments& arguments);
+
+}  // namespace fusewright::cli

@@ -1,0 +1,132 @@
+#include <dlfcn.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <filesystem>
+
+#include <fusewright/dsl/error.h>
+#include <fusewright/frontends/cli/arguments.h>
+#include <fusewright/runtime/environment.h>
+#include <fusewright/runtime/thread_pool.h>
+
+namespace fusewright::cli {
+namespace {
+
+enum ExitStatus : uint8_t { users_fault = 1, wrong_usage = 2, our_bug = 3 };
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "fusewright " FUSEWRIGHT_VERSION);
+    app_.require_subcommand(1);
+
+    CLI::App* command =
+        add("run", cli::run, "Run a model, and write output_0.npy, output_1.npy, ...",
+            "run model.onnx --input x=x.npy --output-dir out");
+    add_inputs(command);
+    command->add_option("--output-dir", arguments_.directory, "Where the outputs go")->required();
+
+    command = add("compile", cli::compile, "Compile a model to NAME.h, libNAME.a and NAME.weights",
+                  "compile model.onnx -o gen --name ranker --target x86-64");
+    command->add_option("-o,--output-dir", arguments_.directory, "Where the files go")->required();
+    command->add_option("--name", arguments_.name, "The prefix of the C API")->required();
+
+    command = add("explain", cli::explain, "Show what is fused, what is not, and why",
+                  "explain model.onnx --json");
+    command->add_flag("--json", arguments_.json, "Print JSON");
+
+    command = add("verify", cli::verify,
+                  "Check a model against its reference, or ONNX test cases against their outputs",
+                  "verify model.onnx --dim batch=33");
+    command->get_option("MODEL")->expected(1, -1);
+    add_inputs(command);
+
+    command = add("bench", cli::bench, "Time calls of a model; compilation is not counted",
+                  "bench model.onnx --dim batch=128 --threads 1");
+    add_inputs(command);
+    command->add_option("--seconds", arguments_.seconds, "How long to measure")
+        ->check(CLI::Range(0.0, 3600.0));
+    command->add_flag("--json", arguments_.json, "Print JSON");
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : wrong_usage;
+    }
+    if (const char* complaint = runtime::read_environment().complaint) throw UsageError(complaint);
+    runtime::set_thread_count(arguments_.threads);
+    for (const std::string& plugin : arguments_.plugins) {
+      const void* handle = dlopen(std::filesystem::absolute(plugin).c_str(), RTLD_NOW);
+      if (handle == nullptr) fail("cannot load the plug-in: {}", dlerror());
+    }
+    const int status = action_(arguments_);
+    require(std::fflush(stdout) == 0, "cannot write to standard output");
+    return status;
+  }
+
+ private:
+  using Action = int (*)(const Arguments&);
+
+  static void repeatable(CLI::App* command, const char* flag, std::vector<std::string>& values,
+                         const char* form, const char* about) {
+    command->add_option(flag, values, about)->type_name(form)->allow_extra_args(false);
+  }
+
+  void add_inputs(CLI::App* command) {
+    repeatable(command, "--input", arguments_.inputs, "NAME=FILE", "An input, as .npy or ONNX .pb");
+  }
+
+  CLI::App* add(const char* name, Action action, const char* about, const char* example) {
+    CLI::App* command = app_.add_subcommand(name, about);
+    command->footer(fmt::format("Example:\n  fusewright {}", example));
+    command->callback([this, action] { action_ = action; });
+    command->add_option("MODEL", arguments_.models, "An ONNX file, or op:NAME")
+        ->required()
+        ->expected(1);
+    repeatable(command, "--dim", arguments_.dims, "NAME=SIZE", "The size of a symbolic dim");
+    repeatable(command, "--bind", arguments_.binds, "NAME=FILE", "Fix an input at compile time");
+    repeatable(command, "--shape", arguments_.shapes, "f32[2,n]",
+               "For op:NAME, the type of each operand");
+    repeatable(command, "--attr", arguments_.attrs, "NAME=VALUE", "For op:NAME, an attribute");
+    repeatable(command, "--plugin", arguments_.plugins, "LIBRARY",
+               "A shared library of your own ops");
+    command->add_option("--target", arguments_.target, "This CPU, or any x86-64 CPU")
+        ->check(CLI::IsMember({"host", "x86-64"}));
+    command->add_option("--threads", arguments_.threads, "Threads for a call")
+        ->check(CLI::Range(1, runtime::max_threads));
+    command->add_flag("--no-fusion", arguments_.no_fusion, "Make each op a kernel of its own");
+    return command;
+  }
+
+  CLI::App app_{"Fusewright compiles tensor graphs to fused kernels.", "fusewright"};
+  Arguments arguments_;
+  Action action_ = nullptr;
+};
+
+int report(ExitStatus status, const char* message) {
+  std::fprintf(stderr, "fusewright: %s%s\n",
+               status == our_bug ? "internal error, please report it: " : "", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace fusewright::cli
+
+int main(int argc, char** argv) {
+  using namespace fusewright::cli;
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const fusewright::Error& error) {
+    return report(users_fault, error.what());
+  } catch (const std::bad_alloc&) {
+    return report(users_fault, "out of memory");
+  } catch (const UsageError& error) {
+    return report(wrong_usage, error.what());
+  } catch (const std::exception& error) {
+    return report(our_bug, error.what());
+  } catch (...) {
+    return report(our_bug, "an error from Halide was not handled");
+  }
+}

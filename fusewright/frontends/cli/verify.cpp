@@ -1,0 +1,135 @@
+#include <algorithm>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+
+#include <fusewright/dsl/reference.h>
+#include <fusewright/frontends/cli/load.h>
+#include <fusewright/frontends/tensor_file.h>
+#include <fusewright/generators/files.h>
+#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/session.h>
+
+namespace fusewright::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// What went wrong, if anything did.
+using Verdict = std::optional<std::string>;
+
+/// What a test case's case.json says. The defaults are those of ONNX's own test runner.
+struct CaseFile {
+  Tolerance tolerance{1e-3, 1e-7};
+  std::map<std::string, std::vector<std::string>> error_sets;
+};
+
+CaseFile read_case_file(const fs::path& path) try {
+  CaseFile file;
+  if (!fs::exists(path)) return file;
+  const auto json = nlohmann::json::parse(map_file(path).bytes);
+  file.tolerance = {json.value("rtol", file.tolerance.relative),
+                    json.value("atol", file.tolerance.absolute)};
+  require(file.tolerance.relative >= 0 && file.tolerance.absolute >= 0,
+          "{:?} has a negative tolerance", path.string());
+  file.error_sets = json.value("error_sets", file.error_sets);
+  return file;
+} catch (const nlohmann::json::exception& error) {
+  fail("cannot read {:?}: {}", path.string(), error.what());
+}
+
+/// The entries of `folder` whose names begin with `prefix`, with 10 after 9.
+std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (const fs::path& path : fs::directory_iterator(folder, error)) {
+    if (path.filename().string().starts_with(prefix)) paths.push_back(path);
+  }
+  require(!error, "cannot read {:?}: {}", folder.string(), error.message());
+  std::ranges::sort(paths, {},
+                    [](const fs::path& path) { return std::pair(path.native().size(), path); });
+  return paths;
+}
+
+Verdict compare(const Graph& graph, const std::vector<Array>& got,
+                const std::vector<Array>& expected,
+                const std::function<Tolerance(const Array&)>& tolerance) {
+  if (got.size() != expected.size())
+    return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (const auto problem = difference(got[i], expected[i], tolerance(expected[i]))) {
+      return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
+    }
+  }
+  return std::nullopt;
+}
+
+Verdict verify_model(const std::string& model, const Arguments& arguments) {
+  Feed feed = read_feed(arguments.inputs);
+  const Graph graph = load_graph(model, arguments, feed);
+  feed = sample_inputs(graph, feed, dims_for(graph, arguments));
+  const std::vector<Array> got =
+      Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
+  return compare(graph, got, evaluate_reference(graph, feed), reference_tolerance);
+}
+
+Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Arguments& arguments) {
+  const std::string model = folder.parent_path() / "model.onnx";
+  Feed feed;
+  for (const fs::path& path : numbered(folder, "input_")) {
+    NamedArray input = read_tensor(path);
+    // Files without names follow the order of the model's inputs.
+    if (Feed none; input.name.empty()) {
+      const Graph graph = load_graph(model, arguments, none);
+      require(feed.size() < graph.inputs().size(), "{:?} is one input too many", path.string());
+      input.name = graph.inputs()[feed.size()].label();
+    }
+    feed.emplace(input.name, input.array);
+  }
+  std::vector<Array> expected;
+  for (const fs::path& path : numbered(folder, "output_"))
+    expected.push_back(read_tensor(path).array);
+
+  const auto due = file.error_sets.find(folder.filename());
+  try {
+    const Graph graph = load_graph(model, arguments, feed);
+    const std::vector<Array> got =
+        Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
+    if (due != file.error_sets.end()) return "it ran, but an error is due";
+    return compare(graph, got, expected, [&](const Array&) { return file.tolerance; });
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    const auto mentioned = [&](const std::string& word) {
+      const auto lower = [](unsigned char c) { return std::tolower(c); };
+      return word.empty() || !std::ranges::search(message, word, {}, lower, lower).empty();
+    };
+    if (due == file.error_sets.end()) return message;
+    if (std::ranges::all_of(due->second, mentioned)) return std::nullopt;
+    return fmt::format("the error must mention {}, but is: {}", due->second, message);
+  }
+}
+
+}  // namespace
+
+int verify(const Arguments& arguments) {
+  int status = 0;
+  const auto record = [&](const std::string& subject, const Verdict& problem, const char* success) {
+    fmt::print("{}: {}\n", subject, problem ? "FAILED" : success);
+    std::fflush(stdout);
+    if (problem) fmt::print(stderr, "fusewright: {}: {}\n", subject, *problem);
+    if (problem) status = 1;
+  };
+  for (const std::string& model : arguments.models) {
+    if (std::error_code ignored; !fs::is_directory(model, ignored)) {
+      record(model, verify_model(model, arguments), "matches the unfused reference");
+      continue;
+    }
+    const CaseFile file = read_case_file(fs::path(model) / "case.json");
+    const std::vector<fs::path> data_sets = numbered(model, "test_data_set_");
+    require(!data_sets.empty(), "{:?} has no test_data_set_N folder", model);
+    for (const fs::path& folder : data_sets)
+      record(folder, verify_data_set(folder, file, arguments), "ok");
+  }
+  return status;
+}
+
+}  // namespace fusewright::cli

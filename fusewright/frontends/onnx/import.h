@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+
+#include <fusewright/dsl/graph.h>
+
+namespace fusewright {
+
+struct ImportOptions {
+  /// Inputs to fix. They become constants, and are no longer inputs of the graph.
+  Feed bind;
+  /// Inputs to fix in the same way, but only if a shape depends on their values.
+  Feed bind_if_needed;
+};
+
+/// Reads an ONNX model as a high-level graph. Named and unknown extents of inputs become symbols,
+/// and arithmetic on shapes becomes dims. One error lists every node that cannot be imported.
+Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options = {});
+
+}  // namespace fusewright

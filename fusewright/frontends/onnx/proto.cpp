@@ -1,0 +1,153 @@
+#include <fusewright/frontends/onnx/proto.h>
+
+#include <fusewright/frontends/onnx/tensor_proto.h>
+#include <fusewright/frontends/onnx/wire.h>
+
+namespace fusewright::onnx {
+namespace {
+
+// The numbers are those of the fields in onnx.proto.
+
+std::pair<std::string, Attribute> read_attribute(Message message) {
+  std::string name;
+  int64_t type = 0;
+  double number = 0;
+  int64_t integer = 0;
+  std::string text;
+  TensorBytes tensor;
+  std::vector<double> numbers;
+  std::vector<int64_t> integers;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: name = message.bytes(); break;
+      case 2: number = message.single(); break;
+      case 3: integer = message.integer(); break;
+      case 4: text = message.bytes(); break;
+      case 5: tensor.message = message.bytes(); break;
+      case 7: message.append_floats<float>(numbers); break;
+      case 8: message.append_integers(integers); break;
+      case 20: type = message.integer(); break;
+      default: message.skip();
+    }
+  }
+  switch (type) {
+    case 1: return {name, number};
+    case 2: return {name, integer};
+    case 3: return {name, text};
+    case 4: return {name, tensor};
+    case 6: return {name, numbers};
+    case 7: return {name, integers};
+    default: return {name, {}};
+  }
+}
+
+NodeProto read_node(Message message) {
+  NodeProto node;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: node.inputs.emplace_back(message.bytes()); break;
+      case 2: node.outputs.emplace_back(message.bytes()); break;
+      case 3: node.name = message.bytes(); break;
+      case 4: node.op_type = message.bytes(); break;
+      case 5: node.attributes.insert(read_attribute(message.nested())); break;
+      case 7: node.domain = message.bytes(); break;
+      default: message.skip();
+    }
+  }
+  if (node.domain == "ai.onnx") node.domain.clear();
+  return node;
+}
+
+std::variant<int64_t, std::string> read_dimension(Message message) {
+  std::variant<int64_t, std::string> extent = std::string();
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: extent = message.integer(); break;
+      case 2: extent = std::string(message.bytes()); break;
+      default: message.skip();
+    }
+  }
+  return extent;
+}
+
+void read_tensor_type(Message message, ValueInfo& info) {
+  while (message.next()) {
+    if (message.field() == 1) {
+      info.element_type = static_cast<int>(message.integer());
+    } else if (message.field() == 2) {
+      auto& extents = info.shape.emplace();
+      for (Message shape = message.nested(); shape.next(1);)
+        extents.push_back(read_dimension(shape.nested()));
+    } else {
+      message.skip();
+    }
+  }
+}
+
+ValueInfo read_value_info(Message message) {
+  ValueInfo info;
+  while (message.next()) {
+    if (message.field() == 1) {
+      info.name = message.bytes();
+    } else if (message.field() == 2) {
+      for (Message type = message.nested(); type.next(1);) read_tensor_type(type.nested(), info);
+    } else {
+      message.skip();
+    }
+  }
+  return info;
+}
+
+void read_graph(Message message, ModelProto& model) {
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: model.nodes.push_back(read_node(message.nested())); break;
+      case 5: {
+        const TensorBytes tensor{message.bytes()};
+        model.initializers[name_of(tensor)] = tensor;
+        break;
+      }
+      case 11: model.inputs.push_back(read_value_info(message.nested())); break;
+      case 12: model.outputs.push_back(read_value_info(message.nested())); break;
+      case 15: fail("it has sparse initializers, which are not supported");
+      default: message.skip();
+    }
+  }
+}
+
+void read_opset(Message message, ModelProto& model) {
+  std::string_view domain;
+  int64_t version = 0;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: domain = message.bytes(); break;
+      case 2: version = message.integer(); break;
+      default: message.skip();
+    }
+  }
+  if (domain.empty() || domain == "ai.onnx") model.opset = version;
+}
+
+}  // namespace
+
+ModelProto read_model(const std::filesystem::path& path) {
+  ModelProto model{map_file(path), path};
+  try {
+    require(!model.file.bytes.empty(), "it is empty");
+    require(!model.file.bytes.starts_with("version https://git-lfs"),
+            "it is a Git LFS pointer; fetch the model with `git lfs pull`");
+    for (Message message(model.file.bytes); message.next();) {
+      switch (message.field()) {
+        case 7: read_graph(message.nested(), model); break;
+        case 8: read_opset(message.nested(), model); break;
+        default: message.skip();
+      }
+    }
+    require(!model.outputs.empty(), "it has no graph with an output");
+  } catch (const Error& error) {
+    fail("cannot read {:?} as an ONNX model: {}", path.string(), error.what());
+  }
+  return model;
+}
+
+}  // namespace fusewright::onnx

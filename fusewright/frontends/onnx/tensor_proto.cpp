@@ -1,0 +1,162 @@
+#include <fusewright/frontends/onnx/tensor_proto.h>
+
+#include <protozero/pbf_writer.hpp>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+
+#include <fusewright/frontends/onnx/wire.h>
+
+namespace fusewright::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ElementType {
+  const char* name;
+  std::optional<DType> dtype;
+};
+
+/// TensorProto.DataType, by number.
+constexpr std::array<ElementType, 25> element_types{{
+    {"undefined"},
+    {"float", DType::f32},
+    {"uint8", DType::u8},
+    {"int8", DType::i8},
+    {"uint16", DType::u16},
+    {"int16", DType::i16},
+    {"int32", DType::i32},
+    {"int64", DType::i64},
+    {"string"},
+    {"bool", DType::boolean},
+    {"float16", DType::f16},
+    {"double", DType::f64},
+    {"uint32", DType::u32},
+    {"uint64", DType::u64},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", DType::bf16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+}};
+
+/// The fields of a TensorProto.
+struct Fields {
+  std::vector<int64_t> extents;
+  int64_t element_type = 0;
+  std::optional<std::string_view> raw;
+  std::vector<double> numbers;
+  std::vector<int64_t> integers;  // also the bits of 16-bit floats
+  std::map<std::string_view, std::string_view> external;
+  bool is_external = false;
+};
+
+Fields read_fields(Message message) {
+  Fields fields;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: message.append_integers(fields.extents); break;
+      case 2: fields.element_type = message.integer(); break;
+      case 4: message.append_floats<float>(fields.numbers); break;
+      case 10: message.append_floats<double>(fields.numbers); break;
+      case 5:
+      case 7:
+      case 11: message.append_integers(fields.integers); break;
+      case 9: fields.raw = message.bytes(); break;
+      case 13: {
+        std::array<std::string_view, 2> entry;
+        for (Message pair = message.nested(); pair.next();)
+          entry[pair.field() == 1 ? 0 : 1] = pair.bytes();
+        fields.external[entry[0]] = entry[1];
+        break;
+      }
+      case 14: fields.is_external = message.integer() == 1; break;
+      default: message.skip();
+    }
+  }
+  return fields;
+}
+
+Array over(const TensorType& type, const MappedFile& file, std::string_view bytes) {
+  require(bytes_of(type) == bytes.size(), "{} takes {} bytes but there are {}", type,
+          bytes_of(type), bytes.size());
+  return Array::view(type, {file.owner, bytes.data()});
+}
+
+Array read_external(const TensorType& type, Fields& fields, const fs::path& folder) {
+  const fs::path location = fs::path(fields.external["location"]).lexically_normal();
+  require(!location.empty() && location.is_relative() && *location.begin() != "..",
+          "its external data is at {:?}, which is outside the model's folder", location.string());
+  const auto number = [&](const char* key, uint64_t value) {
+    const std::string_view text = fields.external[key];
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+    require(text.empty() || (error == std::errc() && end == text.end()), "its external {} is {:?}",
+            key, text);
+    return value;
+  };
+  const MappedFile file = map_file(folder / location);
+  const uint64_t offset = number("offset", 0);
+  const uint64_t length = number("length", bytes_of(type).value());
+  require(offset <= file.bytes.size() && length <= file.bytes.size() - offset,
+          "it needs {} bytes at offset {} of {:?}, which has only {}", length, offset,
+          (folder / location).string(), file.bytes.size());
+  return over(type, file, file.bytes.substr(offset, length));
+}
+
+}  // namespace
+
+DType dtype_of(int64_t element_type) {
+  require(element_type >= 0 && element_type < std::ssize(element_types),
+          "element type number {} is not supported", element_type);
+  const auto& [name, dtype] = element_types.at(element_type);
+  if (!dtype) fail("element type {} is not supported", name);
+  return *dtype;
+}
+
+std::string name_of(TensorBytes tensor) {
+  Message message(tensor.message);
+  return message.next(8) ? std::string(message.bytes()) : "";
+}
+
+Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& folder) {
+  Fields fields = read_fields(Message(tensor.message));
+  const TensorType type{dtype_of(fields.element_type),
+                        {fields.extents.begin(), fields.extents.end()}};
+  require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
+  if (fields.is_external) return read_external(type, fields, folder);
+  if (fields.raw) return over(type, file, *fields.raw);
+
+  const bool as_numbers = type.dtype == DType::f32 || type.dtype == DType::f64;
+  const size_t count = as_numbers ? fields.numbers.size() : fields.integers.size();
+  require(product(type.shape) == count, "{} has {} elements but there are {}", type,
+          product(type.shape), count);
+  if (as_numbers) return {type, fields.numbers};
+  Array array(type);
+  const size_t size = size_of(type.dtype);
+  for (size_t i = 0; i < count; ++i)
+    std::memcpy(static_cast<char*>(array.data()) + i * size, &fields.integers[i], size);
+  return array;
+}
+
+std::string encode(const Array& array, const std::string& name) {
+  require(array.bytes() < INT32_MAX, "{} is too large for a protobuf file", array.type());
+  std::string bytes;
+  protozero::pbf_writer writer(bytes);
+  for (const Dim& extent : array.shape()) writer.add_int64(1, extent.value());
+  writer.add_int64(
+      2, std::ranges::find(element_types, std::optional(array.dtype()), &ElementType::dtype) -
+             element_types.begin());
+  writer.add_string(8, name);
+  writer.add_bytes(9, static_cast<const char*>(array.data()), array.bytes());
+  return bytes;
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include <fusewright/frontends/onnx/proto.h>
+
+namespace fusewright::onnx {
+
+/// Refuses, by name, a type that we do not have.
+DType dtype_of(int64_t element_type);
+
+std::string name_of(TensorBytes tensor);
+
+/// Decodes a tensor that lies in `file`. Raw and external data are mapped, not copied. External
+/// data must lie under `folder`.
+Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& folder);
+
+/// A serialized TensorProto.
+std::string encode(const Array& array, const std::string& name);
+
+}  // namespace fusewright::onnx

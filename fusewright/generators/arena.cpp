@@ -1,0 +1,69 @@
+#include <fusewright/generators/arena.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace fusewright {
+namespace {
+
+/// A stretch of the arena that holds one buffer at a time.
+struct Slot {
+  Dim bytes;
+  double typical = 0;
+  bool taken = false;
+};
+
+/// Symbolic sizes cannot be ordered, so slots are matched at a typical size. A poor match wastes
+/// memory, but is still right.
+double typical_value(const Dim& dim) {
+  return dim.fold<double>([](int64_t value) { return static_cast<double>(value); },
+                          [](const std::string&) { return 128.0; },
+                          [](Dim::Operation operation, double a, double b) {
+                            switch (operation) {
+                              case Dim::Operation::add: return a + b;
+                              case Dim::Operation::multiply: return a * b;
+                              case Dim::Operation::floor_divide: return b == 0 ? 0 : a / b;
+                              case Dim::Operation::min: return std::min(a, b);
+                              default: return std::max(a, b);
+                            }
+                          });
+}
+
+/// The free slot that needs to grow least, and then the one that wastes least.
+size_t take_slot(std::vector<Slot>& slots, const Dim& bytes) {
+  const double typical = typical_value(bytes);
+  auto best = std::ranges::min_element(slots, {}, [&](const Slot& slot) {
+    return std::tuple(slot.taken, std::max(typical - slot.typical, 0.0), slot.typical);
+  });
+  if (best == slots.end() || best->taken) best = slots.emplace(slots.end());
+  *best = {max(best->bytes, bytes), std::max(best->typical, typical), true};
+  return best - slots.begin();
+}
+
+}  // namespace
+
+void plan_arena(Plan& plan) {
+  std::map<int, const Plan::Step*> last_use;
+  for (const Plan::Step& step : plan.steps) {
+    for (const int buffer : step.buffers()) last_use[buffer] = &step;
+  }
+  std::vector<Slot> slots;
+  std::map<int, size_t> slot_of;
+  for (const Plan::Step& step : plan.steps) {
+    std::vector<int> buffers = step.buffers();
+    std::erase_if(buffers, [&](int b) { return plan.buffers[b].place != runtime::Storage::arena; });
+    for (const int buffer : buffers) {
+      if (slot_of.contains(buffer)) continue;
+      slot_of[buffer] = take_slot(slots, aligned_bytes(plan.buffers[buffer].type));
+    }
+    for (const int buffer : buffers) slots[slot_of[buffer]].taken = last_use[buffer] != &step;
+  }
+
+  std::vector<Dim> offsets{0};
+  for (const Slot& slot : slots) offsets.push_back(offsets.back() + slot.bytes);
+  for (const auto& [buffer, slot] : slot_of) plan.buffers[buffer].offset = offsets[slot];
+  plan.arena_bytes = offsets.back();
+}
+
+}  // namespace fusewright

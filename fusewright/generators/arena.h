@@ -1,0 +1,14 @@
+#pragma once
+
+#include <fusewright/generators/plan.h>
+
+namespace fusewright {
+
+/// Buffers start on cache lines.
+inline Dim aligned_bytes(const TensorType& type) { return ceil_div(bytes_of(type), 64) * 64; }
+
+/// Sets the offsets of the plan's intermediates and the size of the arena, as expressions that hold
+/// for every value of the symbols. Buffers whose lifetimes do not meet share memory.
+void plan_arena(Plan& plan);
+
+}  // namespace fusewright

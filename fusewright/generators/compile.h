@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <fusewright/dsl/signature.h>
+#include <fusewright/fusion/report.h>
+#include <fusewright/generators/kernel_cache.h>
+#include <fusewright/schedules/config.h>
+
+namespace fusewright {
+
+struct CompileOptions {
+  /// The instruction sets to generate code for. The widest that the CPU has is used at run time.
+  std::vector<Isa> isas{host_isa()};
+  FusionOptions fusion;
+  /// Symbols to fix. The others stay free, and one compilation serves all their values.
+  Dim::Bindings dims;
+  /// Knobs to set in every kernel that has them.
+  Config knobs;
+  Progress progress;
+};
+
+/// A compiled graph, as data. Run it with a `Session`, or ship it with `write_library`.
+struct CompiledModel {
+  Signature signature;
+  FusionReport report;
+  Knobs knobs;  ///< Those that its kernels declared.
+  std::vector<uint64_t> image;
+  std::vector<KernelObject> kernels;
+  Array weights;
+};
+
+CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
+
+/// The `report` that `compile` would give, without generating the kernels.
+FusionReport explain(const Graph& graph, const CompileOptions& options = {});
+
+}  // namespace fusewright

@@ -1,0 +1,80 @@
+#include <fusewright/generators/fold_constants.h>
+
+#include <algorithm>
+#include <set>
+
+#include <fusewright/dsl/lower.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/fusion/rules.h>
+
+namespace fusewright {
+namespace {
+
+bool has_symbols(const Node& node) {
+  const auto symbolic = [](const auto& attribute) {
+    const auto* shape = std::get_if<Shape>(&attribute.second);
+    return shape != nullptr && !is_constant(*shape);
+  };
+  return std::ranges::any_of(node.attrs, symbolic);
+}
+
+std::vector<Value> foldable_values(const Graph& graph) {
+  constexpr int64_t small_bytes = 1 << 12;
+  struct Facts {
+    bool constant = false;
+    bool computed = false;
+    int64_t source_bytes = 0;
+  };
+  std::vector<Facts> facts(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    Facts& own = facts[node.id];
+    own.constant = (node.op != nullptr || node.constant) && !has_symbols(node);
+    own.computed = node.op != nullptr && !is_free(node);
+    if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
+    for (const Value& operand : node.operands) {
+      const Facts& theirs = facts[operand.node().id];
+      own.constant &= theirs.constant;
+      own.computed |= theirs.computed;
+      own.source_bytes = std::max(own.source_bytes, theirs.source_bytes);
+    }
+  }
+  std::vector<bool> visited(graph.nodes().size());
+  std::set<Value> chosen;
+  std::vector<Value> open;
+  std::ranges::transform(graph.outputs(), std::back_inserter(open), &GraphOutput::value);
+  while (!open.empty()) {
+    const Node& node = open.back().node();
+    open.pop_back();
+    if (visited[node.id]) continue;
+    visited[node.id] = true;
+    const auto [constant, computed, source_bytes] = facts[node.id];
+    if (constant && computed &&
+        bytes_of(node.types[0]).value() <= std::max(source_bytes, small_bytes)) {
+      for (const Value& result : node.results()) chosen.insert(result);
+    } else {
+      open.insert(open.end(), node.operands.begin(), node.operands.end());
+    }
+  }
+  return {chosen.begin(), chosen.end()};
+}
+
+}  // namespace
+
+Graph fold_constants(Graph graph, const Evaluate& evaluate) {
+  const std::vector<Value> values = foldable_values(graph);
+  if (values.empty()) return graph;
+  const std::vector<Array> arrays = evaluate(extract(graph, values));
+  const auto rule = [&](Graph& target, const Node& node, const std::vector<Value>& /*operands*/) {
+    std::vector<Value> results;
+    for (const Value& value : node.results()) {
+      const auto found = std::ranges::lower_bound(values, value);
+      if (found == values.end() || *found != value) break;
+      results.push_back(target.constant(arrays[found - values.begin()], value.label()));
+    }
+    return results;
+  };
+  // The second pass drops the nodes that the first made dead.
+  return lower(rewrite(graph, {.level = Graph::Level::mid, .rule = rule}));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,125 @@
+#include <fusewright/generators/generate.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include <fusewright/dsl/faults.h>
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/seal.h>
+#include <fusewright/fusion/merge.h>
+#include <fusewright/schedules/families.h>
+
+namespace fusewright {
+namespace {
+
+/// A trace of a group, whose inputs are the pipeline's arguments.
+class GroupTrace {
+ public:
+  GroupTrace(const Group& group, const std::vector<Value>& outputs,
+             std::optional<std::vector<bool>> answers)
+      : trace(std::move(answers)), origin_(group.anchor->describe()) {
+    std::vector<Tensor> inputs;
+    for (const Value& value : group.inputs) {
+      inputs.push_back(trace.argument(value.type(), value.label()));
+      arguments_.emplace(trace.buffers.back().name(), value);
+      if (storage_of(value).node().constant) constants.insert(trace.buffers.back().name());
+    }
+    results = merge(group, inputs, outputs);
+  }
+
+  /// Makes a precomputed tensor an argument. Its kernel is for the baseline instruction set, so
+  /// that weights do not depend on the machine that compiles them.
+  void add_recipe(const Kernel::Precomputed& precomputed) {
+    Kernel kernel(trace, {.results = {precomputed.tensor}});
+    schedule_elementwise(kernel);
+    GeneratedKernel made = finish(kernel.output(), kernel.shape(), Isa::baseline, false);
+    arguments_.emplace(
+        precomputed.buffer,
+        Recipe{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
+  }
+
+  GeneratedKernel finish(const Halide::Func& output, const Shape& shape, Isa isa,
+                         bool symbolic = true) {
+    lay_out_outputs(output, shape);
+    seal({output});
+    std::vector<uint8_t> bytes;
+    Halide::serialize_pipeline(output, bytes);
+    const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
+    GeneratedKernel kernel{
+        {{bytes.begin(), bytes.end()}, isa, static_cast<int>(symbols.size()), origin_}, symbols};
+    for (const std::string& name : ir::buffers_read({output}))
+      kernel.inputs.push_back(arguments_.at(name));
+    return kernel;
+  }
+
+  Trace trace;
+  std::vector<Tensor> results;
+  std::set<std::string> constants;
+
+ private:
+  static void lay_out_outputs(const Halide::Func& output, const Shape& shape) {
+    const std::vector<Halide::OutputImageParam> buffers = output.output_buffers();
+    for (size_t i = 0; i < buffers.size(); ++i) {
+      Halide::Parameter buffer = buffers[i].parameter();
+      lay_out_densely(buffer, shape);
+      // Halide ties the others to the first by itself, and refuses to be told so.
+      for (int d = 0; i > 0 && d < buffer.dimensions(); ++d) {
+        buffer.set_min_constraint(d, Expr());
+        buffer.set_extent_constraint(d, Expr());
+      }
+    }
+  }
+
+  std::string origin_;
+  std::map<std::string, std::variant<Value, Recipe>> arguments_;
+};
+
+/// The answers for the next variant, in depth-first order with true before false. So each variant
+/// need only state what it assumed true: those before it took the other cases.
+std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>& questions) {
+  std::vector<bool> answers;
+  std::ranges::transform(questions, std::back_inserter(answers), &Trace::Question::answer);
+  while (!answers.empty() && !answers.back()) answers.pop_back();
+  if (answers.empty()) return std::nullopt;
+  answers.back() = false;
+  return answers;
+}
+
+}  // namespace
+
+std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
+                                             const std::vector<Isa>& isas, const Config& config) {
+  std::vector<GeneratedKernel> variants;
+  for (const Isa isa : std::views::reverse(isas)) {
+    for (std::optional answers = std::vector<bool>{}; answers;) {
+      GroupTrace traced(group, outputs, answers);
+      Kernel kernel(traced.trace, {traced.results, group.anchor, isa, config, traced.constants});
+      schedule(kernel, *group.anchor);
+      for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed);
+
+      GeneratedKernel& variant =
+          variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), isa));
+      variant.knobs = kernel.knobs();
+      for (const auto& [nonnegative, answer] : traced.trace.questions) {
+        if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
+      }
+      answers = next_answers(traced.trace.questions);
+    }
+  }
+  return variants;
+}
+
+std::optional<GeneratedCheck> generate_check(const Group& group, const std::vector<Isa>& isas) {
+  GroupTrace traced(group, {}, std::nullopt);
+  const std::vector<Check>& checks = traced.trace.checks;
+  if (checks.empty()) return std::nullopt;
+  // Checks are scalar loops, which gain nothing from a wider instruction set.
+  const Tensor faults = find_faults(checks);
+  GeneratedCheck check{{traced.finish(faults.func(), faults.shape(), isas.front())}};
+  for (const auto& [values, valid, wording] : checks) {
+    check.complaints.push_back({wording.before, wording.between, wording.after, values.shape()});
+  }
+  return check;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,115 @@
+#include <fusewright/generators/kernel_cache.h>
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include <fusewright/dsl/error.h>
+#include <fusewright/generators/digest.h>
+#include <fusewright/generators/files.h>
+#include <fusewright/generators/process.h>
+#include <fusewright/runtime/environment.h>
+
+namespace fusewright {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr unsigned max_workers = 16;
+
+const fs::path& worker() {
+  static const fs::path path = support_file("kernel-worker");
+  return path;
+}
+
+std::optional<fs::path> cache_entry(const std::string& name) {
+  const runtime::Environment environment = runtime::read_environment();
+  if (environment.cache_dir != nullptr) return fs::path(environment.cache_dir) / name;
+  if (environment.cache_home != nullptr)
+    return fs::path(environment.cache_home) / "fusewright" / name;
+  if (environment.home != nullptr) return fs::path(environment.home) / ".cache/fusewright" / name;
+  return std::nullopt;
+}
+
+// An entry is an object followed by the digest of its name and bytes.
+std::string seal_of(const KernelObject& object) { return digest(object.name + object.bytes); }
+
+bool load_cached(KernelObject& object) try {
+  const std::optional<fs::path> entry = cache_entry(object.name);
+  if (!entry) return false;
+  const MappedFile file = map_file(*entry);
+  object.bytes = file.bytes.substr(0, std::max(file.bytes.size(), digest_length) - digest_length);
+  return file.bytes.ends_with(seal_of(object));
+} catch (const Error&) {
+  return false;
+}
+
+bool store_cached(const KernelObject& object) try {
+  const std::optional<fs::path> entry = cache_entry(object.name);
+  if (!entry) return false;
+  make_directories(entry->parent_path());
+  write_file(*entry, {object.bytes, seal_of(object)});
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
+std::string run_worker(const KernelSource& source) {
+  const ScratchDirectory scratch;
+  write_file(scratch / "pipeline", {source.pipeline});
+  const auto [status, output] =
+      run_process({worker(), scratch / "pipeline", scratch / "kernel.o", source.name,
+                   name_of(source.isa), std::to_string(source.scalars)});
+  require(status != 1, "{}: Halide refused the kernel: {}", source.origin, output);
+  ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,
+         output);
+  return std::string(map_file(scratch / "kernel.o").bytes);
+}
+
+}  // namespace
+
+KernelSource::KernelSource(std::string pipeline, Isa isa, int scalars, std::string origin)
+    : pipeline(std::move(pipeline)), isa(isa), scalars(scalars), origin(std::move(origin)) {
+  static const std::string build = digest(map_file(worker()).bytes);
+  name = "fusewright_kernel_" +
+         digest(fmt::format("{} {} {} {}", build, name_of(isa), scalars, digest(this->pipeline)));
+}
+
+std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>& sources,
+                                          const Progress& progress) {
+  std::map<std::string, const KernelSource*> distinct;
+  for (const KernelSource* source : sources) distinct.emplace(source->name, source);
+  std::vector<KernelObject> objects;
+  objects.reserve(distinct.size());
+  std::vector<KernelObject*> missing;
+  for (const auto& [name, source] : distinct) {
+    if (!load_cached(objects.emplace_back(name))) missing.push_back(&objects.back());
+  }
+  // The largest go first, so that none is left to run alone at the end.
+  std::ranges::stable_sort(missing, std::greater(), [&](const KernelObject* object) {
+    return distinct.at(object->name)->pipeline.size();
+  });
+
+  std::atomic<size_t> next = 0;
+  std::mutex reporting;
+  int done = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < missing.size(); i = next++) {
+      missing[i]->bytes = run_worker(*distinct.at(missing[i]->name));
+      store_cached(*missing[i]);
+      const std::scoped_lock lock(reporting);
+      if (progress) progress(++done, static_cast<int>(missing.size()));
+    }
+  };
+  const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, max_workers);
+  std::vector<std::future<void>> threads(std::min<size_t>(cores, missing.size()));
+  for (auto& thread : threads) thread = std::async(std::launch::async, work);
+  for (auto& thread : threads) thread.get();
+  return objects;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <fusewright/runtime/isa.h>
+
+namespace fusewright {
+
+/// A scheduled pipeline, ready for Halide to lower.
+struct KernelSource {
+  KernelSource(std::string pipeline, Isa isa, int scalars, std::string origin);
+
+  std::string pipeline;  ///< Serialized.
+  Isa isa;
+  int scalars;
+  std::string origin;  ///< For messages.
+  /// A hash of all that decides the machine code, the worker's build included. It is the kernel's
+  /// symbol and its key in the cache, so kernels of equal structure are compiled once.
+  std::string name;
+};
+
+/// An ELF object whose entry point is `name` + "_argv".
+struct KernelObject {
+  std::string name;
+  std::string bytes;
+};
+
+/// Told how many of the kernels that were not in the cache are finished.
+using Progress = std::function<void(int done, int total)>;
+
+/// One object for each distinct source, sorted by name. Those not in the disk cache are compiled in
+/// parallel, each by a fresh process: that contains a fatal error in LLVM, and keeps Halide's
+/// counters out of the result. A cache that is damaged or cannot be written only costs time.
+std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>& sources,
+                                          const Progress& progress);
+
+}  // namespace fusewright

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include <fusewright/generators/compile.h>
+
+namespace fusewright {
+
+/// Writes NAME.h, libNAME.a and, if the model has weights, NAME.weights into `directory`, and
+/// returns their names. The archive holds the kernels and the runtime, and needs only the C
+/// library. It runs `cc` (or $CC), `ar` and `objcopy`. On failure it leaves the directory's files
+/// as they were.
+std::vector<std::string> write_library(const CompiledModel& model,
+                                       const std::filesystem::path& directory,
+                                       const std::string& name);
+
+}  // namespace fusewright

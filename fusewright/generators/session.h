@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <fusewright/generators/compile.h>
+
+namespace fusewright {
+
+/// Runs a compiled model in this process, with the executor and the kernels that a compiled library
+/// would ship. Use one session for each thread; sessions of one model share its weights.
+class Session {
+ public:
+  /// One call with its arguments checked and its outputs allocated, which can be run many times.
+  struct Call {
+    std::vector<Array> inputs;
+    std::vector<Array> outputs;
+    std::vector<int64_t> symbols;
+  };
+
+  explicit Session(const CompiledModel& model);
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  /// The graph's outputs, in order. A call that fails leaves the session usable.
+  std::vector<Array> run(const Feed& feed);
+
+  /// `dims` gives the symbols that the shapes of the inputs do not.
+  [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
+  /// Allocates nothing, at sizes that the session has seen.
+  void run_prepared(Call& call);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace fusewright

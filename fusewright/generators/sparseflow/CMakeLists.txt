@@ -1,0 +1,48 @@
+set(output_dir ${PROJECT_BINARY_DIR}/sparseflow)
+
+add_executable(sparseflow_generators generators.cpp)
+target_link_libraries(sparseflow_generators PRIVATE fusewright Halide::Generator)
+set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# As in halide_target.h; a generator refuses any other. add_halide_library is no use here: it would
+# bring Halide's runtime, and its dispatch between instruction sets.
+set(baseline x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers)
+set(avx2 ${baseline}-sse41-avx-avx2-fma-f16c)
+set(avx512 ${avx2}-avx512-avx512_skylake)
+set(imports ${PROJECT_SOURCE_DIR}/fusewright/runtime/kernel_imports.txt)
+
+function(generate_kernels generator)
+  foreach(dtype ${ARGN})
+    foreach(isa baseline avx2 avx512)
+      set(name fusewright_${generator}_${dtype}_${isa})
+      add_custom_command(OUTPUT ${name}.o
+        COMMAND sparseflow_generators -g ${generator} -f ${name} -n ${name}-raw -e object -o .
+                target=${${isa}} dtype=${dtype}
+        COMMAND ${CMAKE_OBJCOPY} --redefine-syms ${imports} ${name}-raw.o ${name}.o
+        DEPENDS sparseflow_generators fusewright ${imports}
+        BYPRODUCTS ${name}-raw.o
+        VERBATIM)
+      list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    endforeach()
+  endforeach()
+  set(kernels ${kernels} PARENT_SCOPE)
+endfunction()
+generate_kernels(masked_matmul f32 f16 bf16)
+generate_kernels(gather_rows u32 u16)
+
+add_library(sparseflow STATIC
+  gather_concat.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
+add_library(Fusewright::sparseflow ALIAS sparseflow)
+target_include_directories(sparseflow PRIVATE ${PROJECT_SOURCE_DIR} INTERFACE ${output_dir})
+target_compile_options(sparseflow PRIVATE -O2 -fno-exceptions -fno-rtti)
+target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m)
+
+add_library(sparseflow_shared SHARED sparseflow.h)
+target_link_libraries(sparseflow_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,sparseflow>)
+target_include_directories(sparseflow_shared INTERFACE ${output_dir})
+target_link_options(sparseflow_shared PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--no-undefined,--as-needed,-z,nodelete)
+set_target_properties(sparseflow sparseflow_shared PROPERTIES
+  OUTPUT_NAME sparseflow LINKER_LANGUAGE C
+  ARCHIVE_OUTPUT_DIRECTORY ${output_dir} LIBRARY_OUTPUT_DIRECTORY ${output_dir})
+configure_file(sparseflow.h ${output_dir}/sparseflow.h COPYONLY)

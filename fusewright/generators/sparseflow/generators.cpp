@@ -1,0 +1,108 @@
+// The Halide generators of the SparseFlow library. They define no kernel: each builds a graph of
+// one op, and takes it through the compiler's own merging and scheduling.
+#include <Halide.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/lower.h>
+#include <fusewright/dsl/seal.h>
+#include <fusewright/fusion/merge.h>
+#include <fusewright/generators/halide_target.h>
+#include <fusewright/ops/ops.h>
+
+namespace fusewright {
+namespace {
+
+template <typename Derived>
+class OpGenerator : public Halide::Generator<Derived> {
+ public:
+  Halide::GeneratorParam<std::string> dtype{"dtype", "f32"};
+
+ protected:
+  [[nodiscard]] DType element() const { return parse_dtype(dtype.value()); }
+
+  /// Declares the kernel's arguments: the graph's symbols, its inputs, and its output.
+  void declare(const Graph& graph) {
+    graph_ = lower(graph);
+    for (const std::string& symbol : graph_.symbols())
+      sizes_.push_back(this->template add_input<int32_t>(symbol));
+    for (const Value& input : graph_.inputs()) {
+      inputs_.push_back(this->template add_input<Halide::Buffer<>>(
+          input.label(), halide_type(input.dtype()), input.rank()));
+    }
+    const Value result = graph_.outputs()[0].value;
+    output_ = this->template add_output<Halide::Buffer<>>("out", halide_type(result.dtype()),
+                                                          result.rank());
+  }
+
+  /// Defines the output, dense unless `adjust` says otherwise.
+  void define(const std::function<void(Halide::Func)>& adjust = {}) {
+    Trace trace;
+    for (size_t i = 0; i < sizes_.size(); ++i) trace.bind(graph_.symbols()[i], *sizes_[i]);
+    const Group only = group(graph_).groups.at(0);
+    std::vector<Tensor> tensors;
+    for (const Value& value : only.inputs) {
+      const Halide::ImageParam buffer =
+          *inputs_[std::ranges::find(graph_.inputs(), value) - graph_.inputs().begin()];
+      lay_out_densely(buffer.parameter(), value.shape());
+      tensors.push_back(trace.argument(buffer.parameter(), value.type()));
+    }
+    const Isa isa = *std::ranges::find(all_isas, this->get_target(), halide_target);
+    Kernel kernel(trace, {merge(only, tensors, only.outputs), only.anchor, isa});
+    schedule(kernel, *only.anchor);
+    lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
+    if (adjust) adjust(kernel.output());
+    seal({kernel.output()});
+    *output_ = kernel.output();
+  }
+
+ private:
+  Graph graph_;
+  std::vector<Halide::GeneratorInput<int32_t>*> sizes_;
+  std::vector<Halide::GeneratorInput<Halide::Buffer<>>*> inputs_;
+  Halide::GeneratorOutput<Halide::Buffer<>>* output_ = nullptr;
+};
+
+/// (M, K, N, a, b, mask, out). The op's schedule obeys any mask, so one kernel serves all patterns.
+class MaskedMatmul : public OpGenerator<MaskedMatmul> {
+ public:
+  void configure() {
+    Graph graph;
+    const Value a = graph.input("a", {element(), {"M", "K"}});
+    const Value b = graph.input("b", {element(), {"K", "N"}});
+    graph.output("c", masked_matmul(a, b, graph.input("mask", i32({ceil_div("M", 32)})), 2, 4));
+    declare(graph);
+  }
+
+  void generate() { define(); }
+};
+
+/// (rows, width, batch, lookups, table, ids, stride, out): one segment's lookups, into output rows
+/// that are `stride` elements apart.
+class GatherRows : public OpGenerator<GatherRows> {
+ public:
+  void configure() {
+    Graph graph;
+    const Value table = graph.input("table", {element(), {"rows", "width"}});
+    const Value ids = graph.input("ids", i64({"batch", "lookups"}));
+    graph.output("out", gather(table, ids, 0, BadIds::zeros));
+    declare(graph);
+    stride_ = add_input<int32_t>("stride");
+  }
+
+  void generate() {
+    define([&](Halide::Func out) {
+      out.output_buffer().dim(2).set_stride(*stride_);
+      for (const int width : {16, 32, 64, 128}) out.specialize(Expr(Dim("width")) == width);
+    });
+  }
+
+ private:
+  Input<int32_t>* stride_ = nullptr;
+};
+
+}  // namespace
+}  // namespace fusewright
+
+HALIDE_REGISTER_GENERATOR(fusewright::MaskedMatmul, masked_matmul)
+HALIDE_REGISTER_GENERATOR(fusewright::GatherRows, gather_rows)

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <numeric>
+
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/ops/ops.h>
+#include <fusewright/ops/pointwise.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+constexpr int word_bits = 32;
+
+Expr low_bits(const Expr& count) {
+  return cast(DType::u32, (literal(DType::u64, 1) << cast(DType::u64, count)) - 1);
+}
+
+Expr is_active(const Tensor& words, const Expr& row) {
+  return ((words({row / word_bits}) >> cast(DType::u32, row % word_bits)) & 1) != 0;
+}
+
+/// The mask selects whole rows of `a`. This is not the 2:4 format of sparse tensor cores.
+struct MaskedMatmul {
+  int64_t n = 2;
+  int64_t m = 4;
+  void attributes(Attributes& a) {
+    a.integer("n", n);
+    a.integer("m", m);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& a, const Tensor& b, const Tensor& mask) const {
+    require_dtypes({a, b}, Takes::floats);
+    require(0 < n && n <= m && word_bits % m == 0,
+            "{}:{} is no pattern: m must divide 32, and n lie in [1, m]", n, m);
+    const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
+    require(a.rank() == 2 && b.rank() == 2, "{}", mismatch);
+    require_equal(a.extent(1), b.extent(0), mismatch);
+    const Dim rows = a.extent(0);
+    const Dim word_count = ceil_div(rows, word_bits);
+    const std::string bad_mask =
+        fmt::format("the mask is {} but {} rows need {}", mask.type(), rows, i32({word_count}));
+    require(mask.dtype() == DType::i32 && mask.rank() == 1, "{}", bad_mask);
+    require_equal(mask.extent(0), word_count, bad_mask);
+
+    // Spare bits are cleared, and words past the end read as zero.
+    const Tensor words = compute("words", {word_count}, [&](const Index& i) {
+      return cast(DType::u32, mask({Halide::clamp(i[0], 0, max(word_count - 1, 0))})) &
+             low_bits(Halide::clamp(Expr(rows) - i[0] * word_bits, 0, word_bits));
+    });
+    require_pattern(words, rows, mask.label());
+
+    const Shape shape{rows, b.extent(1)};
+    const Tensor sums = sum("sums", joined(shape, {a.extent(1)}), {2}, [&](const Index& i) {
+      return widen(a({i[0], i[2]})) * widen(b({i[2], i[1]}));
+    });
+    return compute("y", shape, [&](const Index& i) {
+      return cast(a.dtype(), Halide::select(is_active(words, i[0]), sums(i), 0));
+    });
+  }
+
+  void require_pattern(const Tensor& words, const Dim& rows, const std::string& label) const {
+    const Tensor counts = compute("counts", {ceil_div(rows, m)}, [&](const Index& i) {
+      const Expr first = i[0] * Dim(m);
+      const Expr bits = words({first / word_bits}) >> cast(DType::u32, first % word_bits);
+      return cast(DType::i32, Halide::popcount(bits & low_bits(Dim(m))));
+    });
+    require_each(counts,
+                 [&](const Index& i) {
+                   return counts(i) == Dim(n) || (i[0] >= rows / m && counts(i) < Dim(n));
+                 },
+                 {fmt::format("mask {:?} has ", label), " active rows in block ",
+                  fmt::format(", but the pattern is {}:{}", n, m)});
+  }
+
+  /// Lists the active rows and runs dense tiles over the list, so that a masked row costs no
+  /// arithmetic and is never read. It relies on no pattern.
+  void schedule(Kernel& k) const {
+    // Under every pattern, this many rows hold a whole number of tiles.
+    constexpr int block_rows = 12 * word_bits;
+    const Tensor words = k.stage("words").tensor();
+    const Halide::Var j("j");
+    const Halide::Var block("block");
+    const Halide::RDom scan = domain({block_rows});
+    const Expr row = block * block_rows + scan;
+
+    Halide::Func earlier = stage("earlier");
+    earlier(j, block) = 0;
+    earlier(scan + 1, block) = earlier(scan, block) + cast(DType::i32, is_active(words, row));
+    // An inactive row is overwritten by the next, or left past the end of the list.
+    Halide::Func listed = stage("listed");
+    listed(j, block) = 0;
+    listed(Halide::clamp(earlier(scan, block), 0, block_rows - 1), block) = row;
+
+    const Dim blocks = ceil_div(k.shape()[0], block_rows);
+    for (Halide::Func func : {earlier, listed}) func.compute_root().bound(block, 0, blocks);
+    const auto count = [&](const Expr& b) {
+      Expr total = 0;
+      for (int w = 0; w < block_rows / word_bits; ++w) {
+        total += cast(DType::i32, Halide::popcount(words({b * (block_rows / word_bits) + w})));
+      }
+      return ir::expand(total);
+    };
+    const auto nth = [&](const Expr& b, const Expr& position) -> Expr {
+      return listed(Halide::clamp(position, 0, block_rows - 1), Halide::clamp(b, 0, blocks - 1));
+    };
+    schedule_contraction(k, k.stage("sums"), RowBlocks{block_rows, count, nth});
+    write_inactive_rows(k, words);
+  }
+
+  static void write_inactive_rows(Kernel& k, const Tensor& words) {
+    const Stage& sums = k.stage("sums");
+    Halide::RDom loop = domain({k.shape()[1], k.shape()[0]});
+    loop.where(!ir::expand(is_active(words, loop.y)));
+    const Halide::RVar vectors("vectors");
+    const Halide::RVar lane("lane");
+    Halide::Stage zeros = k.write({loop.y, loop.x}, sums, literal(sums.type.dtype, 0));
+    zeros.split(loop.x, vectors, lane, k.lanes(), Halide::TailStrategy::GuardWithIf)
+        .vectorize(lane);
+    parallelize(zeros, {loop.y}, {k.shape()[1]});
+  }
+
+  std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
+    if (operand != 2) return std::nullopt;
+    Array mask(types[2]);
+    std::vector<int> bits(m);
+    std::iota(bits.begin(), bits.end(), 0);
+    for (int64_t first = 0; first < mask.size() * word_bits; first += m) {
+      std::ranges::shuffle(bits, random);
+      int64_t word = mask.integer(first / word_bits);
+      for (int i = 0; i < n; ++i) word |= int64_t{1} << (first % word_bits + bits[i]);
+      mask.set_integer(first / word_bits, word);
+    }
+    return mask;
+  }
+};
+
+const Op<MaskedMatmul> masked_matmul_op{
+    {.name = "masked_matmul",
+     .onnx = "sparseflow::MaskedMatMul",
+     .examples = {{{f32({"m", "k"}), f32({"k", "n"}), i32({ceil_div("m", 32)})}},
+                  {{bf16({401, 9}), bf16({9, 70}), i32({13})}, {{"n", 8}, {"m", 32}}}}}};
+
+}  // namespace
+
+Value masked_matmul(Value a, Value b, Value mask, int n, int m) {
+  return masked_matmul_op({n, m}, a, b, mask);
+}
+
+}  // namespace fusewright

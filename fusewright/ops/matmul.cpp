@@ -1,0 +1,95 @@
+#include <fusewright/ops/ops.h>
+#include <fusewright/ops/pointwise.h>
+
+namespace fusewright {
+namespace {
+
+/// All but the last two axes.
+Shape batch_of(const Shape& shape) {
+  return only(shape, axis_range(0, static_cast<int>(shape.size()) - 2));
+}
+
+Shape matrix_of(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
+
+/// On two stacks of matrices with the same batch axes.
+struct BatchMatmul {
+  [[nodiscard]] Tensor algorithm(const Tensor& a, const Tensor& b) const {
+    require_dtypes({a, b}, Takes::numbers);
+    const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
+    require(a.rank() >= 2 && b.rank() >= 2 && batch_of(a.shape()) == batch_of(b.shape()), "{}",
+            mismatch);
+    require_equal(a.extent(-1), b.extent(-2), mismatch);
+
+    // The terms are indexed [batch…, row, column, depth].
+    const int depth = a.rank();
+    const Shape shape = with(a.shape(), depth - 1, b.extent(-1));
+    const Tensor sums = sum("sums", joined(shape, {a.extent(-1)}), {depth}, [&](const Index& i) {
+      return widen(a(without(i, {depth - 1}))) *
+             widen(b(with(without(i, {depth}), depth - 2, i[depth])));
+    });
+    return compute("y", shape, [&](const Index& i) { return cast(a.dtype(), sums(i)); });
+  }
+};
+
+const Op<BatchMatmul> batch_matmul_op{{.name = "batch_matmul",
+                                       .examples = {{{f32({"m", "k"}), f32({"k", "n"})}},
+                                                    {{f16({2, 7, 19}), f16({2, 19, 70})}},
+                                                    {{f64({"m", 5}), f64({5, 9})}},
+                                                    {{i32({3, 5}), i32({5, 1})}}}}};
+
+/// NumPy's: batch axes broadcast, and a vector is a matrix whose other axis is dropped again.
+struct Matmul {
+  [[nodiscard]] Value lower(Value a, Value b) const {
+    require(a.rank() > 0 && b.rank() > 0, "cannot multiply {} by {}", a.shape(), b.shape());
+    Value left = a.rank() == 1 ? reshape(a, {1, a.shape()[0]}) : a;
+    Value right = b.rank() == 1 ? reshape(b, {b.shape()[0], 1}) : b;
+    const Shape batch = broadcast_shapes(batch_of(left.shape()), batch_of(right.shape()));
+    left = broadcast_to(left, joined(batch, matrix_of(left.shape())));
+    right = broadcast_to(right, joined(batch, matrix_of(right.shape())));
+    const Value result = batch_matmul_op(left, right);
+
+    Axes added;
+    if (a.rank() == 1) added.push_back(result.rank() - 2);
+    if (b.rank() == 1) added.push_back(result.rank() - 1);
+    return reshape(result, without(result.shape(), added));
+  }
+};
+
+const Op<Matmul> matmul_op{{.name = "matmul",
+                            .onnx = "MatMul",
+                            .examples = {{{f32({2, "m", 13}), f32({13, 70})}},
+                                         {{f32({2, 1, 5, 3}), f32({3, 3, "n"})}},
+                                         {{f32({"n"}), f32({"n"})}}}}};
+
+struct Gemm {
+  double alpha = 1;
+  double beta = 1;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  void attributes(Attributes& a) {
+    a.number("alpha", alpha);
+    a.number("beta", beta);
+    a.flag("transA", transpose_a);
+    a.flag("transB", transpose_b);
+  }
+
+  [[nodiscard]] Value lower(Value a, Value b, std::optional<Value> c) const {
+    require(a.rank() == 2 && b.rank() == 2, "takes matrices, not {} and {}", a.shape(), b.shape());
+    Value y = matmul(transpose_a ? transpose(a) : a, transpose_b ? transpose(b) : b);
+    if (alpha != 1) y = y * alpha;
+    if (!c || beta == 0) return y;
+    return y + broadcast_to(beta == 1 ? *c : *c * beta, y.shape());
+  }
+};
+
+const Op<Gemm> gemm_op{
+    {.name = "gemm",
+     .onnx = "Gemm",
+     .examples = {{{f32({"m", 13}), f32({37, 13}), f32({37})}, {{"transB", 1}}},
+                  {{f32({5, "m"}), f32({5, 3})}, {{"transA", 1}, {"alpha", 0.5}}}}}};
+
+}  // namespace
+
+Value matmul(Value a, Value b) { return matmul_op(a, b); }
+
+}  // namespace fusewright

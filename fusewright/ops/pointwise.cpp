@@ -1,0 +1,57 @@
+#include <fusewright/ops/pointwise.h>
+
+#include <algorithm>
+
+#include <fusewright/ops/ops.h>
+
+namespace fusewright {
+namespace {
+
+template <typename Operand>
+Shape common_shape(const std::vector<Operand>& operands) {
+  Shape shape;
+  for (const Operand& operand : operands) shape = broadcast_shapes(shape, operand.shape());
+  return shape;
+}
+
+}  // namespace
+
+void require_dtypes(const std::vector<Tensor>& operands, Takes takes) {
+  const DType dtype = operands[0].dtype();
+  for (const Tensor& operand : operands) {
+    require(operand.dtype() == dtype, "{:?} is {} but {:?} is {}; add a cast of {:?} to {}",
+            operands[0].label(), dtype, operand.label(), operand.dtype(), operand.label(), dtype);
+  }
+  require(takes != Takes::numbers || dtype != DType::boolean, "takes numbers, not bool");
+  require(takes != Takes::floats || is_float(dtype), "takes a floating-point type, not {}", dtype);
+  require(takes != Takes::booleans || dtype == DType::boolean, "takes bool, not {}", dtype);
+}
+
+Tensor map_elements(const std::vector<Tensor>& operands,
+                    const std::function<Expr(const std::vector<Expr>&)>& function) {
+  const Shape shape = common_shape(operands);
+  return compute("y", shape, [&](const Index& i) {
+    std::vector<Expr> elements;
+    elements.reserve(operands.size());
+    for (const Tensor& operand : operands) elements.push_back(broadcast(operand, shape)(i));
+    return function(elements);
+  });
+}
+
+std::optional<Value> with_explicit_broadcasts(std::string_view op, std::vector<Value> operands) {
+  const Shape shape = common_shape(operands);
+  if (std::ranges::all_of(operands, [&](Value x) { return x.shape() == shape; })) {
+    return std::nullopt;
+  }
+  for (Value& operand : operands) operand = broadcast_to(operand, shape);
+  return operands[0].graph().apply(find_op(op), operands)[0];
+}
+
+Value scalar_like(Value like, double value) {
+  Array scalar({like.dtype(), {}}, {value});
+  require(is_float(like.dtype()) || scalar.number(0) == value, "{} is no value of type {}", value,
+          like.dtype());
+  return like.graph().constant(std::move(scalar));
+}
+
+}  // namespace fusewright

@@ -1,0 +1,25 @@
+// What the ops that work element by element have in common.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <fusewright/dsl/op.h>
+
+namespace fusewright {
+
+/// The element types that an op takes.
+enum class Takes : uint8_t { anything, numbers, floats, booleans };
+
+/// Refuses operands whose element types differ, or are not among `takes`.
+void require_dtypes(const std::vector<Tensor>& operands, Takes takes);
+
+/// A stage that applies `function` to the elements of `operands`, broadcast against each other.
+Tensor map_elements(const std::vector<Tensor>& operands,
+                    const std::function<Expr(const std::vector<Expr>&)>& function);
+
+/// The lowering of such an op: itself, on operands that are broadcast explicitly. Nothing if they
+/// have one shape already.
+std::optional<Value> with_explicit_broadcasts(std::string_view op, std::vector<Value> operands);
+
+}  // namespace fusewright

@@ -1,0 +1,64 @@
+#include <fusewright/runtime/dims.h>
+
+#include <algorithm>
+#include <cinttypes>
+
+namespace fusewright::runtime {
+namespace {
+
+Status refuse(const Program& program, const int64_t* symbols, const char* message) {
+  fail(Status::bad_dims, "%s", message);
+  append_symbols(program, symbols);
+  return Status::bad_dims;
+}
+
+}  // namespace
+
+bool combine_dims(DimStep::Operation operation, int64_t a, int64_t b, int64_t& result) {
+  switch (operation) {
+    case DimStep::add: return !__builtin_add_overflow(a, b, &result);
+    case DimStep::multiply: return !__builtin_mul_overflow(a, b, &result);
+    case DimStep::floor_divide:
+      if (a == INT64_MIN && b == -1) return false;
+      result = b == 0 ? 0 : a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
+      return true;
+    case DimStep::min: result = std::min(a, b); return true;
+    case DimStep::max: result = std::max(a, b); return true;
+    case DimStep::broadcast: result = a == 1 ? b : a; return true;
+    default: return false;
+  }
+}
+
+Status evaluate_dims(const Program& program, const int64_t* symbols, int64_t* values) {
+  for (int i = 0; i < program.symbols.count; ++i) {
+    if (symbols[i] < 0 || symbols[i] > max_extent) {
+      return fail(Status::bad_dims, "%s is %" PRId64 " but must lie in [0, %" PRId64 "]",
+                  program.text(program[program.symbols][i]), symbols[i], max_extent);
+    }
+  }
+  int64_t* next = values;
+  for (const DimStep& step : program[program.dims]) {
+    if (step.operation == DimStep::constant) {
+      *next = step.a;
+    } else if (step.operation == DimStep::symbol) {
+      *next = symbols[step.a];
+    } else if (!combine_dims(step.operation, values[step.a], values[step.b], *next)) {
+      return refuse(program, symbols, "a tensor's size overflows 64 bits");
+    }
+    ++next;
+  }
+  for (const Guard& guard : program[program.guards]) {
+    if (values[guard.nonnegative] < 0) return refuse(program, symbols, program.text(guard.message));
+  }
+  return Status::ok;
+}
+
+void append_symbols(const Program& program, const int64_t* symbols) {
+  for (int i = 0; i < program.symbols.count; ++i) {
+    append_error("%s%s = %" PRId64, i == 0 ? " (" : ", ", program.text(program[program.symbols][i]),
+                 symbols[i]);
+  }
+  if (program.symbols.count > 0) append_error(")");
+}
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,46 @@
+#include <fusewright/runtime/environment.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include <fusewright/runtime/thread_pool.h>
+
+namespace fusewright::runtime {
+namespace {
+
+const char* variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+}  // namespace
+
+Environment read_environment() {
+  Environment environment;
+  if (const char* text = variable("FUSEWRIGHT_NUM_THREADS")) {
+    char* end = nullptr;
+    const long count = std::strtol(text, &end, 10);
+    if (*end == '\0' && count >= 0) {
+      environment.threads = static_cast<int>(std::min<long>(count, max_threads));
+    } else {
+      environment.complaint = "FUSEWRIGHT_NUM_THREADS must be a whole number";
+    }
+  }
+  if (const char* text = variable("FUSEWRIGHT_MAX_ISA")) {
+    const auto* named = std::ranges::find_if(
+        all_isas, [&](Isa isa) { return std::strcmp(text, name_of(isa)) == 0; });
+    if (named != all_isas.end()) {
+      environment.max_isa = *named;
+    } else {
+      environment.complaint = "FUSEWRIGHT_MAX_ISA must be baseline, avx2 or avx512";
+    }
+  }
+  environment.cache_dir = variable("FUSEWRIGHT_CACHE_DIR");
+  environment.cache_home = variable("XDG_CACHE_HOME");
+  environment.home = variable("HOME");
+  if (const char* cc = variable("CC")) environment.cc = cc;
+  return environment;
+}
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <fusewright/runtime/isa.h>
+
+namespace fusewright::runtime {
+
+/// Every environment variable that Fusewright reads. One that is unset or empty gives the default.
+struct Environment {
+  int threads = 0;                   ///< FUSEWRIGHT_NUM_THREADS; 0 leaves the choice to us.
+  Isa max_isa = Isa::avx512;         ///< FUSEWRIGHT_MAX_ISA
+  const char* cache_dir = nullptr;   ///< FUSEWRIGHT_CACHE_DIR
+  const char* cache_home = nullptr;  ///< XDG_CACHE_HOME
+  const char* home = nullptr;        ///< HOME
+  const char* cc = "cc";             ///< CC
+
+  /// What is wrong with a variable that had to be ignored, or null. A library cannot report it;
+  /// the command does.
+  const char* complaint = nullptr;
+};
+
+Environment read_environment();
+
+}  // namespace fusewright::runtime

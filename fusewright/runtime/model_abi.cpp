@@ -1,0 +1,113 @@
+#include <fusewright/runtime/model_abi.h>
+
+#include <array>
+#include <cstdlib>
+#include <new>
+
+#include <fusewright/runtime/dims.h>
+#include <fusewright/runtime/executor.h>
+#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/runtime/weights_file.h>
+
+using namespace fusewright::runtime;
+
+namespace {
+
+struct Model {
+  Executable executable;
+  Pages file;
+};
+
+struct Context {
+  const Program* program;
+  Executor executor;
+};
+
+/// Has the layout of the generated header's `NAME_size`.
+struct Size {
+  size_t bytes;
+  int64_t rank;
+  std::array<int64_t, max_rank> shape;
+};
+
+int code(Status status) { return static_cast<int>(status); }
+int null_argument(const char* name) {
+  return code(fail(Status::bad_argument, "%s is a null pointer", name));
+}
+int out_of_memory() { return code(fail(Status::out_of_memory, "out of memory")); }
+
+}  // namespace
+
+int fusewright_v1_open(const void* image, const KernelEntry* kernels, const char* weights_path,
+                       void** model) {
+  if (model == nullptr) return null_argument("model");
+  *model = nullptr;
+  const auto* program = static_cast<const Program*>(image);
+  Model opened{{program, kernels, image}, {}};
+  if (program->weights_bytes > 0) {
+    if (weights_path == nullptr) return null_argument("weights_path");
+    const Status status = map_weights_file(weights_path, *program, opened.file);
+    if (status != Status::ok) return code(status);
+    opened.executable.weights = static_cast<const char*>(opened.file.data) + weights_file_offset;
+  }
+  *model = std::malloc(sizeof opened);
+  if (*model == nullptr) {
+    release_pages(opened.file);
+    return out_of_memory();
+  }
+  new (*model) Model(opened);
+  return 0;
+}
+
+void fusewright_v1_close(void* model) {
+  if (model != nullptr) release_pages(static_cast<Model*>(model)->file);
+  std::free(model);
+}
+
+int fusewright_v1_create_context(const void* model, void** context) {
+  if (context == nullptr) return null_argument("context");
+  *context = nullptr;
+  if (model == nullptr) return null_argument("model");
+  *context = std::malloc(sizeof(Context));
+  if (*context == nullptr) return out_of_memory();
+  const Executable& executable = static_cast<const Model*>(model)->executable;
+  new (*context) Context{executable.program, Executor(executable)};
+  return 0;
+}
+
+void fusewright_v1_destroy_context(void* context) {
+  if (context != nullptr) static_cast<Context*>(context)->~Context();
+  std::free(context);
+}
+
+int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) {
+  const Program& program = *static_cast<const Program*>(image);
+  if (symbols == nullptr && program.symbols.count > 0) return null_argument("dims");
+  if (sizes == nullptr) return null_argument("sizes");
+  const HeapArray<int64_t> dims(program.dims.count);
+  if (!dims) return out_of_memory();
+  const Status status = evaluate_dims(program, symbols, dims.data());
+  if (status != Status::ok) return code(status);
+
+  auto* size = static_cast<Size*>(sizes);
+  for (const Table<Port> ports : {program.inputs, program.outputs}) {
+    for (const Port& port : program[ports]) {
+      *size = {static_cast<size_t>(dims[port.bytes]), 0, {}};
+      for (const DimIndex extent : program[port.shape]) size->shape[size->rank++] = dims[extent];
+      ++size;
+    }
+  }
+  return 0;
+}
+
+int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* inputs,
+                      void* const* outputs) {
+  if (context == nullptr) return null_argument("context");
+  auto& [program, executor] = *static_cast<Context*>(context);
+  if (symbols == nullptr && program->symbols.count > 0) return null_argument("dims");
+  return code(executor.run(symbols, inputs, outputs));
+}
+
+const char* fusewright_v1_error() { return last_error(); }
+
+void fusewright_v1_set_threads(int count) { set_thread_count(count); }

@@ -1,0 +1,31 @@
+/* What the generated source of a compiled model calls. It is C, and private to Fusewright: users
+ * call the functions of the generated header. The `v1` names the layout of the program image, so
+ * that models compiled by different releases can share a process. */
+#ifndef FUSEWRIGHT_RUNTIME_MODEL_ABI_H
+#define FUSEWRIGHT_RUNTIME_MODEL_ABI_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+int fusewright_v1_open(const void* image, int (*const* kernels)(void**), const char* weights_path,
+                       void** model);
+void fusewright_v1_close(void* model);
+int fusewright_v1_create_context(const void* model, void** context);
+void fusewright_v1_destroy_context(void* context);
+
+/* `sizes` is an array of the generated header's `NAME_size`: the inputs, then the outputs. */
+int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes);
+int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* inputs,
+                      void* const* outputs);
+const char* fusewright_v1_error(void);
+void fusewright_v1_set_threads(int count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

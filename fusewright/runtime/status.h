@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fusewright::runtime {
+
+/// What a call into a compiled model returns. The numbers are part of the generated C API.
+enum class Status : uint8_t {
+  ok = 0,
+  bad_argument = 1,  ///< A null pointer where data is due.
+  bad_dims = 2,      ///< Sizes that the model does not accept.
+  bad_data = 3,      ///< An id out of range, or another value that an op refuses.
+  bad_weights = 4,
+  out_of_memory = 5,
+  unsupported_cpu = 6,
+};
+
+/// Replaces this thread's error message, and returns `status`.
+[[gnu::format(printf, 2, 3)]] Status fail(Status status, const char* format, ...);
+
+/// Adds to this thread's error message.
+[[gnu::format(printf, 1, 2)]] void append_error(const char* format, ...);
+
+/// The message of the last failure on this thread.
+const char* last_error();
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fusewright::runtime {
+
+inline constexpr int max_threads = 256;
+
+/// One iteration of a parallel loop, with the signature that Halide gives it. Returns 0 on success.
+using Task = int (*)(void* user_context, int index, uint8_t* closure);
+
+/// Runs `task` for each index in [first, first + count) and returns 0, or the status of a task that
+/// failed. The process has one pool. A caller that finds it busy runs its loop alone, so nested and
+/// concurrent loops never wait for each other.
+int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure);
+
+/// The number of threads that a loop uses, the caller's included.
+int thread_count();
+
+/// Sets it for the whole process. 0 restores the default: FUSEWRIGHT_NUM_THREADS, or else the CPUs
+/// that the process's affinity mask and cgroup quota give it.
+void set_thread_count(int count);
+
+}  // namespace fusewright::runtime

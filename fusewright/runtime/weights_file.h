@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include <fusewright/runtime/pages.h>
+#include <fusewright/runtime/program.h>
+#include <fusewright/runtime/status.h>
+
+namespace fusewright::runtime {
+
+/// The start of a weights file, little-endian. The weights follow at `weights_file_offset`.
+struct WeightsHeader {
+  std::array<char, 8> magic{'F', 'W', 'W', 'E', 'I', 'G', 'H', 'T'};
+  uint64_t version = 1;
+  uint64_t layout = 0;  ///< `Program::weights_layout` of the model that it belongs to.
+  int64_t bytes = 0;    ///< Of the weights alone.
+};
+
+inline constexpr size_t weights_file_offset = 4096;
+
+/// Maps the whole file at `path`, read-only, if it holds weights for `program`.
+Status map_weights_file(const char* path, const Program& program, Pages& file);
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,2 @@
+fusewright_layer(schedules HALIDE USES dsl SOURCES
+  contraction.cpp elementwise.cpp families.cpp join.cpp kernel.cpp loops.cpp reduction.cpp)

@@ -1,0 +1,61 @@
+#include <algorithm>
+
+#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+/// The output axis along which an operand is contiguous, if `inner` runs across that operand's
+/// rows.
+std::optional<int> transposed_axis(const Kernel& k, int inner) {
+  for (const ir::Read& read : ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))))) {
+    if (read.index.size() < 2) continue;
+    const Axes last = axes_in(read.index.back(), k.rank());
+    const auto crosses = [&](const Expr& coordinate) {
+      return ir::as_variable(coordinate) == axis_var(inner).name();
+    };
+    if (last.size() == 1 && last[0] < inner && std::ranges::any_of(read.index, crosses)) {
+      return last[0];
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void schedule_elementwise(Kernel& k) {
+  Halide::Func out = k.output();
+  const std::optional<int> inner = innermost_axis(k.shape());
+  if (!inner || product(k.shape()) == 0) return;
+  const Dim& extent = k.shape()[*inner];
+  const int width = fit_width(k.lanes() * k.knob("vectors", {1, 2, 4}), extent);
+  vectorize_axis(out, *inner, extent, width);
+
+  // A long row is cut into runs, so that one row can occupy every thread.
+  const Halide::Var x = axis_var(*inner);
+  const Halide::Var run("run");
+  std::vector<Halide::VarOrRVar> outer;
+  Shape work{min(extent, task_grain)};
+  if (const std::optional<int> across = transposed_axis(k, *inner)) {
+    const Halide::Var in_tile("in_tile");
+    const int tile = k.knob("transpose_tile", {16, 8, 32});
+    out.split(axis_var(*across), axis_var(*across), in_tile, tile,
+              Halide::TailStrategy::GuardWithIf);
+    std::vector<Halide::VarOrRVar> order{in_tile, x};
+    for (int axis = *inner - 1; axis >= 0; --axis) order.emplace_back(axis_var(axis));
+    out.reorder(order);
+    work.emplace_back(tile);
+  }
+  if (!(task_grain - extent).is_nonnegative()) {
+    out.split(x, run, x, task_grain / width, Halide::TailStrategy::GuardWithIf);
+    out.never_partition({run});
+    outer.emplace_back(run);
+  }
+  for (int axis = *inner - 1; axis >= 0; --axis) outer.emplace_back(axis_var(axis));
+  if (!outer.empty()) parallelize(out, outer, work);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,47 @@
+// The default schedules, one for each loop structure, and the pieces of them that an op's own
+// schedule can reuse. All are vectorized, and parallel where there is enough work.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+/// Schedules a kernel whose anchor is of `family`.
+void schedule_family(Kernel& k, Family family);
+
+/// For maps, reindexing and gathers: vectors along the contiguous axis, and square tiles where an
+/// operand is read across its rows.
+void schedule_elementwise(Kernel& k);
+
+/// For gather-concat and any other join: one loop nest that writes each part straight to its place.
+void schedule_join(Kernel& k, const Stage& stage);
+
+/// For any number of reductions: each is computed once for the row of the output that needs it.
+void schedule_reductions(Kernel& k);
+
+/// Makes the output's loops a parallel one over rows, with the `swept` axes inside it in vectors of
+/// `width`. Returns the level of one row.
+Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width);
+
+/// Computes a reduction at `level` as `width` partial results along its last axis, then combines
+/// those. The order of operations depends on `width` alone, never on the number of threads.
+void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width);
+
+/// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
+/// being `row(block, j)`. `count` may read no Func, or Halide will not hoist the tests on it.
+struct RowBlocks {
+  int size;
+  std::function<Expr(const Expr& block)> count;
+  std::function<Expr(const Expr& block, const Expr& j)> row;
+};
+
+/// For matrix products: register tiles over packed panels of the column factor, which are packed at
+/// compile time if it is constant. With `rows`, the caller must write the other rows.
+void schedule_contraction(Kernel& k, const Stage& stage,
+                          const std::optional<RowBlocks>& rows = std::nullopt);
+
+}  // namespace fusewright

@@ -1,0 +1,86 @@
+#include <fusewright/schedules/kernel.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/halide_ir.h>
+
+namespace fusewright {
+
+int Kernel::lanes(DType dtype) const {
+  return (16 << static_cast<int>(setup_.isa)) / size_of(dtype);
+}
+
+int Kernel::knob(const std::string& name, const std::vector<int>& values) {
+  require(!values.empty(), "knob {:?} has no values", name);
+  knobs_[name] = values;
+  const auto chosen = setup_.config.find(name);
+  if (chosen == setup_.config.end()) return values[0];
+  require(std::ranges::count(values, chosen->second) > 0, "knob {:?} is {} but must be one of {}",
+          name, chosen->second, values);
+  return chosen->second;
+}
+
+void Kernel::define_output(const std::vector<Expr>& values) {
+  output_ = ir::func_named("result");
+  (*output_)(halide_order(axis_vars(rank()))) = Halide::Tuple(values);
+}
+
+Halide::Func Kernel::output() {
+  if (!output_) {
+    std::vector<Expr> values;
+    for (const Tensor& result : results()) values.push_back(result(axis_vars(rank())));
+    define_output(values);
+  }
+  return output_.value();
+}
+
+const Stage& Kernel::stage(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const Stage& stage : trace_.stages) {
+    if (stage.owner != setup_.anchor) continue;
+    if (stage.name == name) return stage;
+    names.push_back(stage.name);
+  }
+  fail("there is no stage {:?}; the stages are {}", name, names);
+}
+
+void Kernel::replace(const Stage& stage, const Tensor& replacement) {
+  ir::redirect(output(), stage.func, replacement.func());
+  for (const Stage& other : trace_.stages) {
+    if (&other != &stage) ir::redirect(other.func, stage.func, replacement.func());
+  }
+}
+
+Halide::Stage Kernel::write(const Index& at, const Stage& anchor, const Expr& value) {
+  const auto known = [&](const ir::Read& read) {
+    return read.source == anchor.func.name() ? value : Expr();
+  };
+  std::vector<Expr> values;
+  std::vector<Expr> untouched;
+  for (const Tensor& result : results()) {
+    values.push_back(ir::expand(result(at), known));
+    untouched.push_back(Halide::undef(halide_type(result.dtype())));
+  }
+  if (!output_) define_output(untouched);
+  Halide::Func out = output();
+  out(halide_order(at)) = Halide::Tuple(values);
+  // Halide cannot see that the iterations of a scatter touch different elements.
+  return out.update(out.num_update_definitions() - 1).allow_race_conditions();
+}
+
+bool Kernel::is_constant(const Tensor& tensor) const {
+  const auto fixed = [&](const Halide::Argument& argument) {
+    return setup_.constant_buffers.contains(argument.name);
+  };
+  return fusewright::is_constant(tensor.shape()) &&
+         std::ranges::all_of(tensor.func().infer_arguments(), fixed);
+}
+
+Tensor Kernel::precompute(const Tensor& tensor) {
+  ensure(is_constant(tensor), "only a constant can be precomputed");
+  Tensor loaded = trace_.argument(tensor.type());
+  precomputed_.push_back({tensor, trace_.buffers.back().name()});
+  return loaded;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <Halide.h>
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <fusewright/dsl/trace.h>
+#include <fusewright/runtime/isa.h>
+#include <fusewright/schedules/config.h>
+
+namespace fusewright {
+
+/// One pipeline while it is being scheduled: the merged algorithms of a group, for one instruction
+/// set and one setting of the knobs. An op's `schedule` receives it.
+class Kernel {
+ public:
+  struct Setup {
+    std::vector<Tensor> results;   ///< All of one shape. They share the loop nest.
+    const Node* anchor = nullptr;  ///< The node whose stages `stage` finds.
+    Isa isa = Isa::baseline;
+    Config config;
+    std::set<std::string> constant_buffers;
+  };
+  /// A tensor that is computed once, at compile time, and the argument that it then arrives in.
+  struct Precomputed {
+    Tensor tensor;
+    std::string buffer;
+  };
+
+  Kernel(Trace& trace, Setup setup) : trace_(trace), setup_(std::move(setup)) {}
+
+  /// How many elements fit in a vector register.
+  [[nodiscard]] int lanes(DType dtype = DType::f32) const;
+  [[nodiscard]] Isa isa() const { return setup_.isa; }
+
+  /// Declares a choice and reads it. The first value is the default.
+  int knob(const std::string& name, const std::vector<int>& values);
+
+  [[nodiscard]] const Shape& shape() const { return setup_.results[0].shape(); }
+  [[nodiscard]] int rank() const { return setup_.results[0].rank(); }
+
+  /// The Func that stores the group's results, with any epilogue inlined into it. Its loops are
+  /// `axis_var(0)` and on.
+  Halide::Func output();
+
+  /// The anchor's stage of that name.
+  [[nodiscard]] const Stage& stage(const std::string& name) const;
+  [[nodiscard]] Halide::Func func(const std::string& name) const { return stage(name).func; }
+
+  // The rest is for schedule families, which may restate how a stage is computed or stored.
+
+  [[nodiscard]] Trace& trace() const { return trace_; }
+  [[nodiscard]] const std::vector<Tensor>& results() const { return setup_.results; }
+
+  /// Makes everything that read `stage` read `replacement`.
+  void replace(const Stage& stage, const Tensor& replacement);
+
+  /// In place of the plain definition of `output`: adds an update that stores the results at `at`,
+  /// where `anchor` is known to be `value`. The updates together must cover the output.
+  Halide::Stage write(const Index& at, const Stage& anchor, const Expr& value);
+
+  /// Whether `tensor` depends on the model's weights alone.
+  [[nodiscard]] bool is_constant(const Tensor& tensor) const;
+  /// Moves the computation of such a tensor to compile time.
+  Tensor precompute(const Tensor& tensor);
+
+  [[nodiscard]] const std::vector<Precomputed>& precomputed() const { return precomputed_; }
+  [[nodiscard]] const Knobs& knobs() const { return knobs_; }
+
+ private:
+  void define_output(const std::vector<Expr>& values);
+
+  Trace& trace_;
+  Setup setup_;
+  std::optional<Halide::Func> output_;
+  std::vector<Precomputed> precomputed_;
+  Knobs knobs_;
+};
+
+}  // namespace fusewright

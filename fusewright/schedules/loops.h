@@ -1,0 +1,36 @@
+// Loop structures that the schedule families share.
+#pragma once
+
+#include <Halide.h>
+
+#include <optional>
+#include <vector>
+
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+/// About the least work, in elements, that repays a hand-over to another thread.
+inline constexpr int task_grain = 1 << 14;
+
+/// The last axis whose extent is not 1, which is the one that is contiguous in memory.
+std::optional<int> innermost_axis(const Shape& shape);
+
+/// `width`, or for a fixed `extent` below it, the largest power of two that fits.
+int fit_width(int width, const Dim& extent);
+
+Halide::Stage last_update(Halide::Func func);
+
+/// The order, for `reorder`, that puts `variable` inside all the loops of `domain`.
+std::vector<Halide::VarOrRVar> inside(const Halide::Var& variable, const Halide::RDom& domain);
+
+/// Vectorizes the loop over `axis` of a pure stage. The loop over its vectors keeps the name.
+void vectorize_axis(Halide::Func func, int axis, const Dim& extent, int width);
+
+/// Fuses adjacent `loops`, innermost first, and runs them in parallel, in tasks of about
+/// `task_grain`. The product of `work` is what one iteration does. Small loops thus stay on one
+/// thread. Returns the loop over the iterations of a task.
+Halide::VarOrRVar parallelize(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loops,
+                              const Shape& work, int64_t grain = task_grain);
+
+}  // namespace fusewright

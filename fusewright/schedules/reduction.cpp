@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+using Halide::TailStrategy;
+
+std::vector<const Stage*> reductions_in(Kernel& k) {
+  std::vector<const Stage*> stages;
+  const std::vector<Halide::Func> used = ir::reachable({k.output()});
+  for (const Stage& stage : k.trace().stages) {
+    if (stage.reduction && std::ranges::count(used, stage.func.name(), &Halide::Func::name) > 0) {
+      stages.push_back(&stage);
+    }
+  }
+  return stages;
+}
+
+/// The output axes along which no reduction changes.
+Axes swept_axes(const Kernel& k) {
+  Axes kept;
+  for (const Tensor& result : k.results()) {
+    for (const ir::Read& read : ir::reads_in(ir::expand(result(axis_vars(k.rank()))))) {
+      if (read.from_buffer) continue;
+      for (const Expr& coordinate : read.index) kept = joined(kept, axes_in(coordinate, k.rank()));
+    }
+  }
+  return without(axis_range(0, k.rank()), kept);
+}
+
+/// Whether a reduction walks along memory, so that its own axis is the one to vectorize.
+bool runs_along_memory(const Stage& stage) {
+  const Reduction& reduction = stage.reduction.value();
+  if ((3 - reduction.extents().back()).is_nonnegative()) return false;
+  const std::string last = ir::as_variable(reduction.variables().back());
+  const auto contiguous = [&](const ir::Read& read) {
+    return read.from_buffer && !read.index.empty() &&
+           ir::variables_in(read.index.back()).contains(last);
+  };
+  return std::ranges::any_of(ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank())))),
+                             contiguous);
+}
+
+/// What one row costs: the longest reduction, or the sweep over the output.
+Shape row_work(Kernel& k, const Axes& swept) {
+  Dim work = product(only(k.shape(), swept));
+  for (const Stage* stage : reductions_in(k)) {
+    work = max(work, product(stage->reduction.value().extents()));
+  }
+  return {work};
+}
+
+/// Orders the output's loops as `within`, the swept axes, then the others, which run in parallel.
+Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, const Axes& swept,
+                             const Shape& work) {
+  Halide::Func out = k.output();
+  for (const int axis : std::views::reverse(swept)) within.emplace_back(axis_var(axis));
+  std::vector<Halide::VarOrRVar> rows;
+  const Axes kept = without(axis_range(0, k.rank()), swept);
+  for (const int axis : std::views::reverse(kept)) rows.emplace_back(axis_var(axis));
+  if (within.size() + rows.size() > 1) out.reorder(joined(within, rows));
+  return rows.empty() ? Halide::LoopLevel::root()
+                      : Halide::LoopLevel(out, parallelize(out, rows, work));
+}
+
+/// For reductions across rows: each lane accumulates another column.
+void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
+  const Halide::Var lane("lane");
+  width = fit_width(width, k.shape()[inner]);
+  vectorize_axis(k.output(), inner, k.shape()[inner], width);
+  const Halide::LoopLevel columns =
+      order_rows(k, {lane}, swept, joined(row_work(k, swept), {width}));
+
+  for (const Stage* stage : reductions_in(k)) {
+    Halide::Func func = stage->func;
+    func.compute_at(columns);
+    const std::optional<int> axis = innermost_axis(stage->type.shape);
+    if (!axis) continue;
+    const Halide::Var x = axis_var(*axis);
+    func.split(x, x, lane, width, TailStrategy::GuardWithIf).vectorize(lane);
+    func.update()
+        .split(x, x, lane, width, TailStrategy::GuardWithIf)
+        .reorder(inside(lane, stage->reduction.value().domain))
+        .vectorize(lane);
+  }
+}
+
+}  // namespace
+
+Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
+  Axes sorted = normalize_axes({swept.begin(), swept.end()}, k.rank());
+  std::ranges::sort(sorted);
+  std::vector<Halide::VarOrRVar> within;
+  if (const std::optional<int> last = innermost_axis(only(k.shape(), sorted))) {
+    vectorize_axis(k.output(), sorted[*last], k.shape()[sorted[*last]], width);
+    within.emplace_back(Halide::Var("lane"));
+  }
+  return order_rows(k, within, sorted, row_work(k, sorted));
+}
+
+void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width) {
+  require(stage.reduction.has_value(), "stage {:?} is no reduction", stage.name);
+  require(width > 0 && std::has_single_bit(static_cast<unsigned>(width)),
+          "a reduction's width must be a power of two, not {}", width);
+  const Reduction& reduction = stage.reduction.value();
+  const Shape extents = reduction.extents();
+  const Dim& length = extents.back();
+  width = fit_width(width, length);
+
+  const Halide::Var lane = axis_var(stage.type.rank());
+  const Index at = axis_vars(stage.type.rank());
+  const auto lanes = [&](int count) {
+    return TensorType{stage.type.dtype, joined(stage.type.shape, {count})};
+  };
+  Tensor partial(fusewright::stage(stage.name + "_lanes"), lanes(width));
+  const Index here = joined(at, {lane});
+  partial.func()(halide_order(here)) = identity_of(reduction.combiner, stage.type.dtype);
+  const auto accumulate = [&](const Dim& first, const Dim& vectors, bool masked) {
+    Index counts(extents.begin(), extents.end());
+    counts.back() = vectors;
+    Halide::RDom loop = domain(halide_order(counts));
+    Index reduced = halide_order(variables_of(loop));
+    reduced.back() = (reduced.back() + first) * width + lane;
+    if (masked) loop.where(lane < length % width);
+    partial.func()(halide_order(here)) =
+        combine(reduction.combiner, partial(here), reduction.term(at, reduced));
+    last_update(partial.func()).reorder(inside(lane, loop)).vectorize(lane);
+  };
+  accumulate(0, length / width, false);
+  if (length % width != 0) accumulate(length / width, 1, true);
+
+  std::vector<Tensor> steps{partial};
+  for (int half = width / 2; half > 0; half /= 2) {
+    const Tensor whole = steps.back();
+    steps.push_back(compute(stage.name + "_half", lanes(half).shape, [&](const Index& i) {
+      return combine(reduction.combiner, whole(i), whole(joined(at, {i.back() + half})));
+    }));
+  }
+  const Tensor total = compute(stage.name + "_total", stage.type.shape,
+                               [&](const Index& i) { return steps.back()(joined(i, {0})); });
+  total.func().compute_at(level);
+  for (const Tensor& step : steps) {
+    step.func()
+        .compute_at(total.func(),
+                    at.empty() ? Halide::Var::outermost() : axis_var(stage.type.rank() - 1))
+        .bound(lane, 0, step.shape().back())
+        .vectorize(lane);
+  }
+  k.replace(stage, total);
+}
+
+void schedule_reductions(Kernel& k) {
+  const std::vector<const Stage*> stages = reductions_in(k);
+  const int width = k.lanes() * k.knob("vectors", {2, 1, 4});
+  const Axes swept = swept_axes(k);
+  const std::optional<int> inner = innermost_axis(k.shape());
+  const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
+  if (inner && std::ranges::count(swept, *inner) == 0 && std::ranges::none_of(stages, along)) {
+    reduce_columns(k, swept, *inner, width);
+    return;
+  }
+  const Halide::LoopLevel row = split_rows(k, swept, width);
+  for (const Stage* stage : stages) reduce_across_lanes(k, *stage, row, width);
+}
+
+}  // namespace fusewright
