@@ -38,10 +38,11 @@ void ensure(bool holds, fmt::format_string<Args...> format, Args&&... args) {
 }
 
 /// A base for the `fmt::formatter` of a type that has a `to_string`.
-struct ToStringFormatter : fmt::formatter<fmt::string_view> {
+struct ToStringFormatter {
+  static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   template <typename T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::formatter<fmt::string_view>::format(to_string(value), context);
+    return fmt::format_to(context.out(), "{}", to_string(value));
   }
 };
 

@@ -40,14 +40,14 @@ class GroupTrace {
 
   GeneratedKernel finish(const Halide::Func& output, const Shape& shape, Isa isa,
                          bool symbolic = true) {
-    lay_out_outputs(output, shape);
     seal({output});
+    const std::vector<std::string> buffers = ir::buffers_read({output});
     std::vector<uint8_t> bytes;
-    Halide::serialize_pipeline(output, bytes);
+    Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
     GeneratedKernel kernel{
         {{bytes.begin(), bytes.end()}, isa, static_cast<int>(symbols.size()), origin_}, symbols};
-    for (const std::string& name : ir::buffers_read({output}))
+    for (const std::string& name : buffers)
       kernel.inputs.push_back(arguments_.at(name));
     return kernel;
   }
@@ -57,17 +57,19 @@ class GroupTrace {
   std::set<std::string> constants;
 
  private:
-  static void lay_out_outputs(const Halide::Func& output, const Shape& shape) {
-    const std::vector<Halide::OutputImageParam> buffers = output.output_buffers();
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      Halide::Parameter buffer = buffers[i].parameter();
-      lay_out_densely(buffer, shape);
-      // Halide ties the others to the first by itself, and refuses to be told so.
-      for (int d = 0; i > 0 && d < buffer.dimensions(); ++d) {
-        buffer.set_min_constraint(d, Expr());
-        buffer.set_extent_constraint(d, Expr());
-      }
+  /// Serializing drops what is known of an argument's shape, so the shapes travel as a second output.
+  [[nodiscard]] Halide::Func list_extents(const std::vector<std::string>& buffers, const Shape& result) const {
+    std::vector<Expr> extents;
+    for (const std::string& name : buffers) {
+      const Halide::Parameter buffer = *std::ranges::find(trace.buffers, name, &Halide::Parameter::name);
+      for (int d = 0; d < buffer.dimensions(); ++d) extents.push_back(buffer.extent_constraint(d));
     }
+    extents = joined(extents, halide_order({result.begin(), result.end()}));
+    extents.emplace_back(0);  // a Tuple may not be empty
+    Halide::Func list = ir::func_named("extents");
+    list() = Halide::Tuple(extents);
+    seal({list});
+    return list;
   }
 
   std::string origin_;

@@ -11,11 +11,8 @@ Expr in_range(const Expr& id, const Expr& rows) {
 
 /// The row that a valid id names. Any other id still gives a row of the table.
 Expr row_of(const Expr& id, const Dim& rows) {
-  const Expr narrow = cast(DType::u32, id);
-  const Expr count = cast(DType::u32, rows);
-  // A negative id is huge as an unsigned number, and wraps round to its row when `rows` is added.
-  const Expr row = Halide::min(narrow, narrow + count, cast(DType::u32, max(rows - 1, 0)));
-  return cast(DType::i32, row);
+  const Expr narrow = cast(DType::i32, id);
+  return Halide::clamp(Halide::select(narrow < 0, narrow + rows, narrow), 0, max(rows - 1, 0));
 }
 
 void require_ids(const Tensor& ids) {

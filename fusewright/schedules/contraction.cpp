@@ -230,9 +230,7 @@ class TiledProduct {
         joined(depth_, {min(rows_, chunk_blocks * blocks_.size), group_tiles * width_ * lanes_});
     const Halide::VarOrRVar task =
         parallelize(update, {group, chunk, matrix}, work, multiply_adds_per_task);
-    const int index = k_.output().num_update_definitions();
-    return {
-        {k_.output(), task, index}, {k_.output(), row_tile, index}, {k_.output(), in_group, index}};
+    return {{k_.output(), task}, {k_.output(), row_tile}, {k_.output(), in_group}};
   }
 
   Kernel& k_;

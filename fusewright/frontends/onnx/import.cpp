@@ -126,6 +126,10 @@ class Importer {
     if (rule == rules_.end()) {
       unsupported_[op].push_back(fmt::format("{:?}", name));
     } else if (std::ranges::none_of(proto.inputs, is_lost)) {
+      // A fault in the weights is the file's, not this node's, and ends the import.
+      for (const std::string& input : proto.inputs) {
+        if (model_.initializers.contains(input)) lookup(input);
+      }
       try {
         return apply(rule->second, proto, name);
       } catch (const Error& error) {
