@@ -24,6 +24,9 @@ class FollowIeee : public IRMutator {
   using IRMutator::mutate;
 
   Expr mutate(const Expr& original) override {
+    if (const Call* call = original.as<Call>(); call != nullptr && call->name == mul_add_marker) {
+      return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
+    }
     Expr node = IRMutator::mutate(original);
     // The operands are strict by now, or deliberately not, so hide them from `strict_float`.
     const auto strict = [&]<typename T>(const T* binary) {
@@ -42,16 +45,12 @@ class FollowIeee : public IRMutator {
  private:
   using IRMutator::visit;
 
-  Expr visit(const Call* call) override {
-    if (call->name != mul_add_marker) return IRMutator::visit(call);
-    return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
-  }
-
   // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
   // Widening is done by the instruction and then hidden; narrowing is done with integers.
   Expr visit(const Cast* cast) override {
     const Halide::Type f32 = Halide::Float(32);
     Expr value = mutate(cast->value);
+    if (value.type().is_bfloat()) value = through_variable(value, bfloat16_to_float32);
     if (value.type() == Halide::Float(16)) value = may_be_nan(Halide::cast(f32, value));
     if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
     return through_variable(Halide::cast(f32, value),

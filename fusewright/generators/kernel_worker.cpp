@@ -15,7 +15,7 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/generators/halide_target.h>
+#include <fusewright/generators/kernel_abi.h>
 
 namespace {
 
@@ -57,7 +57,9 @@ void compile(const std::vector<std::string>& words) {
   const Halide::Target target = fusewright::halide_target(isa);
   const std::vector<Halide::Func> funcs = Halide::deserialize_pipeline(words[1], {}).outputs();
   const std::vector<Halide::Argument> arguments = bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
-  const Halide::Module lowered = Halide::Pipeline(funcs[0]).compile_to_module(arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
+  Halide::Pipeline pipeline(funcs[0]);
+  fusewright::use_constrained_shapes(pipeline);
+  const Halide::Module lowered = pipeline.compile_to_module(arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
 
   // Lowering has dropped the checks of shapes. Those that code generation adds, for memory that
   // could not be allocated, must stay.

@@ -3,7 +3,6 @@
 #include <HalideRuntime.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <set>
 
@@ -16,11 +15,10 @@ namespace {
 
 void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& object,
                 void* target) {
-  std::array<halide_dimension_t, 2 * size_t{runtime::max_rank}> unused_shape{};
   std::vector<halide_buffer_t> buffers;
   const auto pass = [&](const void* data) {
     buffers.push_back(
-        {.host = static_cast<uint8_t*>(const_cast<void*>(data)), .dim = unused_shape.data()});
+        {.host = static_cast<uint8_t*>(const_cast<void*>(data))});
   };
   for (const int input : recipe.buffers) pass(plan.buffers[input].constant.value().data());
   pass(target);

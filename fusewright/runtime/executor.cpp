@@ -13,9 +13,6 @@
 namespace fusewright::runtime {
 namespace {
 
-// Kernels use no shape from a buffer, but their prologue may load one before discarding it.
-constinit std::array<halide_dimension_t, 2 * size_t{max_rank}> unused_shape{};
-
 // Stands in for the address of an empty tensor, which callers may leave null.
 alignas(64) constinit std::array<uint8_t, 64> nothing{};
 
@@ -120,7 +117,6 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
   for (int i = 0; i < program_.storage.count; ++i) {
     const auto [place, position] = program_[program_.storage][i];
     halide_buffer_t& buffer = buffers_[i];
-    buffer.dim = unused_shape.data();
     if (place == Storage::weights || place == Storage::arena) {
       const void* base = place == Storage::weights ? executable_.weights : arena_.data;
       buffer.host = bytes_at(base) + dims_[position];

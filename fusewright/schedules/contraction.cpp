@@ -24,16 +24,19 @@ using Halide::TailStrategy;
 constexpr int panel_bytes = 64;
 constexpr int64_t multiply_adds_per_task = 1 << 16;
 
-/// The axes of the stages that hold one tile.
-enum TileAxis : uint8_t {
-  matrix_axis,
-  block_axis,
-  row_tile_axis,
-  column_tile_axis,
-  row_axis,
-  panel_axis,
-  lane_axis,
-  tile_rank
+/// The loops, outermost first. They are also the axes of the stages that hold a tile: indexed by
+/// the bare loop variables, those stages have bounds that Halide cannot get wrong.
+enum Loop : uint8_t {
+  matrix,
+  chunk,
+  group,
+  block_in_chunk,
+  row_tile,
+  tile_in_group,
+  row,
+  panel,
+  lane,
+  loop_count
 };
 
 class TiledProduct {
@@ -46,7 +49,8 @@ class TiledProduct {
         matrices_(product(only(stage.type.shape, form_.batch))),
         rows_(product(only(stage.type.shape, form_.rows))),
         columns_(stage.type.shape.back()),
-        lanes_(panel_bytes / size_of(stage.type.dtype)) {
+        lanes_(panel_bytes / size_of(stage.type.dtype)),
+        panel_count_(ceil_div(columns_, lanes_)) {
     choose_tile();
     blocks_ = rows ? *rows : all_rows();
   }
@@ -54,28 +58,23 @@ class TiledProduct {
   void schedule() {
     const Tensor panels = pack();
     const bool prepacked = k_.is_constant(panels);
+    choose_loops(prepacked);
     const Tensor lines = row_factor();
     const Tensor sums = accumulate(lines, prepacked ? k_.precompute(panels) : panels);
     // Passing through the stack lets the epilogue be a loop, which compiles much faster.
-    const Tensor tile =
-        compute("tile", sums.shape(), [&](const Index& i) { return may_be_nan(sums(i)); });
-    const Levels levels = store(tile, prepacked);
+    const Tensor tile = compute("tile", loops_, [&](const Index& i) { return may_be_nan(sums(i)); });
+    const Levels levels = store(tile);
 
     for (Halide::Func func : {tile.func(), sums.func()}) {
       func.compute_at(levels.tile);
-      for (int axis = 0; axis < row_axis; ++axis) func.bound_extent(axis_var(axis), 1);
-      for (int axis = row_axis; axis < tile_rank; ++axis) {
-        func.bound(axis_var(axis), 0, tile.extent(axis));
-      }
-      func.vectorize(axis_var(lane_axis)).unroll(axis_var(panel_axis)).unroll(axis_var(row_axis));
+      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
     }
     sums.func().store_in(Halide::MemoryType::Register);
     if (!prepacked) place_panels(panels, levels.task);
     if (!is_in_place(lines)) {
       const Halide::Var last = axis_var(lines.rank() - 1);
-      lines.func()
-          .compute_at(levels.row_tile)
-          .vectorize(last, k_.lanes(), TailStrategy::GuardWithIf);
+      lines.func().compute_at(levels.row_tile).split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf).vectorize(Halide::Var("lane"));
     }
   }
 
@@ -84,16 +83,17 @@ class TiledProduct {
     Halide::LoopLevel task, row_tile, tile;
   };
 
+  static int at_most(int count, const Dim& limit) {
+    return limit.is_constant() ? static_cast<int>(std::clamp<int64_t>(limit.value(), 1, count)) : count;
+  }
+
   // The accumulators must leave registers for one row of the panels and a broadcast.
   void choose_tile() {
-    const bool wide = k_.isa() == Isa::avx512;
-    height_ =
-        k_.isa() == Isa::baseline ? k_.knob("tile_rows", {2, 3}) : k_.knob("tile_rows", {6, 4, 8});
-    width_ = wide ? k_.knob("tile_panels", {4, 2, 3}) : k_.knob("tile_panels", {1, 2});
-    if (rows_.is_constant()) height_ = std::clamp<int>(min(rows_, height_).value(), 1, height_);
-    if (columns_.is_constant()) {
-      width_ = std::clamp<int>(min(panel_count(), width_).value(), 1, width_);
-    }
+    using Choices = std::vector<int>;
+    const Choices heights = k_.isa() == Isa::baseline ? Choices{2, 3} : Choices{6, 4, 8};
+    const Choices widths = k_.isa() == Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
+    height_ = at_most(k_.knob("tile_rows", heights), rows_);
+    width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
   }
 
   /// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
@@ -101,19 +101,30 @@ class TiledProduct {
     const Dim row_bytes = max(product(depth_) * size_of(stage_.type.dtype), 1);
     const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
     const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
-    return {
-        size,
-        [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
-        [size](const Expr& block, const Expr& j) { return block * size + j; }};
+    return {size,
+            [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
+            [size](const Expr& block, const Expr& j) { return block * size + j; }};
   }
 
-  [[nodiscard]] Dim panel_count() const { return ceil_div(columns_, lanes_); }
-  [[nodiscard]] Dim block_count() const { return ceil_div(rows_, blocks_.size); }
-  [[nodiscard]] Dim row_tile_count() const { return ceil_div(min(rows_, blocks_.size), height_); }
+  void choose_loops(bool prepacked) {
+    const Dim tiles = ceil_div(panel_count_, width_);
+    const int group_tiles = at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
+    const Dim groups = ceil_div(tiles, group_tiles);
+    const Dim blocks = ceil_div(rows_, blocks_.size);
+    // Each chunk packs its columns again, so rows are split only as far as the threads need.
+    const Dim chunk_blocks = prepacked ? 1 : ceil_div(blocks, ceil_div(8, max(groups * matrices_, 1)));
+    loops_ = {matrices_, ceil_div(blocks, max(chunk_blocks, 1)), groups, chunk_blocks,
+              ceil_div(min(rows_, blocks_.size), height_), group_tiles, height_, width_, lanes_};
+  }
 
-  [[nodiscard]] Index element(const Expr& matrix, const Expr& row, const Expr& column) const {
+  // Where an index over the loops points.
+  [[nodiscard]] Expr block_at(const Index& i) const { return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk]; }
+  [[nodiscard]] Expr rows_left_at(const Index& i) const { return blocks_.count(block_at(i)) - i[row_tile] * height_; }
+  [[nodiscard]] Expr first_panel_at(const Index& i) const { return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_; }
+
+  [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
     Index at(stage_.type.rank(), column);
-    for (const auto& [axes, flat] : {std::pair(form_.batch, matrix), {form_.rows, row}}) {
+    for (const auto& [axes, flat] : {std::pair(form_.batch, which), {form_.rows, line}}) {
       const Index coordinates = unravel(flat, only(stage_.type.shape, axes));
       for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
     }
@@ -122,35 +133,29 @@ class TiledProduct {
 
   /// The column factor as [matrix, panel, depth…, lane]. Spare lanes repeat the last column.
   [[nodiscard]] Tensor pack() const {
-    const Shape shape = joined(joined(Shape{matrices_, panel_count()}, depth_), {lanes_});
+    const Shape shape = joined(joined(Shape{matrices_, panel_count_}, depth_), {lanes_});
     return compute("panels", shape, [&](const Index& i) {
       const auto factor = [&](const Expr& column) {
         return form_.factors(stage_, element(i[0], 0, column), {i.begin() + 2, i.end() - 1}).second;
       };
       const Expr column = i[1] * lanes_ + i.back();
       if (columns_ % lanes_ == 0) return factor(column);
-      return ir::branch(i[1] < columns_ / lanes_, factor(column),
-                        factor(Halide::min(column, columns_ - 1)));
+      return ir::branch(i[1] < columns_ / lanes_, factor(column), factor(Halide::min(column, columns_ - 1)));
     });
   }
 
   void place_panels(const Tensor& panels, const Halide::LoopLevel& level) const {
     std::vector<Halide::VarOrRVar> order{axis_var(panels.rank() - 1), axis_var(1)};
     for (int axis = panels.rank() - 2; axis > 1; --axis) order.emplace_back(axis_var(axis));
-    panels.func()
-        .compute_at(level)
-        .bound(order[0].var, 0, lanes_)
-        .reorder(order)
-        .vectorize(order[0]);
+    panels.func().compute_at(level).bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
   }
 
-  /// The row factor as [matrix, block, row tile, row, depth…]. Spare rows repeat the last one.
+  /// The row factor, over the loops down to `row` and then the depth. Spare rows repeat the last.
   [[nodiscard]] Tensor row_factor() const {
-    const Shape tiles{matrices_, block_count(), row_tile_count(), height_};
-    return compute("lines", joined(tiles, depth_), [&](const Index& i) {
-      const Expr j = Halide::min(i[2] * height_ + i[3], blocks_.count(i[1]) - 1);
-      const Index at = element(i[0], blocks_.row(i[1], j), 0);
-      return form_.factors(stage_, at, {i.begin() + 4, i.end()}).first;
+    return compute("lines", joined(only(loops_, axis_range(0, panel)), depth_), [&](const Index& i) {
+      const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left_at(i) - 1);
+      const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
+      return form_.factors(stage_, at, {i.begin() + panel, i.end()}).first;
     });
   }
 
@@ -159,38 +164,36 @@ class TiledProduct {
     const std::optional<ir::Read> read = ir::as_read(ir::expand(lines(axis_vars(lines.rank()))));
     return read && std::ranges::all_of(read->index, [&](const Expr& coordinate) {
              const Axes axes = axes_in(coordinate, lines.rank());
-             return axes.empty() || axes.back() < 4 || !ir::as_variable(coordinate).empty();
+             return axes.empty() || axes.back() <= row || !ir::as_variable(coordinate).empty();
            });
   }
 
   /// The last tile of a block may have few rows, so there is a loop for every other height.
   [[nodiscard]] Tensor accumulate(const Tensor& lines, const Tensor& panels) const {
-    const Index i = axis_vars(tile_rank);
-    const Tensor sums(stage("sums"), {stage_.type.dtype,
-                                      {matrices_, block_count(), row_tile_count(),
-                                       ceil_div(panel_count(), width_), height_, width_, lanes_}});
+    const Index i = axis_vars(loop_count);
+    const Tensor sums(stage("sums"), {stage_.type.dtype, loops_});
     Halide::Func func = sums.func();
     func(halide_order(i)) = literal(stage_.type.dtype, 0);
 
-    const Expr rows_left = blocks_.count(i[block_axis]) - i[row_tile_axis] * height_;
-    const Expr panel = Halide::min(i[column_tile_axis] * width_ + i[panel_axis], panel_count() - 1);
+    const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
+    // Halide would solve a signed comparison for the tile, and then lose sight of there being one.
+    const Expr rows_left = cast(DType::u32, rows_left_at(i));
     const int unrolling = k_.knob("unroll", {2, 1, 4});
     for (int height = height_; height > 0; height -= 2) {
-      Halide::RDom loop =
-          domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));
+      Halide::RDom loop = domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));
       if (height < height_) loop.where(rows_left <= height);
       if (height > 2) loop.where(rows_left > height - 2);
       const Index variables = variables_of(loop);
       const Index depth = halide_order({variables.begin() + 1, variables.end()});
-      const Index at = with(i, row_axis, loop[0]);
-      func(halide_order(at)) = mul_add(
-          lines(joined(Index{i[matrix_axis], i[block_axis], i[row_tile_axis], loop[0]}, depth)),
-          panels(joined(joined(Index{i[matrix_axis], panel}, depth), {i[lane_axis]})), sums(at));
+      const Index at = with(i, row, loop[0]);
+      // The rows are the same for every tile of a group.
+      const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
+      func(halide_order(at)) = mul_add(lines(joined(line, depth)),
+                  panels(joined(joined(Index{i[matrix], which_panel}, depth), {i[lane]})), sums(at));
 
-      std::vector<Halide::VarOrRVar> order = inside(axis_var(panel_axis), loop);
-      order.insert(order.begin(), axis_var(lane_axis));
+      const auto order = joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop));
       Halide::Stage update = last_update(func);
-      update.reorder(order).vectorize(order[0]).unroll(order[1]).unroll(loop[0]);
+      update.reorder(order).vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(loop[0]);
       if (height == height_ && unrolling > 1) {
         const Halide::RVar steps("steps");
         const Halide::RVar step("step");
@@ -200,37 +203,22 @@ class TiledProduct {
     return sums;
   }
 
-  Levels store(const Tensor& tile, bool prepacked) const {
-    const Dim tiles = tile.extent(column_tile_axis);
-    const Dim group_tiles = min(tiles, std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1));
-    const Dim groups = ceil_div(tiles, max(group_tiles, 1));
-    // Each chunk packs its columns again, so rows are split only as far as the threads need.
-    const Dim chunk_blocks =
-        prepacked ? 1 : ceil_div(block_count(), ceil_div(8, max(groups * matrices_, 1)));
-    Halide::RDom loop =
-        domain({lanes_, width_, height_, group_tiles, row_tile_count(), chunk_blocks, groups,
-                ceil_div(block_count(), max(chunk_blocks, 1)), matrices_});
-    const auto [lane, panel, row, in_group, row_tile, in_chunk, group, chunk, matrix] =
-        std::array{loop[0], loop[1], loop[2], loop[3], loop[4], loop[5], loop[6], loop[7], loop[8]};
+  [[nodiscard]] Levels store(const Tensor& tile) const {
+    Halide::RDom loops = domain(halide_order({loops_.begin(), loops_.end()}));
+    const auto loop = [&](Loop which) { return loops[loop_count - 1 - which]; };
+    const Index i = halide_order(variables_of(loops));
+    const Expr column = (first_panel_at(i) + i[panel]) * lanes_ + i[lane];
+    loops.where(rows_left_at(i) > 0);
+    loops.where(first_panel_at(i) < panel_count_);
+    loops.where(i[row] < rows_left_at(i));
+    if (columns_ % (width_ * lanes_) != 0) loops.where(column < columns_);
 
-    const Expr block = chunk * chunk_blocks + in_chunk;
-    const Expr column_tile = group * group_tiles + in_group;
-    const Expr j = row_tile * height_ + row;
-    const Expr column = (column_tile * width_ + panel) * lanes_ + lane;
-    loop.where(block < block_count());
-    loop.where(row_tile * height_ < blocks_.count(block));
-    loop.where(column_tile < tiles);
-    loop.where(j < blocks_.count(block));
-    if (columns_ % (width_ * lanes_) != 0) loop.where(column < columns_);
-
-    Halide::Stage update = k_.write(element(matrix, blocks_.row(block, j), column), stage_,
-                                    tile({matrix, block, row_tile, column_tile, row, panel, lane}));
-    update.vectorize(lane).never_partition_all();
-    const Shape work =
-        joined(depth_, {min(rows_, chunk_blocks * blocks_.size), group_tiles * width_ * lanes_});
-    const Halide::VarOrRVar task =
-        parallelize(update, {group, chunk, matrix}, work, multiply_adds_per_task);
-    return {{k_.output(), task}, {k_.output(), row_tile}, {k_.output(), in_group}};
+    const Expr line = blocks_.row(block_at(i), i[row_tile] * height_ + i[row]);
+    Halide::Stage update = k_.write(element(i[matrix], line, column), stage_, tile(i));
+    update.vectorize(loop(lane)).never_partition_all();
+    const Shape work = joined(depth_, {loops_.begin() + block_in_chunk, loops_.end()});
+    const Halide::VarOrRVar task = parallelize(update, {loop(group), loop(chunk), loop(matrix)}, work, multiply_adds_per_task);
+    return {{k_.output(), task}, {k_.output(), loop(row_tile)}, {k_.output(), loop(tile_in_group)}};
   }
 
   Kernel& k_;
@@ -239,9 +227,11 @@ class TiledProduct {
   Shape depth_;
   Dim matrices_, rows_, columns_;
   int lanes_;
+  Dim panel_count_;
   int height_ = 1;  // of a tile, in rows
   int width_ = 1;   // of a tile, in panels
   RowBlocks blocks_{};
+  Shape loops_;  // their extents
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
-#include <fusewright/generators/halide_target.h>
+#include <fusewright/generators/kernel_abi.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright {
@@ -54,6 +54,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     if (adjust) adjust(kernel.output());
     seal({kernel.output()});
     *output_ = kernel.output();
+    use_constrained_shapes(this->get_pipeline());
   }
 
  private:

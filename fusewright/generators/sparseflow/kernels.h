@@ -38,12 +38,10 @@ Kernel* for_this_cpu(const std::array<Kernel*, all_isas.size()>& kernels) {
 class Address {
  public:
   explicit Address(const void* data)
-      : buffer_{.host = static_cast<uint8_t*>(const_cast<void*>(data)),
-                .dim = unused_shape_.data()} {}
+      : buffer_{.host = static_cast<uint8_t*>(const_cast<void*>(data))} {}
   operator halide_buffer_t*() { return &buffer_; }
 
  private:
-  static inline constinit std::array<halide_dimension_t, 3> unused_shape_{};
   halide_buffer_t buffer_;
 };
 

@@ -1,0 +1,5 @@
+set(BLA_VENDOR OpenBLAS)
+find_package(BLAS REQUIRED)
+add_executable(kernel_benchmarks kernels.cpp)
+target_link_libraries(kernel_benchmarks PRIVATE sparseflow benchmark::benchmark BLAS::BLAS)
+set_target_properties(kernel_benchmarks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
