@@ -21,6 +21,7 @@ FULL_ROWS = [
     1500, 600, 200_000, 150_000, 300, 24, 12_500, 640, 10, 90_000, 5700, 180_000, 3200,
     27, 15_000, 160_000, 10, 5600, 2200, 12, 200_000, 18, 15, 120_000, 100, 100_000,
 ]  # fmt: skip
+SMALL_ROWS = [10 + 7 * i for i in range(26)]
 
 
 class Builder:
@@ -100,7 +101,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="under 1 MB, in place of 320 MB")
     arguments = parser.parse_args()
     if arguments.small:
-        model = make_dlrm([10 + 7 * i for i in range(26)], 16, [64])
+        model = make_dlrm(SMALL_ROWS, 16, [64])
     else:
         model = make_dlrm(FULL_ROWS, 64, [512, 256])
     arguments.output.parent.mkdir(parents=True, exist_ok=True)

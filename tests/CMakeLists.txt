@@ -1,7 +1,27 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(cache FUSEWRIGHT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
 
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(unit_tests main.cpp support.cpp ${sources})
-target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE fusewright fusewright_doctest)
+target_include_directories(unit_tests PRIVATE .)
 target_compile_options(unit_tests PRIVATE -O0)
+foreach(suite ops schedules fusion generators dsl runtime)
+  add_test(NAME ${suite} COMMAND unit_tests --test-suite=${suite})
+  set_tests_properties(${suite} PROPERTIES ENVIRONMENT ${cache})
+endforeach()
+
+# The ABI is tested from C, against both libraries, with each instruction set that the CPU has.
+foreach(library sparseflow sparseflow_shared)
+  add_executable(${library}_test generators/sparseflow_abi_test.c)
+  target_link_libraries(${library}_test PRIVATE ${library})
+  set_target_properties(${library}_test PROPERTIES LINKER_LANGUAGE C C_STANDARD 99)
+endforeach()
+add_test(NAME sparseflow_shared COMMAND sparseflow_shared_test)
+foreach(isa baseline avx2 avx512)
+  add_test(NAME sparseflow_${isa} COMMAND sparseflow_test)
+  set_tests_properties(sparseflow_${isa} PROPERTIES ENVIRONMENT FUSEWRIGHT_MAX_ISA=${isa})
+endforeach()
+
+add_test(NAME end_to_end COMMAND ${Python_EXECUTABLE} -m pytest WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(end_to_end PROPERTIES ENVIRONMENT "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR}")

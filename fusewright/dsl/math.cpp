@@ -47,7 +47,7 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
   return reinterpret<float>(reinterpret<uint32_t>(magnitude) | sign);
 }
 
-Expr power_of_two(const Expr& n) { return reinterpret<float>((n + 127) << 23); }
+Expr power_of_two(const Expr& n) { return reinterpret<float>((Halide::cast<uint32_t>(n) + 127) << 23); }
 
 /// e^x as fraction * 2^exponent, for finite x of magnitude below 2^20.
 std::pair<Expr, Expr> exp_parts(const Expr& x) {
@@ -58,7 +58,8 @@ std::pair<Expr, Expr> exp_parts(const Expr& x) {
   const Expr r = (x - n * ln2_high) - n * ln2_low;
   const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
       r, {1, 1, 0.499999934F, 0.166665206F, 0.0416683879F, 0.00836871522F, 0.00138146018F});
-  return {fraction, reinterpret<int32_t>(shifted) - std::bit_cast<int32_t>(shift)};
+  const Expr exponent = reinterpret<uint32_t>(shifted) - Expr(std::bit_cast<uint32_t>(shift));
+  return {fraction, Halide::cast<int32_t>(exponent)};
 }
 
 /// e^x for x in [-87, 88], where the result is normal.

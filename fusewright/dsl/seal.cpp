@@ -7,6 +7,7 @@ namespace fusewright {
 namespace {
 
 using namespace Halide::Internal;
+using Halide::reinterpret;
 
 /// Applies `use` to a variable that holds `value`, so that `use` sees nothing of it.
 Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>& use) {
@@ -14,9 +15,22 @@ Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>&
   return Let::make(name, value, use(Variable::make(value.type(), name)));
 }
 
-Expr round_to_bf16(Expr x) {
-  // Rounding would carry some NaN payloads into the sign bit.
-  return float32_to_bfloat16(select(is_nan(x), Expr(std::numeric_limits<float>::quiet_NaN()), x));
+// Halide's own conversions lose NaN. These round to even, on the bits of an f32.
+
+Expr round_to_bf16(const Expr& x) {
+  const Expr bits = reinterpret<uint32_t>(x);
+  const Expr rounded = select((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1));
+  return reinterpret(Halide::BFloat(16), Halide::cast<uint16_t>(rounded >> 16));
+}
+
+Expr round_to_f16(const Expr& x) {
+  const Expr bits = reinterpret<uint32_t>(x);
+  const Expr magnitude = bits & 0x7fffffff;
+  // The last place of 0.5 in f32 is that of the f16 subnormals, so adding it rounds to them.
+  const Expr subnormal = reinterpret<uint32_t>(strict_float(reinterpret<float>(magnitude) + 0.5F)) - (126 << 23);
+  const Expr normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  const Expr rounded = select(magnitude > 0x7f800000, 0x7e00, magnitude < 113 << 23, subnormal, min(normal, 0x7c00));
+  return reinterpret(Halide::Float(16), Halide::cast<uint16_t>(rounded | ((bits >> 16) & 0x8000)));
 }
 
 class FollowIeee : public IRMutator {
@@ -45,6 +59,12 @@ class FollowIeee : public IRMutator {
  private:
   using IRMutator::visit;
 
+  // Halide refuses to divide by a constant zero, as the mean of nothing does.
+  Expr visit(const Div* quotient) override {
+    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b))) return IRMutator::visit(quotient);
+    return mutate(quotient->a) * make_const(quotient->type, std::numeric_limits<double>::infinity());
+  }
+
   // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
   // Widening is done by the instruction and then hidden; narrowing is done with integers.
   Expr visit(const Cast* cast) override {
@@ -54,7 +74,7 @@ class FollowIeee : public IRMutator {
     if (value.type() == Halide::Float(16)) value = may_be_nan(Halide::cast(f32, value));
     if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
     return through_variable(Halide::cast(f32, value),
-                            cast->type.is_bfloat() ? round_to_bf16 : float32_to_float16);
+                            cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
   }
 };
 

@@ -40,6 +40,9 @@ class Interpreter {
     return index;
   }
 
+  /// Whether it is made of the symbols alone, and of no operand.
+  static bool is_extent(const Expr& e) { return !is_const(e) && ir::reads_in(e).empty(); }
+
   static bool is_negative(const Dim& dim) {
     if (dim.is_nonnegative()) return false;
     return (-dim - 1).is_nonnegative() ? true : throw Unknown();
@@ -102,6 +105,11 @@ class Interpreter {
       case IRNodeType::Not: return 1 - value(e.as<Not>()->a);
       case IRNodeType::Select: {
         const auto* select = e.as<Select>();
+        // This is how a Dim spells the broadcast of two extents.
+        const EQ* test = select->condition.as<EQ>();
+        if (test != nullptr && is_const_one(test->b) && graph_equal(test->a, select->false_value) && is_extent(test->a)) {
+          return broadcast(value(test->a), value(select->true_value));
+        }
         return value(value(select->condition) == 1 ? select->true_value : select->false_value);
       }
       case IRNodeType::Variable: return symbol(e.as<Variable>()->name);

@@ -30,7 +30,8 @@ bool is_reread(Nodes producers, Nodes consumers) {
   for (const Node* consumer : std::views::reverse(consumers)) {
     for (const Access& access : consumer->access.accesses) {
       const Value operand = consumer->operands[access.operand];
-      const bool again = !access.one_to_one && places[operand]++ > 0;
+      // A join that repeats a part does no more work than its size implies.
+      const bool again = !access.one_to_one && consumer->access.family != Family::join && places[operand]++ > 0;
       if (access.repeats || again || reread.contains(consumer)) reread.insert(&operand.node());
     }
   }

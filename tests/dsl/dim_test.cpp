@@ -1,0 +1,57 @@
+#include <random>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+TEST_SUITE("dsl") {
+  TEST_CASE("dims that are equal for all sizes compare equal") {
+    const Dim a = "a";
+    const Dim b = "b";
+    CHECK((a + b) * (a - b) == a * a - b * b);
+    CHECK(a * 432 / 27 == 16 * a);
+    CHECK((a * b * 12) / (b * 4) == 3 * a);
+    CHECK((a * b + a) / (b + 1) == a);
+    CHECK((2 * a + 1) / 2 == a);
+    CHECK(max(a + 1, 0) == a + 1);
+    CHECK(broadcast(a, broadcast(b, a)) == broadcast(a, b));
+    CHECK(broadcast(a, 3) == 3);
+    CHECK(a != b);
+  }
+
+  TEST_CASE("dims print as they would be written") {
+    CHECK(to_string(Dim("seq") * 12 - 1) == "12 * seq - 1");
+    CHECK(to_string((Dim("h") + 1) / 2) == "((h + 1) / 2)");
+    CHECK(to_string(f32({"past + 1", 3})) == R"(f32["past + 1", 3])");
+  }
+
+  TEST_CASE("simplifying never changes the value of a dim") {
+    std::mt19937 random(7);
+    const auto floor_divide = [](int64_t a, int64_t b) { return a / b - (a % b < 0 ? 1 : 0); };
+    for (int trial = 0; trial < 500; ++trial) {
+      const int64_t a = random() % 9;
+      const int64_t b = random() % 9;
+      std::vector<std::pair<Dim, int64_t>> pool{{"a", a}, {"b", b}, {-3, -3}, {2, 2}};
+      for (int step = 0; step < 6; ++step) {
+        const auto [x, u] = pool[random() % pool.size()];
+        const auto [y, v] = pool[random() % pool.size()];
+        const int64_t divisor = 1 + random() % 4;
+        const std::vector<std::pair<Dim, int64_t>> choices{
+            {x + y, u + v}, {x - y, u - v}, {x * "a", u * a}, {min(x, y), std::min(u, v)},
+            {max(x, y), std::max(u, v)}, {x / divisor, floor_divide(u, divisor)},
+            {x / (Dim("b") + 1), floor_divide(u, b + 1)}};
+        const auto& [dim, value] = pool.emplace_back(choices[random() % choices.size()]);
+        REQUIRE(dim.substitute({{"a", a}, {"b", b}}) == value);
+        REQUIRE((value >= 0 || !dim.is_nonnegative()));
+      }
+    }
+  }
+
+  TEST_CASE("a size that overflows is refused") {
+    CHECK_CONTAINS(error_of([] { product({INT32_MAX, INT32_MAX, INT32_MAX}); }), "overflows");
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

@@ -1,0 +1,72 @@
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+/// Floats spread evenly over all bit patterns, and the special values.
+Array all_kinds_of_float() {
+  using Limits = std::numeric_limits<float>;
+  Numbers values{0, -0.0, 1, Limits::infinity(), -Limits::infinity(), Limits::max(), Limits::denorm_min()};
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191) values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  return {f32({values.size()}), values};
+}
+
+double error_in_ulps(double got, double exact) {
+  const auto rounded = static_cast<float>(exact);
+  if (got == rounded || (std::isnan(got) && std::isnan(exact))) return 0;
+  if (!std::isfinite(got) || !std::isfinite(rounded)) return INFINITY;
+  return std::abs(got - exact) / (std::nextafter(std::abs(rounded), INFINITY) - std::abs(rounded));
+}
+
+TEST_SUITE("dsl") {
+  TEST_CASE("the math functions are within 3 ulps over the whole range") {
+    struct Function {
+      std::string name;
+      double (*exact)(double);
+    };
+    const Array x = all_kinds_of_float();
+    for (const Function& function : std::vector<Function>{
+             {"exp", std::exp}, {"log", std::log}, {"tanh", std::tanh}, {"erf", std::erf}, {"sqrt", std::sqrt},
+             {"sigmoid", [](double v) { return 1 / (1 + std::exp(-v)); }}}) {
+      for (const Isa isa : runnable_isas()) {
+        const auto build = [&](const std::vector<Value>& v) { return v[0].graph().apply(find_op(function.name), v)[0]; };
+        const Array y = compute_with(build, {x}, {.isas = {isa}});
+        std::pair<double, double> worst;
+        for (int64_t i = 0; i < x.size(); ++i) {
+          const double error = error_in_ulps(y.number(i), function.exact(x.number(i)));
+          if (error > worst.first) worst = {error, x.number(i)};
+        }
+        INFO(function.name, " at ", worst.second, " on ", std::string(name_of(isa)));
+        CHECK(worst.first <= 3);
+      }
+    }
+  }
+
+  TEST_CASE("conversions to 16-bit floats round to even, overflow to infinity and keep NaN") {
+    const Array x = all_kinds_of_float();
+    for (const DType dtype : {DType::f16, DType::bf16}) {
+      Numbers expected = x.numbers();
+      // The C++ library's arithmetic is the oracle: scale so that one unit is the last place.
+      const int digits = dtype == DType::f16 ? 11 : 8;
+      const int least = dtype == DType::f16 ? -14 : -126;
+      const double limit = std::ldexp(1, dtype == DType::f16 ? 16 : 128);
+      for (double& value : expected) {
+        if (!std::isfinite(value)) continue;
+        const double unit = std::ldexp(1, std::max(std::ilogb(value), least) - digits + 1);
+        value = std::nearbyint(value / unit) * unit;
+        if (std::abs(value) >= limit) value *= INFINITY;
+      }
+      for (const Isa isa : runnable_isas()) {
+        const auto there_and_back = [&](const std::vector<Value>& v) { return cast(cast(v[0], dtype), DType::f32); };
+        check_values(compute_with(there_and_back, {x}, {.isas = {isa}}), expected);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

@@ -1,0 +1,74 @@
+"""Runs the built command as a user would. ONNX Runtime is the oracle."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("FUSEWRIGHT_BUILD", ROOT / "build"))
+random = np.random.default_rng(0)
+
+
+def shell(*command, status=0, **environment):
+    result = subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        check=False,
+    )
+    assert result.returncode == status, result.stdout + result.stderr
+    return result
+
+
+def fusewright(*arguments, **options):
+    return shell(BUILD / "bin/fusewright", *arguments, **options)
+
+
+def save_model(folder, text, opset=20):
+    """A model from a graph in ONNX's text syntax."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "sparseflow": 1, "example": 1]> g '
+    path = folder / "model.onnx"
+    onnx.save(onnx.parser.parse_model(header + text), path)
+    return path
+
+
+def input_flags(folder, feed, flag="--input"):
+    flags = []
+    for number, (name, array) in enumerate(feed.items()):
+        np.save(folder / f"in{number}.npy", array)
+        flags += [flag, f"{name}={folder}/in{number}.npy"]
+    return flags
+
+
+def run(model, feed, *flags, **options):
+    """The outputs of `fusewright run`; or its message, if it is to fail."""
+    out = model.parent / "out"
+    for stale in out.glob("*"):
+        stale.unlink()
+    inputs = input_flags(model.parent, feed)
+    result = fusewright("run", model, *inputs, "--output-dir", out, *flags, **options)
+    if result.returncode != 0:
+        assert not list(out.glob("*"))
+        assert not result.stdout
+        return result.stderr
+    assert not result.stderr
+    return [np.load(path) for path in sorted(out.glob("output_*.npy"))]
+
+
+def oracle(model, feed):
+    return onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]).run(None, feed)
+
+
+def check_against_oracle(model, feed, *flags):
+    for got, expected in zip(run(model, feed, *flags), oracle(model, feed), strict=True):
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, strict=True)
+
+
+def floats(*shape):
+    return random.standard_normal(shape, dtype=np.float32)

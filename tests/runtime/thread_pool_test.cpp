@@ -1,0 +1,53 @@
+#include <fusewright/runtime/thread_pool.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include <fusewright/runtime/kernel_imports.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+template <typename Body>
+int for_each(int first, int count, Body body) {
+  const runtime::Task task = [](void* context, int i, uint8_t*) { return (*static_cast<Body*>(context))(i); };
+  return runtime::parallel_for(&body, task, first, count, nullptr);
+}
+
+TEST_SUITE("runtime") {
+  TEST_CASE("a parallel loop runs each index once, also when nested") {
+    for (const int threads : {1, 2, 7}) {
+      runtime::set_thread_count(threads);
+      for (int count = 0; count < 200; ++count) {
+        std::vector<std::atomic<int>> visits(count);
+        const int status = for_each(-5, count, [&](int i) {
+          return for_each(0, 3, [&](int) { return ++visits[i + 5] > 3 ? 1 : 0; });
+        });
+        REQUIRE(status == 0);
+        REQUIRE(std::ranges::all_of(visits, [](const std::atomic<int>& n) { return n == 3; }));
+      }
+      CHECK(for_each(0, 100, [](int i) { return i == 77 ? -11 : 0; }) == -11);
+    }
+    runtime::set_thread_count(0);
+  }
+
+  TEST_CASE("a kernel's scratch memory is reused, and exhaustion is no crash") {
+    const auto allocate_two = [] {
+      void* outer = fusewright_malloc(nullptr, 1 << 20);
+      void* inner = fusewright_malloc(nullptr, 1 << 12);
+      static_cast<char*>(outer)[0]++;
+      const char mark = static_cast<char*>(outer)[0];
+      fusewright_free(nullptr, inner);
+      fusewright_free(nullptr, outer);
+      return mark;
+    };
+    const char first = allocate_two();
+    CHECK(allocate_two() == static_cast<char>(first + 1));
+    CHECK(fusewright_malloc(nullptr, size_t{1} << 60U) == nullptr);
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

@@ -1,0 +1,94 @@
+// Ops defined outside ops/, with structures that the built-in ones do not have.
+#include <fusewright/dsl/op.h>
+#include <fusewright/dsl/reference.h>
+#include <fusewright/schedules/families.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+/// A convolution without padding: x is [length, in] and w is [taps, in, out].
+struct Convolve {
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& w) const {
+    const Shape terms{x.extent(0) - w.extent(0) + 1, w.extent(2), w.extent(0), w.extent(1)};
+    return sum("y", terms, {2, 3}, [&](const Index& i) { return x({i[0] + i[2], i[3]}) * w({i[2], i[3], i[1]}); });
+  }
+};
+
+struct RunningSum {
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    Halide::Func total = stage("total");
+    total(axis_var(0)) = x({axis_var(0)});
+    const Halide::RDom r = domain({max(x.extent(0) - 1, 0)});
+    total(r + 1) += total(r);
+    return {total, x.type()};
+  }
+};
+
+/// Its results differ in shape.
+struct SumsBothWays {
+  [[nodiscard]] std::vector<Tensor> algorithm(const Tensor& x) const {
+    return {sum("columns", x.shape(), {0}, x), sum("rows", x.shape(), {1}, x)};
+  }
+};
+
+struct ReadsPastTheEnd {
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    return compute("y", x.shape(), [&](const Index& i) { return x({i[0] + 1}); });
+  }
+};
+
+struct Misscheduled {
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const { return sum("total", x.shape(), {1}, x); }
+  void schedule(Kernel& k) const { k.func("totl").compute_root(); }
+};
+
+const Op<Convolve> convolve{{.name = "test_convolve"}};
+const Op<RunningSum> running_sum{{.name = "test_running_sum"}};
+const Op<SumsBothWays> sums_both_ways{{.name = "test_sums_both_ways"}};
+const Op<ReadsPastTheEnd> reads_past_the_end{{.name = "test_reads_past_the_end"}};
+const Op<Misscheduled> misscheduled{{.name = "test_misscheduled"}};
+
+TEST_SUITE("schedules") {
+  TEST_CASE("a user's sum of products is a contraction, and takes an epilogue") {
+    Graph g;
+    const Value y = convolve(g.input("x", f32({"length", 5})), g.constant(random_array(f32({3, 5, 20}))));
+    g.output("y", relu(y));
+    CHECK(to_string(y.node().access) == "contraction: #0[window(i0, sum), sum] #1[sum, sum, i1]");
+    CHECK(explain(g).kernels == 1);
+    check_against_reference(g, {{{"length", 2}}, {{"length", 3}}, {{"length", 40}}});
+    CHECK_CONTAINS(error_of([&] { run(g, {{"x", Array(f32({1, 5}))}}); }), "negative extent (length = 1)");
+  }
+
+  TEST_CASE("an algorithm with updates of its own is opaque, and still right") {
+    const auto build = [](const std::vector<Value>& v) {
+      const Value total = running_sum(v[0] * 2);
+      CHECK(total.node().access.family == Family::opaque);
+      return total + 1;
+    };
+    check_values(compute_with(build, {Array(f32({3}), {1, 2, 3})}), {3, 7, 13});
+  }
+
+  TEST_CASE("results of different shapes are a kernel each") {
+    Graph g;
+    const std::vector<Value> sums = sums_both_ways.all({}, {g.input("x", f32({"m", "n"}))});
+    g.output("columns", -sums[0]);
+    g.output("rows", sums[1]);
+    CHECK(explain(g).kernels == 2);
+    check_against_reference(g, {{{"m", 3}, {"n", 37}}});
+  }
+
+  TEST_CASE("a mistake in an algorithm or a schedule names the op") {
+    Graph g;
+    g.output("y", reads_past_the_end(g.input("x", f32({4}))));
+    CHECK_CONTAINS(error_of([&] { evaluate_reference(g, {{"x", Array(f32({4}))}}); }), "test_reads_past_the_end");
+
+    Graph h;
+    h.output("y", misscheduled(h.input("x", f32({4, 4}))));
+    CHECK_CONTAINS(error_of([&] { compile(h); }), R"(test_misscheduled "test_misscheduled_1": there is no stage "totl")");
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

@@ -1,0 +1,61 @@
+"""The rules that hold the tree together."""
+
+import re
+
+from harness import BUILD, ROOT, shell
+
+MAY_USE = {
+    "runtime": [],
+    "dsl": ["runtime"],
+    "schedules": ["runtime", "dsl"],
+    "ops": ["runtime", "dsl", "schedules"],
+    "fusion": ["runtime", "dsl", "schedules"],
+    "generators": ["runtime", "dsl", "schedules", "ops", "fusion"],
+    "frontends": ["runtime", "dsl", "schedules", "ops", "fusion", "generators"],
+}
+
+
+def sources(layer):
+    return [p for p in (ROOT / "fusewright" / layer).rglob("*") if p.suffix in (".h", ".cpp")]
+
+
+def includes(path):
+    return re.findall(r"^#include <(.*)>", path.read_text(), re.M)
+
+
+def test_each_folder_includes_only_those_below_it():
+    assert {p.name for p in (ROOT / "fusewright").iterdir() if p.is_dir()} == set(MAY_USE)
+    for layer, below in MAY_USE.items():
+        for path in sources(layer):
+            used = {name.split("/")[1] for name in includes(path) if name.startswith("fusewright/")}
+            assert used <= {layer, *below}, path
+
+
+def test_graphs_are_built_and_run_without_halide_h():
+    public = [ROOT / "fusewright" / name for name in ("ops/ops.h", "generators/session.h")]
+    reached = {*public, *sources("runtime"), *sources("frontends")}
+    waiting = list(reached)
+    while waiting:
+        path = waiting.pop()
+        assert "Halide.h" not in includes(path), path
+        found = {ROOT / name for name in includes(path) if name.startswith("fusewright/")}
+        waiting += found - reached
+        reached |= found
+
+
+def test_code_in_the_docs_is_quoted_from_the_examples():
+    def squeeze(text):
+        return " ".join(text.split())
+
+    examples = squeeze("".join(p.read_text() for p in (ROOT / "examples").glob("*.c*")))
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    blocks = [b for p in pages for b in re.findall(r"```(?:c|cpp)\n(.*?)```", p.read_text(), re.S)]
+    assert blocks
+    for block in blocks:
+        assert squeeze(block) in examples
+
+
+def test_the_layer_example():
+    lines = shell(BUILD / "examples/layer").stdout.splitlines()
+    assert lines[0] == "1 kernel"
+    assert lines[-2:] == ["[0, 7, 19]", "[2, 15, 28, 0, 0, 7]"]
