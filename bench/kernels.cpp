@@ -23,13 +23,15 @@ class Matrix {
  public:
   explicit Matrix(unsigned seed) {
     std::mt19937 random(seed);
-    std::ranges::generate(values(), [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+    std::ranges::generate(values(),
+                          [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
   }
   [[nodiscard]] float* data() const { return data_.get(); }
   [[nodiscard]] std::span<float> values() const { return {data(), elements}; }
 
  private:
-  std::unique_ptr<float, void (*)(void*)> data_{static_cast<float*>(std::aligned_alloc(64, elements * sizeof(float))), std::free};
+  std::unique_ptr<float, void (*)(void*)> data_{
+      static_cast<float*>(std::aligned_alloc(64, elements * sizeof(float))), std::free};
 };
 
 /// A is pruned, so the dense product and the masked one are the same matrix.
@@ -37,7 +39,8 @@ struct Problem {
   Problem() { sparseflow_prune_f32(a.data(), mask.data(), size, size, 2, 4); }
 
   void dense(float* out) const {
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, size, size, size, 1, a.data(), size, b.data(), size, 0, out, size);
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, size, size, size, 1, a.data(), size,
+                b.data(), size, 0, out, size);
   }
   void masked(float* out) const {
     sparseflow_gpu_matmul_2_4_f32(a.data(), b.data(), out, mask.data(), size, size, size);
@@ -59,7 +62,8 @@ void measure(benchmark::State& state, void (Problem::*multiply)(float*) const) {
   problem.masked(ours.data());
   problem.dense(theirs.data());
   const auto close = [](float x, float y) { return std::abs(x - y) < 1e-3F; };
-  if (!std::ranges::equal(ours.values(), theirs.values(), close)) state.SkipWithError("the results differ");
+  if (!std::ranges::equal(ours.values(), theirs.values(), close))
+    state.SkipWithError("the results differ");
 
   // OpenBLAS's threads spin for about a tenth of a second after a call.
   std::this_thread::sleep_for(std::chrono::milliseconds(200));

@@ -16,7 +16,8 @@ struct L2Normalize {
     require(is_float(x.dtype()) && x.rank() > 0, "takes rows of floats, not {}", x.type());
     const Axes row{x.rank() - 1};
     // Squares overflow f16 early, so accumulate wide and narrow once, at the end.
-    const Tensor squares = sum("squares", x.shape(), row, [&](const Index& i) { return widen(x(i)) * widen(x(i)); });
+    const Tensor squares =
+        sum("squares", x.shape(), row, [&](const Index& i) { return widen(x(i)) * widen(x(i)); });
     const Tensor scale = compute("scale", squares.shape(), [&](const Index& i) {
       return 1 / Halide::sqrt(squares(i) + literal(squares.dtype(), epsilon));
     });

@@ -15,10 +15,12 @@ Array against_guard_page(const TensorType& type) {
   constexpr size_t page = 4096;
   const auto bytes = static_cast<size_t>(bytes_of(type).value());
   const size_t usable = (bytes + page - 1) / page * page;
-  auto* start = static_cast<char*>(mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* start = static_cast<char*>(
+      mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   mprotect(start + page, usable, PROT_READ | PROT_WRITE);
   std::memset(start + page, 0xfe, usable);
-  return Array::view(type, {start + page + usable - bytes, [=](void*) { munmap(start, usable + 2 * page); }});
+  return Array::view(
+      type, {start + page + usable - bytes, [=](void*) { munmap(start, usable + 2 * page); }});
 }
 
 std::vector<Array> run_guarded(Session& session, const Feed& feed) {
@@ -53,7 +55,8 @@ void check_against_reference(const Graph& graph, const std::vector<Dim::Bindings
     const Feed feed = sample_inputs(graph, {}, dims);
     const std::vector<Array> expected = evaluate_reference(graph, feed);
     for (size_t s = 0; s < settings.size(); ++s) {
-      INFO(fmt::format("sizes {}, {}, knobs {}", dims, name_of(settings[s].isas[0]), settings[s].knobs));
+      INFO(fmt::format("sizes {}, {}, knobs {}", dims, name_of(settings[s].isas[0]),
+                       settings[s].knobs));
       const std::vector<Array> got = run_guarded(sessions[s], feed);
       for (size_t i = 0; i < expected.size(); ++i) {
         CHECK(difference(got[i], expected[i], reference_tolerance(expected[i])).value_or("") == "");

@@ -40,8 +40,8 @@ void check_values(const Array& got, const Numbers& expected, Tolerance tolerance
 
 }  // namespace fusewright::test
 
-#define CHECK_CONTAINS(text, part) \
-  do { \
-    const std::string whole = (text); \
+#define CHECK_CONTAINS(text, part)                               \
+  do {                                                           \
+    const std::string whole = (text);                            \
     CHECK_MESSAGE(whole.find(part) != std::string::npos, whole); \
   } while (false)

@@ -94,6 +94,25 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
                     Call::PureIntrinsic);
 }
 
+bool fits_in(const Halide::Parameter& buffer, int64_t bytes) {
+  double size = buffer.type().bytes();
+  for (int d = 0; d < buffer.dimensions(); ++d) {
+    size *= static_cast<double>(as_const_int(buffer.extent_constraint(d)).value_or(INT32_MAX));
+  }
+  return size <= static_cast<double>(bytes);
+}
+
+Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value) {
+  Expr offset = Expr(int64_t{0});
+  int d = buffer.dimensions();
+  for (const Expr& coordinate : index)
+    offset += Halide::cast<int64_t>(coordinate) * buffer.stride_constraint(--d);
+  const Expr base = Variable::make(Halide::Handle(), buffer.name(), buffer);
+  const Expr hint =
+      Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::Intrinsic);
+  return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
+}
+
 Expr expand(const Expr& value, const Resolver& resolver) {
   Expander::Memo memo;
   return Expander(resolver, memo).mutate(value);

@@ -47,7 +47,9 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
   return reinterpret<float>(reinterpret<uint32_t>(magnitude) | sign);
 }
 
-Expr power_of_two(const Expr& n) { return reinterpret<float>((Halide::cast<uint32_t>(n) + 127) << 23); }
+Expr power_of_two(const Expr& n) {
+  return reinterpret<float>((Halide::cast<uint32_t>(n) + 127) << 23);
+}
 
 /// e^x as fraction * 2^exponent, for finite x of magnitude below 2^20.
 std::pair<Expr, Expr> exp_parts(const Expr& x) {

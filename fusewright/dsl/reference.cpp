@@ -36,7 +36,8 @@ std::optional<Array> realize(
   Trace trace;
   Halide::Target target("x86-64-linux-large_buffers-strict_float");
   // Without this feature Halide prints a warning for each f16 that it widens.
-  if (host_isa() >= Isa::avx2) target.set_features({Halide::Target::SSE41, Halide::Target::AVX, Halide::Target::F16C});
+  if (host_isa() >= Isa::avx2)
+    target.set_features({Halide::Target::SSE41, Halide::Target::AVX, Halide::Target::F16C});
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));

@@ -19,7 +19,8 @@ Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>&
 
 Expr round_to_bf16(const Expr& x) {
   const Expr bits = reinterpret<uint32_t>(x);
-  const Expr rounded = select((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1));
+  const Expr rounded =
+      select((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1));
   return reinterpret(Halide::BFloat(16), Halide::cast<uint16_t>(rounded >> 16));
 }
 
@@ -27,9 +28,11 @@ Expr round_to_f16(const Expr& x) {
   const Expr bits = reinterpret<uint32_t>(x);
   const Expr magnitude = bits & 0x7fffffff;
   // The last place of 0.5 in f32 is that of the f16 subnormals, so adding it rounds to them.
-  const Expr subnormal = reinterpret<uint32_t>(strict_float(reinterpret<float>(magnitude) + 0.5F)) - (126 << 23);
+  const Expr subnormal =
+      reinterpret<uint32_t>(strict_float(reinterpret<float>(magnitude) + 0.5F)) - (126 << 23);
   const Expr normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
-  const Expr rounded = select(magnitude > 0x7f800000, 0x7e00, magnitude < 113 << 23, subnormal, min(normal, 0x7c00));
+  const Expr rounded =
+      select(magnitude > 0x7f800000, 0x7e00, magnitude < 113 << 23, subnormal, min(normal, 0x7c00));
   return reinterpret(Halide::Float(16), Halide::cast<uint16_t>(rounded | ((bits >> 16) & 0x8000)));
 }
 
@@ -61,8 +64,10 @@ class FollowIeee : public IRMutator {
 
   // Halide refuses to divide by a constant zero, as the mean of nothing does.
   Expr visit(const Div* quotient) override {
-    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b))) return IRMutator::visit(quotient);
-    return mutate(quotient->a) * make_const(quotient->type, std::numeric_limits<double>::infinity());
+    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b)))
+      return IRMutator::visit(quotient);
+    return mutate(quotient->a) *
+           make_const(quotient->type, std::numeric_limits<double>::infinity());
   }
 
   // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.

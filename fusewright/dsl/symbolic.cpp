@@ -107,7 +107,8 @@ class Interpreter {
         const auto* select = e.as<Select>();
         // This is how a Dim spells the broadcast of two extents.
         const EQ* test = select->condition.as<EQ>();
-        if (test != nullptr && is_const_one(test->b) && graph_equal(test->a, select->false_value) && is_extent(test->a)) {
+        if (test != nullptr && is_const_one(test->b) && graph_equal(test->a, select->false_value) &&
+            is_extent(test->a)) {
           return broadcast(value(test->a), value(select->true_value));
         }
         return value(value(select->condition) == 1 ? select->true_value : select->false_value);

@@ -31,7 +31,8 @@ bool is_reread(Nodes producers, Nodes consumers) {
     for (const Access& access : consumer->access.accesses) {
       const Value operand = consumer->operands[access.operand];
       // A join that repeats a part does no more work than its size implies.
-      const bool again = !access.one_to_one && consumer->access.family != Family::join && places[operand]++ > 0;
+      const bool again =
+          !access.one_to_one && consumer->access.family != Family::join && places[operand]++ > 0;
       if (access.repeats || again || reread.contains(consumer)) reread.insert(&operand.node());
     }
   }

@@ -47,8 +47,7 @@ class GroupTrace {
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
     GeneratedKernel kernel{
         {{bytes.begin(), bytes.end()}, isa, static_cast<int>(symbols.size()), origin_}, symbols};
-    for (const std::string& name : buffers)
-      kernel.inputs.push_back(arguments_.at(name));
+    for (const std::string& name : buffers) kernel.inputs.push_back(arguments_.at(name));
     return kernel;
   }
 
@@ -57,11 +56,14 @@ class GroupTrace {
   std::set<std::string> constants;
 
  private:
-  /// Serializing drops what is known of an argument's shape, so the shapes travel as a second output.
-  [[nodiscard]] Halide::Func list_extents(const std::vector<std::string>& buffers, const Shape& result) const {
+  /// Serializing drops what is known of an argument's shape, so the shapes travel as a second
+  /// output.
+  [[nodiscard]] Halide::Func list_extents(const std::vector<std::string>& buffers,
+                                          const Shape& result) const {
     std::vector<Expr> extents;
     for (const std::string& name : buffers) {
-      const Halide::Parameter buffer = *std::ranges::find(trace.buffers, name, &Halide::Parameter::name);
+      const Halide::Parameter buffer =
+          *std::ranges::find(trace.buffers, name, &Halide::Parameter::name);
       for (int d = 0; d < buffer.dimensions(); ++d) extents.push_back(buffer.extent_constraint(d));
     }
     extents = joined(extents, halide_order({result.begin(), result.end()}));

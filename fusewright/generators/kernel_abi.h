@@ -1,5 +1,6 @@
-// How kernels are compiled, by the kernel worker and by the SparseFlow generators alike. Callers check
-// shapes before a launch, so a kernel checks nothing, and reads only the address from a buffer.
+// How kernels are compiled, by the kernel worker and by the SparseFlow generators alike. Callers
+// check shapes before a launch, so a kernel checks nothing, and reads only the address from a
+// buffer.
 #pragma once
 
 #include <Halide.h>
@@ -20,7 +21,8 @@ inline Halide::Target halide_target(Isa isa) {
 class UseConstrainedShapes : public Halide::Internal::IRMutator {
  public:
   /// The outputs of a tuple take their mins and extents from `first_output`.
-  explicit UseConstrainedShapes(Halide::Parameter first_output) : first_output_(std::move(first_output)) {}
+  explicit UseConstrainedShapes(Halide::Parameter first_output)
+      : first_output_(std::move(first_output)) {}
 
  private:
   using Call = Halide::Internal::Call;

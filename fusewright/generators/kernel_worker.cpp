@@ -33,10 +33,12 @@ void lay_out(Halide::Parameter buffer, Extents extents, bool strides_only = fals
   }
 }
 
-std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents extents, int scalars) {
+std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents extents,
+                                             int scalars) {
   std::vector<Halide::Argument> arguments;
   arguments.reserve(scalars);
-  for (int i = 0; i < scalars; ++i) arguments.push_back(Halide::Param<int32_t>("size" + std::to_string(i)));
+  for (int i = 0; i < scalars; ++i)
+    arguments.push_back(Halide::Param<int32_t>("size" + std::to_string(i)));
   std::map<std::string, Halide::Internal::InferredArgument> inputs;
   for (const auto& found : Halide::Internal::infer_arguments({}, {kernel.function()})) {
     if (found.arg.is_buffer()) inputs.emplace(found.arg.name, found);
@@ -56,10 +58,12 @@ void compile(const std::vector<std::string>& words) {
   const Isa isa = *std::ranges::find(fusewright::all_isas, words.at(4), fusewright::name_of);
   const Halide::Target target = fusewright::halide_target(isa);
   const std::vector<Halide::Func> funcs = Halide::deserialize_pipeline(words[1], {}).outputs();
-  const std::vector<Halide::Argument> arguments = bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
+  const std::vector<Halide::Argument> arguments =
+      bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
   Halide::Pipeline pipeline(funcs[0]);
   fusewright::use_constrained_shapes(pipeline);
-  const Halide::Module lowered = pipeline.compile_to_module(arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
+  const Halide::Module lowered = pipeline.compile_to_module(arguments, words[3], target,
+                                                            Halide::LinkageType::ExternalPlusArgv);
 
   // Lowering has dropped the checks of shapes. Those that code generation adds, for memory that
   // could not be allocated, must stay.

@@ -17,8 +17,7 @@ void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& 
                 void* target) {
   std::vector<halide_buffer_t> buffers;
   const auto pass = [&](const void* data) {
-    buffers.push_back(
-        {.host = static_cast<uint8_t*>(const_cast<void*>(data))});
+    buffers.push_back({.host = static_cast<uint8_t*>(const_cast<void*>(data))});
   };
   for (const int input : recipe.buffers) pass(plan.buffers[input].constant.value().data());
   pass(target);

@@ -102,7 +102,8 @@ struct MaskedMatmul {
       return ir::expand(total);
     };
     const auto nth = [&](const Expr& b, const Expr& position) -> Expr {
-      const Expr found = listed(Halide::clamp(position, 0, block_rows - 1), Halide::clamp(b, 0, blocks - 1));
+      const Expr found =
+          listed(Halide::clamp(position, 0, block_rows - 1), Halide::clamp(b, 0, blocks - 1));
       return Halide::clamp(found, 0, k.shape()[0] - 1);
     };
     schedule_contraction(k, k.stage("sums"), RowBlocks{block_rows, count, nth});

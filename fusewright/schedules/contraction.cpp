@@ -62,7 +62,8 @@ class TiledProduct {
     const Tensor lines = row_factor();
     const Tensor sums = accumulate(lines, prepacked ? k_.precompute(panels) : panels);
     // Passing through the stack lets the epilogue be a loop, which compiles much faster.
-    const Tensor tile = compute("tile", loops_, [&](const Index& i) { return may_be_nan(sums(i)); });
+    const Tensor tile =
+        compute("tile", loops_, [&](const Index& i) { return may_be_nan(sums(i)); });
     const Levels levels = store(tile);
 
     for (Halide::Func func : {tile.func(), sums.func()}) {
@@ -70,11 +71,13 @@ class TiledProduct {
       for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
       func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
     }
-    sums.func().store_in(Halide::MemoryType::Register);
     if (!prepacked) place_panels(panels, levels.task);
     if (!is_in_place(lines)) {
       const Halide::Var last = axis_var(lines.rank() - 1);
-      lines.func().compute_at(levels.row_tile).split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf).vectorize(Halide::Var("lane"));
+      lines.func()
+          .compute_at(levels.row_tile)
+          .split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf)
+          .vectorize(Halide::Var("lane"));
     }
   }
 
@@ -84,7 +87,8 @@ class TiledProduct {
   };
 
   static int at_most(int count, const Dim& limit) {
-    return limit.is_constant() ? static_cast<int>(std::clamp<int64_t>(limit.value(), 1, count)) : count;
+    return limit.is_constant() ? static_cast<int>(std::clamp<int64_t>(limit.value(), 1, count))
+                               : count;
   }
 
   // The accumulators must leave registers for one row of the panels and a broadcast.
@@ -101,26 +105,42 @@ class TiledProduct {
     const Dim row_bytes = max(product(depth_) * size_of(stage_.type.dtype), 1);
     const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
     const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
-    return {size,
-            [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
-            [size](const Expr& block, const Expr& j) { return block * size + j; }};
+    return {
+        size,
+        [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
+        [size](const Expr& block, const Expr& j) { return block * size + j; }};
   }
 
   void choose_loops(bool prepacked) {
     const Dim tiles = ceil_div(panel_count_, width_);
-    const int group_tiles = at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
+    const int group_tiles =
+        at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
     const Dim groups = ceil_div(tiles, group_tiles);
     const Dim blocks = ceil_div(rows_, blocks_.size);
     // Each chunk packs its columns again, so rows are split only as far as the threads need.
-    const Dim chunk_blocks = prepacked ? 1 : ceil_div(blocks, ceil_div(8, max(groups * matrices_, 1)));
-    loops_ = {matrices_, ceil_div(blocks, max(chunk_blocks, 1)), groups, chunk_blocks,
-              ceil_div(min(rows_, blocks_.size), height_), group_tiles, height_, width_, lanes_};
+    const Dim chunk_blocks =
+        prepacked ? 1 : ceil_div(blocks, ceil_div(8, max(groups * matrices_, 1)));
+    loops_ = {matrices_,
+              ceil_div(blocks, max(chunk_blocks, 1)),
+              groups,
+              chunk_blocks,
+              ceil_div(min(rows_, blocks_.size), height_),
+              group_tiles,
+              height_,
+              width_,
+              lanes_};
   }
 
   // Where an index over the loops points.
-  [[nodiscard]] Expr block_at(const Index& i) const { return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk]; }
-  [[nodiscard]] Expr rows_left_at(const Index& i) const { return blocks_.count(block_at(i)) - i[row_tile] * height_; }
-  [[nodiscard]] Expr first_panel_at(const Index& i) const { return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_; }
+  [[nodiscard]] Expr block_at(const Index& i) const {
+    return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk];
+  }
+  [[nodiscard]] Expr rows_left_at(const Index& i) const {
+    return blocks_.count(block_at(i)) - i[row_tile] * height_;
+  }
+  [[nodiscard]] Expr first_panel_at(const Index& i) const {
+    return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;
+  }
 
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
     Index at(stage_.type.rank(), column);
@@ -140,23 +160,29 @@ class TiledProduct {
       };
       const Expr column = i[1] * lanes_ + i.back();
       if (columns_ % lanes_ == 0) return factor(column);
-      return ir::branch(i[1] < columns_ / lanes_, factor(column), factor(Halide::min(column, columns_ - 1)));
+      return ir::branch(i[1] < columns_ / lanes_, factor(column),
+                        factor(Halide::min(column, columns_ - 1)));
     });
   }
 
   void place_panels(const Tensor& panels, const Halide::LoopLevel& level) const {
     std::vector<Halide::VarOrRVar> order{axis_var(panels.rank() - 1), axis_var(1)};
     for (int axis = panels.rank() - 2; axis > 1; --axis) order.emplace_back(axis_var(axis));
-    panels.func().compute_at(level).bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
+    panels.func()
+        .compute_at(level)
+        .bound(order[0].var, 0, lanes_)
+        .reorder(order)
+        .vectorize(order[0]);
   }
 
   /// The row factor, over the loops down to `row` and then the depth. Spare rows repeat the last.
   [[nodiscard]] Tensor row_factor() const {
-    return compute("lines", joined(only(loops_, axis_range(0, panel)), depth_), [&](const Index& i) {
-      const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left_at(i) - 1);
-      const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
-      return form_.factors(stage_, at, {i.begin() + panel, i.end()}).first;
-    });
+    return compute(
+        "lines", joined(only(loops_, axis_range(0, panel)), depth_), [&](const Index& i) {
+          const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left_at(i) - 1);
+          const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
+          return form_.factors(stage_, at, {i.begin() + panel, i.end()}).first;
+        });
   }
 
   /// Whether the rows are plain loads at a fixed stride along the depth.
@@ -180,7 +206,8 @@ class TiledProduct {
     const Expr rows_left = cast(DType::u32, rows_left_at(i));
     const int unrolling = k_.knob("unroll", {2, 1, 4});
     for (int height = height_; height > 0; height -= 2) {
-      Halide::RDom loop = domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));
+      Halide::RDom loop =
+          domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));
       if (height < height_) loop.where(rows_left <= height);
       if (height > 2) loop.where(rows_left > height - 2);
       const Index variables = variables_of(loop);
@@ -188,10 +215,12 @@ class TiledProduct {
       const Index at = with(i, row, loop[0]);
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      func(halide_order(at)) = mul_add(lines(joined(line, depth)),
-                  panels(joined(joined(Index{i[matrix], which_panel}, depth), {i[lane]})), sums(at));
+      func(halide_order(at)) = mul_add(
+          lines(joined(line, depth)),
+          panels(joined(joined(Index{i[matrix], which_panel}, depth), {i[lane]})), sums(at));
 
-      const auto order = joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop));
+      const auto order =
+          joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop));
       Halide::Stage update = last_update(func);
       update.reorder(order).vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(loop[0]);
       if (height == height_ && unrolling > 1) {
@@ -217,7 +246,8 @@ class TiledProduct {
     Halide::Stage update = k_.write(element(i[matrix], line, column), stage_, tile(i));
     update.vectorize(loop(lane)).never_partition_all();
     const Shape work = joined(depth_, {loops_.begin() + block_in_chunk, loops_.end()});
-    const Halide::VarOrRVar task = parallelize(update, {loop(group), loop(chunk), loop(matrix)}, work, multiply_adds_per_task);
+    const Halide::VarOrRVar task =
+        parallelize(update, {loop(group), loop(chunk), loop(matrix)}, work, multiply_adds_per_task);
     return {{k_.output(), task}, {k_.output(), loop(row_tile)}, {k_.output(), loop(tile_in_group)}};
   }
 

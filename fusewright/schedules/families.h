@@ -32,7 +32,8 @@ Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width);
 void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width);
 
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
-/// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide will not hoist the tests on it.
+/// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide
+/// will not hoist the tests on it.
 struct RowBlocks {
   int size;
   std::function<Expr(const Expr& block)> count;

@@ -40,67 +40,106 @@ std::pair<Expr, Expr> locate(const Dim& extent, int width, const Expr& vector, c
   return {start + lane, Halide::cast<bool>(1)};
 }
 
+/// `value`, after prefetches of the table rows that `ahead` reads. Lookups in a large table wait on
+/// memory, and the CPU cannot guess their addresses.
+Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
+  constexpr int64_t cached_bytes = 1 << 16;
+  const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
+  for (const ir::Read& read : ir::reads_in(ir::expand(ahead))) {
+    if (std::ranges::none_of(read.index, is_data) || is_data(read.index.back())) continue;
+    const Halide::Parameter table =
+        *std::ranges::find(k.trace().buffers, read.source, &Halide::Parameter::name);
+    if (!ir::fits_in(table, cached_bytes)) value = ir::with_prefetch(table, read.index, value);
+  }
+  return value;
+}
+
+class JoinLoops {
+ public:
+  JoinLoops(Kernel& k, const Join& join)
+      : k_(k), axis_(join.axis), inner_(innermost_axis(k.shape()).value_or(k.rank() - 1)) {
+    Dim most_lines = 0;
+    for (const Join::Part& part : join.parts) {
+      widest_ = max(widest_, part.tensor.extent(inner_));
+      most_lines = max(most_lines, product(lines_of(part.tensor)));
+    }
+    width_ = vector_width(k, widest_);
+    const Dim line_length = max(k.shape()[inner_], 1);
+    task_lines_ = max(k.knob("task_elements", {task_grain, task_grain * 4}) / line_length, 1);
+    tasks_ = max(min(ceil_div(product(without(k.shape(), {inner_})), task_lines_), most_lines), 1);
+    lookahead_ = min(ceil_div(k.knob("prefetch_elements", {2048, 0, 8192}), line_length), 16);
+
+    // Side by side, the parts of a line are adjacent in the output; stacked, the lines of a part
+    // are.
+    Index middle{static_cast<int>(join.parts.size()), share_of(most_lines)};
+    if (axis_ != inner_) std::swap(middle[0], middle[1]);
+    loops_ = domain({width_, ceil_div(widest_, width_), middle[0], middle[1], tasks_});
+    which_ = loops_[axis_ == inner_ ? 2 : 3];
+    line_ = loops_[axis_ == inner_ ? 3 : 2];
+  }
+
+  void add(const Tensor& part, const Dim& offset) {
+    const Dim lines = product(lines_of(part));
+    const Expr first_line = task() * share_of(lines);
+    const auto element = [&](const Expr& line, const Expr& column) {
+      Index index = unravel(line, lines_of(part));
+      index.insert(index.begin() + inner_, column);
+      return index;
+    };
+    const auto [column, in_use] = locate(part.extent(inner_), width_, vector(), lane());
+    const Index source = element(first_line + line_, column);
+    const Index ahead =
+        element(Halide::min(first_line + line_ + lookahead_, lines - 1), vector() * width_);
+    const Expr value = ir::expand(part(source));
+    values_.add(lookahead_ == 0 ? value : prefetch_lookups(k_, part(ahead), value));
+
+    has_line_.add(line_ < Halide::min(share_of(lines), Expr(lines) - first_line));
+    has_vector_.add(vector() < ceil_div(part.extent(inner_), width_));
+    has_lane_.add(in_use);
+    target_.resize(source.size());
+    for (int a = 0; a < k_.rank(); ++a) target_[a].add(a == axis_ ? source[a] + offset : source[a]);
+  }
+
+  void write(const Stage& stage) {
+    for (const PerPart* condition : {&has_line_, &has_vector_, &has_lane_})
+      loops_.where(condition->at(which_));
+    Index at;
+    for (const PerPart& coordinate : target_) at.push_back(coordinate.at(which_));
+    Halide::Stage copy = k_.write(at, stage, values_.at(which_));
+    copy.vectorize(lane()).unroll(which_).parallel(task()).never_partition_all();
+    if (widest_.is_constant() && widest_.value() <= 4 * width_) copy.unroll(vector());
+  }
+
+ private:
+  [[nodiscard]] Halide::RVar lane() const { return loops_[0]; }
+  [[nodiscard]] Halide::RVar vector() const { return loops_[1]; }
+  [[nodiscard]] Halide::RVar task() const { return loops_[4]; }
+
+  /// A line is a run of a part along the contiguous axis.
+  [[nodiscard]] Shape lines_of(const Tensor& part) const { return without(part.shape(), {inner_}); }
+
+  /// Every task takes the same share of the lines of each part.
+  [[nodiscard]] Dim share_of(const Dim& lines) const {
+    return axis_ == inner_ ? task_lines_ : ceil_div(lines, tasks_);
+  }
+
+  Kernel& k_;
+  int axis_, inner_;
+  int width_ = 1;
+  Dim widest_, task_lines_, tasks_, lookahead_;
+  Halide::RDom loops_;
+  Halide::RVar which_, line_;
+  PerPart values_, has_line_, has_vector_, has_lane_;
+  std::vector<PerPart> target_;
+};
+
 }  // namespace
 
 void schedule_join(Kernel& k, const Stage& stage) {
-  const auto& [axis, parts] = stage.join.value();
-  const int inner = innermost_axis(k.shape()).value_or(k.rank() - 1);
-  const auto lines_of = [&](const Tensor& part) { return without(part.shape(), {inner}); };
-  Dim widest = 0;
-  Dim most_lines = 0;
-  for (const Join::Part& part : parts) {
-    widest = max(widest, part.tensor.extent(inner));
-    most_lines = max(most_lines, product(lines_of(part.tensor)));
-  }
-  const int width = vector_width(k, widest);
-
-  // Every task takes the same share of the lines of each part.
-  const Dim all_lines = max(product(without(k.shape(), {inner})), 1);
-  const Dim task_lines =
-      max(k.knob("task_elements", {task_grain, task_grain * 4}) / max(k.shape()[inner], 1), 1);
-  const Dim tasks = max(min(ceil_div(all_lines, task_lines), most_lines), 1);
-  const auto share_of = [&](const Dim& lines) {
-    return axis == inner ? task_lines : ceil_div(lines, tasks);
-  };
-
-  // Side by side, the parts of a line are adjacent in the output; stacked, the lines of a part are.
-  const bool line_outside = axis == inner;
-  const Expr part_count = static_cast<int>(parts.size());
-  const Expr share = share_of(most_lines);
-  Halide::RDom loop = domain({width, ceil_div(widest, width), line_outside ? part_count : share,
-                              line_outside ? share : part_count, tasks});
-  const Halide::RVar lane = loop[0];
-  const Halide::RVar vector = loop[1];
-  const Halide::RVar which = loop[line_outside ? 2 : 3];
-  const Halide::RVar line = loop[line_outside ? 3 : 2];
-  const Halide::RVar task = loop[4];
-
-  PerPart values;
-  PerPart has_line;
-  PerPart has_vector;
-  PerPart has_lane;
-  std::vector<PerPart> target(k.rank());
-  for (const auto& [tensor, offset] : parts) {
-    const Dim lines = product(lines_of(tensor));
-    const Expr flat = task * share_of(lines) + line;
-    const auto [x, in_use] = locate(tensor.extent(inner), width, vector, lane);
-    Index source = unravel(flat, lines_of(tensor));
-    source.insert(source.begin() + inner, x);
-    values.add(ir::expand(tensor(source)));
-    has_line.add(line < Halide::min(share_of(lines), Expr(lines) - task * share_of(lines)));
-    has_vector.add(vector < ceil_div(tensor.extent(inner), width));
-    has_lane.add(in_use);
-    for (int a = 0; a < k.rank(); ++a) target[a].add(a == axis ? source[a] + offset : source[a]);
-  }
-  for (const PerPart* condition : {&has_line, &has_vector, &has_lane}) {
-    loop.where(condition->at(which));
-  }
-  Index at;
-  for (const PerPart& coordinate : target) at.push_back(coordinate.at(which));
-
-  Halide::Stage copy = k.write(at, stage, values.at(which));
-  copy.vectorize(lane).unroll(which).parallel(task).never_partition_all();
-  if ((4 * width - widest).is_nonnegative() && widest.is_constant()) copy.unroll(vector);
+  require(stage.join.has_value(), "stage {:?} is no join", stage.name);
+  JoinLoops loops(k, *stage.join);
+  for (const auto& [part, offset] : stage.join->parts) loops.add(part, offset);
+  loops.write(stage);
 }
 
 }  // namespace fusewright

@@ -38,8 +38,12 @@ TEST_SUITE("dsl") {
         const auto [y, v] = pool[random() % pool.size()];
         const int64_t divisor = 1 + random() % 4;
         const std::vector<std::pair<Dim, int64_t>> choices{
-            {x + y, u + v}, {x - y, u - v}, {x * "a", u * a}, {min(x, y), std::min(u, v)},
-            {max(x, y), std::max(u, v)}, {x / divisor, floor_divide(u, divisor)},
+            {x + y, u + v},
+            {x - y, u - v},
+            {x * "a", u * a},
+            {min(x, y), std::min(u, v)},
+            {max(x, y), std::max(u, v)},
+            {x / divisor, floor_divide(u, divisor)},
             {x / (Dim("b") + 1), floor_divide(u, b + 1)}};
         const auto& [dim, value] = pool.emplace_back(choices[random() % choices.size()]);
         REQUIRE(dim.substitute({{"a", a}, {"b", b}}) == value);

@@ -40,7 +40,8 @@ TEST_SUITE("dsl") {
     const Value n = g.input("n", i32({3}));
     g.name_next("blk0");
     CHECK(error_of([&] { x + y; }) == R"(add "blk0": shapes [2, 3] and [4] do not broadcast)");
-    CHECK(error_of([&] { x * n; }) == R"(multiply "blk0": "x" is f32 but "n" is i32; add a cast of "n" to f32)");
+    CHECK(error_of([&] { x* n; }) ==
+          R"(multiply "blk0": "x" is f32 but "n" is i32; add a cast of "n" to f32)");
     CHECK(error_of([&] { matmul(x, x); }) == R"(matmul "blk0": cannot multiply [2, 3] by [2, 3])");
     CHECK_CONTAINS(error_of([&] { reshape(x, {4, -1}); }), "cannot reshape [2, 3] to [4, -1]");
     CHECK_CONTAINS(error_of([&] { slice(x, 1, 2, 2); }), "do not fit axis 1");
@@ -48,10 +49,10 @@ TEST_SUITE("dsl") {
     CHECK_CONTAINS(error_of([&] { exp(n); }), "takes a floating-point type, not i32");
     CHECK_CONTAINS(error_of([&] { n * 0.5; }), "0.5 is no value of type i32");
     CHECK_CONTAINS(error_of([&] { g.apply(find_op("relu"), {x, x}); }), "takes 1 operand");
-    CHECK_CONTAINS(error_of([&] { g.apply(find_op("softmax"), {x}, {{"dim", 1}}); }), R"(the attributes are ["axis"])");
+    CHECK_CONTAINS(error_of([&] { g.apply(find_op("softmax"), {x}, {{"dim", 1}}); }),
+                   R"(the attributes are ["axis"])");
     CHECK_CONTAINS(error_of([&] { find_op("rleu"); }), "relu");
     CHECK_CONTAINS(error_of([&] { Graph().output("y", x); }), "another graph");
-
   }
 
   TEST_CASE("lowering makes broadcasts explicit, and drops dead and duplicate nodes") {
@@ -80,10 +81,11 @@ output "y" = %4
     const Elements dims{"batch", "seq", 12};
     const auto fold = [](Value value, const std::vector<Elements>& operands) {
       const auto results = evaluate_symbolically(value.node(), operands);
- return results ? results->at(0) : Elements{"unknown"};
+      return results ? results->at(0) : Elements{"unknown"};
     };
     CHECK(fold(shape * other, {dims, {2, -1, 3}}) == Elements{2 * Dim("batch"), -Dim("seq"), 36});
-    CHECK(fold(shape / other, {{4 * Dim("n"), -7, 7}, {2, 2, -2}}) == Elements{2 * Dim("n"), -3, -3});
+    CHECK(fold(shape / other, {{4 * Dim("n"), -7, 7}, {2, 2, -2}}) ==
+          Elements{2 * Dim("n"), -3, -3});
     CHECK(fold(gather(shape, other), {dims, {-1, 0, 1}}) == Elements{12, "batch", "seq"});
     CHECK(fold(extents(g, {broadcast(Dim("a"), "b")}), {}) == Elements{broadcast(Dim("a"), "b")});
     CHECK(fold(prod(shape), {dims}) == Elements{12 * Dim("batch") * "seq"});

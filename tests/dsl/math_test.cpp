@@ -10,8 +10,10 @@ namespace {
 /// Floats spread evenly over all bit patterns, and the special values.
 Array all_kinds_of_float() {
   using Limits = std::numeric_limits<float>;
-  Numbers values{0, -0.0, 1, Limits::infinity(), -Limits::infinity(), Limits::max(), Limits::denorm_min()};
-  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191) values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  Numbers values{
+      0, -0.0, 1, Limits::infinity(), -Limits::infinity(), Limits::max(), Limits::denorm_min()};
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191)
+    values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   return {f32({values.size()}), values};
 }
 
@@ -29,11 +31,17 @@ TEST_SUITE("dsl") {
       double (*exact)(double);
     };
     const Array x = all_kinds_of_float();
-    for (const Function& function : std::vector<Function>{
-             {"exp", std::exp}, {"log", std::log}, {"tanh", std::tanh}, {"erf", std::erf}, {"sqrt", std::sqrt},
-             {"sigmoid", [](double v) { return 1 / (1 + std::exp(-v)); }}}) {
+    for (const Function& function :
+         std::vector<Function>{{"exp", std::exp},
+                               {"log", std::log},
+                               {"tanh", std::tanh},
+                               {"erf", std::erf},
+                               {"sqrt", std::sqrt},
+                               {"sigmoid", [](double v) { return 1 / (1 + std::exp(-v)); }}}) {
       for (const Isa isa : runnable_isas()) {
-        const auto build = [&](const std::vector<Value>& v) { return v[0].graph().apply(find_op(function.name), v)[0]; };
+        const auto build = [&](const std::vector<Value>& v) {
+          return v[0].graph().apply(find_op(function.name), v)[0];
+        };
         const Array y = compute_with(build, {x}, {.isas = {isa}});
         std::pair<double, double> worst;
         for (int64_t i = 0; i < x.size(); ++i) {
@@ -61,7 +69,9 @@ TEST_SUITE("dsl") {
         if (std::abs(value) >= limit) value *= INFINITY;
       }
       for (const Isa isa : runnable_isas()) {
-        const auto there_and_back = [&](const std::vector<Value>& v) { return cast(cast(v[0], dtype), DType::f32); };
+        const auto there_and_back = [&](const std::vector<Value>& v) {
+          return cast(cast(v[0], dtype), DType::f32);
+        };
         check_values(compute_with(there_and_back, {x}, {.isas = {isa}}), expected);
       }
     }

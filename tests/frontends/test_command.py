@@ -88,7 +88,9 @@ def test_verify_a_model_and_a_case(tmp_path, dlrm):
 
 def test_bench_one_op():
     shapes = ("--shape", "f16[rows, 40]", "--attr", "axis=0", "--dim", "rows=7")
-    result = fusewright("bench", "op:softmax", *shapes, "--seconds", "0", "--json", "--threads", "1")
+    result = fusewright(
+        "bench", "op:softmax", *shapes, "--seconds", "0", "--json", "--threads", "1"
+    )
     report = json.loads(result.stdout)
     assert (report["dims"], report["threads"], report["kernels"]) == ({"rows": 7}, 1, 1)
     assert "median_us" in report

@@ -7,7 +7,8 @@ namespace fusewright::test {
 namespace {
 
 /// Checks the number of kernels, the values, and that `reason` is among the refusals.
-void check_fusion(const Graph& graph, int kernels, const std::string& reason = "", const FusionOptions& options = {}) {
+void check_fusion(const Graph& graph, int kernels, const std::string& reason = "",
+                  const FusionOptions& options = {}) {
   const FusionReport report = explain(graph, {.fusion = options});
   INFO(to_string(report));
   CHECK(report.kernels == kernels);
@@ -18,7 +19,9 @@ void check_fusion(const Graph& graph, int kernels, const std::string& reason = "
   check_against_reference(graph, {sizes}, {{.fusion = options}});
 }
 
-Value weights(Graph& g, const Shape& shape) { return g.constant(random_array(f32(shape), g.nodes().size())); }
+Value weights(Graph& g, const Shape& shape) {
+  return g.constant(random_array(f32(shape), g.nodes().size()));
+}
 
 /// One lookup for each width, with its ids a row of one matrix.
 std::vector<Value> lookups(Graph& g, const std::vector<int>& widths) {
@@ -40,10 +43,15 @@ Graph random_graph(uint64_t seed) {
     const Value x = pool[pool.size() - 1 - random() % 2];
     const Value y = pool[random() % pool.size()];
     const std::vector<std::function<Value()>> moves{
-        [&] { return x + y; }, [&] { return x * y; }, [&] { return tanh(x); },
-        [&] { return transpose(x); }, [&] { return matmul(x, y) * 0.25; },
-        [&] { return x - mean(y, {1}, true); }, [&] { return softmax(x, 0); },
-        [&] { return gather(x, ids); }, [&] { return slice(concat({x, y}, 1), 1, 1, "n"); },
+        [&] { return x + y; },
+        [&] { return x * y; },
+        [&] { return tanh(x); },
+        [&] { return transpose(x); },
+        [&] { return matmul(x, y) * 0.25; },
+        [&] { return x - mean(y, {1}, true); },
+        [&] { return softmax(x, 0); },
+        [&] { return gather(x, ids); },
+        [&] { return slice(concat({x, y}, 1), 1, 1, "n"); },
         [&] { return reshape(-reshape(x, {-1}), x.shape()); }};
     pool.push_back(moves[random() % moves.size()]());
   }
@@ -66,7 +74,8 @@ TEST_SUITE("fusion") {
 
   TEST_CASE("a product takes its bias and activation, but no second product") {
     Graph g;
-    const Value hidden = gelu(matmul(g.input("x", f32({"n", 7})), weights(g, {7, 20})) + weights(g, {20}));
+    const Value hidden =
+        gelu(matmul(g.input("x", f32({"n", 7})), weights(g, {7, 20})) + weights(g, {20}));
     g.output("hidden", hidden);
     check_fusion(g, 1);
     g.output("y", matmul(hidden, weights(g, {20, 3})));

@@ -20,7 +20,8 @@ int64_t arena_bytes(const CompiledModel& model, int64_t size) {
 Graph stack() {
   Graph g;
   Value x = g.input("x", f32({"batch", 16}));
-  for (int i = 0; i < 6; ++i) x = tanh(matmul(x, transpose(g.constant(random_array(f32({16, 16}), i)))));
+  for (int i = 0; i < 6; ++i)
+    x = tanh(matmul(x, transpose(g.constant(random_array(f32({16, 16}), i)))));
   g.output("y", x);
   return g;
 }
@@ -35,7 +36,8 @@ TEST_SUITE("generators") {
   }
 
   TEST_CASE("packed weights are stored once, whatever the instruction sets") {
-    CHECK(compile(stack(), {.isas = {all_isas.begin(), all_isas.end()}}).weights.size() == 6 * 16 * 16 * 4);
+    CHECK(compile(stack(), {.isas = {all_isas.begin(), all_isas.end()}}).weights.size() ==
+          6 * 16 * 16 * 4);
   }
 
   TEST_CASE("what depends on constants alone is computed at compile time, unless it grows") {
@@ -80,15 +82,18 @@ TEST_SUITE("generators") {
   TEST_CASE("a wrong input names the expected and the given type") {
     Session session(compile(stack()));
     const auto error = [&](const Feed& feed) { return error_of([&] { session.run(feed); }); };
-    CHECK(error({{"x", Array(f64({2, 16}))}}) == R"(input "x" must be f32[batch, 16] but is f64[2, 16]; convert it to f32)");
-    CHECK(error({{"x", Array(f32({2, 15}))}}) == R"(input "x" must be f32[batch, 16] but is f32[2, 15] (batch = 2))");
+    CHECK(error({{"x", Array(f64({2, 16}))}}) ==
+          R"(input "x" must be f32[batch, 16] but is f64[2, 16]; convert it to f32)");
+    CHECK(error({{"x", Array(f32({2, 15}))}}) ==
+          R"(input "x" must be f32[batch, 16] but is f32[2, 15] (batch = 2))");
     CHECK(error({}) == R"(input "x" (f32[batch, 16]) is missing)");
     CHECK(error({{"z", Array(f32({}))}}) == R"(there is no input "z"; the inputs are ["x"])");
   }
 
   TEST_CASE("a dim can be fixed") {
     CHECK(compile(stack(), {.dims = {{"batch", 3}}}).signature.outputs[0].type == f32({3, 16}));
-    CHECK_CONTAINS(error_of([] { compile(stack(), {.dims = {{"bacth", 3}}}); }), R"(the dims are ["batch"])");
+    CHECK_CONTAINS(error_of([] { compile(stack(), {.dims = {{"bacth", 3}}}); }),
+                   R"(the dims are ["batch"])");
   }
 
   TEST_CASE("threads run one model at once, each in its own session") {
@@ -101,7 +106,8 @@ TEST_SUITE("generators") {
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         Session session(model);
-        for (int i = 0; i < 20; ++i) wrong += difference(session.run(feed)[0], expected, {}) ? 1 : 0;
+        for (int i = 0; i < 20; ++i)
+          wrong += difference(session.run(feed)[0], expected, {}) ? 1 : 0;
       });
     }
     threads.clear();
@@ -115,7 +121,8 @@ TEST_SUITE("generators") {
     g.output("large", gather(g.input("large", f32({50})), cast(rows[1], DType::i64)));
     const Array ids = sample_inputs(g, {}, {{"n", 2000}}).at("ids");
     std::array<int64_t, 2> largest{};
-    for (int64_t i = 0; i < ids.size(); ++i) largest.at(i % 2) = std::max(largest.at(i % 2), ids.integer(i));
+    for (int64_t i = 0; i < ids.size(); ++i)
+      largest.at(i % 2) = std::max(largest.at(i % 2), ids.integer(i));
     CHECK(largest == std::array<int64_t, 2>{2, 49});
   }
 }

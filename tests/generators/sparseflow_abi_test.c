@@ -34,7 +34,8 @@ static size_t whole_pages(size_t bytes) { return (bytes + PAGE - 1) / PAGE * PAG
 
 /* Filled with NaN. */
 static void* allocate(size_t bytes) {
-  char* start = mmap(NULL, whole_pages(bytes) + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* start =
+      mmap(NULL, whole_pages(bytes) + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   mprotect(start, whole_pages(bytes), PROT_READ | PROT_WRITE);
   return memset(start + whole_pages(bytes) - bytes, 0xff, bytes);
 }
@@ -63,19 +64,30 @@ static int holds(Type type, const void* data, size_t i, float value) {
   return memcmp((const char*)data + i * size_of(type), &bits, size_of(type)) == 0;
 }
 
-static int is_active(const int32_t* mask, int row) { return (int)(((uint32_t)mask[row / 32] >> (row % 32)) & 1U); }
+static int is_active(const int32_t* mask, int row) {
+  return (int)(((uint32_t)mask[row / 32] >> (row % 32)) & 1U);
+}
 
 typedef struct {
   int n, m;
   void (*f32)(const float*, const float*, float*, const int32_t*, int32_t, int32_t, int32_t);
-  void (*half[2])(const uint16_t*, const uint16_t*, uint16_t*, const int32_t*, int32_t, int32_t, int32_t);
+  void (*half[2])(const uint16_t*, const uint16_t*, uint16_t*, const int32_t*, int32_t, int32_t,
+                  int32_t);
 } Pattern;
 
-#define PATTERN(n, m) {n, m, sparseflow_gpu_matmul_##n##_##m##_f32, {sparseflow_gpu_matmul_##n##_##m##_f16, sparseflow_gpu_matmul_##n##_##m##_bf16}}
-static const Pattern patterns[] = {PATTERN(1, 4), PATTERN(2, 4), PATTERN(2, 8), PATTERN(4, 8), PATTERN(4, 16), PATTERN(8, 32)};
+#define PATTERN(n, m)                                                               \
+  {                                                                                 \
+    n, m, sparseflow_gpu_matmul_##n##_##m##_f32, {                                  \
+      sparseflow_gpu_matmul_##n##_##m##_f16, sparseflow_gpu_matmul_##n##_##m##_bf16 \
+    }                                                                               \
+  }
+static const Pattern patterns[] = {PATTERN(1, 4), PATTERN(2, 4),  PATTERN(2, 8),
+                                   PATTERN(4, 8), PATTERN(4, 16), PATTERN(8, 32)};
 
-static void multiply(const Pattern* pattern, Type type, const void* a, const void* b, void* c, const int32_t* mask, int M, int N, int K) {
-  (type == F32 ? pattern->f32(a, b, c, mask, M, N, K) : pattern->half[type - 1](a, b, c, mask, M, N, K));
+static void multiply(const Pattern* pattern, Type type, const void* a, const void* b, void* c,
+                     const int32_t* mask, int M, int N, int K) {
+  (type == F32 ? pattern->f32(a, b, c, mask, M, N, K)
+               : pattern->half[type - 1](a, b, c, mask, M, N, K));
 }
 
 /* The last row of every block is active, which sets bit 31. Spare bits are all set. */
@@ -95,9 +107,12 @@ static float a_at(int i, int k) { return (float)((i * 7 + k * 3) % 5 - 2); }
 static float b_at(int k, int j) { return (float)((k * 5 + j * 11 + j / 16) % 7 - 3); }
 
 /* `word`, if not null, is every word of a mask that need follow no pattern. */
-static void test_product(const Pattern* pattern, Type type, int M, int N, int K, const uint32_t* word) {
-  snprintf(context, sizeof context, "%d:%d, type %d, M %d, N %d, K %d", pattern->n, pattern->m, type, M, N, K);
-  const size_t bytes[] = {size_of(type) * M * K, size_of(type) * K * N, size_of(type) * M * N, (size_t)(M + 31) / 32 * 4};
+static void test_product(const Pattern* pattern, Type type, int M, int N, int K,
+                         const uint32_t* word) {
+  snprintf(context, sizeof context, "%d:%d, type %d, M %d, N %d, K %d", pattern->n, pattern->m,
+           type, M, N, K);
+  const size_t bytes[] = {size_of(type) * M * K, size_of(type) * K * N, size_of(type) * M * N,
+                          (size_t)(M + 31) / 32 * 4};
   void* a = allocate(bytes[0]);
   void* b = allocate(bytes[1]);
   void* c = allocate(bytes[2]);
@@ -129,9 +144,11 @@ static void test_products(Type type) {
   static const uint32_t lawless[] = {0, ~0U, 1U << 31U, 0x0000ff01};
   for (int p = 0; p < COUNT(patterns); ++p) {
     for (int i = 0; i < COUNT(rows) * COUNT(columns); ++i) {
-      test_product(&patterns[p], type, rows[i / COUNT(columns)], columns[i % COUNT(columns)], depths[(i + p) % COUNT(depths)], NULL);
+      test_product(&patterns[p], type, rows[i / COUNT(columns)], columns[i % COUNT(columns)],
+                   depths[(i + p) % COUNT(depths)], NULL);
     }
-    for (int i = 0; i < COUNT(lawless); ++i) test_product(&patterns[p], type, 401, 33, 5, &lawless[i]);
+    for (int i = 0; i < COUNT(lawless); ++i)
+      test_product(&patterns[p], type, 401, 33, 5, &lawless[i]);
   }
   test_product(&patterns[1], type, 3500, 70, 40, NULL);
   test_product(&patterns[1], type, 100, 700, 300, NULL);
@@ -157,13 +174,15 @@ static void test_ones_sum_exactly(Type type) {
   void* again = allocate(4096 * size_of(type));
   void* c = allocate(size_of(type));
   for (int k = 0; k < 4096; ++k) put(type, ones, k, 1);
-  multiply(&patterns[0], type, ones, memcpy(again, ones, 4096 * size_of(type)), c, &mask, 1, 1, 4096);
+  multiply(&patterns[0], type, ones, memcpy(again, ones, 4096 * size_of(type)), c, &mask, 1, 1,
+           4096);
   CHECK(holds(type, c, 0, 4096));
 }
 
-static void gather(Type type, const sparseflow_segment* s, int count, void* out, int64_t batch, int32_t* bad) {
-#define CALL(dtype) \
-  (count == 2 ? sparseflow_gpu_gather_concat_2_##dtype(s[0], s[1], out, batch, bad) \
+static void gather(Type type, const sparseflow_segment* s, int count, void* out, int64_t batch,
+                   int32_t* bad) {
+#define CALL(dtype)                                                                         \
+  (count == 2   ? sparseflow_gpu_gather_concat_2_##dtype(s[0], s[1], out, batch, bad)       \
    : count == 3 ? sparseflow_gpu_gather_concat_3_##dtype(s[0], s[1], s[2], out, batch, bad) \
                 : sparseflow_gpu_gather_concat_n_##dtype(s, count, out, batch, bad))
   (type == F32 ? CALL(f32) : type == F16 ? CALL(f16) : CALL(bf16));
@@ -173,10 +192,12 @@ static float table_at(int64_t row, int x) { return (float)(1 + (row * 13 + x) % 
 
 static sparseflow_segment draw_segment(Type type, int batch, int most_lookups, int with_bad_id) {
   static const int widths[] = {0, 1, 7, 15, 16, 17, 32, 64, 100, 128};
-  sparseflow_segment s = {NULL, NULL, 1 + draw(40), widths[draw(COUNT(widths))], with_bad_id + draw(most_lookups + 1)};
+  sparseflow_segment s = {NULL, NULL, 1 + draw(40), widths[draw(COUNT(widths))],
+                          with_bad_id + draw(most_lookups + 1)};
   void* table = allocate(size_of(type) * s.rows * s.width);
   int64_t* ids = allocate(sizeof(int64_t) * batch * s.lookups);
-  for (int i = 0; i < s.rows * s.width; ++i) put(type, table, i, table_at(i / s.width, i % s.width));
+  for (int i = 0; i < s.rows * s.width; ++i)
+    put(type, table, i, table_at(i / s.width, i % s.width));
   for (int i = 0; i < batch * s.lookups; ++i) ids[i] = draw(2 * (int)s.rows) - s.rows;
   const int64_t bad[] = {s.rows, -s.rows - 1, (int64_t)1 << 32U, INT64_MIN};
   if (with_bad_id && batch > 0) ids[draw(batch * s.lookups)] = bad[draw(COUNT(bad))];
@@ -206,17 +227,20 @@ static void test_gather(Type type, int count, int batch, int most_lookups, int w
     for (int j = 0; j < from->lookups * from->width; ++j) {
       const int64_t id = from->ids[i / count * from->lookups + j / from->width];
       const int valid = id >= -from->rows && id < from->rows;
-      wrong += !holds(type, out, next++, valid ? table_at((id + from->rows) % from->rows, j % from->width) : 0);
+      wrong += !holds(type, out, next++,
+                      valid ? table_at((id + from->rows) % from->rows, j % from->width) : 0);
     }
   }
   CHECK(wrong == 0);
   release(out, size_of(type) * batch * row);
 }
 
-/* Untouched pages cost nothing, so the tables can have more than 2^31 elements, or rows, or none. */
+/* Untouched pages cost nothing, so the tables can have more than 2^31 elements, or rows, or none.
+ */
 static void test_extreme_tables(void) {
   const int64_t elements = (int64_t)3 << 30U;
-  uint16_t* table = mmap(NULL, elements * 2, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  uint16_t* table = mmap(NULL, elements * 2, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   table[elements - 1] = 77;
   const int64_t last = -1;
   const sparseflow_segment wide = {table, &last, elements / 2, 2, 1};

@@ -86,7 +86,8 @@ def test_a_context_outlives_a_failed_call(tmp_path):
 
 def test_any_names_give_a_valid_header_and_two_models_link_together(tmp_path):
     path = save_model(
-        tmp_path, "(float[n] a, float[n] b, float[n] c, float[n] d) => (float[n] y) {y = Sum(a, b, c, d)}"
+        tmp_path,
+        "(float[n] a, float[n] b, float[n] c, float[n] d) => (float[n] y) {y = Sum(a, b, c, d)}",
     )
     gen = compile_library(path, "plain")
     model = onnx.load(path)
@@ -117,7 +118,9 @@ def test_any_names_give_a_valid_header_and_two_models_link_together(tmp_path):
         libraries = ("-xnone", gen / "libodd.a", gen / "libplain.a", "-lpthread", "-lm")
         shell(*compiler, *STRICT, source, f"-I{gen}", *libraries, "-o", tmp_path / "main")
         shell(tmp_path / "main")
-    assert "C identifier" in fusewright("compile", path, "-o", gen, "--name", "a-b", status=1).stderr
+    assert (
+        "C identifier" in fusewright("compile", path, "-o", gen, "--name", "a-b", status=1).stderr
+    )
 
 
 def test_a_rebuild_gives_the_same_bytes(dlrm, tmp_path):
@@ -139,4 +142,6 @@ def test_kernels_share_no_symbol_with_halide(tmp_path):
 def test_sparseflow_exports_what_its_header_declares():
     header = (BUILD / "sparseflow/sparseflow.h").read_text()
     symbols = shell("nm", "-D", "--defined-only", BUILD / "sparseflow/libsparseflow.so").stdout
-    assert set(re.findall(r"(\w+)$", symbols, re.M)) == set(re.findall(r"(sparseflow_\w+)\(", header))
+    assert set(re.findall(r"(\w+)$", symbols, re.M)) == set(
+        re.findall(r"(sparseflow_\w+)\(", header)
+    )

@@ -12,7 +12,9 @@ namespace {
 
 template <typename Body>
 int for_each(int first, int count, Body body) {
-  const runtime::Task task = [](void* context, int i, uint8_t*) { return (*static_cast<Body*>(context))(i); };
+  const runtime::Task task = [](void* context, int i, uint8_t*) {
+    return (*static_cast<Body*>(context))(i);
+  };
   return runtime::parallel_for(&body, task, first, count, nullptr);
 }
 

@@ -39,20 +39,27 @@ TEST_SUITE("schedules") {
 
   TEST_CASE("a product of two inputs is right when it spans many tasks") {
     Graph g;
-    g.output("y", matmul(g.input("a", f32({"batch", "m", 20})), g.input("b", f32({"batch", 20, "n"}))));
-    check_against_reference(g, {{{"batch", 1}, {"m", 3500}, {"n", 70}}, {{"batch", 3}, {"m", 800}, {"n", 130}}, {{"batch", 900}, {"m", 3}, {"n", 5}}});
+    g.output("y",
+             matmul(g.input("a", f32({"batch", "m", 20})), g.input("b", f32({"batch", 20, "n"}))));
+    check_against_reference(g, {{{"batch", 1}, {"m", 3500}, {"n", 70}},
+                                {{"batch", 3}, {"m", 800}, {"n", 130}},
+                                {{"batch", 900}, {"m", 3}, {"n", 5}}});
   }
 
   TEST_CASE("maps, transposes, reductions and joins are right under every knob, in many tasks") {
     const std::vector<std::function<Value(Value)>> builders{
-        [](Value x) { return x * x; }, [](Value x) { return transpose(x); },
-        [](Value x) { return softmax(x); }, [](Value x) { return sum(x, {0}); },
-        [](Value x) { return concat({x, -x}, 0); }, [](Value x) { return concat({x, -x}, 1); }};
+        [](Value x) { return x * x; },
+        [](Value x) { return transpose(x); },
+        [](Value x) { return softmax(x); },
+        [](Value x) { return sum(x, {0}); },
+        [](Value x) { return concat({x, -x}, 0); },
+        [](Value x) { return concat({x, -x}, 1); }};
     for (const auto& build : builders) {
       Graph g;
       g.output("y", build(g.input("x", f32({"m", "n"}))));
       INFO(to_string(g));
-      check_against_reference(g, {{{"m", 1001}, {"n", 67}}, {{"m", 2}, {"n", 40001}}}, every_knob(g));
+      check_against_reference(g, {{{"m", 1001}, {"n", 67}}, {{"m", 2}, {"n", 40001}}},
+                              every_knob(g));
     }
   }
 

@@ -12,7 +12,8 @@ namespace {
 struct Convolve {
   [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& w) const {
     const Shape terms{x.extent(0) - w.extent(0) + 1, w.extent(2), w.extent(0), w.extent(1)};
-    return sum("y", terms, {2, 3}, [&](const Index& i) { return x({i[0] + i[2], i[3]}) * w({i[2], i[3], i[1]}); });
+    return sum("y", terms, {2, 3},
+               [&](const Index& i) { return x({i[0] + i[2], i[3]}) * w({i[2], i[3], i[1]}); });
   }
 };
 
@@ -53,12 +54,14 @@ const Op<Misscheduled> misscheduled{{.name = "test_misscheduled"}};
 TEST_SUITE("schedules") {
   TEST_CASE("a user's sum of products is a contraction, and takes an epilogue") {
     Graph g;
-    const Value y = convolve(g.input("x", f32({"length", 5})), g.constant(random_array(f32({3, 5, 20}))));
+    const Value y =
+        convolve(g.input("x", f32({"length", 5})), g.constant(random_array(f32({3, 5, 20}))));
     g.output("y", relu(y));
     CHECK(to_string(y.node().access) == "contraction: #0[window(i0, sum), sum] #1[sum, sum, i1]");
     CHECK(explain(g).kernels == 1);
     check_against_reference(g, {{{"length", 2}}, {{"length", 3}}, {{"length", 40}}});
-    CHECK_CONTAINS(error_of([&] { run(g, {{"x", Array(f32({1, 5}))}}); }), "negative extent (length = 1)");
+    CHECK_CONTAINS(error_of([&] { run(g, {{"x", Array(f32({1, 5}))}}); }),
+                   "negative extent (length = 1)");
   }
 
   TEST_CASE("an algorithm with updates of its own is opaque, and still right") {
@@ -82,11 +85,13 @@ TEST_SUITE("schedules") {
   TEST_CASE("a mistake in an algorithm or a schedule names the op") {
     Graph g;
     g.output("y", reads_past_the_end(g.input("x", f32({4}))));
-    CHECK_CONTAINS(error_of([&] { evaluate_reference(g, {{"x", Array(f32({4}))}}); }), "test_reads_past_the_end");
+    CHECK_CONTAINS(error_of([&] { evaluate_reference(g, {{"x", Array(f32({4}))}}); }),
+                   "test_reads_past_the_end");
 
     Graph h;
     h.output("y", misscheduled(h.input("x", f32({4, 4}))));
-    CHECK_CONTAINS(error_of([&] { compile(h); }), R"(test_misscheduled "test_misscheduled_1": there is no stage "totl")");
+    CHECK_CONTAINS(error_of([&] { compile(h); }),
+                   R"(test_misscheduled "test_misscheduled_1": there is no stage "totl")");
   }
 }
 

@@ -218,7 +218,8 @@ class Importer {
     if (!inputs.empty()) throw MustBind(inputs);
     const std::vector<bool> needed = needed_by(graph_, {value});
     for (const auto& [part, elements] : known_) {
-      require(!needed[part.node().id] || is_constant(elements), "{:?} is a function of {} that a dim cannot express", value.label(), elements);
+      require(!needed[part.node().id] || is_constant(elements),
+              "{:?} is a function of {} that a dim cannot express", value.label(), elements);
     }
     return elements_of(evaluate_reference(source, {})[0]);
   }

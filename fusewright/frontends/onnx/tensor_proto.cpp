@@ -74,9 +74,9 @@ Fields read_fields(Message message) {
       case 13: {
         std::array<std::string_view, 2> entry;
         for (Message pair = message.nested(); pair.next();) {
- std::string_view& part = entry[pair.field() == 1 ? 0 : 1];
- part = pair.bytes();
-}
+          std::string_view& part = entry[pair.field() == 1 ? 0 : 1];
+          part = pair.bytes();
+        }
         fields.external[entry[0]] = entry[1];
         break;
       }
