@@ -5,10 +5,11 @@
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
+# CI turns this on. A newer compiler's new warning should not stop anyone else's build.
+WERROR ?= OFF
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros
-export CCACHE_BASEDIR := $(CURDIR)
 
 SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
 DLRM := build/models/dlrm.onnx
@@ -31,12 +32,11 @@ test: build/build.ninja .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
 
-lint: build/build.ninja .venv/test.installed .venv/lint.installed
+lint: build/build.ninja .venv/lint.installed
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check
 	ruff format --check
 	mypy
-	cmake --build build --target fusewright_cli
 	python tools/tidy.py build
 
 format: .venv/lint.installed
@@ -62,7 +62,7 @@ packages:
 	@touch $@
 
 build/build.ninja: .venv/build.installed | packages
-	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_WERROR=ON \
+	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_WERROR=$(WERROR) \
 	  -DFUSEWRIGHT_TESTS=ON -DFUSEWRIGHT_BENCHMARKS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 	@touch $@
 

@@ -1,4 +1,4 @@
-"""Measure Fusewright beside its peers, on 1 and 2 threads. A ratio above 1 means that we are faster.
+"""Measure Fusewright beside its peers, on 1 and 2 threads. Above a ratio of 1 we are faster.
 
 Every contender's result is checked first, writes into memory that it has touched before, and gets
 other ids on each call.
@@ -75,9 +75,10 @@ def torch_compile(
     weights = [torch.tensor(table) for table in tables]
     ids = [torch.from_numpy(feed["ids"]) for feed in feeds]
 
-    @torch.compile(dynamic=False)
-    def lookup(rows: Any) -> Any:
+    def eager(rows: Any) -> Any:
         return torch.cat([torch.embedding(w, rows[k]) for k, w in enumerate(weights)], 1)
+
+    lookup = torch.compile(eager, dynamic=False)
 
     def call(number: int) -> None:
         result = lookup(ids[number % len(ids)])

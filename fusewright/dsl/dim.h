@@ -101,7 +101,7 @@ struct Guard {
 
 template <typename T>
 T Dim::fold(const auto& constant, const auto& symbol, const auto& combine) const {
-  const auto accumulate = [&](std::optional<T>& total, Operation operation, T next) {
+  const auto accumulate = [&](std::optional<T>& total, Operation operation, const T& next) {
     total = total ? T(combine(operation, *total, next)) : next;
   };
   std::optional<T> sum;

@@ -15,7 +15,8 @@ constexpr int max_lowering_depth = 64;
 template <typename T>
 class Override {
  public:
-  Override(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
+  Override(T& variable, T value)
+      : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
   Override(const Override&) = delete;
   Override& operator=(const Override&) = delete;
   ~Override() { variable_ = std::move(old_); }

@@ -36,7 +36,7 @@ std::vector<Operand> as_results(std::optional<Operand> result) {
 }
 template <typename Operand>
 std::vector<Operand> as_results(Operand result) {
-  return {result};
+  return {std::move(result)};
 }
 
 void require_operand_count(size_t count, size_t least, size_t most, bool variadic);
@@ -67,7 +67,8 @@ template <typename T>
 class Op {
  public:
   /// `prototype` holds the defaults of the attributes, and any fields that are not attributes.
-  explicit Op(OpInfo info, T prototype = {}) : def_(register_op(erase(info, prototype))) {}
+  explicit Op(const OpInfo& info, const T& prototype = {})
+      : def_(register_op(erase(info, prototype))) {}
 
   [[nodiscard]] const OpDef& def() const { return def_; }
 

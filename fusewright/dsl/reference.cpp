@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <mutex>
+#include <ranges>
 
 #include <fusewright/dsl/faults.h>
 #include <fusewright/dsl/lower.h>
@@ -18,9 +19,9 @@ namespace {
 Halide::Buffer<> buffer_over(const Array& array) {
   std::vector<halide_dimension_t> dims;
   int64_t stride = 1;
-  for (auto extent = array.shape().rbegin(); extent != array.shape().rend(); ++extent) {
-    dims.emplace_back(0, static_cast<int32_t>(extent->value()), static_cast<int32_t>(stride));
-    stride *= extent->value();
+  for (const Dim& extent : std::views::reverse(array.shape())) {
+    dims.emplace_back(0, static_cast<int32_t>(extent.value()), static_cast<int32_t>(stride));
+    stride *= extent.value();
   }
   // Halide takes a null address for a query, and an empty view may have one.
   static char nothing = 0;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstring>
 #include <regex>
 
 namespace fusewright::npy {
@@ -50,7 +49,7 @@ Header parse_header(const std::string& text) {
 }
 
 /// A copy in our byte order and our order of axes.
-Array rearrange(const Header& header, const char* source) {
+Array rearrange(const Header& header, std::string_view source) {
   Array array(header.type);
   const size_t size = size_of(array.dtype());
   for (int64_t i = 0; i < array.size(); ++i) {
@@ -62,7 +61,7 @@ Array rearrange(const Header& header, const char* source) {
       rest /= extent;
     }
     char* element = static_cast<char*>(array.data()) + i * size;
-    std::memcpy(element, source + from * size, size);
+    source.copy(element, size, from * size);
     if (header.big_endian) std::reverse(element, element + size);
   }
   return array;
@@ -90,7 +89,7 @@ Array decode(const MappedFile& file) {
   const Header header = parse_header(std::string(take(length)));
   require(bytes_of(header.type) == rest.size(), "{} takes {} bytes but there are {}", header.type,
           bytes_of(header.type), rest.size());
-  if (header.big_endian || header.fortran_order) return rearrange(header, rest.data());
+  if (header.big_endian || header.fortran_order) return rearrange(header, rest);
   return Array::view(header.type, {file.owner, rest.data()});
 }
 

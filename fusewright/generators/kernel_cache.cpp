@@ -90,7 +90,7 @@ std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>
     if (!load_cached(objects.emplace_back(name))) missing.push_back(&objects.back());
   }
   // The largest go first, so that none is left to run alone at the end.
-  std::ranges::stable_sort(missing, std::greater(), [&](const KernelObject* object) {
+  std::ranges::sort(missing, std::greater(), [&](const KernelObject* object) {
     return distinct.at(object->name)->pipeline.size();
   });
 

@@ -36,7 +36,7 @@ struct MaskedMatmul {
     const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
     require(a.rank() == 2 && b.rank() == 2, "{}", mismatch);
     require_equal(a.extent(1), b.extent(0), mismatch);
-    const Dim rows = a.extent(0);
+    const Dim& rows = a.extent(0);
     const Dim word_count = ceil_div(rows, word_bits);
     const std::string bad_mask =
         fmt::format("the mask is {} but {} rows need {}", mask.type(), rows, i32({word_count}));

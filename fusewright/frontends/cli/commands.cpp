@@ -40,10 +40,8 @@ std::vector<double> time_calls(Session& session, Session::Call& call, double sec
   time(2);
   const int batch = static_cast<int>(std::clamp(20 / time(1), 1.0, 1000.0));
   std::vector<double> samples;
-  for (double spent = 0; spent < seconds * 1e6 || samples.size() < 5;
-       spent += samples.back() * batch) {
-    samples.push_back(time(batch));
-  }
+  const auto end = Clock::now() + std::chrono::duration<double>(seconds);
+  while (Clock::now() < end || samples.size() < 5) samples.push_back(time(batch));
   std::ranges::sort(samples);
   return samples;
 }

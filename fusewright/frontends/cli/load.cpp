@@ -71,12 +71,13 @@ Attr parse_attr(const std::string& text, const Attr& fallback) {
 Graph single_op(const OpDef& op, const Arguments& arguments) {
   const Feed bound = read_feed(arguments.binds);
   Graph graph;
-  std::vector<Value> operands;
   Signature declared;
   for (const std::string& shape : arguments.shapes) {
     declared.inputs.push_back({fmt::format("input_{}", declared.inputs.size()), parse_type(shape)});
   }
   const Dim::Bindings fixed = bind_symbols(declared, bound);
+  std::vector<Value> operands;
+  operands.reserve(declared.inputs.size());
   for (const auto& [name, type] : declared.inputs) {
     operands.push_back(bound.contains(name)
                            ? graph.constant(bound.at(name), name)

@@ -97,7 +97,7 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     if (due != file.error_sets.end()) return "it ran, but an error is due";
     return compare(graph, got, expected, [&](const Array&) { return file.tolerance; });
   } catch (const Error& error) {
-    const std::string message = error.what();
+    std::string message = error.what();
     const auto mentioned = [&](const std::string& word) {
       const auto lower = [](unsigned char c) { return std::tolower(c); };
       return word.empty() || !std::ranges::search(message, word, {}, lower, lower).empty();

@@ -62,6 +62,7 @@ class Importer {
     add_inputs();
     for (size_t i = 0; i < model_.nodes.size(); ++i) add_node(model_.nodes[i], i);
     std::vector<std::string> lines;
+    lines.reserve(unsupported_.size());
     for (const auto& [op, nodes] : unsupported_) {
       lines.push_back(fmt::format("{} is not supported: {}", op, fmt::join(nodes, ", ")));
     }
