@@ -169,18 +169,16 @@ int count_operations(const Expr& value) {
   return count;
 }
 
-std::vector<Halide::Func> reachable(const std::vector<Halide::Func>& funcs) {
-  std::vector<Function> roots;
-  roots.reserve(funcs.size());
-  for (const Halide::Func& func : funcs) roots.push_back(func.function());
+std::vector<Halide::Func> reachable(const Halide::Func& func) {
   std::vector<Halide::Func> all;
-  for (const auto& [name, function] : build_environment(roots)) all.emplace_back(function);
+  for (const auto& [name, function] : build_environment({func.function()}))
+    all.emplace_back(function);
   return all;
 }
 
-std::vector<std::string> buffers_read(const std::vector<Halide::Func>& funcs) {
+std::vector<std::string> buffers_read(const Halide::Func& func) {
   std::vector<std::string> names;
-  for (const Halide::Argument& argument : Halide::Pipeline(funcs).infer_arguments()) {
+  for (const Halide::Argument& argument : func.infer_arguments()) {
     if (argument.is_buffer()) names.push_back(argument.name);
   }
   std::ranges::sort(names);

@@ -56,10 +56,10 @@ std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
 /// The arithmetic in an expanded value, not counting its indices.
 int count_operations(const Expr& value);
 
-/// `funcs` and all that they call, directly or not.
-std::vector<Halide::Func> reachable(const std::vector<Halide::Func>& funcs);
-/// The names of the buffer arguments that `funcs` read, directly or not, sorted.
-std::vector<std::string> buffers_read(const std::vector<Halide::Func>& funcs);
+/// `func` and all that it calls, directly or not.
+std::vector<Halide::Func> reachable(const Halide::Func& func);
+/// The names of the buffer arguments that `func` reads, directly or not, sorted.
+std::vector<std::string> buffers_read(const Halide::Func& func);
 /// Makes `caller` read `replacement` wherever it read `original`.
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);

@@ -11,7 +11,6 @@
 #include <fusewright/dsl/seal.h>
 #include <fusewright/dsl/signature.h>
 #include <fusewright/dsl/trace.h>
-#include <fusewright/runtime/isa.h>
 
 namespace fusewright {
 namespace {
@@ -36,9 +35,6 @@ std::optional<Array> realize(
     const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
   Trace trace;
   Halide::Target target("x86-64-linux-large_buffers-strict_float");
-  // Without this feature Halide prints a warning for each f16 that it widens.
-  if (host_isa() >= Isa::avx2)
-    target.set_features({Halide::Target::SSE41, Halide::Target::AVX, Halide::Target::F16C});
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));
@@ -53,7 +49,7 @@ std::optional<Array> realize(
 
   Halide::Func output = compute("output", chosen->shape(), *chosen).func();
   Halide::Buffer<> buffer = buffer_over(result);
-  seal({output});
+  seal(output, Isa::baseline);
   // Halide's JIT shares one runtime, which is not safe to set up from two threads.
   static std::mutex jit;
   const std::scoped_lock lock(jit);

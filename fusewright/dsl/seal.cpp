@@ -38,6 +38,8 @@ Expr round_to_f16(const Expr& x) {
 
 class FollowIeee : public IRMutator {
  public:
+  explicit FollowIeee(Isa isa) : isa_(isa) {}
+
   using IRMutator::mutate;
 
   Expr mutate(const Expr& original) override {
@@ -76,11 +78,16 @@ class FollowIeee : public IRMutator {
     const Halide::Type f32 = Halide::Float(32);
     Expr value = mutate(cast->value);
     if (value.type().is_bfloat()) value = through_variable(value, bfloat16_to_float32);
-    if (value.type() == Halide::Float(16)) value = may_be_nan(Halide::cast(f32, value));
+    if (value.type() == Halide::Float(16)) {
+      value = isa_ >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
+                                : through_variable(value, float16_to_float32);
+    }
     if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
     return through_variable(Halide::cast(f32, value),
                             cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
   }
+
+  Isa isa_;
 };
 
 class RenameLets : public IRMutator {
@@ -101,25 +108,26 @@ class RenameLets : public IRMutator {
   int count_ = 0;
 };
 
-void seal(Definition& definition, RenameLets& rename) {
+void seal(Definition& definition, Isa isa, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
-      value = rename.mutate(common_subexpression_elimination(FollowIeee().mutate(value)));
+      value = rename.mutate(common_subexpression_elimination(FollowIeee(isa).mutate(value)));
     }
   }
-  for (Specialization& special : definition.specializations()) seal(special.definition, rename);
+  for (Specialization& special : definition.specializations())
+    seal(special.definition, isa, rename);
 }
 
 }  // namespace
 
-void seal(const std::vector<Halide::Func>& outputs) {
+void seal(const Halide::Func& output, Isa isa) {
   RenameLets rename;
-  for (Halide::Func func : ir::reachable(outputs)) {
+  for (Halide::Func func : ir::reachable(output)) {
     Function function = func.function();
     if (function.has_extern_definition()) continue;
     if (func.has_update_definition() && !ir::is_placed(func)) func.compute_root();
-    seal(function.definition(), rename);
-    for (int i = 0; i < func.num_update_definitions(); ++i) seal(function.update(i), rename);
+    seal(function.definition(), isa, rename);
+    for (int i = 0; i < func.num_update_definitions(); ++i) seal(function.update(i), isa, rename);
   }
 }
 

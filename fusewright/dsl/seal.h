@@ -2,7 +2,7 @@
 
 #include <Halide.h>
 
-#include <vector>
+#include <fusewright/runtime/isa.h>
 
 namespace fusewright {
 
@@ -14,6 +14,6 @@ namespace fusewright {
 /// - every Func with updates has a place in the loop nest. Halide would inline it silently;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
-void seal(const std::vector<Halide::Func>& outputs);
+void seal(const Halide::Func& output, Isa isa);
 
 }  // namespace fusewright

@@ -40,8 +40,8 @@ class GroupTrace {
 
   GeneratedKernel finish(const Halide::Func& output, const Shape& shape, Isa isa,
                          bool symbolic = true) {
-    seal({output});
-    const std::vector<std::string> buffers = ir::buffers_read({output});
+    seal(output, isa);
+    const std::vector<std::string> buffers = ir::buffers_read(output);
     std::vector<uint8_t> bytes;
     Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
@@ -70,7 +70,7 @@ class GroupTrace {
     extents.emplace_back(0);  // a Tuple may not be empty
     Halide::Func list = ir::func_named("extents");
     list() = Halide::Tuple(extents);
-    seal({list});
+    seal(list, Isa::baseline);
     return list;
   }
 

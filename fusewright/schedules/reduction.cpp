@@ -15,7 +15,7 @@ using Halide::TailStrategy;
 
 std::vector<const Stage*> reductions_in(Kernel& k) {
   std::vector<const Stage*> stages;
-  const std::vector<Halide::Func> used = ir::reachable({k.output()});
+  const std::vector<Halide::Func> used = ir::reachable(k.output());
   for (const Stage& stage : k.trace().stages) {
     if (stage.reduction && std::ranges::count(used, stage.func.name(), &Halide::Func::name) > 0) {
       stages.push_back(&stage);

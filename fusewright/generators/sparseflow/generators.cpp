@@ -52,7 +52,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     schedule(kernel, *only.anchor);
     lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
     if (adjust) adjust(kernel.output());
-    seal({kernel.output()});
+    seal(kernel.output(), isa);
     *output_ = kernel.output();
     use_constrained_shapes(this->get_pipeline());
   }
