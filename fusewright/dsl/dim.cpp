@@ -60,7 +60,18 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
       }
     }
     operands.clear();
-    for (const auto& [text, member] : set) operands.push_back(member);
+    for (const auto& [text, member] : set) {
+      const auto makes_redundant = [&](const auto& other) {
+        const Dim excess =
+            operation == Operation::min ? member - other.second : other.second - member;
+        return operation != Operation::broadcast && excess != 0 && excess.is_nonnegative();
+      };
+      if (std::ranges::none_of(set, makes_redundant)) operands.push_back(member);
+    }
+    if (operands.size() == 1) {
+      *this = operands[0];
+      return;
+    }
   }
   std::string text = operation_text(operation, operands);
   add_term({{std::make_shared<Atom>(Atom{operation, {}, std::move(operands), std::move(text)})}},
@@ -107,6 +118,7 @@ bool Dim::is_nonnegative() const {
 }
 
 Dim Dim::substitute(const Bindings& bindings) const {
+  if (bindings.empty()) return *this;
   const auto lookup = [&](const std::string& name) {
     const auto bound = bindings.find(name);
     return bound == bindings.end() ? Dim(name) : bound->second;
@@ -171,12 +183,15 @@ Dim operator/(const Dim& a, const Dim& b) {
          (remainder.is_constant() ? remainder / b : Dim(Operation::floor_divide, {remainder, b}));
 }
 
+// Exporters write "no bound" as the extreme of int64.
 Dim min(const Dim& a, const Dim& b) {
+  if (a == INT64_MAX || b == INT64_MAX) return a == INT64_MAX ? b : a;
   if ((a - b).is_nonnegative()) return b;
   return (b - a).is_nonnegative() ? a : Dim(Operation::min, {a, b});
 }
 
 Dim max(const Dim& a, const Dim& b) {
+  if (a == INT64_MIN || b == INT64_MIN) return a == INT64_MIN ? b : a;
   if ((a - b).is_nonnegative()) return a;
   return (b - a).is_nonnegative() ? b : Dim(Operation::max, {a, b});
 }

@@ -16,13 +16,12 @@ Tensor find_faults(const std::vector<Check>& checks) {
 
     // Walking backwards leaves the first fault in place, and valid data costs one untaken branch.
     Index at;
-    Expr position = literal(DType::i64, 0);
     for (int axis = 0; axis < values.rank(); ++axis) {
       at.push_back(Expr(values.extent(axis) - 1) - loop[values.rank() - axis]);
-      position = position * values.extent(axis) + at.back();
     }
     loop.where(!checks[c].valid(at));
-    faults(field, c) = Halide::select(field == 0, position, cast(DType::i64, values(at)));
+    faults(field, c) =
+        Halide::select(field == 0, checks[c].positions(at), cast(DType::i64, values(at)));
     faults.update(c).unroll(field);
   }
   return {faults, i64({checks.size(), 2})};
@@ -34,7 +33,7 @@ void throw_first_fault(const std::vector<Check>& checks, const Array& faults) {
     if (flat < 0) continue;
     const auto& [before, between, after] = checks[c].wording;
     fail("{}{}{}{}{}", before, faults.integer(2 * c + 1), between,
-         position_in(checks[c].values.shape(), flat), after);
+         position_in(checks[c].shape, flat), after);
   }
 }
 

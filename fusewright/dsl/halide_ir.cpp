@@ -94,14 +94,6 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
                     Call::PureIntrinsic);
 }
 
-bool fits_in(const Halide::Parameter& buffer, int64_t bytes) {
-  double size = buffer.type().bytes();
-  for (int d = 0; d < buffer.dimensions(); ++d) {
-    size *= static_cast<double>(as_const_int(buffer.extent_constraint(d)).value_or(INT32_MAX));
-  }
-  return size <= static_cast<double>(bytes);
-}
-
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value) {
   Expr offset = Expr(int64_t{0});
   int d = buffer.dimensions();

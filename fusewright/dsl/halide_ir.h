@@ -23,9 +23,6 @@ Expr load(const Halide::Parameter& buffer, const Index& index);
 /// Like `select` on a scalar condition, but evaluates only the side that it takes.
 Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 
-/// Whether a dense buffer is known to be no larger than `bytes`.
-bool fits_in(const Halide::Parameter& buffer, int64_t bytes);
-
 /// `value`, after a hint that `buffer` will soon be read at `index`. Halide's own directive works
 /// out its region before loops are unrolled, and so would fetch for every part of a join.
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);

@@ -43,23 +43,23 @@ class Interpreter {
   /// Whether it is made of the symbols alone, and of no operand.
   static bool is_extent(const Expr& e) { return !is_const(e) && ir::reads_in(e).empty(); }
 
+  /// 1 where `dim` is negative, and otherwise 0.
+  static Dim below_zero(const Dim& dim) { return min(max(-dim, 0), 1); }
+  static Dim nonzero(const Dim& dim) { return min(max(dim, -dim), 1); }
+
   static bool is_negative(const Dim& dim) {
-    if (dim.is_nonnegative()) return false;
-    return (-dim - 1).is_nonnegative() ? true : throw Unknown();
+    const Dim answer = below_zero(dim);
+    return answer.is_constant() ? answer == 1 : throw Unknown();
   }
 
-  static bool is_zero(const Dim& dim) {
-    if (dim == 0) return true;
-    return (dim - 1).is_nonnegative() || (-dim - 1).is_nonnegative() ? false : throw Unknown();
-  }
-
-  /// A constant wraps as its type does. A symbolic value is an extent, and is taken to fit 32 bits.
+  /// A constant wraps as its type does; a symbolic value is taken to fit 32 bits. Operands are
+  /// signed, so an unsigned value is only a signed one on its way through wrapping arithmetic.
   static Dim wrap(const Dim& dim, const Halide::Type& type) {
+    if (type.is_bool()) return dim;
     if (type.is_float() || (type.bits() < 32 && !dim.is_constant())) throw Unknown();
-    if (!dim.is_constant() || type.bits() == 64) return dim;
+    if (!dim.is_constant()) return dim;
     const unsigned spare = 64 - type.bits();
-    const uint64_t high = static_cast<uint64_t>(dim.value()) << spare;
-    return type.is_int() ? Dim(static_cast<int64_t>(high) >> spare) : Dim(high >> spare);
+    return static_cast<int64_t>(static_cast<uint64_t>(dim.value()) << spare) >> spare;
   }
 
   Dim operator()(const Expr& e) {
@@ -94,29 +94,34 @@ class Interpreter {
         return apply<Mod>(e, [](D a, D b) { return b == 0 ? 0 : a % (is_negative(b) ? -b : b); });
       case IRNodeType::Min: return apply<Min>(e, [](D a, D b) { return min(a, b); });
       case IRNodeType::Max: return apply<Max>(e, [](D a, D b) { return max(a, b); });
-      case IRNodeType::EQ: return apply<EQ>(e, [](D a, D b) { return is_zero(a - b); });
-      case IRNodeType::NE: return apply<NE>(e, [](D a, D b) { return !is_zero(a - b); });
-      case IRNodeType::LT: return apply<LT>(e, [](D a, D b) { return is_negative(a - b); });
-      case IRNodeType::LE: return apply<LE>(e, [](D a, D b) { return !is_negative(b - a); });
-      case IRNodeType::GT: return apply<GT>(e, [](D a, D b) { return is_negative(b - a); });
-      case IRNodeType::GE: return apply<GE>(e, [](D a, D b) { return !is_negative(a - b); });
+      case IRNodeType::EQ: return 1 - nonzero(apply<EQ>(e, std::minus()));
+      case IRNodeType::NE: return nonzero(apply<NE>(e, std::minus()));
+      case IRNodeType::LT: return below_zero(apply<LT>(e, std::minus()));
+      case IRNodeType::LE: return below_zero(apply<LE>(e, std::minus()) - 1);
+      case IRNodeType::GT: return below_zero(-apply<GT>(e, std::minus()));
+      case IRNodeType::GE: return 1 - below_zero(apply<GE>(e, std::minus()));
       case IRNodeType::And: return apply<And>(e, std::multiplies());
       case IRNodeType::Or: return apply<Or>(e, [](D a, D b) { return max(a, b); });
       case IRNodeType::Not: return 1 - value(e.as<Not>()->a);
-      case IRNodeType::Select: {
-        const auto* select = e.as<Select>();
-        // This is how a Dim spells the broadcast of two extents.
-        const EQ* test = select->condition.as<EQ>();
-        if (test != nullptr && is_const_one(test->b) && graph_equal(test->a, select->false_value) &&
-            is_extent(test->a)) {
-          return broadcast(value(test->a), value(select->true_value));
-        }
-        return value(value(select->condition) == 1 ? select->true_value : select->false_value);
-      }
+      case IRNodeType::Select: return choose(*e.as<Select>());
       case IRNodeType::Variable: return symbol(e.as<Variable>()->name);
       case IRNodeType::Call: return call(e);
       default: throw Unknown();
     }
+  }
+
+  Dim choose(const Select& select) {
+    auto& value = *this;
+    // This is how a Dim spells the broadcast of two extents.
+    const EQ* test = select.condition.as<EQ>();
+    if (test != nullptr && is_const_one(test->b) && graph_equal(test->a, select.false_value) &&
+        is_extent(test->a)) {
+      return broadcast(value(test->a), value(select.true_value));
+    }
+    const Dim condition = value(select.condition);
+    if (condition.is_constant())
+      return value(condition == 1 ? select.true_value : select.false_value);
+    return condition * value(select.true_value) + (1 - condition) * value(select.false_value);
   }
 
   [[nodiscard]] Dim symbol(const std::string& argument) const {
@@ -138,7 +143,7 @@ class Interpreter {
       return (*this)(call->args[1 + position(call->args[0], call->args.size() - 1)]);
     if (call->is_intrinsic(Call::abs)) {
       const Dim x = (*this)(call->args[0]);
-      return is_negative(x) ? -x : x;
+      return max(x, -x);
     }
     const std::optional<ir::Read> read = ir::as_read(e);
     if (!read) throw Unknown();
@@ -201,6 +206,11 @@ std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Ele
 }
 
 std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& operands) {
+  std::vector<TensorType> types = node.types;
+  std::ranges::transform(node.operands, std::back_inserter(types), &Value::type);
+  for (const TensorType& type : types) {
+    if (kind_of(type.dtype) == DTypeKind::unsigned_integer) throw Unknown();
+  }
   if (!node.op->algorithm) return evaluate_composite(node, operands);
   Trace trace;
   std::vector<Tensor> tensors;
@@ -210,7 +220,8 @@ std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& op
 
   Interpreter interpreter(trace, node, operands);
   for (const Check& check : trace.checks) {
-    if (std::ranges::count(interpreter.all(check.valid), 0) > 0) throw Unknown();
+    const Elements valid = interpreter.all(check.valid);
+    if (std::ranges::count(valid, 1) != std::ssize(valid)) throw Unknown();
   }
   std::vector<Elements> values;
   values.reserve(results.size());

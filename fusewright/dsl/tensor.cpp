@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/dsl/trace.h>
 
@@ -177,7 +178,19 @@ void require_equal(const Dim& a, const Dim& b, const std::string& message) {
 void require_each(const Tensor& values, const Body& valid, Wording wording) {
   require(is_integer(values.dtype()), "only integers can be checked, not {}", values.type());
   const Tensor verdicts = compute("valid", values.shape(), valid);
-  Trace::current().checks.push_back({values, verdicts, std::move(wording)});
+  Trace& trace = Trace::current();
+  const auto read_at = [&](const Index& i) { return ir::as_read(ir::expand(values(i))); };
+  const std::optional<ir::Read> read = read_at(axis_vars(values.rank()));
+  const bool in_memory = read && read->from_buffer;
+  const Tensor home = in_memory ? trace.arguments.at(read->source) : values;
+  const Tensor positions = compute("position", values.shape(), [&](const Index& i) {
+    const Index at = in_memory ? read_at(i).value().index : i;
+    Expr flat = literal(DType::i64, 0);
+    for (int axis = 0; axis < home.rank(); ++axis) flat = flat * home.extent(axis) + at[axis];
+    return flat;
+  });
+  if (!home.label().empty()) wording.after.insert(0, fmt::format(" of {:?}", home.label()));
+  trace.checks.push_back({values, verdicts, positions, home.shape(), std::move(wording)});
 }
 
 }  // namespace fusewright

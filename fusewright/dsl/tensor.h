@@ -47,6 +47,9 @@ class Tensor {
 Halide::Type halide_type(DType dtype);
 Index halide_order(Index index);
 
+/// A dim computed in i32, as it is when it converts by itself, or in i64.
+Expr dim_as(DType dtype, const Dim& dim);
+
 /// The loop variable that every stage uses for axis `axis`.
 Halide::Var axis_var(int axis);
 /// Those variables for a whole tensor.
@@ -82,13 +85,15 @@ std::vector<Expr> variables_of(const Halide::RDom& domain);
 void require_at_least(const Dim& value, const Dim& least, const std::string& message);
 void require_equal(const Dim& a, const Dim& b, const std::string& message);
 
-/// How a check words a failure: `before` value `between` position `after`.
+/// How a check words a failure: `before` value `between` position `after`. The position is followed
+/// by the tensor's name, if it has one.
 struct Wording {
   std::string before, between, after;
 };
 
 /// A condition on data, checked before the op's kernel runs. The first element of `values` for
-/// which `valid` is false is reported, with its position.
+/// which `valid` is false is reported. If `values` is a slice or another rearrangement of a tensor
+/// in memory, the position is the one in that tensor.
 void require_each(const Tensor& values, const Body& valid, Wording wording);
 
 }  // namespace fusewright

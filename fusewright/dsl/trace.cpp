@@ -57,12 +57,15 @@ Tensor Trace::argument(const TensorType& type, const std::string& label) {
   const Halide::Parameter buffer(halide_type(type.dtype), true, type.rank(),
                                  fmt::format("buffer{}", buffers.size()));
   lay_out_densely(buffer, type.shape);
-  return {argument(buffer, type).func(), type, label};
+  return argument(buffer, type, label);
 }
 
-Tensor Trace::argument(const Halide::Parameter& buffer, const TensorType& type) {
+Tensor Trace::argument(const Halide::Parameter& buffer, const TensorType& type,
+                       const std::string& label) {
+  const Tensor loads =
+      compute("load", type.shape, [&](const Index& i) { return ir::load(buffer, i); });
   buffers.push_back(buffer);
-  return compute("load", type.shape, [&](const Index& i) { return ir::load(buffer, i); });
+  return arguments.emplace(buffer.name(), Tensor(loads.func(), type, label)).first->second;
 }
 
 Expr Trace::symbol(const std::string& name) {
@@ -101,24 +104,29 @@ std::string Trace::fresh_name(const std::string& hint) {
   return fmt::format("{}_{}", name, names_++);
 }
 
-Dim::operator Expr() const {
-  const auto constant = [](int64_t value) {
-    require(value >= -runtime::max_extent && value <= runtime::max_extent,
+Expr dim_as(DType dtype, const Dim& dim) {
+  using Operation = Dim::Operation;
+  const auto constant = [&](int64_t value) {
+    require(dtype == DType::i64 || (value >= -runtime::max_extent && value <= runtime::max_extent),
             "an extent or stride of {} is past the limit of {}", value, runtime::max_extent);
-    return Expr(static_cast<int32_t>(value));
+    return Halide::cast(halide_type(dtype), Expr(value));
   };
-  const auto symbol = [](const std::string& name) { return Trace::current().symbol(name); };
-  return fold<Expr>(constant, symbol, [](Operation operation, const Expr& a, const Expr& b) {
+  const auto symbol = [&](const std::string& name) {
+    return Halide::cast(halide_type(dtype), Trace::current().symbol(name));
+  };
+  return dim.fold<Expr>(constant, symbol, [](Operation operation, const Expr& a, const Expr& b) {
     switch (operation) {
       case Operation::add: return a + b;
       case Operation::multiply: return a * b;
       case Operation::floor_divide: return a / b;
       case Operation::min: return Halide::min(a, b);
       case Operation::max: return Halide::max(a, b);
-      default: return Halide::select(a == 1, b, a);
+      default: return Halide::select(b == 1, a, b);  // `a` may be long, so it stands only once
     }
   });
 }
+
+Dim::operator Expr() const { return dim_as(DType::i32, *this); }
 
 void lay_out_densely(Halide::Parameter buffer, const Shape& shape) {
   Dim stride = 1;

@@ -52,6 +52,8 @@ struct Stage {
 struct Check {
   Tensor values;
   Tensor valid;
+  Tensor positions;  ///< To report for each element: row-major, in a tensor of `shape`.
+  Shape shape;
   Wording wording;
 };
 
@@ -74,7 +76,8 @@ class Trace {
   /// A tensor in memory, dense and row-major: a buffer argument of the pipeline.
   Tensor argument(const TensorType& type, const std::string& label = {});
   /// The same over a buffer whose layout the caller has set.
-  Tensor argument(const Halide::Parameter& buffer, const TensorType& type);
+  Tensor argument(const Halide::Parameter& buffer, const TensorType& type,
+                  const std::string& label = {});
 
   /// The value of a symbol: an int32 argument of the pipeline, unless it has been bound.
   Expr symbol(const std::string& name);
@@ -98,8 +101,9 @@ class Trace {
   std::deque<Stage> stages;  ///< Producers come before their consumers.
   std::vector<Guard> guards;
   std::vector<Check> checks;
-  std::vector<Halide::Parameter> buffers;  ///< In the order of the calls of `argument`.
-  std::vector<std::string> symbols;        ///< Those that are arguments, in order of first use.
+  std::vector<Halide::Parameter> buffers;   ///< In the order of the calls of `argument`.
+  std::map<std::string, Tensor> arguments;  ///< By the names of those buffers.
+  std::vector<std::string> symbols;         ///< Those that are arguments, in order of first use.
 
  private:
   Trace* outer_;

@@ -120,8 +120,8 @@ std::optional<GeneratedCheck> generate_check(const Group& group, const std::vect
   // Checks are scalar loops, which gain nothing from a wider instruction set.
   const Tensor faults = find_faults(checks);
   GeneratedCheck check{{traced.finish(faults.func(), faults.shape(), isas.front())}};
-  for (const auto& [values, valid, wording] : checks) {
-    check.complaints.push_back({wording.before, wording.between, wording.after, values.shape()});
+  for (const auto& [values, valid, positions, shape, wording] : checks) {
+    check.complaints.push_back({wording.before, wording.between, wording.after, shape});
   }
   return check;
 }

@@ -10,9 +10,7 @@ struct Extents {
   void attributes(Attributes& a) { a.dims("values", values); }
 
   [[nodiscard]] Tensor algorithm() const {
-    const auto wide = [](const Dim& dim) {
-      return dim.is_constant() ? Expr(dim.value()) : cast(DType::i64, dim);
-    };
+    const auto wide = [](const Dim& dim) { return dim_as(DType::i64, dim); };
     return compute("y", {values.size()}, [&](const Index& i) {
       Expr value = wide(values.empty() ? 0 : values[0]);
       for (int k = 1; k < std::ssize(values); ++k)

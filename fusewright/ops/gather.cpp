@@ -47,10 +47,10 @@ struct Gather {
     const Dim& rows = table.extent(along);
     const Body valid = [&](const Index& i) { return in_range(ids(i), rows); };
     if (bad_ids == "error") {
-      require_each(ids, valid,
-                   {"id ", " at position ",
-                    fmt::format(" of {:?} is out of range for table {:?}, which has {} rows",
-                                ids.label(), table.label(), rows)});
+      require_each(
+          ids, valid,
+          {"id ", " at position ",
+           fmt::format(" is out of range for table {:?}, which has {} rows", table.label(), rows)});
     } else {
       require_at_least(rows, 1, fmt::format("table {:?} has no rows", table.label()));
     }
@@ -118,8 +118,8 @@ struct GatherNd {
     };
     require_each(ids, valid,
                  {"id ", " at position ",
-                  fmt::format(" of {:?} is out of range for table {:?}, whose indexed axes are {}",
-                              ids.label(), data.label(), limits)});
+                  fmt::format(" is out of range for table {:?}, whose indexed axes are {}",
+                              data.label(), limits)});
 
     const Axes lookups = axis_range(0, ids.rank() - 1);
     const Shape slab = without(data.shape(), axis_range(0, axes.back() + 1));

@@ -20,21 +20,23 @@ struct Reduce {
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     const Axes along = reduced(x.rank());
-    const Tensor total =
-        reduce("total", combiner, x.shape(), along, [&](const Index& i) { return widen(x(i)); });
+    const Tensor total = reduce("total", combiner, x.shape(), along, [&](const Index& i) {
+      // A mean fits its type even where the sum does not.
+      const bool small_integers = average && is_integer(x.dtype()) && size_of(x.dtype()) < 8;
+      return small_integers ? cast(DType::i64, x(i)) : widen(x(i));
+    });
     Shape shape = keepdims ? x.shape() : total.shape();
     for (const int axis : keepdims ? along : Axes{}) shape[axis] = 1;
     return compute("y", shape, [&](const Index& i) {
       Expr value = total(keepdims ? without(i, along) : i);
-      if (average) value = divide(value, product(only(x.shape(), along)));
+      if (average) value = divide(value, dim_as(DType::i64, product(only(x.shape(), along))));
       return cast(x.dtype(), value);
     });
   }
 
   static Expr divide(const Expr& total, const Expr& count) {
-    if (total.type().is_float()) return total / count;
-    const Expr wide = cast(total.type().is_uint() ? DType::u64 : DType::i64, total);
-    return Halide::div_round_to_zero(wide, Halide::cast(wide.type(), Halide::max(count, 1)));
+    if (total.type().is_float()) return total / Halide::cast(total.type(), count);
+    return Halide::div_round_to_zero(total, Halide::cast(total.type(), Halide::max(count, 1)));
   }
 };
 

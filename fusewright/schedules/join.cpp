@@ -49,7 +49,9 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
     if (std::ranges::none_of(read.index, is_data) || is_data(read.index.back())) continue;
     const Halide::Parameter table =
         *std::ranges::find(k.trace().buffers, read.source, &Halide::Parameter::name);
-    if (!ir::fits_in(table, cached_bytes)) value = ir::with_prefetch(table, read.index, value);
+    const Dim bytes = bytes_of(k.trace().arguments.at(read.source).type());
+    if (!(cached_bytes - bytes).is_nonnegative())
+      value = ir::with_prefetch(table, read.index, value);
   }
   return value;
 }

@@ -17,6 +17,8 @@ TEST_SUITE("dsl") {
     CHECK(max(a + 1, 0) == a + 1);
     CHECK(broadcast(a, broadcast(b, a)) == broadcast(a, b));
     CHECK(broadcast(a, 3) == 3);
+    CHECK(min(min(a, 50), 10) == min(a, 10));
+    CHECK(min(a, INT64_MAX) == a);
     CHECK(a != b);
   }
 

@@ -91,7 +91,8 @@ output "y" = %4
     CHECK(fold(prod(shape), {dims}) == Elements{12 * Dim("batch") * "seq"});
     CHECK(fold(equal(shape, other), {dims, {-1, -1, 12}}) == Elements{0, 0, 1});
     CHECK(fold(split(shape, 0, {2, 1})[0], {dims}) == Elements{"batch", "seq"});
-    CHECK(fold(equal(shape, other), {dims, {1, 1, 1}}) == Elements{"unknown"});
+    CHECK(substitute(fold(less(shape, other), {dims, {5, 5, 5}}), {{"batch", 4}, {"seq", 5}}) ==
+          Elements{1, 0, 0});
     CHECK(fold(gather(shape, other), {dims, {0, 1, 3}}) == Elements{"unknown"});
   }
 }

@@ -33,6 +33,13 @@ CASES = {
     "dequantize": (20, """<float[4] s = {1, 2, 3, 4}, int8[4] z = {0, 1, -1, 5}>
                           {q = Cast<to = 3>(x) y = DequantizeLinear(q, s, z)}"""),
     "size as data": (20, "{s = Size(x) f = CastLike(s, x) y = Div(x, f)}"),
+    "slice twice": (9, """{a = Slice<starts = [0], ends = [50]>(x)
+                           y = Slice<starts = [0], ends = [3]>(a)}"""),
+    "64-bit sizes": (20, """<int64 big = {1000000000000}>
+                            {s = Size(x) p = Mul(s, big) y = Cast<to = 1>(p)}"""),
+    "32-bit sizes": (20, """<int32[1] less = {-2}, int32[1] two = {2}, int32[1] zero = {0}>
+                            {s = Shape<end = 1>(x) n = Cast<to = 6>(s) m = Add(n, less)
+                             half = Div(m, two) y = Slice(x, half, n, zero)}"""),
     "constant of shape": (20, """{s = Shape<end = -1>(x)
                                   y = ConstantOfShape<value = float[1] {7}>(s)}"""),
 }  # fmt: skip
@@ -104,6 +111,15 @@ def test_a_shape_that_is_an_input(tmp_path):
     assert "--bind s=FILE" in fusewright(*command, status=1).stderr
     fusewright(*command, *input_flags(tmp_path, shape, "--bind"))
     assert "int64_t* s" not in (tmp_path / "m.h").read_text()
+
+
+def test_an_initializer_can_be_overridden(tmp_path):
+    model = save_model(
+        tmp_path,
+        "(float[2] x, float[2] w) => (float[2] y) <float[2] w = {1, 2}> {y = Mul(x, w)}",
+    )
+    check_against_oracle(model, {"x": floats(2)})
+    check_against_oracle(model, {"x": floats(2), "w": floats(2)})
 
 
 def test_every_unsupported_node_is_listed(tmp_path):

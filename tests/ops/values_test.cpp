@@ -55,6 +55,9 @@ TEST_SUITE("ops") {
     check_values(compute_with([](Values v) { return less(v[0], v[0] - 1); }, {a}), {0, 0, 0, 1, 0});
     check_values(compute_with([](Values v) { return mean(v[0]); }, {Array(i32({2}), {-3, -4})}),
                  {-3});
+    check_values(
+        compute_with([](Values v) { return mean(v[0]); }, {Array(i32({4}), Numbers(4, 0x1p30))}),
+        {0x1p30});
     Array big(i64({1}));
     big.set_integer(0, INT64_MAX - 1);
     CHECK(compute_with([](Values v) { return relu(v[0]); }, {big}).integer(0) == INT64_MAX - 1);

@@ -85,9 +85,11 @@ class Importer {
   void add_inputs() {
     Signature declared;
     for (const ValueInfo& input : model_.inputs) {
-      // Old exporters list the weights among the inputs too.
-      if (!model_.initializers.contains(input.name))
-        declared.inputs.push_back({input.name, declared_type(input)});
+      // An input with an initializer is a weight, unless the caller gives it another value.
+      const bool is_weight =
+          model_.initializers.contains(input.name) && !options_.bind.contains(input.name);
+      if (is_weight && options_.bind_if_needed.contains(input.name)) throw MustBind({input.name});
+      if (!is_weight) declared.inputs.push_back({input.name, declared_type(input)});
     }
     const Dim::Bindings fixed = bind_symbols(declared, options_.bind);
     for (const auto& [name, type] : declared.inputs) {

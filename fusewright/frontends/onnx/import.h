@@ -9,7 +9,8 @@ namespace fusewright {
 struct ImportOptions {
   /// Inputs to fix. They become constants, and are no longer inputs of the graph.
   Feed bind;
-  /// Inputs to fix in the same way, but only if a shape depends on their values.
+  /// Inputs to fix in the same way, but only if a shape depends on their values, or if they
+  /// override an initializer.
   Feed bind_if_needed;
 };
 

@@ -127,7 +127,9 @@ Values split_rule(NodeView& n) {
   const Dim extent = n[0].shape()[axis];
   Shape even(parts, ceil_div(extent, parts));
   even.back() = extent - even[0] * (parts - 1);
-  return split(n[0], axis, n.list("split", 1).value_or(even));
+  const Shape sizes = n.list("split", 1).value_or(even);
+  require(sizes.size() == even.size(), "it has {} outputs for the sizes {}", parts, sizes);
+  return split(n[0], axis, sizes);
 }
 
 Values cast_rule(NodeView& n) {
