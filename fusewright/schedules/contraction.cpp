@@ -204,7 +204,7 @@ class TiledProduct {
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
     // Halide would solve a signed comparison for the tile, and then lose sight of there being one.
     const Expr rows_left = cast(DType::u32, rows_left_at(i));
-    const int unrolling = k_.knob("unroll", {2, 1, 4});
+    const int unrolling = k_.knob("unroll", {4, 2, 1});
     for (int height = height_; height > 0; height -= 2) {
       Halide::RDom loop =
           domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));

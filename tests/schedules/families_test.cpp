@@ -65,7 +65,7 @@ TEST_SUITE("schedules") {
 
   TEST_CASE("a knob refuses a value that it does not offer") {
     CHECK_CONTAINS(error_of([] { compile(dense_layer(8, 8, 8), {.knobs = {{"unroll", 3}}}); }),
-                   R"(knob "unroll" is 3 but must be one of [2, 1, 4])");
+                   R"(knob "unroll" is 3 but must be one of [4, 2, 1])");
   }
 
   TEST_CASE("results do not depend on the number of threads") {
