@@ -74,8 +74,15 @@ void measure(benchmark::State& state, void (Problem::*multiply)(float*) const) {
 void openblas_dense(benchmark::State& state) { measure(state, &Problem::dense); }
 void masked_2_4(benchmark::State& state) { measure(state, &Problem::masked); }
 
-BENCHMARK(openblas_dense)->Arg(1)->Arg(2)->UseRealTime()->Unit(benchmark::kMicrosecond);
-BENCHMARK(masked_2_4)->Arg(1)->Arg(2)->UseRealTime()->Unit(benchmark::kMicrosecond);
+// Many short repetitions, interleaved, follow a machine whose speed drifts better than a few long
+// ones.
+void configure(benchmark::internal::Benchmark* family) {
+  family->Arg(1)->Arg(2)->Iterations(10)->Repetitions(21)->UseRealTime()->Unit(
+      benchmark::kMicrosecond);
+}
+
+BENCHMARK(openblas_dense)->Apply(configure);
+BENCHMARK(masked_2_4)->Apply(configure);
 
 }  // namespace
 

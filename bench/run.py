@@ -23,7 +23,7 @@ from onnx import TensorProto, helper, numpy_helper
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 from compiled import Compiled
 from make_dlrm import DENSE_FEATURES, FULL_ROWS, Builder
-from timing import ROUNDS, Call, print_header, print_ratio, race
+from timing import Call, print_header, print_ratio, race
 
 THREADS = (1, 2)
 # So many sets of ids that their rows do not fit in any cache.
@@ -116,7 +116,6 @@ def masked_matmul(arguments: argparse.Namespace, _: Path) -> None:
     environment.pop("OPENBLAS_L2_SIZE", None)
     command = [
         arguments.build / "bench/kernel_benchmarks",
-        f"--benchmark_repetitions={ROUNDS}",
         "--benchmark_enable_random_interleaving=true",
         "--benchmark_format=json",
     ]
@@ -126,7 +125,8 @@ def masked_matmul(arguments: argparse.Namespace, _: Path) -> None:
         if run.get("error_occurred"):
             raise RuntimeError(run["error_message"])
         if run["run_type"] == "iteration":
-            times.setdefault(run["name"].removesuffix("/real_time"), []).append(run["real_time"])
+            name = "/".join(run["name"].split("/")[:2])
+            times.setdefault(name, []).append(run["real_time"])
     for threads in THREADS:
         pair = times[f"openblas_dense/{threads}"], times[f"masked_2_4/{threads}"]
         print_ratio("2:4 masked matmul, f32, 1024 cubed", threads, "OpenBLAS, dense", *pair)

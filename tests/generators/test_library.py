@@ -50,7 +50,9 @@ def test_failures_are_codes_with_messages(dlrm, dlrm_feed, score):
     feed = dlrm_feed(2)
     assert "error 2: batch is -1" in score(feed, batch=-1, status=1).stderr
     feed["ids"][0, 1] = 10
-    assert re.match(r'error 3: .*id 10 at position \[0, 1\].*"table0"', score(feed, status=1).stderr)
+    assert re.match(
+        r'error 3: .*id 10 at position \[0, 1\].*"table0"', score(feed, status=1).stderr
+    )
 
     weights = dlrm.parent / "gen/dlrm.weights"
     whole = weights.read_bytes()
