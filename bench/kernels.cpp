@@ -62,8 +62,9 @@ void measure(benchmark::State& state, void (Problem::*multiply)(float*) const) {
   problem.masked(ours.data());
   problem.dense(theirs.data());
   const auto close = [](float x, float y) { return std::abs(x - y) < 1e-3F; };
-  if (!std::ranges::equal(ours.values(), theirs.values(), close))
+  if (!std::ranges::equal(ours.values(), theirs.values(), close)) {
     state.SkipWithError("the results differ");
+  }
 
   // OpenBLAS's threads spin for about a tenth of a second after a call.
   std::this_thread::sleep_for(std::chrono::milliseconds(200));

@@ -97,8 +97,9 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise) {
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value) {
   Expr offset = Expr(int64_t{0});
   int d = buffer.dimensions();
-  for (const Expr& coordinate : index)
+  for (const Expr& coordinate : index) {
     offset += Halide::cast<int64_t>(coordinate) * buffer.stride_constraint(--d);
+  }
   const Expr base = Variable::make(Halide::Handle(), buffer.name(), buffer);
   const Expr hint =
       Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::Intrinsic);
@@ -163,8 +164,9 @@ int count_operations(const Expr& value) {
 
 std::vector<Halide::Func> reachable(const Halide::Func& func) {
   std::vector<Halide::Func> all;
-  for (const auto& [name, function] : build_environment({func.function()}))
+  for (const auto& [name, function] : build_environment({func.function()})) {
     all.emplace_back(function);
+  }
   return all;
 }
 

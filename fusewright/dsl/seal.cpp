@@ -66,8 +66,9 @@ class FollowIeee : public IRMutator {
 
   // Halide refuses to divide by a constant zero, as the mean of nothing does.
   Expr visit(const Div* quotient) override {
-    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b)))
+    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b))) {
       return IRMutator::visit(quotient);
+    }
     return mutate(quotient->a) *
            make_const(quotient->type, std::numeric_limits<double>::infinity());
   }
@@ -114,8 +115,9 @@ void seal(Definition& definition, Isa isa, RenameLets& rename) {
       value = rename.mutate(common_subexpression_elimination(FollowIeee(isa).mutate(value)));
     }
   }
-  for (Specialization& special : definition.specializations())
+  for (Specialization& special : definition.specializations()) {
     seal(special.definition, isa, rename);
+  }
 }
 
 }  // namespace

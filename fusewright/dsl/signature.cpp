@@ -25,10 +25,12 @@ namespace {
 
 Signature signature_of(const Graph& graph) {
   Signature signature{graph.symbols()};
-  for (const Value& input : graph.inputs())
+  for (const Value& input : graph.inputs()) {
     signature.inputs.push_back({input.label(), input.type()});
-  for (const auto& [name, value] : graph.outputs())
+  }
+  for (const auto& [name, value] : graph.outputs()) {
     signature.outputs.push_back({name, value.type()});
+  }
   return signature;
 }
 

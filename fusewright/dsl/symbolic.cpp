@@ -119,8 +119,9 @@ class Interpreter {
       return broadcast(value(test->a), value(select.true_value));
     }
     const Dim condition = value(select.condition);
-    if (condition.is_constant())
+    if (condition.is_constant()) {
       return value(condition == 1 ? select.true_value : select.false_value);
+    }
     return condition * value(select.true_value) + (1 - condition) * value(select.false_value);
   }
 
@@ -139,8 +140,9 @@ class Interpreter {
 
   Dim call(const Expr& e) {
     const Call* call = e.as<Call>();
-    if (call->is_intrinsic(Call::mux))
+    if (call->is_intrinsic(Call::mux)) {
       return (*this)(call->args[1 + position(call->args[0], call->args.size() - 1)]);
+    }
     if (call->is_intrinsic(Call::abs)) {
       const Dim x = (*this)(call->args[0]);
       return max(x, -x);
@@ -192,8 +194,9 @@ std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Ele
   const auto lookup = [&](const std::vector<Value>& values) {
     std::vector<Elements> found;
     found.reserve(values.size());
-    for (const Value& value : values)
+    for (const Value& value : values) {
       found.push_back(known.contains(value) ? known[value] : throw Unknown());
+    }
     return found;
   };
   const std::vector<Value> results = lowered.apply(*node.op, lowered.inputs(), node.attrs);

@@ -57,8 +57,9 @@ class Grouper {
     for (const int id : clusters_[cluster]) {
       for (const Value& operand : node(id).operands) {
         const int producer = operand.node().id;
-        if (!clusters_[cluster].contains(producer))
+        if (!clusters_[cluster].contains(producer)) {
           sources.insert(homes_[producer].begin(), homes_[producer].end());
+        }
       }
     }
     return sources;
@@ -135,8 +136,9 @@ class Grouper {
 
   void move(int from, const std::set<int>& targets) {
     for (const int id : clusters_[from]) homes_[id] = targets;
-    for (const int to : targets)
+    for (const int to : targets) {
       clusters_[to].insert(clusters_[from].begin(), clusters_[from].end());
+    }
     clusters_[from].clear();
   }
 
@@ -177,8 +179,9 @@ class Grouper {
       };
       if (member->is_view() && outside(member->operands[0])) continue;
       for (const Value& operand : member->operands) {
-        if (outside(operand) && std::ranges::count(group.inputs, operand) == 0)
+        if (outside(operand) && std::ranges::count(group.inputs, operand) == 0) {
           group.inputs.push_back(operand);
+        }
       }
       group.nodes.push_back(member);
       if (group.anchor == nullptr || !is_anchor(*group.anchor)) group.anchor = member;
@@ -224,8 +227,9 @@ class Grouper {
     }
     std::vector<Refusal> refusals;
     refusals.reserve(crossings.size());
-    for (const auto& [edge, reason] : crossings)
+    for (const auto& [edge, reason] : crossings) {
       refusals.push_back({&node(edge.first), &node(edge.second), reason});
+    }
     return refusals;
   }
 

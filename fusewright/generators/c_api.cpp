@@ -136,8 +136,9 @@ class Identifiers {
       }
     }
     if (base.ends_with('_')) base.pop_back();
-    if (base.empty() || std::isdigit(base[0]) != 0 || base.starts_with(prefix_))
+    if (base.empty() || std::isdigit(base[0]) != 0 || base.starts_with(prefix_)) {
       base.insert(0, "v");
+    }
     if (is_reserved(base)) base += '_';
     std::string unique = base;
     for (int n = 2; !taken_.insert(unique).second; ++n) unique = fmt::format("{}{}", base, n);
@@ -177,8 +178,9 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
         fmt::format("  int64_t {}; {}\n", dim_names(symbol), comment(fmt::format("{:?}", symbol)));
   }
   const bool has_dims = !dims_struct.empty();
-  if (has_dims)
+  if (has_dims) {
     dims_struct = fmt::format("typedef struct {{\n{}}} {}_dims;\n\n", dims_struct, name);
+  }
 
   std::string parameters = name + "_context* context";
   if (has_dims) parameters += fmt::format(", const {}_dims* dims", name);

@@ -29,8 +29,9 @@ const fs::path& worker() {
 std::optional<fs::path> cache_entry(const std::string& name) {
   const runtime::Environment environment = runtime::read_environment();
   if (environment.cache_dir != nullptr) return fs::path(environment.cache_dir) / name;
-  if (environment.cache_home != nullptr)
+  if (environment.cache_home != nullptr) {
     return fs::path(environment.cache_home) / "fusewright" / name;
+  }
   if (environment.home != nullptr) return fs::path(environment.home) / ".cache/fusewright" / name;
   return std::nullopt;
 }

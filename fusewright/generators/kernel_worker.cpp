@@ -37,8 +37,9 @@ std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents
                                              int scalars) {
   std::vector<Halide::Argument> arguments;
   arguments.reserve(scalars);
-  for (int i = 0; i < scalars; ++i)
+  for (int i = 0; i < scalars; ++i) {
     arguments.push_back(Halide::Param<int32_t>("size" + std::to_string(i)));
+  }
   std::map<std::string, Halide::Internal::InferredArgument> inputs;
   for (const auto& found : Halide::Internal::infer_arguments({}, {kernel.function()})) {
     if (found.arg.is_buffer()) inputs.emplace(found.arg.name, found);

@@ -59,8 +59,9 @@ std::vector<std::string> write_library(const CompiledModel& model,
   write_file(archive, {map_file(support_file("libruntime.a")).bytes});
   run_tool(joined(Words{"ar", "rsD", archive}, objects));
   run_tool({"objcopy", "-D", "--redefine-syms", support_file("kernel_imports.txt"), archive});
-  if (model.weights.size() > 0)
+  if (model.weights.size() > 0) {
     write_weights(model, scratch / files.emplace_back(name + ".weights"));
+  }
   scratch.publish(files, directory);
   return files;
 }

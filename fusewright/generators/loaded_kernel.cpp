@@ -61,8 +61,9 @@ class Linker {
   void link_at(char* base) {
     base_ = base;
     for (const Elf64_Shdr& section : sections_) {
-      if (is_loaded(section))
+      if (is_loaded(section)) {
         file_.copy(base + section.sh_addr, section.sh_size, section.sh_offset);
+      }
     }
     for (const Elf64_Shdr& section : sections_) {
       if (section.sh_type != SHT_RELA || !is_loaded(sections_.at(section.sh_info))) continue;

@@ -86,8 +86,9 @@ class Planner {
   int buffer_of(const Recipe& recipe) {
     const Plan::Call made = call(*recipe.kernel, {});
     const auto [entry, is_new] = recipes_.try_emplace({made.source.name, made.buffers});
-    if (is_new)
+    if (is_new) {
       entry->second = add({.place = Storage::weights, .type = recipe.type, .recipe = made});
+    }
     return entry->second;
   }
 

@@ -20,8 +20,9 @@ Finished run_process(const std::vector<std::string>& arguments) {
   argv.push_back(nullptr);
 
   std::array<int, 2> pipe{};
-  if (pipe2(pipe.data(), O_CLOEXEC) != 0)
+  if (pipe2(pipe.data(), O_CLOEXEC) != 0) {
     fail("cannot run {:?}: {}", arguments[0], std::strerror(errno));
+  }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, pipe[1], STDOUT_FILENO);

@@ -115,8 +115,9 @@ Feed sample_inputs(const Graph& graph, Feed given, const Dim::Bindings& dims, ui
   Random random(seed);
   const std::vector<Demand> demands = demands_of(fixed, random);
   for (const Value& input : fixed.inputs()) {
-    if (!given.contains(input.label()))
+    if (!given.contains(input.label())) {
       given.emplace(input.label(), sample(input, demands, random));
+    }
   }
   return given;
 }

@@ -56,8 +56,9 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
   const Signature& signature = state_->signature;
   const Dim::Bindings bound = bind_call(signature, feed, dims);
   Call call;
-  for (const std::string& symbol : signature.symbols)
+  for (const std::string& symbol : signature.symbols) {
     call.symbols.push_back(bound.at(symbol).value());
+  }
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
   std::vector<int64_t> values(state_->program().dims.count);
   throw_unless_ok(runtime::evaluate_dims(state_->program(), call.symbols.data(), values.data()));

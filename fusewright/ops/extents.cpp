@@ -13,8 +13,9 @@ struct Extents {
     const auto wide = [](const Dim& dim) { return dim_as(DType::i64, dim); };
     return compute("y", {values.size()}, [&](const Index& i) {
       Expr value = wide(values.empty() ? 0 : values[0]);
-      for (int k = 1; k < std::ssize(values); ++k)
+      for (int k = 1; k < std::ssize(values); ++k) {
         value = Halide::select(i[0] == k, wide(values[k]), value);
+      }
       return value;
     });
   }

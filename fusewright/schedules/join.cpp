@@ -50,8 +50,9 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
     const Halide::Parameter table =
         *std::ranges::find(k.trace().buffers, read.source, &Halide::Parameter::name);
     const Dim bytes = bytes_of(k.trace().arguments.at(read.source).type());
-    if (!(cached_bytes - bytes).is_nonnegative())
+    if (!(cached_bytes - bytes).is_nonnegative()) {
       value = ir::with_prefetch(table, read.index, value);
+    }
   }
   return value;
 }
@@ -103,8 +104,9 @@ class JoinLoops {
   }
 
   void write(const Stage& stage) {
-    for (const PerPart* condition : {&has_line_, &has_vector_, &has_lane_})
+    for (const PerPart* condition : {&has_line_, &has_vector_, &has_lane_}) {
       loops_.where(condition->at(which_));
+    }
     Index at;
     for (const PerPart& coordinate : target_) at.push_back(coordinate.at(which_));
     Halide::Stage copy = k_.write(at, stage, values_.at(which_));

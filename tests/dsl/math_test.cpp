@@ -12,8 +12,9 @@ Array all_kinds_of_float() {
   using Limits = std::numeric_limits<float>;
   Numbers values{
       0, -0.0, 1, Limits::infinity(), -Limits::infinity(), Limits::max(), Limits::denorm_min()};
-  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191)
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191) {
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
+  }
   return {f32({values.size()}), values};
 }
 

@@ -20,8 +20,9 @@ int64_t arena_bytes(const CompiledModel& model, int64_t size) {
 Graph stack() {
   Graph g;
   Value x = g.input("x", f32({"batch", 16}));
-  for (int i = 0; i < 6; ++i)
+  for (int i = 0; i < 6; ++i) {
     x = tanh(matmul(x, transpose(g.constant(random_array(f32({16, 16}), i)))));
+  }
   g.output("y", x);
   return g;
 }
@@ -106,8 +107,9 @@ TEST_SUITE("generators") {
     for (std::jthread& thread : threads) {
       thread = std::jthread([&] {
         Session session(model);
-        for (int i = 0; i < 20; ++i)
+        for (int i = 0; i < 20; ++i) {
           wrong += difference(session.run(feed)[0], expected, {}) ? 1 : 0;
+        }
       });
     }
     threads.clear();
@@ -121,8 +123,9 @@ TEST_SUITE("generators") {
     g.output("large", gather(g.input("large", f32({50})), cast(rows[1], DType::i64)));
     const Array ids = sample_inputs(g, {}, {{"n", 2000}}).at("ids");
     std::array<int64_t, 2> largest{};
-    for (int64_t i = 0; i < ids.size(); ++i)
+    for (int64_t i = 0; i < ids.size(); ++i) {
       largest.at(i % 2) = std::max(largest.at(i % 2), ids.integer(i));
+    }
     CHECK(largest == std::array<int64_t, 2>{2, 49});
   }
 }

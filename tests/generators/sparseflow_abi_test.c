@@ -147,8 +147,9 @@ static void test_products(Type type) {
       test_product(&patterns[p], type, rows[i / COUNT(columns)], columns[i % COUNT(columns)],
                    depths[(i + p) % COUNT(depths)], NULL);
     }
-    for (int i = 0; i < COUNT(lawless); ++i)
+    for (int i = 0; i < COUNT(lawless); ++i) {
       test_product(&patterns[p], type, 401, 33, 5, &lawless[i]);
+    }
   }
   test_product(&patterns[1], type, 3500, 70, 40, NULL);
   test_product(&patterns[1], type, 100, 700, 300, NULL);
@@ -196,8 +197,9 @@ static sparseflow_segment draw_segment(Type type, int batch, int most_lookups, i
                           with_bad_id + draw(most_lookups + 1)};
   void* table = allocate(size_of(type) * s.rows * s.width);
   int64_t* ids = allocate(sizeof(int64_t) * batch * s.lookups);
-  for (int i = 0; i < s.rows * s.width; ++i)
+  for (int i = 0; i < s.rows * s.width; ++i) {
     put(type, table, i, table_at(i / s.width, i % s.width));
+  }
   for (int i = 0; i < batch * s.lookups; ++i) ids[i] = draw(2 * (int)s.rows) - s.rows;
   const int64_t bad[] = {s.rows, -s.rows - 1, (int64_t)1 << 32U, INT64_MIN};
   if (with_bad_id && batch > 0) ids[draw(batch * s.lookups)] = bad[draw(COUNT(bad))];

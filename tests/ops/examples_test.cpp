@@ -6,8 +6,9 @@ namespace {
 
 Graph graph_of(const OpDef& op, const Example& example) {
   Graph graph;
-  for (const TensorType& type : example.operands)
+  for (const TensorType& type : example.operands) {
     graph.input(fmt::format("x{}", graph.inputs().size()), type);
+  }
   for (const Value& result : graph.apply(op, graph.inputs(), example.attrs)) {
     graph.output(fmt::format("y{}", graph.outputs().size()), result);
   }
@@ -20,10 +21,12 @@ std::vector<Dim::Bindings> awkward_sizes(const std::vector<std::string>& symbols
   const std::vector<int> extents{1, 67, 15, 33};
   std::vector<Dim::Bindings> sizes(extents.size() + symbols.size());
   for (size_t s = 0; s < symbols.size(); ++s) {
-    for (size_t i = 0; i < extents.size(); ++i)
+    for (size_t i = 0; i < extents.size(); ++i) {
       sizes[i][symbols[s]] = extents[(i + s) % extents.size()];
-    for (size_t i = 0; i < symbols.size(); ++i)
+    }
+    for (size_t i = 0; i < symbols.size(); ++i) {
       sizes[extents.size() + i][symbols[s]] = i == s ? 0 : 7;
+    }
   }
   return sizes;
 }

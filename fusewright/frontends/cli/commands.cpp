@@ -90,8 +90,9 @@ int explain(const Arguments& arguments) {
     for (const TensorType& type : outputs) types.push_back(to_string(type));
     json["groups"].push_back({{"pattern", pattern}, {"nodes", nodes}, {"outputs", types}});
   }
-  for (const auto& [nodes, reason] : report.refused)
+  for (const auto& [nodes, reason] : report.refused) {
     json["refused"].push_back({{"nodes", nodes}, {"reason", reason}});
+  }
   print(json);
   return 0;
 }
@@ -107,8 +108,9 @@ int bench(const Arguments& arguments) {
 
   const auto percentile = [&](size_t p) { return times[(times.size() - 1) * p / 100]; };
   std::map<std::string, int64_t> dims;
-  for (size_t i = 0; i < call.symbols.size(); ++i)
+  for (size_t i = 0; i < call.symbols.size(); ++i) {
     dims[model.signature.symbols[i]] = call.symbols[i];
+  }
   if (arguments.json) {
     print({{"median_us", percentile(50)},
            {"p10_us", percentile(10)},

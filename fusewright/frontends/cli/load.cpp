@@ -22,8 +22,9 @@ std::map<std::string, std::string> split_pairs(const std::vector<std::string>& p
   for (const std::string& pair : pairs) {
     const size_t sign = pair.find('=');
     if (sign == std::string::npos) misuse("expected NAME=VALUE but got {:?}", pair);
-    if (!map.emplace(pair.substr(0, sign), pair.substr(sign + 1)).second)
+    if (!map.emplace(pair.substr(0, sign), pair.substr(sign + 1)).second) {
       misuse("{:?} is given twice", pair.substr(0, sign));
+    }
   }
   return map;
 }
@@ -85,8 +86,9 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
   }
   Attrs defaults = op.complete({});
   Attrs attrs;
-  for (const auto& [name, text] : split_pairs(arguments.attrs))
+  for (const auto& [name, text] : split_pairs(arguments.attrs)) {
     attrs[name] = parse_attr(text, defaults[name]);
+  }
   graph.name_next(op.name);
   for (const Value& result : graph.apply(op, operands, attrs)) {
     graph.output(fmt::format("output_{}", graph.outputs().size()), result);
@@ -104,8 +106,9 @@ Feed read_feed(const std::vector<std::string>& pairs) {
 
 Graph load_graph(const std::string& model, const Arguments& arguments, Feed& feed) {
   if (model.starts_with("op:")) return single_op(find_op(model.substr(3)), arguments);
-  if (!arguments.shapes.empty() || !arguments.attrs.empty())
+  if (!arguments.shapes.empty() || !arguments.attrs.empty()) {
     misuse("--shape and --attr are for op:NAME");
+  }
   ImportOptions options{read_feed(arguments.binds), feed};
   Graph graph = import_onnx(model, options);
   // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be

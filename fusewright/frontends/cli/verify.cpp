@@ -53,8 +53,9 @@ std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) 
 Verdict compare(const Graph& graph, const std::vector<Array>& got,
                 const std::vector<Array>& expected,
                 const std::function<Tolerance(const Array&)>& tolerance) {
-  if (got.size() != expected.size())
+  if (got.size() != expected.size()) {
     return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
+  }
   for (size_t i = 0; i < got.size(); ++i) {
     if (const auto problem = difference(got[i], expected[i], tolerance(expected[i]))) {
       return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
@@ -86,8 +87,9 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     feed.emplace(input.name, input.array);
   }
   std::vector<Array> expected;
-  for (const fs::path& path : numbered(folder, "output_"))
+  for (const fs::path& path : numbered(folder, "output_")) {
     expected.push_back(read_tensor(path).array);
+  }
 
   const auto due = file.error_sets.find(folder.filename());
   try {
@@ -126,8 +128,9 @@ int verify(const Arguments& arguments) {
     const CaseFile file = read_case_file(fs::path(model) / "case.json");
     const std::vector<fs::path> data_sets = numbered(model, "test_data_set_");
     require(!data_sets.empty(), "{:?} has no test_data_set_N folder", model);
-    for (const fs::path& folder : data_sets)
+    for (const fs::path& folder : data_sets) {
       record(folder, verify_data_set(folder, file, arguments), "ok");
+    }
   }
   return status;
 }

@@ -247,8 +247,9 @@ Graph import_onnx(const std::filesystem::path& path, const ImportOptions& option
     try {
       return onnx::Importer(model, attempt).run();
     } catch (const onnx::MustBind& needed) {
-      for (const std::string& name : needed.inputs)
+      for (const std::string& name : needed.inputs) {
         attempt.bind.emplace(name, options.bind_if_needed.at(name));
+      }
     } catch (const Error& error) {
       const std::string_view cause = error.what();
       fail("cannot import {:?}:{}{}", path.string(), cause.starts_with('\n') ? "" : " ", cause);

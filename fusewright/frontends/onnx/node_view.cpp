@@ -19,8 +19,9 @@ std::vector<Value> NodeView::operands() const {
 }
 
 std::optional<Shape> NodeView::list(const std::string& attribute, size_t operand) {
-  if (const auto values = find<std::vector<int64_t>>(attribute))
+  if (const auto values = find<std::vector<int64_t>>(attribute)) {
     return Shape(values->begin(), values->end());
+  }
   return has(operand) ? std::optional(dims(operand)) : std::nullopt;
 }
 
@@ -36,8 +37,9 @@ Attrs NodeView::attrs() {
     if (const auto* integer = std::get_if<int64_t>(&attribute)) attrs[name] = *integer;
     if (const auto* number = std::get_if<double>(&attribute)) attrs[name] = *number;
     if (const auto* text = std::get_if<std::string>(&attribute)) attrs[name] = *text;
-    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute))
+    if (const auto* list = std::get_if<std::vector<int64_t>>(&attribute)) {
       attrs[name] = Shape(list->begin(), list->end());
+    }
     if (attrs.contains(name)) asked_.insert(name);
   }
   return attrs;

@@ -76,8 +76,9 @@ void read_tensor_type(Message message, ValueInfo& info) {
       info.element_type = static_cast<int>(message.integer());
     } else if (message.field() == 2) {
       auto& extents = info.shape.emplace();
-      for (Message shape = message.nested(); shape.next(1);)
+      for (Message shape = message.nested(); shape.next(1);) {
         extents.push_back(read_dimension(shape.nested()));
+      }
     } else {
       message.skip();
     }

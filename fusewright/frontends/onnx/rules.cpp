@@ -29,10 +29,12 @@ Values constant(NodeView& n) {
   if (const auto tensor = n.tensor("value")) return {n.graph().constant(*tensor)};
   if (const auto x = n.find<int64_t>("value_int")) return of(DType::i64, std::vector{*x}, {});
   if (const auto x = n.find<double>("value_float")) return of(DType::f32, std::vector{*x}, {});
-  if (const auto x = n.find<std::vector<int64_t>>("value_ints"))
+  if (const auto x = n.find<std::vector<int64_t>>("value_ints")) {
     return of(DType::i64, *x, {x->size()});
-  if (const auto x = n.find<std::vector<double>>("value_floats"))
+  }
+  if (const auto x = n.find<std::vector<double>>("value_floats")) {
     return of(DType::f32, *x, {x->size()});
+  }
   fail("sparse and string constants are not supported");
 }
 
@@ -54,8 +56,9 @@ Values reshape_rule(NodeView& n) {
   Shape target = n.dims(1);
   const bool zero_copies = n.integer("allowzero", 0) == 0;
   for (int axis = 0; axis < std::ssize(target); ++axis) {
-    if (zero_copies && target[axis] == 0)
+    if (zero_copies && target[axis] == 0) {
       target[axis] = n[0].shape()[normalize_axis(axis, n[0].rank())];
+    }
   }
   return {reshape(n[0], target)};
 }

@@ -143,8 +143,9 @@ Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& folder)
   if (as_numbers) return {type, fields.numbers};
   Array array(type);
   const size_t size = size_of(type.dtype);
-  for (size_t i = 0; i < count; ++i)
+  for (size_t i = 0; i < count; ++i) {
     std::memcpy(static_cast<char*>(array.data()) + i * size, &fields.integers[i], size);
+  }
   return array;
 }
 

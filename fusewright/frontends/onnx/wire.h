@@ -65,14 +65,17 @@ class Message {
     if constexpr (std::is_same_v<T, float>) {
       if (!packed) return values.push_back(single());
       for (const T value :
-           get(Encoding::length_delimited, &protozero::pbf_reader::get_packed_float))
+           get(Encoding::length_delimited, &protozero::pbf_reader::get_packed_float)) {
         values.push_back(value);
+      }
     } else {
-      if (!packed)
+      if (!packed) {
         return values.push_back(get(Encoding::fixed64, &protozero::pbf_reader::get_double));
+      }
       for (const T value :
-           get(Encoding::length_delimited, &protozero::pbf_reader::get_packed_double))
+           get(Encoding::length_delimited, &protozero::pbf_reader::get_packed_double)) {
         values.push_back(value);
+      }
     }
   }
 

@@ -61,8 +61,9 @@ int run_task(void* job_address, int task, uint8_t* /*closure*/) {
     const int64_t end = std::min(share * (task + 1), job.batch * lookups);
     int64_t next = std::min(share * task, end);
     const auto is_bad = [&](int64_t id) { return !is_valid(id, segment.rows); };
-    if (job.check_ids && std::any_of(segment.ids + next, segment.ids + end, is_bad))
+    if (job.check_ids && std::any_of(segment.ids + next, segment.ids + end, is_bad)) {
       job.saw_bad_id = true;
+    }
 
     // A share is the rest of one output row, then whole rows, then the start of another.
     while (next < end && segment.width > 0) {
@@ -86,8 +87,9 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   Job job{segments,  for_this_cpu(sizeof(T) == 4 ? gather_rows_u32 : gather_rows_u16),
           sizeof(T), reinterpret_cast<char*>(out),
           batch,     bad_id != nullptr};
-  for (const sparseflow_segment& segment : segments)
+  for (const sparseflow_segment& segment : segments) {
     job.row_elements += int64_t{segment.lookups} * segment.width;
+  }
   job.tasks =
       std::clamp<int64_t>(batch * job.row_elements * job.element_bytes / task_bytes, 1, INT32_MAX);
   runtime::parallel_for(&job, run_task, 0, static_cast<int>(job.tasks), nullptr);

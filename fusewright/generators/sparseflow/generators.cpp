@@ -24,8 +24,9 @@ class OpGenerator : public Halide::Generator<Derived> {
   /// Declares the kernel's arguments: the graph's symbols, its inputs, and its output.
   void declare(const Graph& graph) {
     graph_ = lower(graph);
-    for (const std::string& symbol : graph_.symbols())
+    for (const std::string& symbol : graph_.symbols()) {
       sizes_.push_back(this->template add_input<int32_t>(symbol));
+    }
     for (const Value& input : graph_.inputs()) {
       inputs_.push_back(this->template add_input<Halide::Buffer<>>(
           input.label(), halide_type(input.dtype()), input.rank()));

@@ -56,8 +56,9 @@ int32_t select_rows(const auto& rows, int32_t* mask, int64_t count, int32_t n, i
     for (int64_t i = 0; i < size; ++i) norms[i] = rows[first + i];
     for (int64_t i = 0; i < size; ++i) {
       int ahead = 0;
-      for (int64_t j = 0; j < size; ++j)
+      for (int64_t j = 0; j < size; ++j) {
         ahead += static_cast<int>(j < i ? norms[j] >= norms[i] : norms[j] > norms[i]);
+      }
       const bool surplus = ahead >= n;
       if (surplus && !(keep_nonzero && norms[i] != 0)) continue;
       if (surplus && fault == SPARSEFLOW_OK) fault = static_cast<int32_t>(first / m);
