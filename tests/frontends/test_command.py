@@ -14,8 +14,8 @@ def test_an_id_out_of_range(dlrm, dlrm_feed):
     feed = dlrm_feed(4)
     feed["ids"][3, 2] = -(2**40)
     assert run(dlrm, feed, status=1) == (
-        'fusewright: gather "lookup3": id -1099511627776 at position [3, 2] of "ids" is out of range '
-        'for table "table3", which has 31 rows (batch = 4)\n'
+        'fusewright: gather "lookup3": id -1099511627776 at position [3, 2] of "ids" is out of '
+        'range for table "table3", which has 31 rows (batch = 4)\n'
     )
 
 

@@ -63,6 +63,17 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("prefetching from large tables reads no id past the last") {
+    for (const int axis : {0, 1}) {
+      Graph g;
+      const Value table = g.input("table", f32({"rows", 40}));
+      const Value first = gather(table, g.input("a", i64({"n"})));
+      g.output("y", concat({first, gather(table, g.input("b", i32({"n"})))}, axis));
+      check_against_reference(g, {{{"rows", 1000}, {"n", 1}}, {{"rows", 1000}, {"n", 900}}},
+                              every_knob(g));
+    }
+  }
+
   TEST_CASE("a knob refuses a value that it does not offer") {
     CHECK_CONTAINS(error_of([] { compile(dense_layer(8, 8, 8), {.knobs = {{"unroll", 3}}}); }),
                    R"(knob "unroll" is 3 but must be one of [4, 2, 1])");
