@@ -64,9 +64,11 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
       const auto makes_redundant = [&](const auto& other) {
         const Dim excess =
             operation == Operation::min ? member - other.second : other.second - member;
-        return operation != Operation::broadcast && excess != 0 && excess.is_nonnegative();
+        return excess != 0 && excess.is_nonnegative();
       };
-      if (std::ranges::none_of(set, makes_redundant)) operands.push_back(member);
+      if (operation == Operation::broadcast || std::ranges::none_of(set, makes_redundant)) {
+        operands.push_back(member);
+      }
     }
     if (operands.size() == 1) {
       *this = operands[0];

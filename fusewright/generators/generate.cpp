@@ -61,12 +61,11 @@ class GroupTrace {
   [[nodiscard]] Halide::Func list_extents(const std::vector<std::string>& buffers,
                                           const Shape& result) const {
     std::vector<Expr> extents;
-    for (const std::string& name : buffers) {
-      const Halide::Parameter buffer =
-          *std::ranges::find(trace.buffers, name, &Halide::Parameter::name);
-      for (int d = 0; d < buffer.dimensions(); ++d) extents.push_back(buffer.extent_constraint(d));
-    }
-    extents = joined(extents, halide_order({result.begin(), result.end()}));
+    const auto append = [&](const Shape& shape) {
+      extents.insert(extents.end(), shape.rbegin(), shape.rend());
+    };
+    for (const std::string& name : buffers) append(trace.arguments.at(name).shape());
+    append(result);
     extents.emplace_back(0);  // a Tuple may not be empty
     Halide::Func list = ir::func_named("extents");
     list() = Halide::Tuple(extents);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fusewright/dsl/halide_ir.h>
+#include <fusewright/schedules/loops.h>
 
 namespace fusewright {
 
@@ -65,7 +66,7 @@ Halide::Stage Kernel::write(const Index& at, const Stage& anchor, const Expr& va
   Halide::Func out = output();
   out(halide_order(at)) = Halide::Tuple(values);
   // Halide cannot see that the iterations of a scatter touch different elements.
-  return out.update(out.num_update_definitions() - 1).allow_race_conditions();
+  return last_update(out).allow_race_conditions();
 }
 
 bool Kernel::is_constant(const Tensor& tensor) const {
