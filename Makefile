@@ -2,6 +2,7 @@
 #
 #   make         the command, the compiler's library and the SparseFlow kernels, under build/
 #   make demo    compile a DLRM, show what was fused, check it and time it
+#   make conformance   run the node test cases of the `onnx` package
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
@@ -15,7 +16,7 @@ SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test lint format bench clean packages
+.PHONY: all demo test conformance lint format bench clean packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -31,6 +32,9 @@ demo: all $(DLRM)
 test: build/build.ninja .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
+
+conformance: all
+	python tools/conformance.py $(FUSEWRIGHT)
 
 lint: build/build.ninja .venv/lint.installed
 	clang-format --dry-run --Werror $(SOURCES)

@@ -31,17 +31,21 @@ class AccessReader {
       require(buffer != trace_.buffers.end(), "the algorithm reads {:?}, which is no operand",
               read.source);
       Access access{position, static_cast<int>(buffer - trace_.buffers.begin())};
+      const Shape& operand_shape = node_.operands[access.operand].shape();
       std::set<int> used;
       for (const Expr& coordinate : read.index) {
         const AxisAccess& axis = access.axes.emplace_back(classify(coordinate, result.rank()));
         used.insert(axis.axes.begin(), axis.axes.end());
-        access.repeats |= axis.kind == AxisAccess::window;
+        // Axes of the result share one of the operand, and not because it was split.
+        const bool overlaps = axis.kind == AxisAccess::reindexed && axis.axes.size() > 1 &&
+                              product(result.shape()) != product(operand_shape);
+        access.repeats |= overlaps || axis.kind == AxisAccess::window;
       }
       for (int axis = 0; axis < result.rank(); ++axis) {
         access.repeats |= !used.contains(axis) && result.extent(axis) != 1;
       }
-      access.one_to_one = node_.operands[access.operand].shape() == result.shape() &&
-                          is_identity(read.index, result.shape());
+      access.one_to_one =
+          operand_shape == result.shape() && is_identity(read.index, result.shape());
       map.accesses.push_back(std::move(access));
     }
     return true;
@@ -101,7 +105,7 @@ Family family_of(const Trace& trace, const std::vector<Tensor>& results, const A
   };
   if (std::ranges::any_of(map.accesses, indexed_by_data)) return Family::gather;
   const auto has_first_shape = [&](const Tensor& t) { return t.shape() == results[0].shape(); };
-  return std::ranges::all_of(map.accesses, &Access::one_to_one) &&
+  return !map.accesses.empty() && std::ranges::all_of(map.accesses, &Access::one_to_one) &&
                  std::ranges::all_of(results, has_first_shape)
              ? Family::elementwise
              : Family::reindex;

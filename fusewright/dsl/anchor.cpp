@@ -34,6 +34,26 @@ std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,
   return row_factor_first ? std::pair(first, second) : std::pair(second, first);
 }
 
+const Stage* find_windowed(const Stage& stage) {
+  const Reduction& reduction = stage.reduction.value();
+  const auto slides = [&](const Expr& coordinate) {
+    const size_t positions = axes_in(coordinate, stage.type.rank()).size();
+    return positions > 0 && ir::variables_in(coordinate).size() > positions &&
+           ir::reads_in(coordinate).empty();
+  };
+  const Stage* windowed = nullptr;
+  ir::expand(reduction.term(axis_vars(stage.type.rank())), [&](const ir::Read& read) {
+    const Stage* source = Trace::current().find_stage(read.source);
+    // An axis that is merely split looks the same, but then each element is read once.
+    if (windowed == nullptr && source != nullptr && std::ranges::any_of(read.index, slides) &&
+        product(source->type.shape) != product(reduction.terms.shape())) {
+      windowed = source;
+    }
+    return Expr();
+  });
+  return windowed;
+}
+
 std::optional<Contraction> as_contraction(const Stage& stage) {
   const int rank = stage.type.rank();
   if (!stage.reduction || stage.reduction->combiner != Combiner::sum || rank == 0) {
@@ -43,13 +63,20 @@ std::optional<Contraction> as_contraction(const Stage& stage) {
   if (!product) return std::nullopt;
   const Axes first = axes_in(product->first, rank);
   const Axes second = axes_in(product->second, rank);
-  const auto has_columns = [&](const Axes& axes) { return std::ranges::count(axes, rank - 1) > 0; };
-  if (has_columns(first) && has_columns(second)) return std::nullopt;
+  const auto has = [](const Axes& axes, int axis) { return std::ranges::count(axes, axis) > 0; };
+  Contraction contraction{.column = rank - 1};
+  // In a grouped convolution no axis is the filters' alone, and it stays a plain reduction.
+  if (find_windowed(stage) != nullptr) {
+    const Axes filters = without(axis_range(0, rank), has(first, rank - 1) ? first : second);
+    if (filters.empty()) return std::nullopt;
+    contraction = {.column = filters.back(), .windowed = true};
+  }
+  if (has(first, contraction.column) && has(second, contraction.column)) return std::nullopt;
 
-  Contraction contraction{.row_factor_first = !has_columns(first)};
+  contraction.row_factor_first = !has(first, contraction.column);
   contraction.batch = contraction.row_factor_first ? second : first;
-  std::erase(contraction.batch, rank - 1);
-  contraction.rows = without(axis_range(0, rank - 1), contraction.batch);
+  std::erase(contraction.batch, contraction.column);
+  contraction.rows = without(axis_range(0, rank), joined(contraction.batch, {contraction.column}));
   // With no rows to share a column, as in a matrix-vector product, tiles have nothing to gain.
   if (contraction.rows.empty()) return std::nullopt;
   return contraction;
@@ -58,8 +85,9 @@ std::optional<Contraction> as_contraction(const Stage& stage) {
 Expr expand_reductions(const Trace& trace, const Expr& value) {
   return ir::expand(value, [&](const ir::Read& read) {
     const Stage* stage = trace.find_stage(read.source);
-    if (stage == nullptr || !stage->reduction) return Expr();
-    return expand_reductions(trace, stage->reduction->term(read.index));
+    if (stage == nullptr) return Expr();
+    const std::optional<Reduction>& reduction = stage->spans ? stage->spans : stage->reduction;
+    return reduction ? expand_reductions(trace, reduction->term(read.index)) : Expr();
   });
 }
 

@@ -12,11 +12,19 @@ namespace fusewright {
 /// function of it. Otherwise null.
 const Stage* find_anchor(const Trace& trace, const std::vector<Tensor>& results);
 
-/// A sum of products, seen as a batch of matrix products whose columns are the stage's last axis.
+/// The tensor that the reduction `stage` reads through a sliding window: at the sum of a position
+/// in the stage and one in the reduction. Null if there is none.
+const Stage* find_windowed(const Stage& stage);
+
+/// A sum of products, seen as a batch of matrix products.
 struct Contraction {
+  /// The axis of the stage that is the columns. It is the last, unless a window slides along that:
+  /// a convolution's columns are its filters.
+  int column = 0;
   Axes batch;  ///< The other axes that the column factor depends on.
   Axes rows;   ///< Those that it does not.
   bool row_factor_first = true;
+  bool windowed = false;  ///< The row factor is read through a window.
 
   /// The row factor and the column factor of one term of `stage`, expanded.
   [[nodiscard]] std::pair<Expr, Expr> factors(const Stage& stage, const Index& at,

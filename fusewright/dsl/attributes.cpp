@@ -1,5 +1,7 @@
 #include <fusewright/dsl/attributes.h>
 
+#include <algorithm>
+
 namespace fusewright {
 
 std::string to_string(const Attr& attr) {
@@ -40,6 +42,20 @@ void Attributes::flag(const char* name, bool& field) {
   auto value = static_cast<int64_t>(field);
   bind(name, value, "0 or 1");
   field = value != 0;
+}
+
+void Attributes::dim(const char* name, Dim& field) {
+  Shape list{field};
+  bind(name, list, "an extent");
+  require(list.size() == 1, "attribute \"{}\" must be one extent but is {}", name, list);
+  field = list[0];
+}
+
+void Attributes::choice(const char* name, std::string& field,
+                        const std::vector<std::string_view>& choices) {
+  text(name, field);
+  require(std::ranges::count(choices, field) > 0, "attribute \"{}\" is {:?} but must be one of {}",
+          name, field, choices);
 }
 
 void Attributes::dtype(const char* name, DType& field) {

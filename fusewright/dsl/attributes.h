@@ -27,7 +27,10 @@ class Attributes {
   void flag(const char* name, bool& field);
   void number(const char* name, double& field);
   void text(const char* name, std::string& field);
+  /// Text that must be one of `choices`.
+  void choice(const char* name, std::string& field, const std::vector<std::string_view>& choices);
   void dtype(const char* name, DType& field);
+  void dim(const char* name, Dim& field);
   void dims(const char* name, Shape& field);
 
   /// Every attribute that was listed, with defaults filled in. Refuses a given one that was not.

@@ -181,8 +181,20 @@ Dim operator/(const Dim& a, const Dim& b) {
   const Dim remainder = a - quotient * b;
   if (remainder == 0) return quotient;
   if (!b.is_constant()) return {Operation::floor_divide, {a, b}};
-  return quotient +
-         (remainder.is_constant() ? remainder / b : Dim(Operation::floor_divide, {remainder, b}));
+  // Strided layers reach one extent by many routes. They meet in one form if the constant left
+  // under the bar is the least, and (x / c + r) / b is written (x + c r) / (c b).
+  const Dim whole = Dim(remainder.constant_) / b;
+  const Dim rest = remainder - whole * b;
+  if (rest.is_constant()) return quotient + whole;
+  const Dim variable = rest - rest.constant_;
+  if (const Dim::Atom* inner = variable.lone_atom();
+      inner != nullptr && inner->operation == Operation::floor_divide && b.constant_ > 0) {
+    const Dim& c = inner->operands[1];
+    if (c.is_constant() && c.constant_ > 0) {
+      return quotient + whole + (inner->operands[0] + c * rest.constant_) / (c * b);
+    }
+  }
+  return quotient + whole + Dim(Operation::floor_divide, {rest, b});
 }
 
 // Exporters write "no bound" as the extreme of int64.

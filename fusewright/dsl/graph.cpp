@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <fusewright/dsl/analyze.h>
+#include <fusewright/dsl/override.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {
@@ -11,20 +12,42 @@ namespace {
 
 constexpr int max_lowering_depth = 64;
 
-/// Gives a variable another value for the length of a scope.
-template <typename T>
-class Override {
- public:
-  Override(T& variable, T value)
-      : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-  ~Override() { variable_ = std::move(old_); }
+std::string text_of(const Graph& graph, const std::string& indent);
 
- private:
-  T& variable_;
-  T old_;
-};
+std::string reference_to(const Value& value) {
+  const Node& node = value.node();
+  return node.types.size() == 1 ? fmt::format("%{}", node.id)
+                                : fmt::format("%{}.{}", node.id, value.index());
+}
+
+std::string text_of(const Node& node, const std::string& indent) {
+  std::vector<std::string> arguments;
+  std::ranges::transform(node.operands, std::back_inserter(arguments), reference_to);
+  for (const auto& [name, attr] : node.attrs) arguments.push_back(name + "=" + to_string(attr));
+  const Control control = node.control.value_or(Control{});
+  if (control.kind == Control::loop) {
+    arguments.push_back(fmt::format("{} < {}", Dim(control.iteration), control.trips));
+  }
+  std::string text = fmt::format("{}%{} = {}", indent, node.id, node.describe());
+  if (node.op != nullptr) text += fmt::format(" ({})", fmt::join(arguments, ", "));
+  if (!node.types.empty()) text += fmt::format(" : {}", fmt::join(node.types, ", "));
+  if (!control.defines.empty()) text += fmt::format(" defines {}", control.defines);
+  for (const Region& region : control.regions) {
+    text += fmt::format(" {{\n{}{}}}", text_of(*region.body, indent + "  "), indent);
+  }
+  return text + '\n';
+}
+
+std::string text_of(const Graph& graph, const std::string& indent) {
+  std::string text;
+  for (const Node& node : graph.nodes()) {
+    if (!node.enclosed) text += text_of(node, indent);
+  }
+  for (const auto& [name, value] : graph.outputs()) {
+    text += fmt::format("{}output {:?} = {}\n", indent, name, reference_to(value));
+  }
+  return text;
+}
 
 }  // namespace
 
@@ -43,6 +66,27 @@ std::vector<Value> Node::results() const {
   return values;
 }
 
+std::vector<const Node*> Node::prerequisites() const {
+  std::vector<const Node*> nodes = awaits;
+  for (const Value& operand : operands) nodes.push_back(&operand.node());
+  return nodes;
+}
+
+std::set<std::string> Node::symbols() const {
+  std::set<std::string> names;
+  const auto note = [&](const Dim& dim) { names.merge(dim.symbols()); };
+  for (const TensorType& type : types) std::ranges::for_each(type.shape, note);
+  for (const auto& [key, attr] : attrs) {
+    if (const auto* shape = std::get_if<Shape>(&attr)) std::ranges::for_each(*shape, note);
+  }
+  if (!control) return names;
+  note(control->trips);
+  for (const Region& region : control->regions) {
+    for (const auto& [symbol, size] : region.sizes) note(size);
+  }
+  return names;
+}
+
 std::string Node::describe() const {
   if (op != nullptr) return fmt::format("{} {:?}", op->name, name);
   return fmt::format("{} {:?}", constant ? "constant" : "input", name);
@@ -54,9 +98,27 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   inputs_ = std::move(other.inputs_);
   outputs_ = std::move(other.outputs_);
   guards_ = std::move(other.guards_);
+  definers_ = std::move(other.definers_);
   next_name_ = std::move(other.next_name_);
+  new_symbols_ = other.new_symbols_;
   for (Node& node : nodes_) node.graph = this;
   return *this;
+}
+
+Graph Graph::successor(Level level) const {
+  Graph graph(level);
+  graph.new_symbols_ = new_symbols_;
+  return graph;
+}
+
+std::string Graph::name_for(const OpDef& op) const {
+  return next_name_.empty() ? fmt::format("{}_{}", op.name, nodes_.size()) : next_name_;
+}
+
+void Graph::require_own(Value value) const {
+  require(&value.graph() == this, "{:?} belongs to another graph", value.label());
+  require(!value.node().enclosed, "{:?} is used outside the branch or loop that makes it",
+          value.label());
 }
 
 Value Graph::input(const std::string& name, TensorType type) {
@@ -73,10 +135,7 @@ Value Graph::constant(Array data, const std::string& name) {
 
 std::vector<Value> Graph::apply(const OpDef& op, const std::vector<Value>& operands,
                                 const Attrs& attrs) {
-  Node node{.name = next_name_.empty() ? fmt::format("{}_{}", op.name, nodes_.size()) : next_name_,
-            .op = &op,
-            .attrs = attrs,
-            .operands = operands};
+  Node node{.name = name_for(op), .op = &op, .attrs = attrs, .operands = operands};
   if (depth_ > 0) return add_op(std::move(node));
   const std::string who = node.describe();
   const size_t old_guards = guards_.size();
@@ -92,9 +151,7 @@ std::vector<Value> Graph::apply(const OpDef& op, const std::vector<Value>& opera
 
 std::vector<Value> Graph::add_op(Node node) {
   const OpDef& op = *node.op;
-  for (const Value& operand : node.operands) {
-    require(&operand.graph() == this, "operand {:?} belongs to another graph", operand.label());
-  }
+  for (const Value& operand : node.operands) require_own(operand);
   require(depth_ < max_lowering_depth, "{} lowers to itself without end", op.name);
   node.attrs = op.complete(node.attrs);
 
@@ -112,7 +169,7 @@ std::vector<Value> Graph::add_op(Node node) {
     for (Guard& guard : analysis.guards) add_guard(std::move(guard));
   } else {
     // A composite op has the types of what it lowers to.
-    Graph scratch(Level::mid);
+    Graph scratch = successor(Level::mid);
     scratch.depth_ = depth_ + 1;
     Node lowered = node;
     for (Value& operand : lowered.operands) {
@@ -144,13 +201,25 @@ std::vector<Value> Graph::add(Node node) {
   for (size_t i = node.labels.size(); i < node.types.size(); ++i) {
     node.labels.push_back(node.types.size() == 1 ? node.name : fmt::format("{}:{}", node.name, i));
   }
+  node.awaits.clear();
+  for (const std::string& symbol : definers_.empty() ? std::set<std::string>{} : node.symbols()) {
+    for (const Node* definer : definers(symbol)) {
+      require(!definer->enclosed, "{} is used outside the branch or loop that measures it", symbol);
+      node.awaits.push_back(definer);
+    }
+  }
   node.graph = this;
   node.id = static_cast<int>(nodes_.size());
-  return nodes_.emplace_back(std::move(node)).results();
+  node.enclosed = false;
+  const Node& added = nodes_.emplace_back(std::move(node));
+  if (added.control) {
+    for (const std::string& symbol : added.control->defines) definers_[symbol] = &added;
+  }
+  return added.results();
 }
 
 void Graph::output(const std::string& name, Value value) {
-  require(&value.graph() == this, "output {:?} belongs to another graph", name);
+  require_own(value);
   outputs_.push_back({name, value});
 }
 
@@ -179,31 +248,20 @@ std::vector<std::string> Graph::symbols() const {
   return names;
 }
 
+std::vector<const Node*> Graph::definers(const Dim& dim) const {
+  std::vector<const Node*> nodes;
+  if (definers_.empty()) return nodes;
+  for (const std::string& symbol : dim.symbols()) {
+    if (definers_.contains(symbol)) nodes.push_back(definers_.at(symbol));
+  }
+  return nodes;
+}
+
 Value storage_of(Value value) {
   while (value.node().is_view()) value = value.node().operands[0];
   return value;
 }
 
-std::string to_string(const Graph& graph) {
-  const auto reference = [](const Value& value) {
-    const Node& node = value.node();
-    return node.types.size() == 1 ? fmt::format("%{}", node.id)
-                                  : fmt::format("%{}.{}", node.id, value.index());
-  };
-  std::string text;
-  for (const Node& node : graph.nodes()) {
-    std::vector<std::string> arguments;
-    arguments.reserve(node.operands.size() + node.attrs.size());
-    for (const Value& operand : node.operands) arguments.push_back(reference(operand));
-    for (const auto& [name, attr] : node.attrs) arguments.push_back(name + "=" + to_string(attr));
-    text += fmt::format("%{} = {}", node.id, node.describe());
-    if (node.op != nullptr) text += fmt::format(" ({})", fmt::join(arguments, ", "));
-    text += fmt::format(" : {}\n", fmt::join(node.types, ", "));
-  }
-  for (const auto& [name, value] : graph.outputs()) {
-    text += fmt::format("output {:?} = {}\n", name, reference(value));
-  }
-  return text;
-}
+std::string to_string(const Graph& graph) { return text_of(graph, ""); }
 
 }  // namespace fusewright

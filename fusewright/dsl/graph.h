@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -42,6 +44,27 @@ class Value {
   int index_;
 };
 
+/// A graph inside a node. Its inputs stand for the node's operands, in order.
+struct Region {
+  std::shared_ptr<const Graph> body;
+  /// Its symbols that come from outside, as dims of the enclosing graph. Any other is the number of
+  /// the iteration, an extent of an input, or defined in the body.
+  Dim::Bindings sizes;
+};
+
+/// What a node has that the executor runs, and not a kernel. control.h makes such nodes.
+struct Control {
+  enum Kind : uint8_t { measure, branch, loop };
+  Kind kind = measure;
+  std::vector<Region> regions;
+  std::vector<std::string> defines;  ///< Symbols whose values are known once it has run.
+
+  // A loop's first `carried` operands and results are its condition and its state.
+  Dim trips;
+  std::string iteration;
+  int carried = 0;
+};
+
 /// An op applied to operands; or, without an op, a constant or an input of the graph.
 struct Node {
   Graph* graph = nullptr;
@@ -54,8 +77,15 @@ struct Node {
   std::vector<std::string> labels;
   std::optional<Array> constant;
   AccessMap access;
+  std::optional<Control> control;
+  std::vector<const Node*> awaits;  ///< The nodes that define the symbols which it uses.
+  bool enclosed = false;            ///< It was a draft for a region, and is no part of this graph.
 
   [[nodiscard]] std::vector<Value> results() const;
+  /// The nodes that must run before it, which may repeat.
+  [[nodiscard]] std::vector<const Node*> prerequisites() const;
+  /// Those in its types, its attributes and the sizes of its regions.
+  [[nodiscard]] std::set<std::string> symbols() const;
   [[nodiscard]] bool is_view() const { return op != nullptr && op->view; }
   /// How messages begin: `gather "lookup_3"`.
   [[nodiscard]] std::string describe() const;
@@ -99,12 +129,20 @@ class Graph {
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
   /// The symbols of the inputs, in order of first appearance.
   [[nodiscard]] std::vector<std::string> symbols() const;
+  /// The nodes that define those symbols of `dim` that depend on data.
+  [[nodiscard]] std::vector<const Node*> definers(const Dim& dim) const;
 
   /// Adds a node of another graph of the same level, on operands of unchanged types. Unlike
   /// `apply`, it does not trace the op again.
   std::vector<Value> copy(const Node& node, std::vector<Value> operands);
+  /// An empty graph for a pass to fill, whose new symbols will differ from all of this one's.
+  [[nodiscard]] Graph successor(Level level) const;
 
  private:
+  friend class RegionBuilder;
+
+  [[nodiscard]] std::string name_for(const OpDef& op) const;
+  void require_own(Value value) const;
   std::vector<Value> add(Node node);
   std::vector<Value> add_op(Node node);
 
@@ -113,14 +151,16 @@ class Graph {
   std::vector<Value> inputs_;
   std::vector<GraphOutput> outputs_;
   std::vector<Guard> guards_;
+  std::map<std::string, const Node*> definers_;
   std::string next_name_;
+  int new_symbols_ = 0;
   int depth_ = 0;  // of ops being lowered inside one another
 };
 
 /// The value whose memory `value` shares: itself, unless it is a view.
 Value storage_of(Value value);
 
-/// Stable text, one node a line.
+/// Stable text, one node a line, with regions indented.
 std::string to_string(const Graph& graph);
 
 }  // namespace fusewright

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <fusewright/dsl/math.h>
+
 namespace fusewright::ir {
 namespace {
 
@@ -51,7 +53,7 @@ class Expander : public IRGraphMutator {
     }
     Expr value = resolver_ ? resolver_(to_read(call)) : Expr();
     const Function func(call->func);
-    if (!value.defined() && func.is_pure()) {
+    if (!value.defined() && func.is_pure() && !is_placed(Halide::Func(func))) {
       Expander body(resolver_, memo_);
       for (size_t i = 0; i < call->args.size(); ++i) body.bindings_[func.args()[i]] = call->args[i];
       value = body.mutate(func.values()[call->value_index]);
@@ -79,6 +81,36 @@ class Walker : public IRGraphVisitor {
  private:
   std::function<bool(const Expr&)> on_node_;
   std::set<const IRNode*> seen_;
+};
+
+/// Counts the nodes that compute on what was read. The others compute on coordinates.
+class OperationCounter : public IRGraphVisitor {
+ public:
+  int count(const Expr& value) {
+    include(value);
+    return count_;
+  }
+
+ private:
+  using IRGraphVisitor::include;
+
+  void include(const Expr& node) override {
+    constexpr int library_call = 20;
+    const auto [entry, is_new] = reads_.try_emplace(node.get(), as_read(node).has_value());
+    if (is_new && !entry->second) {
+      const bool outer = std::exchange(found_, false);
+      node.accept(this);
+      entry->second = std::exchange(found_, outer);
+      const Call* call = node.as<Call>();
+      const bool slow = call != nullptr && call->is_extern() && call->name != mul_add_marker;
+      if (entry->second) count_ += slow ? library_call : 1;
+    }
+    found_ |= entry->second;
+  }
+
+  std::map<const IRNode*, bool> reads_;
+  bool found_ = false;
+  int count_ = 0;
 };
 
 }  // namespace
@@ -148,19 +180,7 @@ std::optional<std::pair<Expr, Expr>> as_product(const Expr& value) {
   return product == nullptr ? std::nullopt : std::optional(std::pair(product->a, product->b));
 }
 
-int count_operations(const Expr& value) {
-  constexpr int library_call = 20;
-  int count = 0;
-  Walker([&](const Expr& node) {
-    const Call* call = node.as<Call>();
-    if (call != nullptr && is_read(call)) return false;
-    if (call != nullptr && call->is_extern() && call->name.ends_with("_f32")) count += library_call;
-    if (call != nullptr && call->is_extern() && call->name.ends_with("_f64")) count += library_call;
-    if (!is_const(node) && node.as<Variable>() == nullptr) ++count;
-    return true;
-  }).include(value);
-  return count;
-}
+int count_operations(const Expr& value) { return OperationCounter().count(value); }
 
 std::vector<Halide::Func> reachable(const Halide::Func& func) {
   std::vector<Halide::Func> all;

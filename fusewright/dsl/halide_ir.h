@@ -37,8 +37,8 @@ struct Read {
 /// Gives the value to use for a read of a Func, or an undefined Expr to leave it to `expand`.
 using Resolver = std::function<Expr(const Read&)>;
 
-/// `value` with every pure Func and every `let` substituted into it. The result shares its common
-/// parts, so it stays small; the functions below walk each part once.
+/// `value` with every Func that is inlined, and every `let`, substituted into it. The result
+/// shares its common parts, so it stays small; the functions below walk each part once.
 Expr expand(const Expr& value, const Resolver& resolver = {});
 
 /// The distinct reads in an expanded value, those inside indices included.
@@ -50,7 +50,7 @@ std::set<std::string> variables_in(const Expr& value);
 /// The variable that `value` is, or "" if it is anything more.
 std::string as_variable(const Expr& value);
 std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
-/// The arithmetic in an expanded value, not counting its indices.
+/// The arithmetic in an expanded value, not counting that on coordinates alone.
 int count_operations(const Expr& value);
 
 /// `func` and all that it calls, directly or not.

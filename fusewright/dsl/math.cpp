@@ -81,6 +81,10 @@ Expr literal(DType dtype, double value) {
   return Halide::Internal::make_const(halide_type(dtype), value);
 }
 
+Expr number(const Expr& like, double value) {
+  return Halide::Internal::make_const(like.type(), value);
+}
+
 DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }
 
 Expr widen(const Expr& x) {
@@ -186,7 +190,25 @@ Expr sigmoid(const Expr& x) {
   return select(x < 0, e, 1) / (1 + e);
 }
 
-Expr pow(const Expr& x, const Expr& y) { return call(is_f64(x) ? "pow" : "powf", {x, y}); }
+Expr expm1(const Expr& x) {
+  if (is_f64(x)) return call("expm1", {x});
+  const Expr small = Halide::abs(x) < 0.5F;
+  const Expr a = select(small, x, 0);
+  const Expr series = polynomial(  // Taylor's, of (e^a - 1 - a) / a^2
+      a, {1.0F / 2, 1.0F / 6, 1.0F / 24, 1.0F / 120, 1.0F / 720, 1.0F / 5040, 1.0F / 40320});
+  return select(x == 0, x, small, a + a * a * series, math::exp(x) - 1);
+}
+
+Expr log1p(const Expr& x) {
+  if (is_f64(x)) return call("log1p", {x});
+  // The logarithm of the rounded sum, corrected to first order for the rounding.
+  const Expr u = 1 + x;
+  return select(u == 1, x, math::log(u) + select(u > 0 && u < 0x1p24F, (x - (u - 1)) / u, 0));
+}
+
+Expr library(const std::string& name, const std::vector<Expr>& arguments) {
+  return call(is_f64(arguments[0]) ? name : name + "f", arguments);
+}
 
 }  // namespace math
 }  // namespace fusewright

@@ -20,6 +20,9 @@ Expr widen(const Expr& x);
 Expr maximum(const Expr& a, const Expr& b);
 Expr minimum(const Expr& a, const Expr& b);
 
+/// A number in the type of `like`.
+Expr number(const Expr& like, double value);
+
 /// Integers wrap round, where Halide takes signed overflow to be impossible.
 Expr combine(Combiner combiner, const Expr& a, const Expr& b);
 /// The result of combining nothing.
@@ -42,8 +45,11 @@ Expr log(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 Expr sigmoid(const Expr& x);
-/// Calls the C library in both types.
-Expr pow(const Expr& x, const Expr& y);
+/// e^x - 1 and ln(1 + x), which keep their accuracy near 0.
+Expr expm1(const Expr& x);
+Expr log1p(const Expr& x);
+/// The C library's function of that name, in the type of the arguments. It is called once a lane.
+Expr library(const std::string& name, const std::vector<Expr>& arguments);
 
 }  // namespace math
 }  // namespace fusewright

@@ -28,16 +28,13 @@ const OpDef& register_op(OpDef op) {
 }
 
 const OpDef& find_op(std::string_view name) {
+  const std::scoped_lock lock(registry().mutex);
+  const auto& ops = registry().ops;
+  require(ops.count(name) < 2, "two ops are named {:?}; rename one", name);
+  if (const auto found = ops.find(name); found != ops.end()) return found->second;
   std::vector<std::string_view> names;
-  const OpDef* found = nullptr;
-  for (const OpDef* op : registered_ops()) {
-    names.emplace_back(op->name);
-    if (op->name != name) continue;
-    require(found == nullptr, "two ops are named {:?}; rename one", name);
-    found = op;
-  }
-  if (found == nullptr) fail("there is no op {:?}; the ops are {}", name, fmt::join(names, ", "));
-  return *found;
+  for (const auto& [known, op] : ops) names.emplace_back(known);
+  fail("there is no op {:?}; the ops are {}", name, fmt::join(names, ", "));
 }
 
 std::vector<const OpDef*> registered_ops() {

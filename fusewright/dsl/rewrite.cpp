@@ -6,15 +6,24 @@
 namespace fusewright {
 namespace {
 
-std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
-                        const Dim::Bindings& dims) {
-  const bool unchanged = target.level() == node.graph->level() && dims.empty();
-  if (node.constant || unchanged) return target.copy(node, operands);
-  Attrs attrs = node.attrs;
-  for (auto& [name, attr] : attrs) {
-    if (auto* shape = std::get_if<Shape>(&attr)) *shape = substitute(*shape, dims);
+/// Dims are not substituted inside a region, whose guards need not hold unless it runs.
+Node rewrite_control(Node node, const RewriteOptions& options) {
+  for (TensorType& type : node.types) type.shape = substitute(type.shape, options.dims);
+  Control& control = node.control.value();
+  control.trips = control.trips.substitute(options.dims);
+  for (Region& region : control.regions) {
+    for (auto& [symbol, size] : region.sizes) size = size.substitute(options.dims);
+    if (options.regions) region.body = std::make_shared<Graph>(options.regions(*region.body));
   }
-  return target.apply(*node.op, operands, attrs);
+  return node;
+}
+
+std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
+                        const RewriteOptions& options) {
+  if (node.control) return target.copy(rewrite_control(node, options), operands);
+  const bool unchanged = target.level() == node.graph->level() && options.dims.empty();
+  if (node.constant || unchanged) return target.copy(node, operands);
+  return target.apply(*node.op, operands, substitute(node.attrs, options.dims));
 }
 
 /// With `whole`, the graph's guards and its unused inputs carry over too.
@@ -24,9 +33,12 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
   std::ranges::transform(outputs, std::back_inserter(roots), &GraphOutput::value);
   const std::vector<bool> needed = needed_by(graph, roots);
 
-  Graph target(options.level);
+  Graph target = graph.successor(options.level);
+  const auto is_needed = [&](const Node* node) { return needed[node->id]; };
   for (const auto& [nonnegative, message] : graph.guards()) {
-    if (whole) target.add_guard({nonnegative.substitute(options.dims), message});
+    if (whole && std::ranges::all_of(graph.definers(nonnegative), is_needed)) {
+      target.add_guard({nonnegative.substitute(options.dims), message});
+    }
   }
   std::vector<std::vector<Value>> results(graph.nodes().size());
   const auto mapped = [&](const Value& value) { return results[value.node().id][value.index()]; };
@@ -44,7 +56,7 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
     const auto first_new = std::ssize(target.nodes());
     target.name_next(node.name);
     if (options.rule) made = options.rule(target, node, operands);
-    if (made.empty()) made = keep(target, node, operands, options.dims);
+    if (made.empty()) made = keep(target, node, operands, options);
 
     for (const Value& old : node.results()) {
       const Value value = mapped(old);
@@ -71,14 +83,31 @@ Graph extract(const Graph& graph, const std::vector<Value>& values) {
   return rebuild(graph, outputs, {.level = graph.level()}, false);
 }
 
-std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots) {
+std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots, int first) {
   std::vector<bool> needed(graph.nodes().size());
   for (const Value& root : roots) needed[root.node().id] = true;
-  for (const Node& node : std::views::reverse(graph.nodes())) {
+  for (const Node& node : graph.nodes() | std::views::drop(first) | std::views::reverse) {
     if (!needed[node.id]) continue;
-    for (const Value& operand : node.operands) needed[operand.node().id] = true;
+    for (const Node* earlier : node.prerequisites()) needed[earlier->id] = true;
   }
   return needed;
+}
+
+std::set<std::string> free_symbols(const Graph& graph) {
+  std::set<std::string> names;
+  for (const Node& node : graph.nodes()) {
+    if (!node.enclosed) names.merge(node.symbols());
+  }
+  for (const Guard& guard : graph.guards()) names.merge(guard.nonnegative.symbols());
+  std::erase_if(names, [&](const std::string& name) { return !graph.definers(name).empty(); });
+  return names;
+}
+
+Attrs substitute(Attrs attrs, const Dim::Bindings& bindings) {
+  for (auto& [name, attr] : attrs) {
+    if (auto* shape = std::get_if<Shape>(&attr)) *shape = substitute(*shape, bindings);
+  }
+  return attrs;
 }
 
 }  // namespace fusewright

@@ -15,6 +15,7 @@ struct RewriteOptions {
   Graph::Level level = Graph::Level::high;
   Dim::Bindings dims;  ///< Substituted in every type, attribute and guard.
   NodeRule rule;       ///< Sees each op and constant that an output needs, in order.
+  std::function<Graph(const Graph&)> regions;  ///< Replaces the body of each region.
 };
 
 /// What every pass is made of: builds a new graph from `graph`, through one old-to-new map of
@@ -24,7 +25,12 @@ Graph rewrite(const Graph& graph, const RewriteOptions& options);
 /// The graph that computes `values`, from only those inputs that they need.
 Graph extract(const Graph& graph, const std::vector<Value>& values);
 
-/// For each node, whether any of `roots` depends on it.
-std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots);
+/// For each node, whether any of `roots` depends on it. It looks no further back than node `first`.
+std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots, int first = 0);
+
+/// The symbols that `graph` uses and no node of it defines.
+std::set<std::string> free_symbols(const Graph& graph);
+
+Attrs substitute(Attrs attrs, const Dim::Bindings& bindings);
 
 }  // namespace fusewright

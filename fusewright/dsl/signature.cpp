@@ -23,6 +23,13 @@ namespace {
 
 }  // namespace
 
+bool Signature::depends_on_data(const TensorType& type) const {
+  const auto unknown = [&](const std::string& s) { return std::ranges::count(symbols, s) == 0; };
+  return std::ranges::any_of(type.shape, [&](const Dim& extent) {
+    return std::ranges::any_of(extent.symbols(), unknown);
+  });
+}
+
 Signature signature_of(const Graph& graph) {
   Signature signature{graph.symbols()};
   for (const Value& input : graph.inputs()) {

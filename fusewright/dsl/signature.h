@@ -15,6 +15,9 @@ struct Signature {
   };
   std::vector<std::string> symbols;
   std::vector<Port> inputs, outputs;
+
+  /// Whether the shape has a symbol that is not among `symbols`, and so is known only at run time.
+  [[nodiscard]] bool depends_on_data(const TensorType& type) const;
 };
 
 Signature signature_of(const Graph& graph);

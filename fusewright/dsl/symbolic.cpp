@@ -1,6 +1,7 @@
 #include <fusewright/dsl/symbolic.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include <fusewright/dsl/halide_ir.h>
@@ -52,12 +53,19 @@ class Interpreter {
     return answer.is_constant() ? answer == 1 : throw Unknown();
   }
 
-  /// A constant wraps as its type does; a symbolic value is taken to fit 32 bits. Operands are
-  /// signed, so an unsigned value is only a signed one on its way through wrapping arithmetic.
+  static Dim whole(double value) {
+    const std::optional<int64_t> integer = as_exact_integer(value);
+    return integer ? *integer : throw Unknown();
+  }
+
+  /// A constant wraps as its type does; a symbolic value is taken to fit 32 bits, or a float's 24.
+  /// Operands are signed, so an unsigned value is only a signed one on its way through wrapping
+  /// arithmetic.
   static Dim wrap(const Dim& dim, const Halide::Type& type) {
     if (type.is_bool()) return dim;
-    if (type.is_float() || (type.bits() < 32 && !dim.is_constant())) throw Unknown();
+    if (type.bits() < 32 && (type.is_float() || !dim.is_constant())) throw Unknown();
     if (!dim.is_constant()) return dim;
+    if (type.is_float()) return whole(static_cast<double>(dim.value()));
     const unsigned spare = 64 - type.bits();
     return static_cast<int64_t>(static_cast<uint64_t>(dim.value()) << spare) >> spare;
   }
@@ -83,13 +91,18 @@ class Interpreter {
     switch (e.node_type()) {
       case IRNodeType::IntImm: return e.as<IntImm>()->value;
       case IRNodeType::UIntImm: return e.as<UIntImm>()->value;
-      case IRNodeType::Cast: return value(e.as<Cast>()->value);
-      case IRNodeType::Reinterpret: return value(e.as<Reinterpret>()->value);
+      case IRNodeType::FloatImm: return whole(e.as<FloatImm>()->value);
+      case IRNodeType::Cast: return convert(*e.as<Cast>());
+      case IRNodeType::Reinterpret: {
+        const Expr& bits = e.as<Reinterpret>()->value;
+        return e.type().is_float() || bits.type().is_float() ? throw Unknown() : value(bits);
+      }
       case IRNodeType::Add: return apply<Add>(e, std::plus());
       case IRNodeType::Sub: return apply<Sub>(e, std::minus());
       case IRNodeType::Mul: return apply<Mul>(e, std::multiplies());
       case IRNodeType::Div:
-        return apply<Div>(e, [](D a, D b) { return is_negative(b) ? -(a / -b) : a / b; });
+        if (e.type().is_float()) return apply<Div>(e, exact_quotient);
+        return apply<Div>(e, quotient);
       case IRNodeType::Mod:
         return apply<Mod>(e, [](D a, D b) { return b == 0 ? 0 : a % (is_negative(b) ? -b : b); });
       case IRNodeType::Min: return apply<Min>(e, [](D a, D b) { return min(a, b); });
@@ -108,6 +121,18 @@ class Interpreter {
       case IRNodeType::Call: return call(e);
       default: throw Unknown();
     }
+  }
+
+  static Dim quotient(const Dim& a, const Dim& b) { return is_negative(b) ? -(a / -b) : a / b; }
+
+  static Dim exact_quotient(const Dim& a, const Dim& b) {
+    return b.is_constant() && b != 0 && quotient(a, b) * b == a ? quotient(a, b) : throw Unknown();
+  }
+
+  /// A float out of an integer's range has no defined result.
+  Dim convert(const Cast& cast) {
+    const bool fits = !cast.value.type().is_float() || cast.type.bits() >= 32;
+    return fits ? (*this)(cast.value) : throw Unknown();
   }
 
   Dim choose(const Select& select) {
@@ -142,6 +167,9 @@ class Interpreter {
     const Call* call = e.as<Call>();
     if (call->is_intrinsic(Call::mux)) {
       return (*this)(call->args[1 + position(call->args[0], call->args.size() - 1)]);
+    }
+    if (call->name.starts_with("floor_f") || call->name.starts_with("ceil_f")) {
+      return (*this)(call->args[0]);
     }
     if (call->is_intrinsic(Call::abs)) {
       const Dim x = (*this)(call->args[0]);
@@ -201,6 +229,9 @@ std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Ele
   };
   const std::vector<Value> results = lowered.apply(*node.op, lowered.inputs(), node.attrs);
   for (const Node& part : lowered.nodes()) {
+    if (part.constant && part.constant->size() == 1) {
+      if (const auto x = as_exact_integer(part.constant->number(0))) known[{part, 0}] = {*x};
+    }
     if (part.op == nullptr) continue;
     const std::vector<Elements> values = evaluate(part, lookup(part.operands));
     for (const Value& result : part.results()) known[result] = values[result.index()];
@@ -214,6 +245,7 @@ std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& op
   for (const TensorType& type : types) {
     if (kind_of(type.dtype) == DTypeKind::unsigned_integer) throw Unknown();
   }
+  if (node.control) throw Unknown();
   if (!node.op->algorithm) return evaluate_composite(node, operands);
   Trace trace;
   std::vector<Tensor> tensors;
@@ -233,6 +265,11 @@ std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& op
 }
 
 }  // namespace
+
+std::optional<int64_t> as_exact_integer(double value) {
+  const bool exact = std::abs(value) <= 0x1p24 && value == std::floor(value);
+  return exact ? std::optional(static_cast<int64_t>(value)) : std::nullopt;
+}
 
 std::optional<std::vector<Elements>> evaluate_symbolically(
     const Node& node, const std::vector<Elements>& operands) try {

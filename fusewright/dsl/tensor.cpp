@@ -95,6 +95,26 @@ Tensor sum(const std::string& name, const Shape& shape, const Axes& axes, const 
   return reduce(name, Combiner::sum, shape, axes, term);
 }
 
+Tensor reduce_spans(const std::string& name, Combiner combiner, const Shape& shape,
+                    const Dim& length, const std::function<Span(const Index&)>& span,
+                    const std::function<Expr(const Index&, const Expr&)>& term) {
+  const int rank = static_cast<int>(shape.size());
+  const Tensor terms = compute(name + "_term", joined(shape, {length}),
+                               [&](const Index& i) { return term(without(i, {rank}), i.back()); });
+  // Halide narrows the loop to the span, provided that the conditions read no Func.
+  const Index at = axis_vars(rank);
+  const auto [first, last] = span(at);
+  Halide::RDom loop = domain({length});
+  loop.where(loop.x >= ir::expand(first));
+  loop.where(loop.x < ir::expand(last));
+
+  Stage& stage = Trace::current().add_stage(name);
+  stage.spans = Reduction{combiner, terms, {rank}, loop};
+  Tensor result = define(stage, shape, identity_of(combiner, terms.dtype()));
+  stage.func(halide_order(at)) = combine(combiner, result(at), stage.spans->term(at));
+  return result;
+}
+
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis) {
   require(!parts.empty(), "there is nothing to join");
   const Tensor& first = parts[0];
@@ -173,6 +193,11 @@ void require_at_least(const Dim& value, const Dim& least, const std::string& mes
 void require_equal(const Dim& a, const Dim& b, const std::string& message) {
   require_at_least(a, b, message);
   require_at_least(b, a, message);
+}
+
+void require_shape(const Tensor& x, const Shape& shape, const std::string& message) {
+  require(x.shape().size() == shape.size(), "{}", message);
+  for (int axis = 0; axis < x.rank(); ++axis) require_equal(x.extent(axis), shape[axis], message);
 }
 
 void require_each(const Tensor& values, const Body& valid, Wording wording) {

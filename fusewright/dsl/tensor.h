@@ -67,6 +67,17 @@ Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, co
               const Body& term);
 Tensor sum(const std::string& name, const Shape& shape, const Axes& axes, const Body& term);
 
+/// The positions from `first` up to, but not including, `last`.
+struct Span {
+  Expr first, last;
+};
+
+/// A stage whose element at `i` combines `term(i, j)` for each j below `length` that lies in
+/// `span(i)`, which may be data. The span must not change along the last axis.
+Tensor reduce_spans(const std::string& name, Combiner combiner, const Shape& shape,
+                    const Dim& length, const std::function<Span(const Index&)>& span,
+                    const std::function<Expr(const Index&, const Expr&)>& term);
+
 /// A stage that lays `parts` end to end along `axis`.
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis);
 
@@ -84,6 +95,7 @@ std::vector<Expr> variables_of(const Halide::RDom& domain);
 /// Conditions on extents. They are settled now where they can be, and otherwise at each call.
 void require_at_least(const Dim& value, const Dim& least, const std::string& message);
 void require_equal(const Dim& a, const Dim& b, const std::string& message);
+void require_shape(const Tensor& x, const Shape& shape, const std::string& message);
 
 /// How a check words a failure: `before` value `between` position `after`. The position is followed
 /// by the tensor's name, if it has one.

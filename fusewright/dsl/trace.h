@@ -44,6 +44,7 @@ struct Stage {
   const Node* owner = nullptr;  ///< Null for a stage that a schedule added.
   TensorType type;
   std::optional<Reduction> reduction;
+  std::optional<Reduction> spans;  ///< Of `reduce_spans`. It needs no loop nest of its own.
   std::optional<Join> join;
 
   [[nodiscard]] Tensor tensor() const { return {func, type}; }

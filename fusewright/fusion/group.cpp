@@ -26,7 +26,7 @@ class Grouper {
         clusters_(graph.nodes().size()) {
     for (const Node& node : graph.nodes()) {
       if (node.op == nullptr) continue;
-      for (const Value& operand : node.operands) users_[operand.node().id].insert(node.id);
+      for (const Node* earlier : node.prerequisites()) users_[earlier->id].insert(node.id);
       homes_[node.id] = {node.id};
       clusters_[node.id] = {node.id};
     }
@@ -55,10 +55,9 @@ class Grouper {
   [[nodiscard]] std::set<int> sources_of(int cluster) const {
     std::set<int> sources;
     for (const int id : clusters_[cluster]) {
-      for (const Value& operand : node(id).operands) {
-        const int producer = operand.node().id;
-        if (!clusters_[cluster].contains(producer)) {
-          sources.insert(homes_[producer].begin(), homes_[producer].end());
+      for (const Node* earlier : node(id).prerequisites()) {
+        if (!clusters_[cluster].contains(earlier->id)) {
+          sources.insert(homes_[earlier->id].begin(), homes_[earlier->id].end());
         }
       }
     }
@@ -196,10 +195,17 @@ class Grouper {
     for (const int cluster : std::views::reverse(order)) {
       Group group = without_leading_views(clusters_[cluster]);
       for (const Node* member : group.nodes) {
-        std::ranges::copy_if(member->results(), std::back_inserter(group.outputs),
-                             [&](Value value) { return stored.erase(value) > 0; });
+        std::ranges::copy_if(
+            member->results(), std::back_inserter(group.outputs),
+            [&](Value value) { return stored.erase(value) > 0 || member->control; });
       }
-      if (group.outputs.empty()) continue;
+      if (group.anchor != nullptr && group.anchor->control) {
+        for (const Region& region : group.anchor->control->regions) {
+          group.regions.push_back(Grouper(*region.body, options_).run());
+        }
+      } else if (group.outputs.empty()) {
+        continue;
+      }
       for (const Value& input : group.inputs) stored.insert(storage_of(input));
       grouping.groups.push_back(std::move(group));
     }

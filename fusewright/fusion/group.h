@@ -14,12 +14,16 @@ struct FusionOptions {
   int max_fusion_ops = 10;
 };
 
-/// Nodes that become one pipeline. A node that only reindexes may be in several groups.
+struct Grouping;
+
+/// Nodes that become one pipeline; or one control node. A node that only reindexes may be in
+/// several groups.
 struct Group {
   std::vector<const Node*> nodes;  ///< In the graph's order.
   const Node* anchor = nullptr;    ///< The member whose schedule runs.
   std::vector<Value> inputs;       ///< What it reads from memory.
   std::vector<Value> outputs;      ///< What it stores.
+  std::vector<Grouping> regions;   ///< Of a control node.
 
   /// The outputs, divided by shape. Each set is one kernel; only an op whose own results differ in
   /// shape gives more than one.

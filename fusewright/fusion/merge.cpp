@@ -28,6 +28,7 @@ void schedule(Kernel& kernel, const Node& anchor) {
     } else {
       schedule_family(kernel, anchor.access.family);
     }
+    place_remaining_stages(kernel);
   } catch (const Halide::Error& error) {
     fail("{}: Halide refused the schedule: {}", anchor.describe(), cause_of(error));
   } catch (const Error& error) {

@@ -48,6 +48,13 @@ std::string paragraph(const std::vector<std::string>& words) {
 FusionReport report(const Grouping& grouping) {
   FusionReport report;
   for (const Group& group : grouping.groups) {
+    for (const Grouping& region : group.regions) {
+      const FusionReport inner = fusewright::report(region);
+      report.kernels += inner.kernels;
+      std::ranges::copy(inner.groups, std::back_inserter(report.groups));
+      std::ranges::copy(inner.refused, std::back_inserter(report.refused));
+    }
+    if (group.anchor->control) continue;
     report.kernels += static_cast<int>(group.outputs_by_shape().size());
     auto& entry = report.groups.emplace_back(pattern_of(group), names_of(group.nodes));
     for (const Value& output : group.outputs) entry.outputs.push_back(output.type());

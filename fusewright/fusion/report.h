@@ -18,7 +18,7 @@ struct FusionReport {
     std::vector<std::string> nodes;
     std::string reason;
   };
-  int kernels = 0;  ///< Views, copies and checks of data are not kernels.
+  int kernels = 0;  ///< Those in regions count. Views, copies and checks of data do not.
   std::vector<Entry> groups;
   std::vector<Refused> refused;
 };

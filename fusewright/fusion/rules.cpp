@@ -23,6 +23,13 @@ std::optional<std::string> refuse_size(int64_t ops, const FusionOptions& options
                      options.max_fusion_ops);
 }
 
+std::optional<std::string> refuse_control(Nodes members) {
+  const auto found =
+      std::ranges::find_if(members, [](const Node* n) { return n->control.has_value(); });
+  if (found == members.end()) return std::nullopt;
+  return fmt::format("nothing fuses across the border of {}", (*found)->describe());
+}
+
 /// Whether the group evaluates some element of `producers` more than once.
 bool is_reread(Nodes producers, Nodes consumers) {
   std::set<const Node*> reread;
@@ -71,6 +78,7 @@ bool is_free(const Node& node) {
 }
 
 std::optional<std::string> refuse_merge(Nodes members, const FusionOptions& options) {
+  if (auto reason = refuse_control(members)) return reason;
   const Node* anchor = nullptr;
   for (const Node* member : members) {
     if (!is_anchor(*member)) continue;
@@ -96,6 +104,7 @@ std::optional<std::string> refuse_merge(Nodes members, const FusionOptions& opti
 
 std::optional<std::string> refuse_prologue(Nodes producers, Nodes consumers,
                                            const FusionOptions& options) {
+  if (auto reason = refuse_control(consumers)) return reason;
   if (std::ranges::all_of(producers, [](const Node* node) { return is_free(*node); })) {
     return std::nullopt;
   }

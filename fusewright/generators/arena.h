@@ -8,7 +8,8 @@ namespace fusewright {
 inline Dim aligned_bytes(const TensorType& type) { return ceil_div(bytes_of(type), 64) * 64; }
 
 /// Sets the offsets of the plan's intermediates and the size of the arena, as expressions that hold
-/// for every value of the symbols. Buffers whose lifetimes do not meet share memory.
+/// for every value of the symbols, and gives a block to each whose size depends on data. Buffers
+/// whose lifetimes do not meet share memory.
 void plan_arena(Plan& plan);
 
 }  // namespace fusewright

@@ -46,7 +46,7 @@ typedef struct {name}_context {name}_context;
   int64_t shape[{max_rank}];
 }} {name}_size;
 
-typedef struct {{
+{view_struct}typedef struct {{
 {size_fields}}} {name}_sizes;
 
 /* {weights_note} */
@@ -56,7 +56,7 @@ void {name}_close({name}_model* model);
 int {name}_create_context(const {name}_model* model, {name}_context** context);
 void {name}_destroy_context({name}_context* context);
 
-/* The shape and the size of every buffer of a call. */
+/* The shape and the size of every buffer that the caller gives. */
 int {name}_get_sizes({dims_parameter}{name}_sizes* sizes);
 
 /* A call allocates nothing if the context has seen sizes as large. After a failure the outputs are
@@ -75,6 +75,16 @@ void {name}_set_threads(int count);
 #endif
 
 #endif
+)";
+
+constexpr const char* view_template =
+    R"(/* An output whose shape depends on the data. {0}_run fills this in. The elements belong to the
+ * context, and stay until its next call. */
+typedef struct {{
+  const void* data;
+  {0}_size size;
+}} {0}_view;
+
 )";
 
 constexpr const char* source_template = R"(#include "{name}.h"
@@ -185,14 +195,18 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
   std::string parameters = name + "_context* context";
   if (has_dims) parameters += fmt::format(", const {}_dims* dims", name);
   std::string size_fields;
+  std::string view_struct;
   Identifiers port_names(name + "_");
   const auto declare = [&](const std::vector<Signature::Port>& ports, const char* qualifier) {
     std::string list;
     for (const auto& [label, type] : ports) {
       const std::string identifier = port_names(label);
-      parameters += fmt::format(",\n    {}{}* {} {}", qualifier, c_type(type.dtype), identifier,
-                                comment(fmt::format("{:?}: {}", label, type)));
-      size_fields += fmt::format("  {}_size {};\n", name, identifier);
+      const bool viewed = signature.depends_on_data(type);
+      parameters +=
+          fmt::format(",\n    {}{}* {} {}", qualifier, viewed ? name + "_view" : c_type(type.dtype),
+                      identifier, comment(fmt::format("{:?}: {}", label, type)));
+      if (viewed) view_struct = fmt::format(fmt::runtime(view_template), name);
+      if (!viewed) size_fields += fmt::format("  {}_size {};\n", name, identifier);
       list += identifier + ", ";
     }
     return list;
@@ -213,9 +227,10 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
         arg("max_rank", runtime::max_rank), arg("dims_struct", dims_struct),
         arg("dims", has_dims ? "dims" : "0"),
         arg("dims_parameter", has_dims ? fmt::format("const {}_dims* dims, ", name) : ""),
-        arg("size_fields", size_fields), arg("parameters", parameters), arg("inputs", inputs),
-        arg("outputs", outputs), arg("kernel_declarations", declarations),
-        arg("kernel_table", table),
+        arg("view_struct", view_struct),
+        arg("size_fields", size_fields.empty() ? "  char unused;\n" : size_fields),
+        arg("parameters", parameters), arg("inputs", inputs), arg("outputs", outputs),
+        arg("kernel_declarations", declarations), arg("kernel_table", table),
         arg("image", fmt::format("{:#x}", fmt::join(model.image, ",\n"))),
         arg("weights_note",
             model.weights.size() > 0

@@ -4,6 +4,7 @@
 #include <set>
 
 #include <fusewright/dsl/lower.h>
+#include <fusewright/dsl/verify.h>
 #include <fusewright/generators/arena.h>
 #include <fusewright/generators/fold_constants.h>
 #include <fusewright/generators/image.h>
@@ -18,16 +19,15 @@ CompiledModel compile_lowered(const Graph& graph, const CompileOptions& options)
 
   const Grouping grouping = group(graph, options.fusion);
   Plan plan = make_plan(graph, grouping, {isas.begin(), isas.end()}, options.knobs);
-  plan_arena(plan);
-  std::vector<KernelObject> kernels = compile_kernels(plan.sources(true), options.progress);
+  for (Plan* each : with_regions(plan)) plan_arena(*each);
+  std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
   const Weights weights = build_weights(plan, kernels);
 
   std::set<std::string> launched;
-  for (const KernelSource* source : plan.sources(false)) launched.insert(source->name);
+  for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
   std::erase_if(kernels, [&](const KernelObject& k) { return !launched.contains(k.name); });
-  const Signature signature = signature_of(graph);
-  return {signature, report(grouping), plan.knobs, write_image(plan, signature, weights, kernels),
-          kernels,   weights.bytes};
+  return {plan.signature, report(grouping), plan.knobs, write_image(plan, weights, kernels),
+          kernels,        weights.bytes};
 }
 
 Graph prepare(const Graph& graph, const CompileOptions& options) {
@@ -38,11 +38,14 @@ Graph prepare(const Graph& graph, const CompileOptions& options) {
   }
   // Constants are computed by this very compiler, for the baseline instruction set so that they do
   // not depend on the machine.
-  return fold_constants(lower(graph, options.dims), [&](const Graph& constants) {
+  Graph lowered = fold_constants(lower(graph, options.dims), [&](const Graph& constants) {
     return Session(
                compile_lowered(constants, {.isas = {Isa::baseline}, .progress = options.progress}))
         .run({});
   });
+  verify_lowered(lowered);
+  if (options.dump) options.dump(graph, lowered);
+  return lowered;
 }
 
 }  // namespace

@@ -19,6 +19,8 @@ struct CompileOptions {
   /// Knobs to set in every kernel that has them.
   Config knobs;
   Progress progress;
+  /// Shown the graph as it was given, and as fusion gets it.
+  std::function<void(const Graph& high, const Graph& mid)> dump;
 };
 
 /// A compiled graph, as data. Run it with a `Session`, or ship it with `write_library`.

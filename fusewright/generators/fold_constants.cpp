@@ -10,14 +10,6 @@
 namespace fusewright {
 namespace {
 
-bool has_symbols(const Node& node) {
-  const auto symbolic = [](const auto& attribute) {
-    const auto* shape = std::get_if<Shape>(&attribute.second);
-    return shape != nullptr && !is_constant(*shape);
-  };
-  return std::ranges::any_of(node.attrs, symbolic);
-}
-
 std::vector<Value> foldable_values(const Graph& graph) {
   constexpr int64_t small_bytes = 1 << 12;
   struct Facts {
@@ -28,7 +20,7 @@ std::vector<Value> foldable_values(const Graph& graph) {
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
-    own.constant = (node.op != nullptr || node.constant) && !has_symbols(node);
+    own.constant = (node.op != nullptr || node.constant) && !node.control && node.symbols().empty();
     own.computed = node.op != nullptr && !is_free(node);
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
     for (const Value& operand : node.operands) {
@@ -40,10 +32,10 @@ std::vector<Value> foldable_values(const Graph& graph) {
   }
   std::vector<bool> visited(graph.nodes().size());
   std::set<Value> chosen;
-  std::vector<Value> open;
-  std::ranges::transform(graph.outputs(), std::back_inserter(open), &GraphOutput::value);
+  std::vector<const Node*> open;
+  for (const GraphOutput& output : graph.outputs()) open.push_back(&output.value.node());
   while (!open.empty()) {
-    const Node& node = open.back().node();
+    const Node& node = *open.back();
     open.pop_back();
     if (visited[node.id]) continue;
     visited[node.id] = true;
@@ -52,7 +44,7 @@ std::vector<Value> foldable_values(const Graph& graph) {
         bytes_of(node.types[0]).value() <= std::max(source_bytes, small_bytes)) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {
-      open.insert(open.end(), node.operands.begin(), node.operands.end());
+      for (const Node* earlier : node.prerequisites()) open.push_back(earlier);
     }
   }
   return {chosen.begin(), chosen.end()};
@@ -60,10 +52,9 @@ std::vector<Value> foldable_values(const Graph& graph) {
 
 }  // namespace
 
-Graph fold_constants(Graph graph, const Evaluate& evaluate) {
+Graph fold_constants(const Graph& graph, const Evaluate& evaluate) {
   const std::vector<Value> values = foldable_values(graph);
-  if (values.empty()) return graph;
-  const std::vector<Array> arrays = evaluate(extract(graph, values));
+  const auto arrays = values.empty() ? std::vector<Array>{} : evaluate(extract(graph, values));
   const auto rule = [&](Graph& target, const Node& node, const std::vector<Value>& /*operands*/) {
     std::vector<Value> results;
     for (const Value& value : node.results()) {
@@ -73,8 +64,10 @@ Graph fold_constants(Graph graph, const Evaluate& evaluate) {
     }
     return results;
   };
+  const auto regions = [&](const Graph& body) { return fold_constants(body, evaluate); };
+  Graph folded = rewrite(graph, {.level = Graph::Level::mid, .rule = rule, .regions = regions});
   // The second pass drops the nodes that the first made dead.
-  return lower(rewrite(graph, {.level = Graph::Level::mid, .rule = rule}));
+  return values.empty() ? std::move(folded) : lower(folded);
 }
 
 }  // namespace fusewright

@@ -13,6 +13,6 @@ using Evaluate = std::function<std::vector<Array>(const Graph&)>;
 /// Replaces, in a mid-level graph, each value that depends only on constants, took arithmetic, and
 /// is no larger than what it came from. So an int8 table stays int8, a broadcast stays free, and a
 /// transposed weight is left for its consumer to pack.
-Graph fold_constants(Graph graph, const Evaluate& evaluate);
+Graph fold_constants(const Graph& graph, const Evaluate& evaluate);
 
 }  // namespace fusewright

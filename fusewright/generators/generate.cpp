@@ -21,7 +21,7 @@ class GroupTrace {
     std::vector<Tensor> inputs;
     for (const Value& value : group.inputs) {
       inputs.push_back(trace.argument(value.type(), value.label()));
-      arguments_.emplace(trace.buffers.back().name(), value);
+      arguments_.emplace(trace.buffers.back().name(), static_cast<int>(inputs.size()) - 1);
       if (storage_of(value).node().constant) constants.insert(trace.buffers.back().name());
     }
     results = merge(group, inputs, outputs);
@@ -74,7 +74,7 @@ class GroupTrace {
   }
 
   std::string origin_;
-  std::map<std::string, std::variant<Value, Recipe>> arguments_;
+  std::map<std::string, std::variant<int, Recipe>> arguments_;
 };
 
 /// The answers for the next variant, in depth-first order with true before false. So each variant
@@ -88,11 +88,10 @@ std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>
   return answers;
 }
 
-}  // namespace
-
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
                                              const std::vector<Isa>& isas, const Config& config) {
   std::vector<GeneratedKernel> variants;
+  if (product(outputs[0].shape()) == 0) return variants;
   for (const Isa isa : std::views::reverse(isas)) {
     for (std::optional answers = std::vector<bool>{}; answers;) {
       GroupTrace traced(group, outputs, answers);
@@ -118,11 +117,48 @@ std::optional<GeneratedCheck> generate_check(const Group& group, const std::vect
   if (checks.empty()) return std::nullopt;
   // Checks are scalar loops, which gain nothing from a wider instruction set.
   const Tensor faults = find_faults(checks);
-  GeneratedCheck check{{traced.finish(faults.func(), faults.shape(), isas.front())}};
+  GeneratedCheck check{traced.finish(faults.func(), faults.shape(), isas.front())};
   for (const auto& [values, valid, positions, shape, wording] : checks) {
     check.complaints.push_back({wording.before, wording.between, wording.after, shape});
   }
   return check;
+}
+
+/// All that decides a group's kernels. Names are no part of it.
+std::string structure_of(const Group& group) {
+  std::map<Value, size_t> numbers;
+  std::string text;
+  for (const Value& input : group.inputs) {
+    numbers.emplace(input, numbers.size());
+    text += fmt::format("{} {};", input.type(), storage_of(input).node().constant.has_value());
+  }
+  const auto list = [&](const std::vector<Value>& values) {
+    for (const Value& value : values) text += fmt::format(" %{}", numbers.at(value));
+  };
+  for (const Node* node : group.nodes) {
+    text += fmt::format("\n{}", node->op->name);
+    list(node->operands);
+    for (const auto& [name, attr] : node->attrs) text += " " + to_string(attr);
+    for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
+  }
+  text += '\n';
+  list(group.outputs);
+  return text;
+}
+
+}  // namespace
+
+GeneratedGroup KernelGenerator::generate(const Group& group) {
+  const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group));
+  GeneratedGroup& generated = entry->second;
+  // A check's complaints name the nodes.
+  if (is_new || generated.check) generated.check = generate_check(group, isas_);
+  if (is_new) {
+    for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
+      generated.kernels.push_back(generate_kernel(group, outputs, isas_, config_));
+    }
+  }
+  return generated;
 }
 
 }  // namespace fusewright

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,8 +25,8 @@ struct Recipe {
 struct GeneratedKernel {
   KernelSource source;
   std::vector<std::string> symbols;
-  std::vector<std::variant<Value, Recipe>> inputs;
-  Dim nonnegative;  ///< The sizes that it is for.
+  std::vector<std::variant<int, Recipe>> inputs;  ///< A number is one of the group's inputs.
+  Dim nonnegative;                                ///< The sizes that it is for.
   Knobs knobs;
 };
 
@@ -35,16 +36,29 @@ struct GeneratedCheck {
     std::string before, between, after;
     Shape shape;
   };
-  std::vector<GeneratedKernel> variants;
+  GeneratedKernel kernel;
   std::vector<Complaint> complaints;
 };
 
-/// The kernel that computes `outputs` of `group`, in every variant that its schedule asks for and
-/// for each of `isas`. The first whose conditions hold is the one to run.
-std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
-                                             const std::vector<Isa>& isas, const Config& config);
+struct GeneratedGroup {
+  std::optional<GeneratedCheck> check;
+  /// For each entry of `Group::outputs_by_shape`, every variant that the schedule asks for, for
+  /// each instruction set. The first whose conditions hold is the one to run.
+  std::vector<std::vector<GeneratedKernel>> kernels;
+};
 
-/// Nothing if the group has no checks.
-std::optional<GeneratedCheck> generate_check(const Group& group, const std::vector<Isa>& isas);
+/// Schedules groups. A model repeats its layers, so groups of equal structure are traced once.
+class KernelGenerator {
+ public:
+  KernelGenerator(std::vector<Isa> isas, Config config)
+      : isas_(std::move(isas)), config_(std::move(config)) {}
+
+  GeneratedGroup generate(const Group& group);
+
+ private:
+  std::vector<Isa> isas_;
+  Config config_;
+  std::map<std::string, GeneratedGroup> by_structure_;
+};
 
 }  // namespace fusewright

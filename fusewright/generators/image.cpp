@@ -14,28 +14,31 @@ using runtime::Table;
 
 class ImageWriter {
  public:
-  ImageWriter(const Signature& signature, const std::vector<KernelObject>& kernels)
-      : signature_(signature), kernels_(kernels), words_(words_for(sizeof(runtime::Program))) {}
+  ImageWriter(const Plan& plan, const Weights& weights, const std::vector<KernelObject>& kernels)
+      : plan_(plan),
+        weights_(weights),
+        kernels_(kernels),
+        symbols_(joined(plan.signature.symbols, plan.defined_symbols)),
+        words_(words_for(sizeof(runtime::Program))) {}
 
-  std::vector<uint64_t> write(const Plan& plan, const Weights& weights) {
-    runtime::Program program{weights.layout, weights.bytes.size()};
-    program.symbols =
-        table(signature_.symbols, [&](const std::string& name) { return text(name); });
-    program.guards = table(plan.guards, [&](const Guard& guard) {
-      return runtime::Guard{dim(guard.nonnegative), text(guard.message)};
-    });
+  std::vector<uint64_t> write() {
+    runtime::Program program{weights_.layout, weights_.bytes.size()};
+    program.symbols = table(symbols_, [&](const std::string& name) { return text(name); });
+    program.guards = table(plan_.guards, [&](const Guard& each) { return guard(each); });
+    int buffer = 0;
     const auto port = [&](const Signature::Port& port) {
-      return runtime::Port{text(port.name), dims(port.type.shape), dim(bytes_of(port.type))};
+      return runtime::Port{text(port.name), placed(buffer++, port.type)};
     };
-    program.inputs = table(signature_.inputs, port);
-    program.outputs = table(signature_.outputs, port);
-    program.storage = table(plan.buffers, [&](const Plan::Buffer& buffer) {
-      const bool is_port =
-          buffer.place == runtime::Storage::input || buffer.place == runtime::Storage::output;
-      return runtime::Storage{buffer.place, is_port ? buffer.port : dim(buffer.offset)};
+    program.inputs = table(plan_.signature.inputs, port);
+    program.outputs = table(plan_.signature.outputs, port);
+    program.storage = table(plan_.buffers, [&](const Plan::Buffer& each) {
+      return runtime::Storage{each.place, each.position >= 0 ? each.position : dim(each.offset),
+                              dim(bytes_of(each.type))};
     });
-    program.steps = table(plan.steps, [&](const Plan::Step& each) { return step(each); });
-    program.arena_bytes = dim(plan.arena_bytes);
+    program.steps = table(plan_.steps, [&](const Plan::Step& each) { return step(each); });
+    program.given_symbols = static_cast<int32_t>(plan_.signature.symbols.size());
+    program.blocks = plan_.blocks;
+    program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;
     program.dims = table(dim_steps_, std::identity());
     std::memcpy(words_.data(), &program, sizeof program);
@@ -62,6 +65,12 @@ class ImageWriter {
 
   runtime::Text text(const std::string& value) { return table(value + '\0', std::identity()); }
 
+  [[nodiscard]] int32_t number_of(const std::string& symbol) const {
+    const auto found = std::ranges::find(symbols_, symbol);
+    ensure(found != symbols_.end(), "nothing defines the symbol {:?}", symbol);
+    return static_cast<int32_t>(found - symbols_.begin());
+  }
+
   DimIndex dim(const Dim& value) {
     const auto emit = [&](DimStep::Operation operation, int64_t a, int64_t b) {
       const auto [entry, is_new] = dim_indices_.try_emplace({operation, a, b}, dim_steps_.size());
@@ -69,9 +78,7 @@ class ImageWriter {
       return entry->second;
     };
     const auto symbol = [&](const std::string& name) {
-      const auto found = std::ranges::find(signature_.symbols, name);
-      require(found != signature_.symbols.end(), "{:?} is no extent of any input", name);
-      return emit(DimStep::symbol, found - signature_.symbols.begin(), 0);
+      return emit(DimStep::symbol, number_of(name), 0);
     };
     return value.fold<DimIndex>([&](int64_t c) { return emit(DimStep::constant, c, 0); }, symbol,
                                 emit);
@@ -79,6 +86,59 @@ class ImageWriter {
 
   Table<DimIndex> dims(const Shape& shape) {
     return table(shape, [&](const Dim& extent) { return dim(extent); });
+  }
+
+  runtime::Guard guard(const Guard& guard) {
+    int32_t needed = 0;
+    for (const std::string& symbol : guard.nonnegative.symbols()) {
+      needed = std::max(needed, number_of(symbol) + 1);
+    }
+    return {dim(guard.nonnegative), needed, text(guard.message)};
+  }
+
+  runtime::Placed placed(int buffer, const TensorType& type) {
+    return {buffer, dims(type.shape), dim(bytes_of(type))};
+  }
+
+  Table<runtime::Placed> placed(const std::vector<int>& buffers, const std::vector<Value>& values) {
+    auto value = values.begin();
+    return table(buffers, [&](int buffer) { return placed(buffer, value++->type()); });
+  }
+
+  /// The first of `values` that has `symbol` as an extent, and the axis.
+  static runtime::Definition find_extent(const std::vector<Value>& values,
+                                         const std::string& symbol) {
+    for (int i = 0; i < std::ssize(values); ++i) {
+      for (int axis = 0; axis < values[i].rank(); ++axis) {
+        if (values[i].shape()[axis] == symbol) return {i, axis};
+      }
+    }
+    throw InternalError(fmt::format("the symbol {:?} is no extent", symbol));
+  }
+
+  runtime::Region region(const Control& control, const Region& region, const Plan& plan) {
+    const auto size = [&](const std::string& symbol) -> runtime::Size {
+      if (region.sizes.contains(symbol))
+        return {runtime::Size::outer, dim(region.sizes.at(symbol))};
+      if (symbol == control.iteration) return {runtime::Size::iteration};
+      const auto [operand, axis] = find_extent(region.body->inputs(), symbol);
+      return {runtime::Size::extent, operand, axis};
+    };
+    return {table(write_image(plan, weights_, kernels_), std::identity()),
+            table(plan.signature.symbols, size)};
+  }
+
+  runtime::Control control(const Plan::Step& step) {
+    const Node& node = *step.control;
+    const Control& control = node.control.value();
+    auto plan = step.regions.begin();
+    return {text(node.describe()),
+            table(control.regions, [&](const Region& r) { return region(control, r, *plan++); }),
+            placed(step.operands, node.operands),
+            placed(step.results, node.results()),
+            table(control.defines, [&](const auto& s) { return find_extent(node.results(), s); }),
+            dim(control.trips),
+            control.carried};
   }
 
   runtime::Variant variant(const Plan::Call& call) {
@@ -94,16 +154,22 @@ class ImageWriter {
     const auto complaint = [&](const GeneratedCheck::Complaint& c) {
       return runtime::Complaint{text(c.before), text(c.between), text(c.after), dims(c.shape)};
     };
+    std::vector<runtime::Control> controls;
+    if (!step.regions.empty()) controls.push_back(control(step));
     return {step.kind,
             dim(step.bytes),
             table(step.variants, [&](const Plan::Call& call) { return variant(call); }),
             table(step.complaints, complaint),
+            table(controls, std::identity()),
+            table(step.blocks, std::identity()),
             step.source,
             step.target};
   }
 
-  const Signature& signature_;
+  const Plan& plan_;
+  const Weights& weights_;
   const std::vector<KernelObject>& kernels_;
+  std::vector<std::string> symbols_;
   std::vector<uint64_t> words_;
   std::vector<DimStep> dim_steps_;
   std::map<std::tuple<DimStep::Operation, int64_t, int64_t>, DimIndex> dim_indices_;
@@ -112,10 +178,9 @@ class ImageWriter {
 
 }  // namespace
 
-std::vector<uint64_t> write_image(const Plan& plan, const Signature& signature,
-                                  const Weights& weights,
+std::vector<uint64_t> write_image(const Plan& plan, const Weights& weights,
                                   const std::vector<KernelObject>& kernels) {
-  return ImageWriter(signature, kernels).write(plan, weights);
+  return ImageWriter(plan, weights, kernels).write();
 }
 
 }  // namespace fusewright

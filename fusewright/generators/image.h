@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <vector>
 
-#include <fusewright/dsl/signature.h>
 #include <fusewright/generators/plan.h>
 #include <fusewright/generators/weights.h>
 
@@ -11,7 +10,7 @@ namespace fusewright {
 
 /// Writes a finished plan as a `runtime::Program`. Its kernel numbers are positions in `kernels`.
 /// The result is in words, which gives it the alignment that it needs.
-std::vector<uint64_t> write_image(const Plan& plan, const Signature& signature,
-                                  const Weights& weights, const std::vector<KernelObject>& kernels);
+std::vector<uint64_t> write_image(const Plan& plan, const Weights& weights,
+                                  const std::vector<KernelObject>& kernels);
 
 }  // namespace fusewright

@@ -1,9 +1,11 @@
 #include <fusewright/generators/plan.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 
+#include <fusewright/dsl/rewrite.h>
 #include <fusewright/runtime/dims.h>
 
 namespace fusewright {
@@ -14,7 +16,13 @@ using runtime::Storage;
 
 class Planner {
  public:
-  explicit Planner(const Graph& graph) : graph_(graph) {
+  Planner(const Graph& graph, KernelGenerator& generator, bool is_region)
+      : graph_(graph), generator_(generator) {
+    plan_.signature = signature_of(graph);
+    if (is_region) {
+      const std::set<std::string> symbols = free_symbols(graph);
+      plan_.signature.symbols.assign(symbols.begin(), symbols.end());
+    }
     plan_.guards = graph.guards();
     for (int port = 0; port < std::ssize(graph.inputs()); ++port) {
       const Value input = graph.inputs()[port];
@@ -22,37 +30,73 @@ class Planner {
     }
     for (int port = 0; port < std::ssize(graph.outputs()); ++port) {
       const Value value = graph.outputs()[port].value;
-      const int buffer = outputs_.emplace_back(add({Storage::output, value.type(), port}));
-      if (storage_of(value).node().op != nullptr) buffers_.emplace(storage_of(value), buffer);
+      const bool handed_over = is_region || plan_.signature.depends_on_data(value.type());
+      const int buffer = outputs_.emplace_back(
+          add(handed_over ? Plan::Buffer{Storage::block, value.type(), plan_.blocks++}
+                          : Plan::Buffer{Storage::output, value.type(), port}));
+      // The size of a view may be known later than that of its storage.
+      const Value stored = storage_of(value);
+      if (stored.node().op != nullptr && bytes_of(stored.type()) == bytes_of(value.type())) {
+        buffers_.emplace(stored, buffer);
+      }
     }
   }
 
-  void add_group(const Group& group, const std::vector<Isa>& isas, const Config& config) {
+  Plan run(const Grouping& grouping) {
+    for (const Group& group : grouping.groups) {
+      group.anchor->control ? add_control(group) : add_kernels(group);
+    }
+    copy_outputs();
+    return std::move(plan_);
+  }
+
+ private:
+  void add_control(const Group& group) {
+    const Node& node = *group.anchor;
+    const Control& control = node.control.value();
+    constexpr std::array kinds{Step::measure, Step::branch, Step::loop};
+    Plan::Step step{.kind = kinds.at(control.kind), .control = &node};
+    for (const Value& operand : node.operands) step.operands.push_back(buffer_of(operand));
+    for (const Value& result : node.results()) step.results.push_back(buffer_of(result));
+    if (control.kind == Control::measure) step.source = step.operands[0];
+    for (size_t i = 0; i < control.regions.size(); ++i) {
+      const Plan& region = step.regions.emplace_back(
+          Planner(*control.regions[i].body, generator_, true).run(group.regions[i]));
+      plan_.knobs.insert(region.knobs.begin(), region.knobs.end());
+    }
+    std::ranges::copy(control.defines, std::back_inserter(plan_.defined_symbols));
+    plan_.steps.push_back(std::move(step));
+  }
+
+  void add_kernels(const Group& group) {
     for (const Node* node : group.nodes) {
       for (const Value& value : joined(node->operands, node->results())) require_indexable(value);
     }
-    if (const std::optional<GeneratedCheck> check = generate_check(group, isas)) {
+    const GeneratedGroup generated = generator_.generate(group);
+    if (const std::optional<GeneratedCheck>& check = generated.check) {
       const TensorType faults = i64({check->complaints.size(), 2});
       const int target = add({Storage::arena, faults});
       plan_.steps.push_back({.kind = Step::check,
                              .bytes = bytes_of(faults),
-                             .variants = calls(check->variants, {target}),
+                             .variants = {call(group, check->kernel, {target})},
                              .complaints = check->complaints,
                              .target = target});
     }
+    auto variants = generated.kernels.begin();
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
-      const Dim bytes = bytes_of(outputs[0].type());
-      if (bytes == 0) continue;
       std::vector<int> targets;
       targets.reserve(outputs.size());
       for (const Value& output : outputs) targets.push_back(buffer_of(output));
-      plan_.steps.push_back(
-          {Step::launch, bytes, calls(generate_kernel(group, outputs, isas, config), targets)});
+      Plan::Step step{Step::launch, bytes_of(outputs[0].type())};
+      for (const GeneratedKernel& kernel : *variants++) {
+        step.variants.push_back(call(group, kernel, targets));
+      }
+      if (step.bytes != 0) plan_.steps.push_back(std::move(step));
     }
   }
 
   /// An output that is an input, a constant or another output is copied.
-  Plan finish() {
+  void copy_outputs() {
     for (size_t port = 0; port < outputs_.size(); ++port) {
       const Value value = graph_.outputs()[port].value;
       const int source = buffer_of(value);
@@ -62,10 +106,8 @@ class Planner {
                              .source = source,
                              .target = outputs_[port]});
     }
-    return std::move(plan_);
   }
 
- private:
   int add(Plan::Buffer buffer) {
     plan_.buffers.push_back(std::move(buffer));
     return static_cast<int>(plan_.buffers.size()) - 1;
@@ -75,39 +117,28 @@ class Planner {
     value = storage_of(value);
     if (!buffers_.contains(value)) {
       const std::optional<Array>& constant = value.node().constant;
-      buffers_[value] = add({.place = constant ? Storage::weights : Storage::arena,
+      const auto scratch =
+          plan_.signature.depends_on_data(value.type()) ? Storage::block : Storage::arena;
+      buffers_[value] = add({.place = constant ? Storage::weights : scratch,
                              .type = value.type(),
                              .constant = constant});
     }
     return buffers_[value];
   }
 
-  /// Variants of a kernel mostly want the same constant, and share it.
-  int buffer_of(const Recipe& recipe) {
-    const Plan::Call made = call(*recipe.kernel, {});
-    const auto [entry, is_new] = recipes_.try_emplace({made.source.name, made.buffers});
-    if (is_new) {
-      entry->second = add({.place = Storage::weights, .type = recipe.type, .recipe = made});
-    }
-    return entry->second;
-  }
-
-  Plan::Call call(const GeneratedKernel& kernel, const std::vector<int>& outputs) {
+  Plan::Call call(const Group& group, const GeneratedKernel& kernel,
+                  const std::vector<int>& outputs) {
     std::vector<int> inputs;
     inputs.reserve(kernel.inputs.size());
     for (const auto& input : kernel.inputs) {
-      inputs.push_back(std::visit([&](const auto& source) { return buffer_of(source); }, input));
+      const Recipe* recipe = std::get_if<Recipe>(&input);
+      inputs.push_back(recipe == nullptr ? buffer_of(group.inputs[std::get<int>(input)])
+                                         : add({.place = Storage::weights,
+                                                .type = recipe->type,
+                                                .recipe = call(group, *recipe->kernel, {})}));
     }
     plan_.knobs.insert(kernel.knobs.begin(), kernel.knobs.end());
     return {kernel.source, kernel.symbols, kernel.nonnegative, joined(inputs, outputs)};
-  }
-
-  std::vector<Plan::Call> calls(const std::vector<GeneratedKernel>& variants,
-                                const std::vector<int>& outputs) {
-    std::vector<Plan::Call> all;
-    all.reserve(variants.size());
-    for (const GeneratedKernel& variant : variants) all.push_back(call(variant, outputs));
-    return all;
   }
 
   /// Kernels address with 64 bits, but count each axis, each stride and the rows with 32.
@@ -128,9 +159,10 @@ class Planner {
   }
 
   const Graph& graph_;
+  KernelGenerator& generator_;
   Plan plan_;
   std::map<Value, int> buffers_;
-  std::map<std::pair<std::string, std::vector<int>>, int> recipes_;
+
   std::vector<int> outputs_;
   std::set<std::string> limited_;
 };
@@ -141,25 +173,36 @@ std::vector<int> Plan::Step::buffers() const {
   std::vector<int> all{source, target};
   std::erase(all, -1);
   for (const Call& call : variants) all = joined(all, call.buffers);
-  return all;
-}
-
-std::vector<const KernelSource*> Plan::sources(bool recipes) const {
-  std::vector<const KernelSource*> all;
-  for (const Step& step : steps) {
-    for (const Call& call : step.variants) all.push_back(&call.source);
-  }
-  for (const Buffer& buffer : buffers) {
-    if (recipes && buffer.recipe) all.push_back(&buffer.recipe->source);
-  }
-  return all;
+  return joined(joined(all, operands), results);
 }
 
 Plan make_plan(const Graph& graph, const Grouping& grouping, const std::vector<Isa>& isas,
                const Config& config) {
-  Planner planner(graph);
-  for (const Group& group : grouping.groups) planner.add_group(group, isas, config);
-  return planner.finish();
+  KernelGenerator generator(isas, config);
+  return Planner(graph, generator, false).run(grouping);
+}
+
+std::vector<Plan*> with_regions(Plan& plan) {
+  std::vector<Plan*> plans{&plan};
+  for (size_t i = 0; i < plans.size(); ++i) {
+    for (Plan::Step& step : plans[i]->steps) {
+      for (Plan& region : step.regions) plans.push_back(&region);
+    }
+  }
+  return plans;
+}
+
+std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes) {
+  std::vector<const KernelSource*> all;
+  for (const Plan* each : with_regions(plan)) {
+    for (const Plan::Step& step : each->steps) {
+      for (const Plan::Call& call : step.variants) all.push_back(&call.source);
+    }
+    for (const Plan::Buffer& buffer : each->buffers) {
+      if (recipes && buffer.recipe) all.push_back(&buffer.recipe->source);
+    }
+  }
+  return all;
 }
 
 }  // namespace fusewright

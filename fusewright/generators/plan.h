@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include <fusewright/dsl/signature.h>
 #include <fusewright/generators/generate.h>
 #include <fusewright/runtime/program.h>
 
@@ -19,7 +20,7 @@ struct Plan {
   struct Buffer {
     runtime::Storage::Place place;
     TensorType type;
-    int port = 0;                   ///< Of an input or an output.
+    int position = -1;              ///< Of its port; or of its block, once that is chosen.
     Dim offset;                     ///< In the weights or the arena, once they are laid out.
     std::optional<Array> constant;  ///< A weight is a constant of the graph,
     std::optional<Call> recipe;     ///< or the result of a call on such constants.
@@ -31,24 +32,35 @@ struct Plan {
     std::vector<GeneratedCheck::Complaint> complaints;
     int source = -1;
     int target = -1;
+    std::vector<int> blocks;  ///< The buffers in blocks that it is the first to write.
+
+    const Node* control = nullptr;  ///< It points into the graph that was planned.
+    std::vector<int> operands, results;
+    std::vector<Plan> regions;
 
     /// Every buffer that some variant touches.
     [[nodiscard]] std::vector<int> buffers() const;
   };
 
-  std::vector<Buffer> buffers;
+  Signature signature;
+  std::vector<std::string> defined_symbols;  ///< In the order of the steps that define them.
+  std::vector<Buffer> buffers;               ///< The first are the inputs, then the outputs.
   std::vector<Step> steps;
   std::vector<Guard> guards;
   Dim arena_bytes;
+  int blocks = 0;
   Knobs knobs;
-
-  /// Those of the steps, and with `recipes` those that run at compile time too.
-  [[nodiscard]] std::vector<const KernelSource*> sources(bool recipes) const;
 };
 
 /// Schedules each group and gives each stored value a buffer. A kernel writes a graph's output in
 /// place, and a view shares its operand's buffer. Offsets are not yet set.
 Plan make_plan(const Graph& graph, const Grouping& grouping, const std::vector<Isa>& isas,
                const Config& config);
+
+/// `plan` and the plans of all regions in it.
+std::vector<Plan*> with_regions(Plan& plan);
+
+/// Those of the steps, and with `recipes` those that run at compile time too.
+std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes);
 
 }  // namespace fusewright

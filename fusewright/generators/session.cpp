@@ -1,6 +1,7 @@
 #include <fusewright/generators/session.h>
 
-#include <optional>
+#include <algorithm>
+#include <cstring>
 
 #include <fusewright/generators/loaded_kernel.h>
 #include <fusewright/runtime/dims.h>
@@ -20,6 +21,14 @@ std::vector<runtime::KernelEntry> entries_of(const std::vector<LoadedKernel>& ke
   return entries;
 }
 
+void assign(Array& array, const runtime::View& view) {
+  const std::span<const int64_t> shape(view.size.shape.data(), view.size.rank);
+  if (!std::ranges::equal(array.shape(), shape, {}, &Dim::value)) {
+    array = Array({array.dtype(), {shape.begin(), shape.end()}});
+  }
+  std::memcpy(array.data(), view.data, view.size.bytes);
+}
+
 }  // namespace
 
 struct Session::State {
@@ -31,7 +40,8 @@ struct Session::State {
         entries(entries_of(kernels)),
         executor({&program(), entries.data(), weights.data()}),
         inputs(signature.inputs.size()),
-        outputs(signature.outputs.size()) {}
+        outputs(signature.outputs.size()),
+        views(signature.outputs.size()) {}
 
   [[nodiscard]] const runtime::Program& program() const {
     return *reinterpret_cast<const runtime::Program*>(image.data());
@@ -45,6 +55,7 @@ struct Session::State {
   runtime::Executor executor;
   std::vector<const void*> inputs;
   std::vector<void*> outputs;
+  std::vector<runtime::View> views;
 };
 
 Session::Session(const CompiledModel& model) : state_(std::make_unique<State>(model)) {}
@@ -61,10 +72,11 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
   }
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
   std::vector<int64_t> values(state_->program().dims.count);
-  throw_unless_ok(runtime::evaluate_dims(state_->program(), call.symbols.data(), values.data()));
+  throw_unless_ok(runtime::evaluate_dims(state_->program(), call.symbols, values.data()));
   for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
   for (const auto& [name, type] : signature.outputs) {
-    call.outputs.emplace_back(TensorType{type.dtype, substitute(type.shape, bound)});
+    const Shape shape = signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound);
+    call.outputs.emplace_back(TensorType{type.dtype, shape});
   }
   return call;
 }
@@ -72,9 +84,18 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
 void Session::run_prepared(Call& call) {
   State& state = *state_;
   for (size_t i = 0; i < state.inputs.size(); ++i) state.inputs[i] = call.inputs.at(i).data();
-  for (size_t i = 0; i < state.outputs.size(); ++i) state.outputs[i] = call.outputs.at(i).data();
+  const runtime::Program& program = state.program();
+  const auto handed_over = [&](size_t i) {
+    return program.hands_over(program[program.outputs][i]);
+  };
+  for (size_t i = 0; i < state.outputs.size(); ++i) {
+    state.outputs[i] = handed_over(i) ? &state.views[i] : call.outputs.at(i).data();
+  }
   throw_unless_ok(
       state.executor.run(call.symbols.data(), state.inputs.data(), state.outputs.data()));
+  for (size_t i = 0; i < state.outputs.size(); ++i) {
+    if (handed_over(i)) assign(call.outputs.at(i), state.views[i]);
+  }
 }
 
 std::vector<Array> Session::run(const Feed& feed) {

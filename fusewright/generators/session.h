@@ -12,6 +12,7 @@ namespace fusewright {
 class Session {
  public:
   /// One call with its arguments checked and its outputs allocated, which can be run many times.
+  /// An output whose shape depends on data is empty until it has run.
   struct Call {
     std::vector<Array> inputs;
     std::vector<Array> outputs;
@@ -28,7 +29,8 @@ class Session {
 
   /// `dims` gives the symbols that the shapes of the inputs do not.
   [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
-  /// Allocates nothing, at sizes that the session has seen.
+  /// Allocates nothing, at sizes that the session has seen, except for an output whose shape
+  /// changes.
   void run_prepared(Call& call);
 
  private:

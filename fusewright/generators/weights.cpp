@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
+#include <map>
 
 #include <fusewright/generators/arena.h>
 #include <fusewright/generators/digest.h>
@@ -28,32 +28,44 @@ void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& 
           "out of memory while packing weights");
 }
 
+/// Equal for buffers that are sure to hold the same bytes.
+std::string identity_of(const Plan& plan, const Plan::Buffer& buffer) {
+  if (buffer.constant) {
+    return fmt::format("{}+{};", buffer.constant->data(), buffer.constant->bytes());
+  }
+  std::string identity = buffer.recipe.value().source.name;
+  for (const int input : buffer.recipe->buffers) identity += identity_of(plan, plan.buffers[input]);
+  return identity;
+}
+
 }  // namespace
 
 Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects) {
-  std::set<int> used;
+  std::map<std::string, Dim> offsets;
+  std::vector<std::pair<const Plan*, const Plan::Buffer*>> distinct;
   std::string layout;
-  for (const Plan::Step& step : plan.steps) {
-    for (const int buffer : step.buffers()) {
-      if (plan.buffers[buffer].place == runtime::Storage::weights) used.insert(buffer);
-    }
-  }
   Dim size = 0;
-  for (const int index : used) {
-    Plan::Buffer& buffer = plan.buffers[index];
-    buffer.offset = size;
-    size = size + aligned_bytes(buffer.type);
-    layout += fmt::format("{} {};", buffer.offset, buffer.type);
+  for (Plan* each : with_regions(plan)) {
+    for (const Plan::Step& step : each->steps) {
+      for (const int index : step.buffers()) {
+        Plan::Buffer& buffer = each->buffers[index];
+        if (buffer.place != runtime::Storage::weights) continue;
+        const auto [entry, is_new] = offsets.try_emplace(identity_of(*each, buffer), size);
+        buffer.offset = entry->second;
+        if (!is_new || bytes_of(buffer.type) == 0) continue;
+        distinct.emplace_back(each, &buffer);
+        size = size + aligned_bytes(buffer.type);
+        layout += fmt::format("{} {};", buffer.offset, buffer.type);
+      }
+    }
   }
 
   Array bytes(u8({size}));
-  for (const int index : used) {
-    const Plan::Buffer& buffer = plan.buffers[index];
-    void* target = static_cast<char*>(bytes.data()) + buffer.offset.value();
-    if (bytes_of(buffer.type) == 0) continue;
-    if (buffer.constant) std::memcpy(target, buffer.constant->data(), buffer.constant->bytes());
-    if (const std::optional<Plan::Call>& recipe = buffer.recipe) {
-      run_recipe(plan, *recipe,
+  for (const auto& [owner, buffer] : distinct) {
+    void* target = static_cast<char*>(bytes.data()) + buffer->offset.value();
+    if (buffer->constant) std::memcpy(target, buffer->constant->data(), buffer->constant->bytes());
+    if (const std::optional<Plan::Call>& recipe = buffer->recipe) {
+      run_recipe(*owner, *recipe,
                  *std::ranges::find(objects, recipe->source.name, &KernelObject::name), target);
     }
   }

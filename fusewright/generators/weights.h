@@ -13,7 +13,8 @@ struct Weights {
 };
 
 /// Lays out every constant that a step reads, sets its offset in the plan, and fills it in: by a
-/// copy, or by running its recipe from `objects`. A constant that only recipes read is left out.
+/// copy, or by running its recipe from `objects`. A constant that only recipes read is left out,
+/// and one that several steps or regions read is held once.
 Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects);
 
 }  // namespace fusewright

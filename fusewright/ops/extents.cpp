@@ -24,7 +24,29 @@ struct Extents {
 const Op<Extents> extents_op{
     {.name = "extents", .examples = {{{}, {{"values", Shape{3, -1, 0}}}}}}};
 
+struct Arange {
+  Dim count;
+  void attributes(Attributes& a) { a.dim("count", count); }
+
+  [[nodiscard]] Tensor algorithm() const {
+    return compute("y", {count}, [](const Index& i) { return cast(DType::i64, i[0]); });
+  }
+};
+
+const Op<Arange> arange_op{{.name = "arange", .examples = {{{}, {{"count", 37}}}}}};
+
 }  // namespace
+
+Value arange(Graph& graph, const Dim& count) {
+  return graph.apply(arange_op.def(), {}, {{"count", Shape{count}}})[0];
+}
+
+Value scalar(Graph& graph, const Dim& value, DType dtype) {
+  if (!value.is_constant()) return reshape(cast(extents(graph, {value}), dtype), {});
+  Array array({dtype, {}});
+  array.set_integer(0, value.value());
+  return graph.constant(array);
+}
 
 Value extents(Graph& graph, const Shape& values) {
   return graph.apply(extents_op.def(), {}, {{"values", values}})[0];

@@ -6,7 +6,11 @@ namespace {
 
 struct Softmax {
   int64_t axis = -1;
-  void attributes(Attributes& a) { a.integer("axis", axis); }
+  bool zero_if_masked = false;  // a row that is all -inf gives zeros, and not NaN
+  void attributes(Attributes& a) {
+    a.integer("axis", axis);
+    a.flag("zero_if_masked", zero_if_masked);
+  }
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     require_dtypes({x}, Takes::floats);
@@ -18,13 +22,40 @@ struct Softmax {
     });
     const Tensor total = sum("total", x.shape(), row, weight);
     return compute("y", x.shape(), [&](const Index& i) {
-      return cast(x.dtype(), weight(i) * (1 / total(without(i, row))));
+      const Expr share = weight(i) * (1 / total(without(i, row)));
+      const Expr masked = peak(without(i, row)) == identity_of(Combiner::max, peak.dtype());
+      return cast(x.dtype(), zero_if_masked ? Halide::select(masked, 0, share) : share);
     });
   }
 };
 
 const Op<Softmax> softmax_op{
     {.name = "softmax", .examples = {{{f32({"m", "n"})}}, {{f16({2, 5, 37})}, {{"axis", 1}}}}}};
+
+struct LogSoftmax {
+  int64_t axis = -1;
+  void attributes(Attributes& a) { a.integer("axis", axis); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    require_dtypes({x}, Takes::floats);
+    const Axes row{normalize_axis(axis, x.rank())};
+    const Tensor peak =
+        reduce("peak", Combiner::max, x.shape(), row, [&](const Index& i) { return widen(x(i)); });
+    const Body gap = [&](const Index& i) { return widen(x(i)) - peak(without(i, row)); };
+    // The peak's own 1 stays out of the sum, or a confident row would round to a loss of 0.
+    const Tensor peaks = sum("peaks", x.shape(), row,
+                             [&](const Index& i) { return cast(peak.dtype(), gap(i) == 0); });
+    const Tensor others = sum("others", x.shape(), row, [&](const Index& i) {
+      return Halide::select(gap(i) == 0, 0, math::exp(gap(i)));
+    });
+    return compute("y", x.shape(), [&](const Index& i) {
+      const Index at = without(i, row);
+      return cast(x.dtype(), gap(i) - math::log1p(others(at) + (peaks(at) - 1)));
+    });
+  }
+};
+
+const Op<LogSoftmax> log_softmax_op{{.name = "log_softmax", .examples = {{{f32({"m", "n"})}}}}};
 
 /// What the norms share: statistics over the axes from `axis` on, kept in at least f32.
 struct Norm {
@@ -104,6 +135,8 @@ const Op<LayerNorm> layer_norm_op{{.name = "layer_norm",
 }  // namespace
 
 Value softmax(Value x, int axis) { return softmax_op({axis}, x); }
+
+Value log_softmax(Value x, int axis) { return log_softmax_op({axis}, x); }
 
 Value layer_norm(Value x, Value scale, Value bias, int axis, double epsilon) {
   return layer_norm_op({{axis, epsilon}}, x, scale, bias);

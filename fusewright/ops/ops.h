@@ -1,9 +1,11 @@
 // The built-in ops, as free functions and operators on a graph's values. Names and rules follow
-// NumPy: operands broadcast, negative axes count from the end, and element types must match.
+// NumPy: operands broadcast, negative axes count from the end, and element types must match. The
+// layers of neural networks are in nn.h, and control flow in dsl/control.h.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
@@ -15,6 +17,10 @@ Value scalar_like(Value like, double value);
 
 /// The i64 vector of `values`, which may be symbolic.
 Value extents(Graph& graph, const Shape& values);
+/// One such value, as a tensor of rank 0.
+Value scalar(Graph& graph, const Dim& value, DType dtype = DType::i64);
+/// The i64 vector 0, 1, …, `count` - 1.
+Value arange(Graph& graph, const Dim& count);
 
 // Integer arithmetic wraps round. Integer division rounds towards zero, and gives 0 for x / 0.
 Value operator+(Value a, Value b);
@@ -33,6 +39,9 @@ inline Value operator/(double a, Value b) { return scalar_like(b, a) / b; }
 Value maximum(Value a, Value b);
 Value minimum(Value a, Value b);
 Value pow(Value x, Value y);
+/// With the sign of `b`, as in Python; and with the sign of `a`, as in C.
+Value remainder(Value a, Value b);
+Value fmod(Value a, Value b);
 
 Value equal(Value a, Value b);
 Value less(Value a, Value b);
@@ -41,16 +50,34 @@ Value greater(Value a, Value b);
 Value greater_equal(Value a, Value b);
 Value logical_and(Value a, Value b);
 Value logical_or(Value a, Value b);
+Value logical_xor(Value a, Value b);
 Value logical_not(Value x);
 Value isnan(Value x);
 Value where(Value condition, Value a, Value b);
 
+Value bitwise_and(Value a, Value b);
+Value bitwise_or(Value a, Value b);
+Value bitwise_xor(Value a, Value b);
+Value bitwise_not(Value x);
+/// A count that is negative, or not less than the width of the type, shifts every bit out.
+Value left_shift(Value x, Value count);
+Value right_shift(Value x, Value count);
+
 Value abs(Value x);
+Value sign(Value x);
+Value floor(Value x);
+Value ceil(Value x);
+/// Halves go to the even neighbour.
+Value round(Value x);
 Value sqrt(Value x);
 Value reciprocal(Value x);
 Value exp(Value x);
+Value expm1(Value x);
 Value log(Value x);
+Value log1p(Value x);
 Value erf(Value x);
+Value sin(Value x);
+Value cos(Value x);
 Value tanh(Value x);
 Value sigmoid(Value x);
 Value relu(Value x);
@@ -58,16 +85,41 @@ Value gelu(Value x);
 /// GELU's approximation by tanh.
 Value gelu_tanh(Value x);
 Value cast(Value x, DType dtype);
+/// The same bits as another type of the same size.
+Value bitcast(Value x, DType dtype);
 
 /// One extent of `shape` may be -1. A reshape moves no data.
 Value reshape(Value x, Shape shape);
+/// Inserts an axis of extent 1, which is `axis` of the result.
+Value expand_dims(Value x, int axis);
 /// With no `order`, the axes are reversed.
 Value transpose(Value x, std::vector<int64_t> order = {});
+Value moveaxis(Value x, int from, int to);
+Value flip(Value x, int axis);
 Value broadcast_to(Value x, Shape shape);
+Value tile(Value x, Shape repeats);
 /// `count` elements along `axis`, from `start` and `step` apart. They must all exist.
 Value slice(Value x, int axis, Dim start, Dim count, int64_t step = 1);
 std::vector<Value> split(Value x, int axis, Shape sizes);
 Value concat(const std::vector<Value>& parts, int axis);
+
+/// What lies `before` and `after` each axis, and `between` its elements. A negative amount crops.
+/// An empty list is all zeros.
+struct Padding {
+  Shape before, after;
+  std::vector<int64_t> between;
+};
+/// With the one element of `value`.
+Value pad(Value x, Padding padding, Value value);
+/// With elements of `x`: `mode` is "edge", "reflect" or "wrap".
+Value pad(Value x, Padding padding, std::string mode);
+
+/// Of the last two axes, what lies on or above diagonal `k`; and on or below it. The rest is 0.
+Value triu(Value x, Value k);
+Value tril(Value x, Value k);
+/// Adds a last axis of `depth` bools. A negative id counts from the end; one out of range sets
+/// none.
+Value one_hot(Value ids, Dim depth);
 
 /// What an id out of range gives.
 enum class BadIds : uint8_t { error, zeros };
@@ -76,11 +128,19 @@ Value gather(Value table, Value ids, int axis = 0, BadIds bad_ids = BadIds::erro
 /// The last axis of `ids` holds coordinates for as many axes of `data`, after its first
 /// `batch_dims`.
 Value gather_nd(Value data, Value ids, int batch_dims = 0);
+/// NumPy's `take_along_axis`.
+Value gather_elements(Value data, Value ids, int axis = 0);
+/// `data`, with `updates` put where the gather of the same name reads. Updates apply in row-major
+/// order, by a `reduction` of "none" (which replaces), "add", "mul", "max" or "min".
+Value scatter_nd(Value data, Value ids, Value updates, std::string reduction = "none");
+Value scatter_elements(Value data, Value ids, Value updates, int axis = 0,
+                       std::string reduction = "none");
 
 Value matmul(Value a, Value b);
 /// `a · b` for the rows whose bit is set in `mask`, and zeros for the others. It is an error unless
 /// `n` of every `m` rows are set; a last, partial block may have fewer.
 Value masked_matmul(Value a, Value b, Value mask, int n, int m);
+Value einsum(std::string equation, const std::vector<Value>& operands);
 
 // With no `axes`, these reduce all.
 Value sum(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
@@ -88,10 +148,30 @@ Value mean(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
 Value prod(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
 Value amax(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
 Value amin(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
+Value sum_squares(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
+Value l2_norm(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
+Value logsumexp(Value x, std::vector<int64_t> axes = {}, bool keepdims = false);
+
+// The first position of the extreme, or of a NaN.
+Value argmax(Value x, int axis, bool keepdims = false);
+Value argmin(Value x, int axis, bool keepdims = false);
+Value cumsum(Value x, int axis);
+Value cumprod(Value x, int axis);
+
+/// Values in order, and the positions that they had. Equal ones keep their order; NaN is greatest.
+struct Sorted {
+  Value values, positions;
+};
+Sorted sort(Value x, int axis = -1, bool descending = false);
+Sorted top_k(Value x, Dim k, int axis = -1, bool largest = true);
 
 Value softmax(Value x, int axis = -1);
+Value log_softmax(Value x, int axis = -1);
 // These normalize over the axes from `axis` on.
 Value layer_norm(Value x, Value scale, Value bias, int axis = -1, double epsilon = 1e-5);
 Value rms_norm(Value x, Value scale, int axis = -1, double epsilon = 1e-5);
+
+/// The first result of any registered op, a user's included: `call("mish", {x})`.
+Value call(std::string_view op, const std::vector<Value>& operands, const Attrs& attrs = {});
 
 }  // namespace fusewright

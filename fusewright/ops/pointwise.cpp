@@ -24,6 +24,7 @@ void require_dtypes(const std::vector<Tensor>& operands, Takes takes) {
   }
   require(takes != Takes::numbers || dtype != DType::boolean, "takes numbers, not bool");
   require(takes != Takes::floats || is_float(dtype), "takes a floating-point type, not {}", dtype);
+  require(takes != Takes::integers || is_integer(dtype), "takes an integer type, not {}", dtype);
   require(takes != Takes::booleans || dtype == DType::boolean, "takes bool, not {}", dtype);
 }
 
@@ -44,7 +45,12 @@ std::optional<Value> with_explicit_broadcasts(std::string_view op, std::vector<V
     return std::nullopt;
   }
   for (Value& operand : operands) operand = broadcast_to(operand, shape);
-  return operands[0].graph().apply(find_op(op), operands)[0];
+  return call(op, operands);
+}
+
+Value call(std::string_view op, const std::vector<Value>& operands, const Attrs& attrs) {
+  require(!operands.empty(), "{} needs an operand; use Graph::apply", op);
+  return operands[0].graph().apply(find_op(op), operands, attrs)[0];
 }
 
 Value scalar_like(Value like, double value) {

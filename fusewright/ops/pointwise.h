@@ -9,7 +9,7 @@
 namespace fusewright {
 
 /// The element types that an op takes.
-enum class Takes : uint8_t { anything, numbers, floats, booleans };
+enum class Takes : uint8_t { anything, numbers, floats, integers, booleans };
 
 /// Refuses operands whose element types differ, or are not among `takes`.
 void require_dtypes(const std::vector<Tensor>& operands, Takes takes);

@@ -70,6 +70,11 @@ struct Slice {
       return x(with(i, along, count == 1 ? Expr(start) : start == 0 ? offset : offset + start));
     });
   }
+
+  [[nodiscard]] std::optional<Value> lower(Value x) const {
+    const bool whole = step == 1 && range == Shape{0, x.shape()[normalize_axis(axis, x.rank())]};
+    return whole ? std::optional(x) : std::nullopt;
+  }
 };
 
 const Op<Slice> slice_op{
@@ -111,11 +116,15 @@ struct Concat {
   [[nodiscard]] Tensor algorithm(const Tensor& first, const std::vector<Tensor>& rest) const {
     return join("y", joined(std::vector{first}, rest), normalize_axis(axis, first.rank()));
   }
+
+  [[nodiscard]] std::optional<Value> lower(Value first, const std::vector<Value>& rest) const {
+    return rest.empty() ? std::optional(first) : std::nullopt;
+  }
 };
 
 const Op<Concat> concat_op{
     {.name = "concat",
-     .onnx = "Concat",
+
      .examples = {{{f32({"n", 64}), f32({"n", 3}), f32({"n", 0}), f32({"n", 21})}, {{"axis", 1}}},
                   {{f16({2, "m"}), f16({2, "n"})}, {{"axis", -1}}},
                   {{i64({2, "m", 19}), i64({2, 1, 19}), i64({2, "n", 19})}, {{"axis", 1}}}}}};
@@ -127,6 +136,19 @@ Value broadcast_to(Value x, Shape shape) { return broadcast_op({std::move(shape)
 
 Value slice(Value x, int axis, Dim start, Dim count, int64_t step) {
   return slice_op({axis, {std::move(start), std::move(count)}, step}, x);
+}
+
+Value flip(Value x, int axis) {
+  const Dim& extent = x.shape()[normalize_axis(axis, x.rank())];
+  return slice(x, axis, extent - 1, extent, -1);
+}
+
+Value moveaxis(Value x, int from, int to) {
+  from = normalize_axis(from, x.rank());
+  to = normalize_axis(to, x.rank());
+  Axes order = without(axis_range(0, x.rank()), {from});
+  order.insert(order.begin() + to, from);
+  return from == to ? x : transpose(x, {order.begin(), order.end()});
 }
 
 std::vector<Value> split(Value x, int axis, Shape sizes) {

@@ -71,4 +71,10 @@ const Op<Reshape> reshape_op{{.name = "reshape",
 
 Value reshape(Value x, Shape shape) { return reshape_op({std::move(shape)}, x); }
 
+Value expand_dims(Value x, int axis) {
+  Shape shape = x.shape();
+  shape.insert(shape.begin() + normalize_axis(axis, x.rank() + 1), 1);
+  return reshape(x, shape);
+}
+
 }  // namespace fusewright

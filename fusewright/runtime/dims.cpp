@@ -6,7 +6,7 @@
 namespace fusewright::runtime {
 namespace {
 
-Status refuse(const Program& program, const int64_t* symbols, const char* message) {
+Status refuse(const Program& program, std::span<const int64_t> symbols, const char* message) {
   fail(Status::bad_dims, "%s", message);
   append_symbols(program, symbols);
   return Status::bad_dims;
@@ -29,11 +29,11 @@ bool combine_dims(DimStep::Operation operation, int64_t a, int64_t b, int64_t& r
   }
 }
 
-Status evaluate_dims(const Program& program, const int64_t* symbols, int64_t* values) {
-  for (int i = 0; i < program.symbols.count; ++i) {
-    if (symbols[i] < 0 || symbols[i] > max_extent) {
+Status evaluate_dims(const Program& program, std::span<const int64_t> known, int64_t* values) {
+  for (size_t i = 0; i < known.size(); ++i) {
+    if (known[i] < 0 || known[i] > max_extent) {
       return fail(Status::bad_dims, "%s is %" PRId64 " but must lie in [0, %" PRId64 "]",
-                  program.text(program[program.symbols][i]), symbols[i], max_extent);
+                  program.text(program[program.symbols][i]), known[i], max_extent);
     }
   }
   int64_t* next = values;
@@ -41,24 +41,32 @@ Status evaluate_dims(const Program& program, const int64_t* symbols, int64_t* va
     if (step.operation == DimStep::constant) {
       *next = step.a;
     } else if (step.operation == DimStep::symbol) {
-      *next = symbols[step.a];
+      *next = step.a < std::ssize(known) ? known[step.a] : 0;
     } else if (!combine_dims(step.operation, values[step.a], values[step.b], *next)) {
-      return refuse(program, symbols, "a tensor's size overflows 64 bits");
+      return refuse(program, known, "a tensor's size overflows 64 bits");
     }
     ++next;
   }
   for (const Guard& guard : program[program.guards]) {
-    if (values[guard.nonnegative] < 0) return refuse(program, symbols, program.text(guard.message));
+    if (guard.symbols <= std::ssize(known) && values[guard.nonnegative] < 0) {
+      return refuse(program, known, program.text(guard.message));
+    }
   }
   return Status::ok;
 }
 
-void append_symbols(const Program& program, const int64_t* symbols) {
-  for (int i = 0; i < program.symbols.count; ++i) {
+Extents extents_of(const Program& program, const Placed& tensor, const int64_t* dims) {
+  Extents extents{static_cast<size_t>(dims[tensor.bytes]), 0, {}};
+  for (const DimIndex extent : program[tensor.shape]) extents.shape[extents.rank++] = dims[extent];
+  return extents;
+}
+
+void append_symbols(const Program& program, std::span<const int64_t> known) {
+  for (size_t i = 0; i < known.size(); ++i) {
     append_error("%s%s = %" PRId64, i == 0 ? " (" : ", ", program.text(program[program.symbols][i]),
-                 symbols[i]);
+                 known[i]);
   }
-  if (program.symbols.count > 0) append_error(")");
+  if (!known.empty()) append_error(")");
 }
 
 }  // namespace fusewright::runtime

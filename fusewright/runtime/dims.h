@@ -13,10 +13,13 @@ inline constexpr int64_t max_extent = INT32_MAX;
 /// One of the binary operations of `DimStep`. False on overflow. Division by zero gives zero.
 bool combine_dims(DimStep::Operation operation, int64_t a, int64_t b, int64_t& result);
 
-/// Fills `values`, one for each of the program's dims, and checks its guards.
-Status evaluate_dims(const Program& program, const int64_t* symbols, int64_t* values);
+/// Fills `values`, one for each of the program's dims, from the first `known` symbols, and checks
+/// the guards that need no others. A dim that needs another is meaningless.
+Status evaluate_dims(const Program& program, std::span<const int64_t> known, int64_t* values);
 
-/// Adds " (batch = 3, …)" to this thread's error message, if the program has symbols.
-void append_symbols(const Program& program, const int64_t* symbols);
+Extents extents_of(const Program& program, const Placed& tensor, const int64_t* dims);
+
+/// Adds " (batch = 3, …)" to this thread's error message, if there are symbols.
+void append_symbols(const Program& program, std::span<const int64_t> known);
 
 }  // namespace fusewright::runtime

@@ -6,9 +6,11 @@
 #include <array>
 #include <cinttypes>
 #include <cstring>
+#include <utility>
 
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/isa.h>
+#include <fusewright/runtime/region_runner.h>
 
 namespace fusewright::runtime {
 namespace {
@@ -18,6 +20,10 @@ alignas(64) constinit std::array<uint8_t, 64> nothing{};
 
 uint8_t* bytes_at(const void* address) {
   return const_cast<uint8_t*>(static_cast<const uint8_t*>(address));
+}
+
+Status out_of_memory_for_context() {
+  return fail(Status::out_of_memory, "out of memory for the context");
 }
 
 void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_t* dims) {
@@ -37,55 +43,62 @@ void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_
 Executor::Executor(const Executable& executable)
     : executable_(executable),
       program_(*executable.program),
+      blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
       scalars_(program_.dims.count),
       buffers_(program_.storage.count),
       launches_(program_.steps.count),
-      arguments_(program_.most_arguments) {}
+      arguments_(program_.most_arguments),
+      runners_(program_.steps.count) {}
 
-Executor::~Executor() { release_pages(arena_); }
-
-Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs) {
-  if (!planned_ || !std::equal(symbols, symbols + program_.symbols.count, symbols_.data())) {
-    if (const Status status = plan(symbols); status != Status::ok) return status;
-  }
-  if (const Status status = bind(inputs, outputs); status != Status::ok) return status;
-
-  for (int i = 0; i < program_.steps.count; ++i) {
-    const Step& step = program_[program_.steps][i];
-    if (dims_[step.bytes] == 0) continue;
-    if (step.kind == Step::copy) {
-      std::memmove(buffers_[step.target].host, buffers_[step.source].host, dims_[step.bytes]);
-    } else if (launches_[i].entry(launches_[i].arguments) != 0) {
-      return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");
-    } else if (step.kind == Step::check) {
-      if (const Status status = report_faults(step); status != Status::ok) return status;
-    }
-  }
-  return Status::ok;
+Executor::~Executor() {
+  release_pages(arena_);
+  for (const Pages& block : blocks_) release_pages(block);
+  for (RegionRunner* runner : runners_) destroy(runner);
 }
 
-Status Executor::plan(const int64_t* symbols) {
-  planned_ = false;
-  if (!symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_) {
-    return fail(Status::out_of_memory, "out of memory for the context");
+Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs) {
+  Status status = start(symbols);
+  if (status == Status::ok) status = bind(inputs, outputs);
+  for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) status = execute(i);
+  for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
+    const Port& port = program_[program_.outputs][i];
+    if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
   }
-  if (const Status status = evaluate_dims(program_, symbols, dims_.data()); status != Status::ok) {
-    return status;
-  }
-  std::copy_n(symbols, program_.symbols.count, symbols_.data());
-  for (int i = 0; i < program_.dims.count; ++i) scalars_[i] = static_cast<int32_t>(dims_[i]);
+  return status;
+}
 
-  const auto needed = static_cast<size_t>(dims_[program_.arena_bytes]);
-  if (arena_.data == nullptr || arena_.bytes < needed) {
-    release_pages(arena_);
-    arena_ = allocate_pages(needed);
-    if (arena_.data == nullptr) {
-      return fail(Status::out_of_memory, "out of memory for %zu bytes of intermediates", needed);
-    }
+Pages& Executor::memory_of(size_t output) const {
+  const int32_t storage = program_[program_.outputs][output].tensor.storage;
+  return blocks_[program_[program_.storage][storage].position];
+}
+
+View Executor::view_of(const Placed& tensor) const {
+  return {buffers_[tensor.storage].host, extents_of(program_, tensor, dims_.data())};
+}
+
+Status Executor::start(const int64_t* symbols) {
+  const auto given = static_cast<size_t>(program_.given_symbols);
+  if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
+  if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
+      !runners_) {
+    return out_of_memory_for_context();
   }
-  const Status status = choose_variants();
+  known_ = given;
+  std::copy_n(symbols, given, symbols_.data());
+  return plan();
+}
+
+/// The arena depends on the given symbols alone, so it never moves in the middle of a call.
+Status Executor::plan() {
+  planned_ = false;
+  Status status = evaluate_dims(program_, known(), dims_.data());
+  if (status != Status::ok) return status;
+  for (int i = 0; i < program_.dims.count; ++i) scalars_[i] = static_cast<int32_t>(dims_[i]);
+  // A kernel may load, and then discard, the first element of a tensor that is empty.
+  status = reserve(arena_, dims_[program_.arena_bytes] + nothing.size());
+  if (status == Status::ok) status = choose_variants();
   planned_ = status == Status::ok;
   return status;
 }
@@ -95,7 +108,7 @@ Status Executor::choose_variants() {
   void** argument = arguments_.data();
   for (int i = 0; i < program_.steps.count; ++i) {
     const Step& step = program_[program_.steps][i];
-    if (step.kind == Step::copy || dims_[step.bytes] == 0) continue;
+    if (step.variants.count == 0 || dims_[step.bytes] == 0) continue;
     const std::span<const Variant> variants = program_[step.variants];
     const auto chosen = std::ranges::find_if(variants, [&](const Variant& variant) {
       return variant.isa <= isa && dims_[variant.nonnegative] >= 0;
@@ -115,21 +128,93 @@ Status Executor::choose_variants() {
 
 Status Executor::bind(const void* const* inputs, void* const* outputs) {
   for (int i = 0; i < program_.storage.count; ++i) {
-    const auto [place, position] = program_[program_.storage][i];
-    halide_buffer_t& buffer = buffers_[i];
+    const auto [place, position, bytes] = program_[program_.storage][i];
+    uint8_t*& address = buffers_[i].host;
     if (place == Storage::weights || place == Storage::arena) {
       const void* base = place == Storage::weights ? executable_.weights : arena_.data;
-      buffer.host = bytes_at(base) + dims_[position];
-      continue;
+      address = bytes_at(base) + dims_[position];
+    } else if (place == Storage::block || dims_[bytes] == 0) {
+      address = nothing.data();
+    } else {
+      address = bytes_at(place == Storage::input ? inputs[position] : outputs[position]);
     }
-    const bool input = place == Storage::input;
-    const Port& port = program_[input ? program_.inputs : program_.outputs][position];
-    const void* address = input ? inputs[position] : outputs[position];
-    buffer.host = dims_[port.bytes] == 0 ? nothing.data() : bytes_at(address);
-    if (buffer.host == nullptr) {
-      return fail(Status::bad_argument, "%s \"%s\" is a null pointer", input ? "input" : "output",
-                  program_.text(port.name));
+  }
+  const auto refuse = [&](const char* kind, const Port& port) {
+    return fail(Status::bad_argument, "%s \"%s\" is a null pointer", kind,
+                program_.text(port.name));
+  };
+  for (const Port& port : program_[program_.inputs]) {
+    if (buffers_[port.tensor.storage].host == nullptr) return refuse("input", port);
+  }
+  for (const Port& port : program_[program_.outputs]) {
+    const void* address = program_.hands_over(port) ? *outputs : buffers_[port.tensor.storage].host;
+    if (address == nullptr) return refuse("output", port);
+    ++outputs;
+  }
+  return Status::ok;
+}
+
+Status Executor::reserve_blocks(const Step& step) {
+  for (const int32_t index : program_[step.blocks]) {
+    const Storage& storage = program_[program_.storage][index];
+    Pages& block = blocks_[storage.position];
+    if (const Status status = reserve(block, dims_[storage.bytes]); status != Status::ok) {
+      return status;
     }
+    buffers_[index].host = bytes_at(block.data);
+  }
+  return Status::ok;
+}
+
+Status Executor::execute(int position) {
+  const Step& step = program_[program_.steps][position];
+  if (step.kind == Step::measure) return measure(step);
+  if (step.control.count > 0) return run_regions(step, runners_[position]);
+  if (dims_[step.bytes] == 0) return Status::ok;
+  if (const Status status = reserve_blocks(step); status != Status::ok) return status;
+
+  if (step.kind == Step::copy) {
+    std::memmove(buffers_[step.target].host, buffers_[step.source].host, dims_[step.bytes]);
+  } else if (launches_[position].entry(launches_[position].arguments) != 0) {
+    return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");
+  }
+  return step.kind == Step::check ? report_faults(step) : Status::ok;
+}
+
+Status Executor::measure(const Step& step) {
+  int64_t value = 0;
+  std::memcpy(&value, buffers_[step.source].host, sizeof value);
+  value = std::clamp(value, -max_extent, max_extent);
+  symbols_[known_++] = std::max<int64_t>(value, 0);
+  symbols_[known_++] = std::max<int64_t>(-value, 0);
+  return plan();
+}
+
+Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
+  const Control& control = program_[step.control][0];
+  if (runner == nullptr) runner = create<RegionRunner>(executable_, control);
+  if (runner == nullptr || !*runner) {
+    destroy(std::exchange(runner, nullptr));
+    return out_of_memory_for_context();
+  }
+  std::ranges::transform(program_[control.operands], runner->operands(),
+                         [&](const Placed& operand) { return view_of(operand); });
+  Status status =
+      step.kind == Step::loop ? runner->loop(dims_.data()) : runner->branch(dims_.data());
+  if (status != Status::ok) return status;
+
+  const View* result = runner->results();
+  for (const auto [index, axis] : program_[control.definitions]) {
+    symbols_[known_++] = result[index].size.shape[axis];
+  }
+  if (control.definitions.count > 0) status = plan();
+  if (status == Status::ok) status = reserve_blocks(step);
+  if (status != Status::ok) return status;
+  for (const Placed& target : program_[control.results]) {
+    if (result->size.bytes > 0) {
+      std::memcpy(buffers_[target.storage].host, result->data, result->size.bytes);
+    }
+    ++result;
   }
   return Status::ok;
 }
@@ -142,7 +227,7 @@ Status Executor::report_faults(const Step& step) {
            program_.text(complaint.between));
       append_position(fault->position, program_[complaint.shape], dims_.data());
       append_error("%s", program_.text(complaint.after));
-      append_symbols(program_, symbols_.data());
+      append_symbols(program_, known());
       return Status::bad_data;
     }
     ++fault;

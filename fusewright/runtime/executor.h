@@ -18,7 +18,9 @@ struct Executable {
   const void* weights;
 };
 
-/// Runs an executable, for one thread at a time. It keeps the arena and the plan for the last
+class RegionRunner;
+
+/// Runs an executable, for one thread at a time. It keeps its memory and the plan for the last
 /// sizes, so a call at sizes no larger than earlier ones allocates nothing. A call that fails
 /// leaves it usable.
 class Executor {
@@ -28,8 +30,13 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  /// `symbols`, `inputs` and `outputs` follow the order of the program's tables.
+  /// `symbols`, `inputs` and `outputs` follow the order of the program's tables. An output that the
+  /// program hands over is a `View` to fill, which is valid until the next call.
   Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs);
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  /// The memory of an output that is handed over. The caller may swap it for other memory.
+  [[nodiscard]] Pages& memory_of(size_t output) const;
 
  private:
   struct Launch {
@@ -37,21 +44,32 @@ class Executor {
     void** arguments;
   };
 
-  Status plan(const int64_t* symbols);
+  [[nodiscard]] std::span<const int64_t> known() const { return {symbols_.data(), known_}; }
+  [[nodiscard]] View view_of(const Placed& tensor) const;
+
+  Status start(const int64_t* symbols);
+  Status plan();
   Status choose_variants();
   Status bind(const void* const* inputs, void* const* outputs);
+  Status reserve_blocks(const Step& step);
+  Status execute(int position);
+  Status measure(const Step& step);
+  Status run_regions(const Step& step, RegionRunner*& runner);
   Status report_faults(const Step& step);
 
   Executable executable_;
   const Program& program_;
   bool planned_ = false;
+  size_t known_ = 0;  // of the symbols
   Pages arena_;
+  HeapArray<Pages> blocks_;
   HeapArray<int64_t> symbols_;
   HeapArray<int64_t> dims_;
   HeapArray<int32_t> scalars_;  // dims_ again, as kernels take them
   HeapArray<halide_buffer_t> buffers_;
   HeapArray<Launch> launches_;
   HeapArray<void*> arguments_;
+  HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
 };
 
 }  // namespace fusewright::runtime

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdlib>
+#include <new>
 
 namespace fusewright::runtime {
 
@@ -10,7 +11,8 @@ namespace fusewright::runtime {
 template <typename T>
 class HeapArray {
  public:
-  explicit HeapArray(size_t count) : data_(static_cast<T*>(std::calloc(count + 1, sizeof(T)))) {}
+  explicit HeapArray(size_t count)
+      : data_(static_cast<T*>(std::calloc(count + 1, sizeof(T)))), count_(count) {}
   HeapArray(const HeapArray&) = delete;
   HeapArray& operator=(const HeapArray&) = delete;
   ~HeapArray() { std::free(static_cast<void*>(data_)); }
@@ -19,9 +21,25 @@ class HeapArray {
   explicit operator bool() const { return data_ != nullptr; }
   [[nodiscard]] T* data() const { return data_; }
   T& operator[](size_t i) const { return data_[i]; }
+  [[nodiscard]] T* begin() const { return data_; }
+  [[nodiscard]] T* end() const { return data_ == nullptr ? data_ : data_ + count_; }
 
  private:
   T* data_;
+  size_t count_;
 };
+
+/// `new` and `delete` without the C++ runtime. Null if memory is exhausted.
+template <typename T, typename... Arguments>
+T* create(const Arguments&... arguments) {
+  void* memory = std::malloc(sizeof(T));
+  return memory == nullptr ? nullptr : new (memory) T(arguments...);
+}
+
+template <typename T>
+void destroy(T* object) {
+  if (object != nullptr) object->~T();
+  std::free(object);
+}
 
 }  // namespace fusewright::runtime

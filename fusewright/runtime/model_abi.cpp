@@ -1,9 +1,5 @@
 #include <fusewright/runtime/model_abi.h>
 
-#include <array>
-#include <cstdlib>
-#include <new>
-
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/executor.h>
 #include <fusewright/runtime/thread_pool.h>
@@ -16,18 +12,6 @@ namespace {
 struct Model {
   Executable executable;
   Pages file;
-};
-
-struct Context {
-  const Program* program;
-  Executor executor;
-};
-
-/// Has the layout of the generated header's `NAME_size`.
-struct Size {
-  size_t bytes;
-  int64_t rank;
-  std::array<int64_t, max_rank> shape;
 };
 
 int code(Status status) { return static_cast<int>(status); }
@@ -50,51 +34,41 @@ int fusewright_v1_open(const void* image, const KernelEntry* kernels, const char
     if (status != Status::ok) return code(status);
     opened.executable.weights = static_cast<const char*>(opened.file.data) + weights_file_offset;
   }
-  *model = std::malloc(sizeof opened);
-  if (*model == nullptr) {
-    release_pages(opened.file);
-    return out_of_memory();
-  }
-  new (*model) Model(opened);
-  return 0;
+  *model = create<Model>(opened);
+  if (*model != nullptr) return 0;
+  release_pages(opened.file);
+  return out_of_memory();
 }
 
 void fusewright_v1_close(void* model) {
   if (model != nullptr) release_pages(static_cast<Model*>(model)->file);
-  std::free(model);
+  destroy(static_cast<Model*>(model));
 }
 
 int fusewright_v1_create_context(const void* model, void** context) {
   if (context == nullptr) return null_argument("context");
   *context = nullptr;
   if (model == nullptr) return null_argument("model");
-  *context = std::malloc(sizeof(Context));
-  if (*context == nullptr) return out_of_memory();
-  const Executable& executable = static_cast<const Model*>(model)->executable;
-  new (*context) Context{executable.program, Executor(executable)};
-  return 0;
+  *context = create<Executor>(static_cast<const Model*>(model)->executable);
+  return *context == nullptr ? out_of_memory() : 0;
 }
 
-void fusewright_v1_destroy_context(void* context) {
-  if (context != nullptr) static_cast<Context*>(context)->~Context();
-  std::free(context);
-}
+void fusewright_v1_destroy_context(void* context) { destroy(static_cast<Executor*>(context)); }
 
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) {
   const Program& program = *static_cast<const Program*>(image);
-  if (symbols == nullptr && program.symbols.count > 0) return null_argument("dims");
+  if (symbols == nullptr && program.given_symbols > 0) return null_argument("dims");
   if (sizes == nullptr) return null_argument("sizes");
   const HeapArray<int64_t> dims(program.dims.count);
   if (!dims) return out_of_memory();
-  const Status status = evaluate_dims(program, symbols, dims.data());
+  const Status status =
+      evaluate_dims(program, {symbols, symbols + program.given_symbols}, dims.data());
   if (status != Status::ok) return code(status);
 
-  auto* size = static_cast<Size*>(sizes);
+  auto* size = static_cast<Extents*>(sizes);
   for (const Table<Port> ports : {program.inputs, program.outputs}) {
     for (const Port& port : program[ports]) {
-      *size = {static_cast<size_t>(dims[port.bytes]), 0, {}};
-      for (const DimIndex extent : program[port.shape]) size->shape[size->rank++] = dims[extent];
-      ++size;
+      if (!program.hands_over(port)) *size++ = extents_of(program, port.tensor, dims.data());
     }
   }
   return 0;
@@ -103,8 +77,8 @@ int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) 
 int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* inputs,
                       void* const* outputs) {
   if (context == nullptr) return null_argument("context");
-  auto& [program, executor] = *static_cast<Context*>(context);
-  if (symbols == nullptr && program->symbols.count > 0) return null_argument("dims");
+  Executor& executor = *static_cast<Executor*>(context);
+  if (symbols == nullptr && executor.program().given_symbols > 0) return null_argument("dims");
   return code(executor.run(symbols, inputs, outputs));
 }
 

@@ -17,7 +17,8 @@ void fusewright_v1_close(void* model);
 int fusewright_v1_create_context(const void* model, void** context);
 void fusewright_v1_destroy_context(void* context);
 
-/* `sizes` is an array of the generated header's `NAME_size`: the inputs, then the outputs. */
+/* `sizes` is an array of the generated header's `NAME_size`: the inputs, then the outputs that
+ * are the caller's buffers. */
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes);
 int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* inputs,
                       void* const* outputs);

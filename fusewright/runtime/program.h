@@ -3,6 +3,7 @@
 // tables, and entries refer to each other by index.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -32,23 +33,33 @@ struct DimStep {
   int64_t b;
 };
 
-/// A condition on the symbols, checked before anything runs.
+/// A condition on the symbols, checked as soon as they are known.
 struct Guard {
   DimIndex nonnegative;
+  int32_t symbols;  ///< How many of the program's symbols must be known.
   Text message;
+};
+
+/// A tensor, and the entry of `Program::storage` that it lies in.
+struct Placed {
+  int32_t storage;
+  Table<DimIndex> shape;
+  DimIndex bytes;
 };
 
 /// An input or an output.
 struct Port {
   Text name;
-  Table<DimIndex> shape;
-  DimIndex bytes;
+  Placed tensor;
 };
 
 struct Storage {
-  enum Place : int32_t { input, output, weights, arena };
+  /// A block is memory of the executor's that grows when it must. It holds a tensor whose size is
+  /// not known when the call starts, or an output that is handed over as a `View`.
+  enum Place : int32_t { input, output, weights, arena, block };
   Place place;
-  int32_t position;  ///< The port's index, or the `DimIndex` of a byte offset.
+  int32_t position;  ///< The index of the port or the block, or the `DimIndex` of a byte offset.
+  DimIndex bytes;
 };
 
 /// One compiled form of a step. The first that suits the CPU and the sizes is the one that runs.
@@ -72,25 +83,60 @@ struct Fault {
   int64_t value;
 };
 
-struct Step {
-  enum Kind : int32_t { launch, check, copy };
+/// Where a region gets the value of one of its symbols.
+struct Size {
+  enum Kind : int32_t { outer, iteration, extent };
   Kind kind;
-  DimIndex bytes;  ///< What the step writes. It is skipped if that is nothing.
+  int32_t index;  ///< A `DimIndex` of the enclosing program, or an operand.
+  int32_t axis;   ///< Of that operand.
+};
+
+/// A program inside a step. It takes the step's operands, and hands over all its outputs.
+struct Region {
+  Table<uint64_t> program;
+  Table<Size> sizes;
+};
+
+/// An extent of a step's result that is the next unknown symbol.
+struct Definition {
+  int32_t result;
+  int32_t axis;
+};
+
+/// What a branch or a loop needs. Its first operand is the condition.
+struct Control {
+  Text name;
+  Table<Region> regions;
+  Table<Placed> operands, results;
+  Table<Definition> definitions;
+  DimIndex trips;
+  int32_t carried;  ///< The operands of a loop that each iteration replaces. They come first.
+};
+
+struct Step {
+  /// `measure` reads an int64 x, and the next two unknown symbols become max(x, 0) and max(-x, 0).
+  enum Kind : int32_t { launch, check, copy, measure, branch, loop };
+  Kind kind;
+  DimIndex bytes;  ///< What a kernel or a copy writes. It is skipped if that is nothing.
   Table<Variant> variants;
   Table<Complaint> complaints;
-  int32_t source;  ///< The storage that a copy reads.
-  int32_t target;  ///< The storage that a copy, or a check's faults, go to.
+  Table<Control> control;  ///< None or one.
+  Table<int32_t> blocks;   ///< The storage in blocks that it is the first to write.
+  int32_t source;          ///< The storage that a copy or a measure reads.
+  int32_t target;          ///< The storage that a copy, or a check's faults, go to.
 };
 
 struct Program {
   uint64_t weights_layout;  ///< A hash of what lies where in the weights.
   int64_t weights_bytes;
-  Table<Text> symbols;
+  Table<Text> symbols;  ///< Those that the caller gives, then those that steps define, in order.
   Table<DimStep> dims;
   Table<Guard> guards;
   Table<Port> inputs, outputs;
   Table<Storage> storage;
   Table<Step> steps;
+  int32_t given_symbols;
+  int32_t blocks;
   DimIndex arena_bytes;
   int32_t most_arguments;  ///< An upper bound on the kernel arguments of all steps together.
 
@@ -100,6 +146,22 @@ struct Program {
     return {reinterpret_cast<const T*>(start), static_cast<size_t>(table.count)};
   }
   [[nodiscard]] const char* text(Text table) const { return (*this)[table].data(); }
+  [[nodiscard]] bool hands_over(const Port& output) const {
+    return (*this)[storage][output.tensor.storage].place == Storage::block;
+  }
+};
+
+/// Has the layout of the generated header's `NAME_size`.
+struct Extents {
+  size_t bytes;
+  int64_t rank;
+  std::array<int64_t, max_rank> shape;
+};
+
+/// Has the layout of the generated header's `NAME_view`.
+struct View {
+  const void* data;
+  Extents size;
 };
 
 /// Halide's `argv` calling convention. The kernels know their strides and extents from the scalars,

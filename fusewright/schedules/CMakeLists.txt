@@ -1,2 +1,3 @@
 fusewright_layer(schedules HALIDE USES dsl SOURCES
-  contraction.cpp elementwise.cpp families.cpp join.cpp kernel.cpp loops.cpp reduction.cpp)
+  contraction.cpp elementwise.cpp families.cpp join.cpp kernel.cpp loops.cpp reduction.cpp
+  staging.cpp)

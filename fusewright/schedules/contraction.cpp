@@ -48,7 +48,7 @@ class TiledProduct {
         depth_(stage.reduction.value().extents()),
         matrices_(product(only(stage.type.shape, form_.batch))),
         rows_(product(only(stage.type.shape, form_.rows))),
-        columns_(stage.type.shape.back()),
+        columns_(stage.type.shape[form_.column]),
         lanes_(panel_bytes / size_of(stage.type.dtype)),
         panel_count_(ceil_div(columns_, lanes_)) {
     choose_tile();
@@ -186,8 +186,9 @@ class TiledProduct {
   }
 
   /// Whether the rows are plain loads at a fixed stride along the depth.
-  static bool is_in_place(const Tensor& lines) {
+  [[nodiscard]] bool is_in_place(const Tensor& lines) const {
     const std::optional<ir::Read> read = ir::as_read(ir::expand(lines(axis_vars(lines.rank()))));
+    if (form_.windowed) return read.has_value();
     return read && std::ranges::all_of(read->index, [&](const Expr& coordinate) {
              const Axes axes = axes_in(coordinate, lines.rank());
              return axes.empty() || axes.back() <= row || !ir::as_variable(coordinate).empty();

@@ -5,6 +5,7 @@
 namespace fusewright {
 
 void schedule_family(Kernel& k, Family family) {
+  stage_windowed_operands(k);
   // A kernel for only some results of an op may lack the structure that the whole op has.
   const Stage* anchor = find_anchor(k.trace(), k.results());
   if (family == Family::join && anchor != nullptr) {

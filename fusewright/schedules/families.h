@@ -31,6 +31,16 @@ Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width);
 /// those. The order of operations depends on `width` alone, never on the number of threads.
 void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width);
 
+/// Computes what a reduction reads through a sliding window once, before the kernel's main loops,
+/// unless it is in memory. So the tests of a padding are not repeated for each tap.
+void stage_windowed_operands(Kernel& k);
+
+/// Computes each `reduce_spans` stage that has no place yet at `level`, in vectors along its rows.
+void place_spans(Kernel& k, const Halide::LoopLevel& level);
+
+/// Gives each stage with updates that has no place yet a loop nest before the kernel's main one.
+void place_remaining_stages(Kernel& k);
+
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
 /// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide
 /// will not hoist the tests on it.

@@ -46,7 +46,9 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
   constexpr int64_t cached_bytes = 1 << 16;
   const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
   for (const ir::Read& read : ir::reads_in(ir::expand(ahead))) {
-    if (std::ranges::none_of(read.index, is_data) || is_data(read.index.back())) continue;
+    if (!read.from_buffer || std::ranges::none_of(read.index, is_data) ||
+        is_data(read.index.back()))
+      continue;
     const Halide::Parameter table =
         *std::ranges::find(k.trace().buffers, read.source, &Halide::Parameter::name);
     const Dim bytes = bytes_of(k.trace().arguments.at(read.source).type());
@@ -112,6 +114,7 @@ class JoinLoops {
     Halide::Stage copy = k_.write(at, stage, values_.at(which_));
     copy.vectorize(lane()).unroll(which_).parallel(task()).never_partition_all();
     if (widest_.is_constant() && widest_.value() <= 4 * width_) copy.unroll(vector());
+    place_spans(k_, {k_.output(), task()});
   }
 
  private:

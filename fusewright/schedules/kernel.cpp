@@ -45,6 +45,16 @@ const Stage& Kernel::stage(const std::string& name) const {
   fail("there is no stage {:?}; the stages are {}", name, names);
 }
 
+std::vector<const Stage*> Kernel::stages_in_use() {
+  std::set<std::string> used;
+  for (const Halide::Func& func : ir::reachable(output())) used.insert(func.name());
+  std::vector<const Stage*> stages;
+  for (const Stage& stage : trace_.stages) {
+    if (used.contains(stage.func.name())) stages.push_back(&stage);
+  }
+  return stages;
+}
+
 void Kernel::replace(const Stage& stage, const Tensor& replacement) {
   ir::redirect(output(), stage.func, replacement.func());
   for (const Stage& other : trace_.stages) {

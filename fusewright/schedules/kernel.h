@@ -55,6 +55,9 @@ class Kernel {
   [[nodiscard]] Trace& trace() const { return trace_; }
   [[nodiscard]] const std::vector<Tensor>& results() const { return setup_.results; }
 
+  /// The stages that the output depends on, producers first.
+  [[nodiscard]] std::vector<const Stage*> stages_in_use();
+
   /// Makes everything that read `stage` read `replacement`.
   void replace(const Stage& stage, const Tensor& replacement);
 

@@ -14,13 +14,8 @@ namespace {
 using Halide::TailStrategy;
 
 std::vector<const Stage*> reductions_in(Kernel& k) {
-  std::vector<const Stage*> stages;
-  const std::vector<Halide::Func> used = ir::reachable(k.output());
-  for (const Stage& stage : k.trace().stages) {
-    if (stage.reduction && std::ranges::count(used, stage.func.name(), &Halide::Func::name) > 0) {
-      stages.push_back(&stage);
-    }
-  }
+  std::vector<const Stage*> stages = k.stages_in_use();
+  std::erase_if(stages, [](const Stage* stage) { return !stage->reduction; });
   return stages;
 }
 
@@ -39,7 +34,9 @@ Axes swept_axes(const Kernel& k) {
 /// Whether a reduction walks along memory, so that its own axis is the one to vectorize.
 bool runs_along_memory(const Stage& stage) {
   const Reduction& reduction = stage.reduction.value();
-  if ((3 - reduction.extents().back()).is_nonnegative()) return false;
+  if ((3 - reduction.extents().back()).is_nonnegative() || find_windowed(stage) != nullptr) {
+    return false;
+  }
   const std::string last = ir::as_variable(reduction.variables().back());
   const auto contiguous = [&](const ir::Read& read) {
     return read.from_buffer && !read.index.empty() &&

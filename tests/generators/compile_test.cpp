@@ -12,7 +12,7 @@ namespace {
 int64_t arena_bytes(const CompiledModel& model, int64_t size) {
   const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
   std::vector<int64_t> dims(program.dims.count);
-  REQUIRE(runtime::evaluate_dims(program, &size, dims.data()) == runtime::Status::ok);
+  REQUIRE(runtime::evaluate_dims(program, {&size, 1}, dims.data()) == runtime::Status::ok);
   return dims[program.arena_bytes];
 }
 

@@ -17,6 +17,7 @@ struct Arguments {
   double seconds = 1;
   bool no_fusion = false;
   bool json = false;
+  bool dump = false;
 };
 
 /// A command line that makes no sense, whatever the files hold.
@@ -31,5 +32,6 @@ int compile(const Arguments& arguments);
 int explain(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int list_ops(const Arguments& arguments);
 
 }  // namespace fusewright::cli

@@ -78,7 +78,12 @@ int compile(const Arguments& arguments) {
 }
 
 int explain(const Arguments& arguments) {
-  const auto [graph, options] = load_for_compiling(arguments);
+  auto [graph, options] = load_for_compiling(arguments);
+  if (arguments.dump) {
+    options.dump = [](const Graph& high, const Graph& mid) {
+      fmt::print("high-level\n{}\nmid-level\n{}\n", to_string(high), to_string(mid));
+    };
+  }
   const FusionReport report = fusewright::explain(graph, options);
   if (!arguments.json) {
     fmt::print("{}", to_string(report));

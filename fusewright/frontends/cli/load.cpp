@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <chrono>
 #include <regex>
 
 #include <fusewright/frontends/onnx/import.h>
@@ -96,6 +97,22 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
   return graph;
 }
 
+void show_on_terminal(int done, int total) {
+  fmt::print(stderr, "\rcompiling kernels: {} of {}{}", done, total,
+             done == total ? "\r\033[K" : "");
+}
+
+/// For a build log: a line every few seconds, and so none for a short compilation.
+Progress log_progress() {
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::chrono::seconds interval(3);
+  return [due = Clock::now() + interval](int done, int total) mutable {
+    if (Clock::now() < due) return;
+    fmt::print(stderr, "compiling kernels: {} of {}\n", done, total);
+    due = Clock::now() + interval;
+  };
+}
+
 }  // namespace
 
 Feed read_feed(const std::vector<std::string>& pairs) {
@@ -139,12 +156,7 @@ CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
   if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
   options.fusion.enable_fusion = !arguments.no_fusion;
-  if (isatty(STDERR_FILENO) != 0) {
-    options.progress = [](int done, int total) {
-      fmt::print(stderr, "\rcompiling kernels: {} of {}{}", done, total,
-                 done == total ? "\r\033[K" : "");
-    };
-  }
+  options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;
 }
 

@@ -33,7 +33,8 @@ class CommandLine {
 
     command = add("explain", cli::explain, "Show what is fused, what is not, and why",
                   "explain model.onnx --json");
-    command->add_flag("--json", arguments_.json, "Print JSON");
+    command->add_flag("--dump", arguments_.dump, "Print the graph first, before and after lowering")
+        ->excludes(command->add_flag("--json", arguments_.json, "Print JSON"));
 
     command = add("verify", cli::verify,
                   "Check a model against its reference, or ONNX test cases against their outputs",
@@ -47,6 +48,9 @@ class CommandLine {
     command->add_option("--seconds", arguments_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0));
     command->add_flag("--json", arguments_.json, "Print JSON");
+
+    add_command("ops", list_ops, "List the ops, and the ONNX ops that can be imported, as Markdown",
+                "ops --plugin libmine.so");
   }
 
   int run(int argc, char** argv) {
@@ -78,10 +82,18 @@ class CommandLine {
     repeatable(command, "--input", arguments_.inputs, "NAME=FILE", "An input, as .npy or ONNX .pb");
   }
 
-  CLI::App* add(const char* name, Action action, const char* about, const char* example) {
+  CLI::App* add_command(const char* name, Action action, const char* about, const char* example) {
     CLI::App* command = app_.add_subcommand(name, about);
     command->footer(fmt::format("Example:\n  fusewright {}", example));
     command->callback([this, action] { action_ = action; });
+    repeatable(command, "--plugin", arguments_.plugins, "LIBRARY",
+               "A shared library of your own ops");
+    return command;
+  }
+
+  /// A command that works on a model.
+  CLI::App* add(const char* name, Action action, const char* about, const char* example) {
+    CLI::App* command = add_command(name, action, about, example);
     command->add_option("MODEL", arguments_.models, "An ONNX file, or op:NAME")
         ->required()
         ->expected(1);
@@ -90,8 +102,7 @@ class CommandLine {
     repeatable(command, "--shape", arguments_.shapes, "f32[2,n]",
                "For op:NAME, the type of each operand");
     repeatable(command, "--attr", arguments_.attrs, "NAME=VALUE", "For op:NAME, an attribute");
-    repeatable(command, "--plugin", arguments_.plugins, "LIBRARY",
-               "A shared library of your own ops");
+
     command->add_option("--target", arguments_.target, "This CPU, or any x86-64 CPU")
         ->check(CLI::IsMember({"host", "x86-64"}));
     command->add_option("--threads", arguments_.threads, "Threads for a call")

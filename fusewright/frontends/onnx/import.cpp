@@ -3,36 +3,17 @@
 #include <algorithm>
 #include <set>
 
-#include <fusewright/dsl/reference.h>
-#include <fusewright/dsl/rewrite.h>
 #include <fusewright/dsl/signature.h>
-#include <fusewright/dsl/symbolic.h>
-#include <fusewright/frontends/onnx/node_view.h>
+#include <fusewright/frontends/onnx/embedding_bag.h>
+#include <fusewright/frontends/onnx/rules.h>
 #include <fusewright/frontends/onnx/tensor_proto.h>
-#include <fusewright/ops/ops.h>
 
 namespace fusewright {
 namespace onnx {
 namespace {
 
 constexpr int64_t oldest_opset = 7;
-constexpr int64_t max_shape_elements = 64;
-
-/// Ends an import that must begin again with these inputs fixed.
-struct MustBind : std::exception {
-  explicit MustBind(std::vector<std::string> names) : inputs(std::move(names)) {}
-  std::vector<std::string> inputs;
-};
-
-bool is_small(const TensorType& type) {
-  return is_constant(type.shape) && product(type.shape).value() <= max_shape_elements;
-}
-
-Elements elements_of(const Array& array) {
-  Elements elements;
-  for (int64_t i = 0; i < array.size(); ++i) elements.emplace_back(array.integer(i));
-  return elements;
-}
+constexpr int64_t max_nodes = 1'000'000;
 
 TensorType declared_type(const ValueInfo& info) try {
   require(info.element_type != 0, "it is no tensor");
@@ -53,14 +34,35 @@ TensorType declared_type(const ValueInfo& info) try {
   fail("input {:?}: {}", info.name, error.what());
 }
 
+/// Ends the import of a node whose operand or body could not be imported. That has been reported.
+struct Lost : std::exception {};
+
+/// A fault in the weights is the file's, not a node's, and ends the import.
+struct BadWeights : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// The names of one graph, or of one call of a function.
+struct Scope {
+  const GraphProto& graph;
+  Scope* outer = nullptr;  ///< Null in a function, which sees only its inputs.
+  int64_t opset = 0;
+  int depth = 0;
+  std::string prefix;                                  ///< For the names of its nodes.
+  AttributeMap attributes;                             ///< Of the call that it lies in.
+  std::map<std::string, std::optional<Value>> values;  ///< None for an operand that was left out.
+  std::set<std::string> lost;  ///< The outputs of nodes that could not be imported.
+};
+
 class Importer {
  public:
   Importer(const ModelProto& model, const ImportOptions& options)
-      : model_(model), options_(options) {}
+      : model_(model), options_(options), known_(graph_, options.bind_if_needed) {}
 
   Graph run() {
-    add_inputs();
-    for (size_t i = 0; i < model_.nodes.size(); ++i) add_node(model_.nodes[i], i);
+    Scope scope{.graph = model_.graph, .opset = model_.opset};
+    add_inputs(scope);
+    add_nodes(scope);
     std::vector<std::string> lines;
     lines.reserve(unsupported_.size());
     for (const auto& [op, nodes] : unsupported_) {
@@ -71,8 +73,9 @@ class Importer {
     require(lines.empty(), "\n  {}", fmt::join(lines, "\n  "));
 
     graph_.name_next({});
-    for (const ValueInfo& output : model_.outputs) {
-      const Value value = lookup(output.name);
+    const Values outputs = outputs_of(scope);
+    for (const ValueInfo& output : model_.graph.outputs) {
+      const Value value = outputs[graph_.outputs().size()];
       require(output.element_type == 0 || dtype_of(output.element_type) == value.dtype(),
               "output {:?} is {}, which is not its declared element type", output.name,
               value.type());
@@ -82,158 +85,181 @@ class Importer {
   }
 
  private:
-  void add_inputs() {
+  void add_inputs(Scope& scope) {
     Signature declared;
-    for (const ValueInfo& input : model_.inputs) {
+    for (const ValueInfo& input : model_.graph.inputs) {
       // An input with an initializer is a weight, unless the caller gives it another value.
       const bool is_weight =
-          model_.initializers.contains(input.name) && !options_.bind.contains(input.name);
+          model_.graph.initializers.contains(input.name) && !options_.bind.contains(input.name);
       if (is_weight && options_.bind_if_needed.contains(input.name)) throw MustBind({input.name});
       if (!is_weight) declared.inputs.push_back({input.name, declared_type(input)});
     }
     const Dim::Bindings fixed = bind_symbols(declared, options_.bind);
     for (const auto& [name, type] : declared.inputs) {
       const auto bound = options_.bind.find(name);
-      define(name, bound == options_.bind.end()
-                       ? graph_.input(name, {type.dtype, substitute(type.shape, fixed)})
-                       : graph_.constant(bound->second, name));
+      define(scope, name,
+             bound == options_.bind.end()
+                 ? graph_.input(name, {type.dtype, substitute(type.shape, fixed)})
+                 : graph_.constant(bound->second, name));
     }
   }
 
-  void define(const std::string& name, Value value) {
-    require(values_.emplace(name, value).second, "two values are named {:?}", name);
+  static void define(Scope& scope, const std::string& name, std::optional<Value> value) {
+    require(scope.values.emplace(name, value).second, "two values are named {:?}", name);
   }
 
-  Value lookup(const std::string& name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    const auto initializer = model_.initializers.find(name);
-    require(initializer != model_.initializers.end(), "{:?} is used before it is defined", name);
-    try {
-      define(name, graph_.constant(
-                       decode(initializer->second, model_.file, model_.path.parent_path()), name));
-    } catch (const Error& error) {
-      fail("tensor {:?}: {}", name, error.what());
-    }
-    return values_.at(name);
-  }
-
-  void add_node(const NodeProto& proto, size_t position) {
-    const std::string op =
-        proto.domain.empty() ? proto.op_type : proto.domain + "::" + proto.op_type;
-    const std::string name =
-        proto.name.empty() ? fmt::format("{}_{}", proto.op_type, position) : proto.name;
-    const auto rule = rules_.find(op);
-    const auto is_lost = [&](const std::string& input) {
-      return !input.empty() && lost_.contains(input);
-    };
-    if (rule == rules_.end()) {
-      unsupported_[op].push_back(fmt::format("{:?}", name));
-    } else if (std::ranges::none_of(proto.inputs, is_lost)) {
-      // A fault in the weights is the file's, not this node's, and ends the import.
-      for (const std::string& input : proto.inputs) {
-        if (model_.initializers.contains(input)) lookup(input);
-      }
+  std::optional<Value> lookup(Scope& innermost, const std::string& name) {
+    if (name.empty()) return std::nullopt;
+    for (Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+      if (scope->values.contains(name)) return scope->values.at(name);
+      if (scope->lost.contains(name)) throw Lost();
+      if (!scope->graph.initializers.contains(name)) continue;
       try {
-        return apply(rule->second, proto, name);
+        const Array weights = model_.decode(scope->graph.initializers.at(name));
+        return scope->values[name] = graph_.constant(weights, name);
       } catch (const Error& error) {
+        throw BadWeights(fmt::format("tensor {:?}: {}", name, error.what()));
+      }
+    }
+    fail("{:?} is used before it is defined", name);
+  }
+
+  Values outputs_of(Scope& scope) {
+    Values outputs;
+    for (const ValueInfo& output : scope.graph.outputs) {
+      const std::optional<Value> value = lookup(scope, output.name);
+      if (!value) fail("output {:?} is an operand that was left out", output.name);
+      outputs.push_back(*value);
+    }
+    return outputs;
+  }
+
+  /// The outputs of a graph inside a node, or of a function.
+  Values import_body(Scope scope, const std::vector<std::optional<Value>>& inputs) {
+    require(scope.depth <= max_nesting, "graphs and calls are nested more than {} deep",
+            max_nesting);
+    require(inputs.size() == scope.graph.inputs.size(), "its body takes {} values but is given {}",
+            scope.graph.inputs.size(), inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) define(scope, scope.graph.inputs[i].name, inputs[i]);
+    add_nodes(scope);
+    return outputs_of(scope);
+  }
+
+  Values call_function(const Scope& caller, const NodeProto& proto, const std::string& name,
+                       std::vector<std::optional<Value>> operands) {
+    const FunctionProto& function = model_.functions.at({proto.op(), proto.overload});
+    Scope scope{function.body,    nullptr,    function.opset == 0 ? model_.opset : function.opset,
+                caller.depth + 1, name + "/", proto.attributes};
+    scope.attributes.insert(function.defaults.begin(), function.defaults.end());
+    operands.resize(std::max(operands.size(), function.body.inputs.size()));
+    return import_body(std::move(scope), operands);
+  }
+
+  static std::string name_of(const Scope& scope, const NodeProto& proto) {
+    const auto position = &proto - scope.graph.nodes.data();
+    return scope.prefix +
+           (proto.name.empty() ? fmt::format("{}_{}", proto.op_type, position) : proto.name);
+  }
+
+  /// Notes the node if it has no rule.
+  bool is_supported(const Scope& scope, const NodeProto& proto) {
+    if (rules_.contains(proto.op()) || model_.functions.contains({proto.op(), proto.overload})) {
+      return true;
+    }
+    std::vector<std::string>& nodes = unsupported_[proto.op()];
+    const std::string name = fmt::format("{:?}", name_of(scope, proto));
+    if (std::ranges::count(nodes, name) == 0) nodes.push_back(name);
+    return false;
+  }
+
+  /// Looks for unsupported nodes in the graphs of a node that cannot be imported.
+  void survey(const Scope& scope, const NodeProto& proto) {
+    for (const GraphProto* graph : proto.graphs()) {
+      const Scope inner{.graph = *graph, .prefix = scope.prefix};
+      for (const NodeProto& node : graph->nodes) {
+        is_supported(inner, node);
+        survey(inner, node);
+      }
+    }
+  }
+
+  void add_nodes(Scope& scope) {
+    for (const NodeProto& proto : scope.graph.nodes) {
+      require(++nodes_ <= max_nodes, "it has more than {} nodes", max_nodes);
+      const std::string name = name_of(scope, proto);
+      try {
+        if (!is_supported(scope, proto)) throw Lost();
+        add_node(scope, with_attributes_of(scope, proto), name);
+        continue;
+      } catch (const Lost&) {
+        survey(scope, proto);
+      } catch (const Error& error) {
+        if (nodes_ > max_nodes) throw;
         const std::string message = error.what();
         const bool names_node = message.find(fmt::format(" {:?}: ", name)) != std::string::npos;
-        problems_.push_back(names_node ? message : fmt::format("{} {:?}: {}", op, name, message));
+        problems_.push_back(names_node ? message
+                                       : fmt::format("{} {:?}: {}", proto.op(), name, message));
+      }
+      scope.lost.insert(proto.outputs.begin(), proto.outputs.end());
+    }
+  }
+
+  /// A reference to an attribute that the call lacks leaves the node without it.
+  static NodeProto with_attributes_of(const Scope& scope, const NodeProto& proto) {
+    NodeProto resolved = proto;
+    for (const auto& [name, attribute] : proto.attributes) {
+      const auto* reference = std::get_if<AttributeReference>(&attribute);
+      if (reference == nullptr) continue;
+      resolved.attributes.erase(name);
+      if (scope.attributes.contains(reference->name)) {
+        resolved.attributes[name] = scope.attributes.at(reference->name);
       }
     }
-    lost_.insert(proto.outputs.begin(), proto.outputs.end());
+    return resolved;
   }
 
-  void apply(const Rule& rule, const NodeProto& proto, const std::string& name) {
-    require(!proto.domain.empty() || model_.opset >= oldest_opset,
-            "the model has opset {}, and the oldest supported is {}", model_.opset, oldest_opset);
+  Values apply_rule(Scope& scope, const NodeProto& proto, const std::string& name,
+                    const std::vector<std::optional<Value>>& operands) {
+    require(!proto.domain.empty() || scope.opset >= oldest_opset,
+            "the model has opset {}, and the oldest supported is {}", scope.opset, oldest_opset);
+    const auto import = [&](const GraphProto& body, const Values& inputs) {
+      Values outputs =
+          import_body({body, &scope, scope.opset, scope.depth + 1, scope.prefix, scope.attributes},
+                      {inputs.begin(), inputs.end()});
+      graph_.name_next(name);
+      return outputs;
+    };
+    NodeView view({model_, scope.opset, graph_, known_, import}, proto, operands);
+    Values results = rules_.at(proto.op())(view);
+    view.require_all_attributes_read();
+    return results;
+  }
+
+  void add_node(Scope& scope, const NodeProto& proto, const std::string& name) {
     std::vector<std::optional<Value>> operands;
     operands.reserve(proto.inputs.size());
-    for (const std::string& input : proto.inputs) {
-      operands.push_back(input.empty() ? std::nullopt : std::optional(lookup(input)));
-    }
+    for (const std::string& input : proto.inputs) operands.push_back(lookup(scope, input));
     const auto first_new = std::ssize(graph_.nodes());
     graph_.name_next(name);
-    NodeView view(model_, proto, graph_, operands, [&](Value value) { return resolve(value); });
-    const std::vector<Value> results = rule(view);
-    view.require_all_attributes_read();
-    require(proto.outputs.size() <= results.size(), "it has {} outputs but the op gives {}",
-            proto.outputs.size(), results.size());
-
-    for (auto id = first_new; id < std::ssize(graph_.nodes()); ++id) evaluate(graph_.nodes()[id]);
+    const Values results = rules_.contains(proto.op())
+                               ? apply_rule(scope, proto, name, operands)
+                               : call_function(scope, proto, name, operands);
     for (size_t i = 0; i < proto.outputs.size(); ++i) {
       if (proto.outputs[i].empty()) continue;
-      const Value result = folded(results[i]);
+      require(i < results.size(), "it has {} outputs but the op gives {}", proto.outputs.size(),
+              results.size());
+      const Value result = known_.folded(results[i]);
       if (result.node().id >= first_new) graph_.set_label(result, proto.outputs[i]);
-      define(proto.outputs[i], result);
+      define(scope, proto.outputs[i], result);
     }
-  }
-
-  [[nodiscard]] std::optional<Elements> known(Value value) const {
-    if (is_float(value.dtype()) || !is_small(value.type())) return std::nullopt;
-    if (const auto& constant = value.node().constant) return elements_of(*constant);
-    const auto found = known_.find(value);
-    return found == known_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  void evaluate(const Node& node) {
-    if (node.op == nullptr || !std::ranges::all_of(node.types, is_small)) return;
-    std::vector<Elements> operands;
-    for (const Value& operand : node.operands) {
-      const std::optional<Elements> elements = known(operand);
-      if (!elements) return;
-      operands.push_back(*elements);
-    }
-    if (const auto results = evaluate_symbolically(node, operands)) {
-      for (const Value& result : node.results()) known_[result] = (*results)[result.index()];
-    }
-  }
-
-  /// A value whose elements are known needs none of the nodes that led to it.
-  Value folded(Value value) {
-    const std::optional<Elements> elements = known(value);
-    if (!elements || value.node().constant) return value;
-    if (!is_constant(*elements)) {
-      value = reshape(cast(extents(graph_, *elements), value.dtype()), value.shape());
-      known_[value] = *elements;
-      return value;
-    }
-    Array array(value.type());
-    for (int64_t i = 0; i < array.size(); ++i) array.set_integer(i, (*elements)[i].value());
-    return graph_.constant(array);
-  }
-
-  Shape resolve(Value value) {
-    if (const std::optional<Elements> elements = known(value)) return *elements;
-    require(is_integer(value.dtype()) && value.rank() <= 1,
-            "{:?} is {} but must be a list of integers", value.label(), value.type());
-    if (const auto& constant = value.node().constant) return elements_of(*constant);
-    const Graph source = extract(graph_, {value});
-    std::vector<std::string> inputs;
-    for (const Value& input : source.inputs()) {
-      require(is_small(input.type()) || options_.bind_if_needed.contains(input.label()),
-              "a shape depends on the data in input {:?}, which is not supported", input.label());
-      require(options_.bind_if_needed.contains(input.label()),
-              "a shape depends on the value of input {:?}; give it with --bind {}=FILE",
-              input.label(), input.label());
-      inputs.push_back(input.label());
-    }
-    if (!inputs.empty()) throw MustBind(inputs);
-    const std::vector<bool> needed = needed_by(graph_, {value});
-    for (const auto& [part, elements] : known_) {
-      require(!needed[part.node().id] || is_constant(elements),
-              "{:?} is a function of {} that a dim cannot express", value.label(), elements);
-    }
-    return elements_of(evaluate_reference(source, {})[0]);
   }
 
   const ModelProto& model_;
   const ImportOptions& options_;
-  const std::map<std::string, Rule> rules_ = import_rules();
+  const Rules rules_ = import_rules();
   Graph graph_;
-  std::map<std::string, Value> values_;
-  std::map<Value, Elements> known_;
-  std::set<std::string> lost_;  // the outputs of nodes that could not be imported
+  KnownValues known_;
+  int64_t nodes_ = 0;
   std::map<std::string, std::vector<std::string>> unsupported_;
   std::vector<std::string> problems_;
 };
@@ -242,19 +268,30 @@ class Importer {
 }  // namespace onnx
 
 Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
-  const onnx::ModelProto model = onnx::read_model(path);
-  for (ImportOptions attempt = options;;) {
-    try {
-      return onnx::Importer(model, attempt).run();
-    } catch (const onnx::MustBind& needed) {
-      for (const std::string& name : needed.inputs) {
-        attempt.bind.emplace(name, options.bind_if_needed.at(name));
+  onnx::ModelProto model = onnx::read_model(path);
+  try {
+    onnx::recognise_embedding_bags(model);
+    for (ImportOptions attempt = options;;) {
+      try {
+        return onnx::Importer(model, attempt).run();
+      } catch (const onnx::MustBind& needed) {
+        for (const std::string& name : needed.inputs) {
+          attempt.bind.emplace(name, options.bind_if_needed.at(name));
+        }
       }
-    } catch (const Error& error) {
-      const std::string_view cause = error.what();
-      fail("cannot import {:?}:{}{}", path.string(), cause.starts_with('\n') ? "" : " ", cause);
     }
+  } catch (const std::runtime_error& error) {
+    const std::string_view cause = error.what();
+    fail("cannot import {:?}:{}{}", path.string(), cause.starts_with('\n') ? "" : " ", cause);
   }
+}
+
+std::vector<std::string> onnx_op_types() {
+  std::vector<std::string> types;
+  for (const auto& [type, rule] : onnx::import_rules()) {
+    if (type != onnx::pooled_lookup_op) types.push_back(type);
+  }
+  return types;
 }
 
 }  // namespace fusewright

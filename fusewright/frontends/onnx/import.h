@@ -18,4 +18,7 @@ struct ImportOptions {
 /// and arithmetic on shapes becomes dims. One error lists every node that cannot be imported.
 Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options = {});
 
+/// The ops that `import_onnx` takes, as `Relu` or `domain::Name`, sorted.
+std::vector<std::string> onnx_op_types();
+
 }  // namespace fusewright

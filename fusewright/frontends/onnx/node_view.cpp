@@ -1,6 +1,6 @@
 #include <fusewright/frontends/onnx/node_view.h>
 
-#include <fusewright/frontends/onnx/tensor_proto.h>
+#include <algorithm>
 
 namespace fusewright::onnx {
 
@@ -9,13 +9,47 @@ Value NodeView::operator[](size_t operand) const {
   return operands_[operand].value();
 }
 
-std::vector<Value> NodeView::operands() const {
+Values NodeView::operands(size_t first) const {
   size_t count = operands_.size();
   while (count > 0 && !has(count - 1)) --count;
-  std::vector<Value> values;
-  values.reserve(count);
-  for (size_t i = 0; i < count; ++i) values.push_back((*this)[i]);
+  Values values;
+  for (size_t i = first; i < count; ++i) values.push_back((*this)[i]);
   return values;
+}
+
+Shape NodeView::dims(size_t operand) const {
+  return known().dims((*this)[operand], KnownValues::Sign::any);
+}
+
+Shape NodeView::sizes(size_t operand) const {
+  return known().dims((*this)[operand], KnownValues::Sign::nonnegative);
+}
+
+Dim NodeView::size(size_t operand) const {
+  const Shape list = sizes(operand);
+  require(list.size() == 1, "operand {} is {} but must be one integer", operand, list);
+  return list[0];
+}
+
+std::optional<std::vector<int64_t>> NodeView::fixed_list(const std::string& attribute,
+                                                         size_t operand) {
+  if (!has(operand)) return find<std::vector<int64_t>>(attribute);
+  const Array array = constant(operand);
+  require(is_integer(array.dtype()), "{} is {} but must be integers", attribute, array.type());
+  std::vector<int64_t> values(array.size());
+  for (int64_t i = 0; i < array.size(); ++i) values[i] = array.integer(i);
+  return values;
+}
+
+std::string NodeView::choice(const std::string& name, const std::vector<std::string>& choices) {
+  std::string text = find<std::string>(name).value_or(choices[0]);
+  require(std::ranges::count(choices, text) > 0, "attribute {:?} is {:?} but must be one of {}",
+          name, text, choices);
+  return text;
+}
+
+Values NodeView::call(const std::string& name, const Values& inputs) {
+  return context_.import(*get<std::shared_ptr<const GraphProto>>(name), inputs);
 }
 
 std::optional<Shape> NodeView::list(const std::string& attribute, size_t operand) {
@@ -28,12 +62,13 @@ std::optional<Shape> NodeView::list(const std::string& attribute, size_t operand
 std::optional<Array> NodeView::tensor(const std::string& name) {
   const std::optional<TensorBytes> bytes = find<TensorBytes>(name);
   if (!bytes) return std::nullopt;
-  return decode(*bytes, model_.file, model_.path.parent_path());
+  return context_.model.decode(*bytes);
 }
 
 Attrs NodeView::attrs() {
   Attrs attrs;
   for (const auto& [name, attribute] : proto_.attributes) {
+    if (asked_.contains(name)) continue;
     if (const auto* integer = std::get_if<int64_t>(&attribute)) attrs[name] = *integer;
     if (const auto* number = std::get_if<double>(&attribute)) attrs[name] = *number;
     if (const auto* text = std::get_if<std::string>(&attribute)) attrs[name] = *text;

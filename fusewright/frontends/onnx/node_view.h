@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/dsl/graph.h>
+#include <fusewright/dsl/control.h>
+#include <fusewright/frontends/onnx/known_values.h>
 #include <fusewright/frontends/onnx/proto.h>
 
 namespace fusewright::onnx {
@@ -15,31 +16,45 @@ namespace fusewright::onnx {
 /// afterwards, so that none is ignored by accident.
 class NodeView {
  public:
-  /// Gives the elements of an integer value that a shape depends on.
-  using Resolve = std::function<Shape(Value)>;
+  /// Where the node lies.
+  struct Context {
+    const ModelProto& model;
+    int64_t opset;
+    Graph& graph;
+    KnownValues& known;
+    /// Imports a graph that the node holds, on values for its inputs, and gives its outputs.
+    std::function<Values(const GraphProto&, const Values&)> import;
+  };
 
-  NodeView(const ModelProto& model, const NodeProto& proto, Graph& graph,
-           std::vector<std::optional<Value>> operands, Resolve resolve)
-      : model_(model),
-        proto_(proto),
-        graph_(graph),
-        operands_(std::move(operands)),
-        resolve_(std::move(resolve)) {}
+  NodeView(Context context, const NodeProto& proto, std::vector<std::optional<Value>> operands)
+      : context_(std::move(context)), proto_(proto), operands_(std::move(operands)) {}
 
-  [[nodiscard]] Graph& graph() const { return graph_; }
-  [[nodiscard]] int64_t opset() const { return model_.opset; }
+  [[nodiscard]] Graph& graph() const { return context_.graph; }
+  [[nodiscard]] KnownValues& known() const { return context_.known; }
+  [[nodiscard]] int64_t opset() const { return context_.opset; }
   [[nodiscard]] int output_count() const { return static_cast<int>(proto_.outputs.size()); }
-
-  [[nodiscard]] bool has(size_t operand) const {
-    return operand < operands_.size() && operands_[operand];
+  [[nodiscard]] bool wants(size_t output) const {
+    return output < proto_.outputs.size() && !proto_.outputs[output].empty();
   }
+
+  [[nodiscard]] std::optional<Value> optional(size_t operand) const {
+    return operand < operands_.size() ? operands_[operand] : std::nullopt;
+  }
+  [[nodiscard]] bool has(size_t operand) const { return optional(operand).has_value(); }
   Value operator[](size_t operand) const;
-  /// Up to the last that is present.
-  [[nodiscard]] std::vector<Value> operands() const;
-  /// An operand whose elements must be known now.
-  [[nodiscard]] Shape dims(size_t operand) const { return resolve_((*this)[operand]); }
-  /// A list that older opsets give as an attribute, and newer ones as an operand.
+  /// From `first` up to the last that is present.
+  [[nodiscard]] Values operands(size_t first = 0) const;
+
+  // Operands that decide a shape. Dims and sizes may be symbolic; sizes that are data must not be
+  // negative.
+  [[nodiscard]] Shape dims(size_t operand) const;
+  [[nodiscard]] Shape sizes(size_t operand) const;
+  [[nodiscard]] Dim size(size_t operand) const;
+  [[nodiscard]] Array constant(size_t operand) const { return known().constant((*this)[operand]); }
+
+  // Lists that older opsets give as an attribute, and newer ones as an operand.
   std::optional<Shape> list(const std::string& attribute, size_t operand);
+  std::optional<std::vector<int64_t>> fixed_list(const std::string& attribute, size_t operand);
 
   template <typename T>
   std::optional<T> find(const std::string& name) {
@@ -49,11 +64,31 @@ class NodeView {
     require(std::holds_alternative<T>(found->second), "attribute {:?} has the wrong type", name);
     return std::get<T>(found->second);
   }
+  template <typename T>
+  T get(const std::string& name) {
+    const std::optional<T> value = find<T>(name);
+    if (!value) fail("attribute {:?} is missing", name);
+    return *value;
+  }
   int64_t integer(const std::string& name, int64_t fallback) {
     return find<int64_t>(name).value_or(fallback);
   }
+  bool flag(const std::string& name, bool fallback = false) {
+    return integer(name, fallback ? 1 : 0) != 0;
+  }
+  double number(const std::string& name, double fallback) {
+    return find<double>(name).value_or(fallback);
+  }
+  /// One of `choices`, the first by default.
+  std::string choice(const std::string& name, const std::vector<std::string>& choices);
+  /// The attribute "axis", of operand 0.
+  int axis(int64_t fallback) {
+    return normalize_axis(integer("axis", fallback), (*this)[0].rank());
+  }
   std::optional<Array> tensor(const std::string& name);
-  /// All of them, for an op that has ONNX's attributes.
+  /// The outputs of the graph in an attribute, on `inputs`.
+  Values call(const std::string& name, const Values& inputs);
+  /// All that have not been asked for, for an op that has ONNX's attributes.
   Attrs attrs();
   /// For attributes that cannot matter to the types that we support.
   void ignore(const std::set<std::string>& names) { asked_.insert(names.begin(), names.end()); }
@@ -61,18 +96,10 @@ class NodeView {
   void require_all_attributes_read() const;
 
  private:
-  const ModelProto& model_;
+  Context context_;
   const NodeProto& proto_;
-  Graph& graph_;
   std::vector<std::optional<Value>> operands_;
-  Resolve resolve_;
   std::set<std::string> asked_;
 };
-
-using Rule = std::function<std::vector<Value>(NodeView&)>;
-
-/// The rules by op type, as `Relu` or `domain::Name`: those written for ops that ONNX spells
-/// differently, and one for each registered op that names its ONNX twin.
-std::map<std::string, Rule> import_rules();
 
 }  // namespace fusewright::onnx

@@ -8,7 +8,9 @@ namespace {
 
 // The numbers are those of the fields in onnx.proto.
 
-std::pair<std::string, Attribute> read_attribute(Message message) {
+void read_graph(Message message, GraphProto& graph, int depth);
+
+std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
   std::string name;
   int64_t type = 0;
   double number = 0;
@@ -17,6 +19,9 @@ std::pair<std::string, Attribute> read_attribute(Message message) {
   TensorBytes tensor;
   std::vector<double> numbers;
   std::vector<int64_t> integers;
+  std::vector<std::string> texts;
+  const auto graph = std::make_shared<GraphProto>();
+  AttributeReference reference;
   while (message.next()) {
     switch (message.field()) {
       case 1: name = message.bytes(); break;
@@ -24,24 +29,30 @@ std::pair<std::string, Attribute> read_attribute(Message message) {
       case 3: integer = message.integer(); break;
       case 4: text = message.bytes(); break;
       case 5: tensor.message = message.bytes(); break;
+      case 6: read_graph(message.nested(), *graph, depth + 1); break;
       case 7: message.append_floats<float>(numbers); break;
       case 8: message.append_integers(integers); break;
+      case 9: texts.emplace_back(message.bytes()); break;
       case 20: type = message.integer(); break;
+      case 21: reference.name = message.bytes(); break;
       default: message.skip();
     }
   }
+  if (!reference.name.empty()) return {name, reference};
   switch (type) {
     case 1: return {name, number};
     case 2: return {name, integer};
     case 3: return {name, text};
     case 4: return {name, tensor};
+    case 5: return {name, graph};
     case 6: return {name, numbers};
     case 7: return {name, integers};
+    case 8: return {name, texts};
     default: return {name, {}};
   }
 }
 
-NodeProto read_node(Message message) {
+NodeProto read_node(Message message, int depth) {
   NodeProto node;
   while (message.next()) {
     switch (message.field()) {
@@ -49,8 +60,9 @@ NodeProto read_node(Message message) {
       case 2: node.outputs.emplace_back(message.bytes()); break;
       case 3: node.name = message.bytes(); break;
       case 4: node.op_type = message.bytes(); break;
-      case 5: node.attributes.insert(read_attribute(message.nested())); break;
+      case 5: node.attributes.insert(read_attribute(message.nested(), depth)); break;
       case 7: node.domain = message.bytes(); break;
+      case 8: node.overload = message.bytes(); break;
       default: message.skip();
     }
   }
@@ -99,24 +111,25 @@ ValueInfo read_value_info(Message message) {
   return info;
 }
 
-void read_graph(Message message, ModelProto& model) {
+void read_graph(Message message, GraphProto& graph, int depth) {
+  require(depth <= max_nesting, "its graphs are nested more than {} deep", max_nesting);
   while (message.next()) {
     switch (message.field()) {
-      case 1: model.nodes.push_back(read_node(message.nested())); break;
+      case 1: graph.nodes.push_back(read_node(message.nested(), depth)); break;
       case 5: {
         const TensorBytes tensor{message.bytes()};
-        model.initializers[name_of(tensor)] = tensor;
+        graph.initializers[name_of(tensor)] = tensor;
         break;
       }
-      case 11: model.inputs.push_back(read_value_info(message.nested())); break;
-      case 12: model.outputs.push_back(read_value_info(message.nested())); break;
+      case 11: graph.inputs.push_back(read_value_info(message.nested())); break;
+      case 12: graph.outputs.push_back(read_value_info(message.nested())); break;
       case 15: fail("it has sparse initializers, which are not supported");
       default: message.skip();
     }
   }
 }
 
-void read_opset(Message message, ModelProto& model) {
+void read_opset(Message message, int64_t& opset) {
   std::string_view domain;
   int64_t version = 0;
   while (message.next()) {
@@ -126,10 +139,43 @@ void read_opset(Message message, ModelProto& model) {
       default: message.skip();
     }
   }
-  if (domain.empty() || domain == "ai.onnx") model.opset = version;
+  if (domain.empty() || domain == "ai.onnx") opset = version;
+}
+
+void read_function(Message message, ModelProto& model) {
+  FunctionProto function;
+  NodeProto caller;
+  while (message.next()) {
+    switch (message.field()) {
+      case 1: caller.op_type = message.bytes(); break;
+      case 4: function.body.inputs.push_back({std::string(message.bytes())}); break;
+      case 5: function.body.outputs.push_back({std::string(message.bytes())}); break;
+      case 7: function.body.nodes.push_back(read_node(message.nested(), 1)); break;
+      case 9: read_opset(message.nested(), function.opset); break;
+      case 10: caller.domain = message.bytes(); break;
+      case 11: function.defaults.insert(read_attribute(message.nested(), 1)); break;
+      case 13: caller.overload = message.bytes(); break;
+      default: message.skip();
+    }
+  }
+  model.functions[{caller.op(), caller.overload}] = std::move(function);
 }
 
 }  // namespace
+
+std::vector<const GraphProto*> NodeProto::graphs() const {
+  std::vector<const GraphProto*> all;
+  for (const auto& [key, attribute] : attributes) {
+    if (const auto* graph = std::get_if<std::shared_ptr<const GraphProto>>(&attribute)) {
+      all.push_back(graph->get());
+    }
+  }
+  return all;
+}
+
+Array ModelProto::decode(TensorBytes tensor) const {
+  return onnx::decode(tensor, file, path.parent_path());
+}
 
 ModelProto read_model(const std::filesystem::path& path) {
   ModelProto model{map_file(path), path};
@@ -139,12 +185,13 @@ ModelProto read_model(const std::filesystem::path& path) {
             "it is a Git LFS pointer; fetch the model with `git lfs pull`");
     for (Message message(model.file.bytes); message.next();) {
       switch (message.field()) {
-        case 7: read_graph(message.nested(), model); break;
-        case 8: read_opset(message.nested(), model); break;
+        case 7: read_graph(message.nested(), model.graph, 0); break;
+        case 8: read_opset(message.nested(), model.opset); break;
+        case 25: read_function(message.nested(), model); break;
         default: message.skip();
       }
     }
-    require(!model.outputs.empty(), "it has no graph with an output");
+    require(!model.graph.outputs.empty(), "it has no graph with an output");
   } catch (const Error& error) {
     fail("cannot read {:?} as an ONNX model: {}", path.string(), error.what());
   }

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,14 +21,29 @@ struct TensorBytes {
   std::string_view message;
 };
 
+struct GraphProto;
+
+/// In a function, the value of an attribute of the node that calls it.
+struct AttributeReference {
+  std::string name;
+};
+
 /// `monostate` stands for the kinds that no supported op takes.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, std::vector<int64_t>,
-                               std::vector<double>, TensorBytes>;
+                               std::vector<double>, std::vector<std::string>, TensorBytes,
+                               std::shared_ptr<const GraphProto>, AttributeReference>;
+using AttributeMap = std::map<std::string, Attribute>;
 
 struct NodeProto {
-  std::string name, op_type, domain;
+  std::string name, op_type, domain, overload;
   std::vector<std::string> inputs, outputs;  ///< An empty name is an operand that was left out.
-  std::map<std::string, Attribute> attributes;
+  AttributeMap attributes;
+
+  /// `Relu`, or `domain::Name`.
+  [[nodiscard]] std::string op() const {
+    return domain.empty() ? op_type : domain + "::" + op_type;
+  }
+  [[nodiscard]] std::vector<const GraphProto*> graphs() const;
 };
 
 struct ValueInfo {
@@ -37,14 +53,31 @@ struct ValueInfo {
   std::optional<std::vector<std::variant<int64_t, std::string>>> shape;
 };
 
-struct ModelProto {
-  MappedFile file;
-  std::filesystem::path path;
-  int64_t opset = 0;  ///< Of the default domain.
+struct GraphProto {
   std::vector<NodeProto> nodes;
   std::map<std::string, TensorBytes> initializers;
   std::vector<ValueInfo> inputs, outputs;
 };
+
+struct FunctionProto {
+  GraphProto body;
+  AttributeMap defaults;
+  int64_t opset = 0;  ///< Of the default domain.
+};
+
+struct ModelProto {
+  MappedFile file;
+  std::filesystem::path path;
+  int64_t opset = 0;  ///< Of the default domain.
+  GraphProto graph;
+  /// By `NodeProto::op` and the overload.
+  std::map<std::pair<std::string, std::string>, FunctionProto> functions;
+
+  [[nodiscard]] Array decode(TensorBytes tensor) const;
+};
+
+/// How deep graphs and calls of functions may lie inside one another.
+inline constexpr int max_nesting = 64;
 
 ModelProto read_model(const std::filesystem::path& path);
 

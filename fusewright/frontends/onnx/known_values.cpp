@@ -1,0 +1,163 @@
+#include <fusewright/frontends/onnx/known_values.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/control.h>
+#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/ops/ops.h>
+
+namespace fusewright::onnx {
+namespace {
+
+constexpr int64_t max_shape_elements = 64;
+
+bool is_small(const TensorType& type) {
+  return is_constant(type.shape) && product(type.shape).value() <= max_shape_elements;
+}
+
+std::optional<Elements> elements_of(const Array& array) {
+  Elements elements;
+  for (int64_t i = 0; i < array.size(); ++i) {
+    const auto whole =
+        is_float(array.dtype()) ? as_exact_integer(array.number(i)) : array.integer(i);
+    if (!whole) return std::nullopt;
+    elements.emplace_back(*whole);
+  }
+  return elements;
+}
+
+/// It only rearranges its operands' elements, and so can do that to dims.
+bool moves_elements(const Node& node) {
+  const auto small = [](Value operand) { return is_small(operand.type()); };
+  return node.op != nullptr && std::ranges::all_of(node.operands, small) &&
+         (node.is_view() || node.access.family == Family::join);
+}
+
+}  // namespace
+
+std::optional<Elements> KnownValues::lookup(Value value) const {
+  if (!is_small(value.type())) return std::nullopt;
+  if (const auto& constant = value.node().constant) return elements_of(*constant);
+  const auto found = known_.find(value);
+  return found == known_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void KnownValues::catch_up() {
+  for (; seen_ < graph_.nodes().size(); ++seen_) {
+    const Node& node = graph_.nodes()[seen_];
+    if (node.op == nullptr || !std::ranges::all_of(node.types, is_small)) continue;
+    std::vector<Elements> operands;
+    for (const Value& operand : node.operands) {
+      if (std::optional<Elements> elements = lookup(operand)) operands.push_back(*elements);
+    }
+    if (operands.size() < node.operands.size()) continue;
+    if (const auto results = evaluate_symbolically(node, operands)) {
+      for (const Value& result : node.results()) known_[result] = (*results)[result.index()];
+    }
+  }
+}
+
+std::optional<Elements> KnownValues::find(Value value) {
+  catch_up();
+  return lookup(value);
+}
+
+Value KnownValues::folded(Value value) {
+  const std::optional<Elements> elements = find(value);
+  if (!elements || value.node().constant || is_float(value.dtype())) return value;
+  if (!is_constant(*elements)) {
+    value = reshape(cast(extents(graph_, *elements), value.dtype()), value.shape());
+    known_[value] = *elements;
+    seen_ = graph_.nodes().size();
+    return value;
+  }
+  Array array(value.type());
+  for (int64_t i = 0; i < array.size(); ++i) array.set_integer(i, (*elements)[i].value());
+  return graph_.constant(array);
+}
+
+KnownValues::Sources KnownValues::sources_of(Value value) const {
+  const std::vector<bool> needed = needed_by(graph_, {value});
+  Sources sources;
+  for (const Node& node : graph_.nodes()) {
+    if (!needed[node.id] || node.constant) continue;
+    if (node.op != nullptr) {
+      sources.symbols |= !node.symbols().empty();
+    } else if (std::ranges::count(graph_.inputs(), Value(node, 0)) > 0) {
+      sources.inputs.emplace_back(node, 0);
+    } else {
+      sources.state = true;
+    }
+  }
+  return sources;
+}
+
+void KnownValues::bind(const std::vector<Value>& inputs) const {
+  std::vector<std::string> names;
+  for (const Value& input : inputs) {
+    require(bindable_.contains(input.label()),
+            "a shape depends on the value of input {:?}; give it with --bind {}=FILE",
+            input.label(), input.label());
+    names.push_back(input.label());
+  }
+  throw MustBind(names);
+}
+
+std::optional<Array> KnownValues::find_constant(Value value) {
+  if (const std::optional<Array>& array = folded(value).node().constant) return array;
+  const Sources sources = sources_of(value);
+  if (!sources.inputs.empty() || sources.symbols || sources.state) return std::nullopt;
+  return evaluate_reference(extract(graph_, {value}), {})[0];
+}
+
+Array KnownValues::constant(Value value) {
+  if (std::optional<Array> array = find_constant(value)) return *array;
+  const Sources sources = sources_of(value);
+  require(!sources.inputs.empty() && !sources.state,
+          "{:?} must be a constant, but it depends on sizes or on a loop", value.label());
+  bind(sources.inputs);
+}
+
+Shape KnownValues::dims(Value value, Sign sign) {
+  require(is_integer(value.dtype()) && (value.rank() <= 1 || product(value.shape()) == 1),
+          "{:?} is {} but must be a list of integers", value.label(), value.type());
+  if (const std::optional<Elements> elements = find(value)) return *elements;
+  const Sources sources = sources_of(value);
+  const auto is_parameter = [](Value input) {
+    return is_integer(input.dtype()) && input.rank() <= 1 && is_small(input.type());
+  };
+  const bool fixable =
+      sources.inputs.empty() ? !sources.symbols : std::ranges::all_of(sources.inputs, is_parameter);
+  if (!is_small(value.type()) || (fixable && !sources.state)) {
+    return elements_of(constant(value)).value();
+  }
+  return measured(value, sign, 0);
+}
+
+/// It measures only the parts of a list that it must, so that the others stay what they are.
+Elements KnownValues::measured(Value value, Sign sign, int depth) {
+  constexpr int deepest = 16;
+  if (const std::optional<Elements> elements = find(value)) return *elements;
+  const auto expired = [&](const Dim& dim) {
+    return std::ranges::any_of(graph_.definers(dim), &Node::enclosed);
+  };
+  Elements& elements = measured_[{value, sign}];
+  if (!elements.empty() && std::ranges::none_of(elements, expired)) return elements;
+
+  if (const Node& node = value.node(); moves_elements(node) && depth < deepest) {
+    std::vector<Elements> operands;
+    for (const Value& part : node.operands) operands.push_back(measured(part, sign, depth + 1));
+    if (auto results = evaluate_symbolically(node, operands)) return (*results)[value.index()];
+  }
+  elements.clear();
+  const Value list = reshape(cast(value, DType::i64), {-1});
+  for (int64_t i = 0; i < list.shape()[0].value(); ++i) {
+    const Value element = slice(list, 0, i, 1);
+    graph_.set_label(element, value.label());
+    elements.push_back(sign == Sign::any ? measure(element) : measure_extent(element));
+  }
+  return elements;
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include <fusewright/frontends/onnx/node_view.h>
+
+namespace fusewright::onnx {
+
+using Rule = std::function<Values(NodeView&)>;
+/// By op type, as `Relu` or `domain::Name`.
+using Rules = std::map<std::string, Rule>;
+
+/// One for each registered op that names its ONNX twin, and all those below.
+Rules import_rules();
+
+// For the ops that ONNX spells differently from ours, or that are composed of ours.
+Rules shape_rules();
+Rules indexing_rules();
+Rules math_rules();
+Rules image_rules();
+Rules attention_rules();
+Rules quantization_rules();
+Rules control_rules();
+Rules recurrent_rules();
+
+}  // namespace fusewright::onnx

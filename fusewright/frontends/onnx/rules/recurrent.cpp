@@ -1,0 +1,138 @@
+// Rules for recurrent layers: one product for the inputs of all steps, then a loop.
+
+#include <fusewright/frontends/onnx/rules.h>
+#include <fusewright/ops/ops.h>
+
+namespace fusewright::onnx {
+namespace {
+
+/// One direction of a layer, in the loop's terms.
+struct Direction {
+  NodeView& node;
+  int index;
+  std::vector<std::string> activations;
+  std::optional<double> clip;
+  Dim hidden;
+
+  /// This direction's part of an operand.
+  [[nodiscard]] Value part(Value all) const {
+    require(all.rank() > 1, "{:?} cannot be {}", all.label(), all.type());
+    return reshape(slice(all, 0, index, 1), without(all.shape(), {0}));
+  }
+
+  /// `count` runs of the hidden size, along the last axis.
+  [[nodiscard]] Value gates(Value x, int first, int count = 1) const {
+    return slice(x, -1, hidden * first, hidden * count);
+  }
+
+  /// The share of `count` gates that comes from the hidden state `h`.
+  [[nodiscard]] Value recurrence(Value h, int first, int count) const {
+    const Value y = matmul(h, gates(transpose(part(node[2])), first, count));
+    if (!node.has(3)) return y;
+    const Value bias = part(node[3]);
+    return y + gates(slice(bias, 0, bias.shape()[0] / 2, bias.shape()[0] / 2), first, count);
+  }
+
+  [[nodiscard]] Value activate(size_t which, Value x, bool clipped = true) const {
+    static const std::map<std::string, std::string> ops{{"Sigmoid", "sigmoid"},
+                                                        {"Tanh", "tanh"},
+                                                        {"Relu", "relu"},
+                                                        {"Softsign", "softsign"},
+                                                        {"Softplus", "softplus"}};
+    const auto op = ops.find(activations[which]);
+    require(op != ops.end(), "the activation {:?} is not supported", activations[which]);
+    if (clip && clipped) x = minimum(maximum(x, scalar_like(x, -*clip)), scalar_like(x, *clip));
+    return call(op->second, {x});
+  }
+};
+
+/// The next state, from the input's share of the gates and the last state.
+using Cell = Values (*)(const Direction&, Value input, const Values& state);
+
+Values plain_cell(const Direction& d, Value input, const Values& state) {
+  return {d.activate(0, input + d.recurrence(state[0], 0, 1))};
+}
+
+Values gru_cell(const Direction& d, Value input, const Values& state) {
+  const Value h = state[0];
+  const Value both = d.activate(0, d.gates(input, 0, 2) + d.recurrence(h, 0, 2));
+  const Value update = d.gates(both, 0);
+  const Value reset = d.gates(both, 1);
+  const Value recalled = d.node.flag("linear_before_reset") ? reset * d.recurrence(h, 2, 1)
+                                                            : d.recurrence(reset * h, 2, 1);
+  return {(1 - update) * d.activate(1, d.gates(input, 2) + recalled) + update * h};
+}
+
+Values lstm_cell(const Direction& d, Value input, const Values& state) {
+  const Value all = input + d.recurrence(state[0], 0, 4);
+  const auto gate = [&](int which, Value cell) {
+    const Value x = d.gates(all, which);
+    return d.activate(0, d.node.has(7) ? x + d.gates(d.part(d.node[7]), which) * cell : x);
+  };
+  const Value admit = gate(0, state[1]);
+  const Value keep = d.node.flag("input_forget") ? 1 - admit : gate(2, state[1]);
+  const Value cell = keep * state[1] + admit * d.activate(1, d.gates(all, 3));
+  return {gate(1, cell) * d.activate(2, cell, false), cell};
+}
+
+/// The hidden state at every step, then the last state. A finished sequence keeps its state, and
+/// gives zeros.
+Values run_direction(const Direction& d, Cell cell, Value x, const Values& initial, bool reverse) {
+  NodeView& n = d.node;
+  Value inputs = matmul(x, transpose(d.part(n[1])));
+  if (n.has(3)) inputs = inputs + slice(d.part(n[3]), 0, 0, inputs.shape()[2]);
+  const Dim length = x.shape()[0];
+  const auto body = [&](const Dim& step, const Values& state) -> LoopValues {
+    const Dim time = reverse ? length - 1 - step : step;
+    Values next = cell(d, reshape(slice(inputs, 0, time, 1), without(inputs.shape(), {0})), state);
+    if (!n.has(4)) return {next, {next[0]}};
+    const Value live = less(scalar(n.graph(), time, n[4].dtype()), expand_dims(n[4], 1));
+    for (size_t i = 0; i < next.size(); ++i) next[i] = where(live, next[i], state[i]);
+    return {next, {where(live, next[0], scalar_like(x, 0))}};
+  };
+  const LoopValues results = loop(n.graph(), {length}, initial, body);
+  return joined(Values{reverse ? flip(results.collected[0], 0) : results.collected[0]},
+                results.state);
+}
+
+Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::string>& usual) {
+  require(n[0].rank() == 3 && n[2].rank() == 3, "the input and the weights must have rank 3");
+  const std::string direction = n.choice("direction", {"forward", "reverse", "bidirectional"});
+  const int directions = direction == "bidirectional" ? 2 : 1;
+  const auto names = n.find<std::vector<std::string>>("activations").value_or(joined(usual, usual));
+  require(names.size() >= directions * usual.size(), "there are too few activations");
+  const bool batch_first = n.flag("layout");
+  const auto time_first = [&](Value x) { return batch_first ? moveaxis(x, 0, 1) : x; };
+  const Value x = time_first(n[0]);
+  const Shape shape{x.shape()[1], n[2].shape()[2]};
+  n.ignore({"hidden_size"});
+
+  std::vector<Values> parts(1 + states);
+  for (int i = 0; i < directions; ++i) {
+    const auto first = names.begin() + i * std::ssize(usual);
+    const Direction d{n, i, {first, first + std::ssize(usual)}, n.find<double>("clip"), shape[1]};
+    Values initial;
+    for (size_t k = 5; k < 5 + states; ++k) {
+      initial.push_back(
+          broadcast_to(n.has(k) ? d.part(time_first(n[k])) : scalar_like(x, 0), shape));
+    }
+    const Values results = run_direction(d, cell, x, initial, i == 1 || direction == "reverse");
+    for (size_t k = 0; k <= states; ++k) parts[k].push_back(expand_dims(results[k], -3));
+  }
+  Values outputs;
+  for (const Values& each : parts)
+    outputs.push_back(moveaxis(concat(each, -3), -2, batch_first ? 0 : -2));
+  return outputs;
+}
+
+}  // namespace
+
+Rules recurrent_rules() {
+  return {
+      {"GRU", [](NodeView& n) { return layer(n, gru_cell, 1, {"Sigmoid", "Tanh"}); }},
+      {"LSTM", [](NodeView& n) { return layer(n, lstm_cell, 2, {"Sigmoid", "Tanh", "Tanh"}); }},
+      {"RNN", [](NodeView& n) { return layer(n, plain_cell, 1, {"Tanh"}); }},
+  };
+}
+
+}  // namespace fusewright::onnx

@@ -1,0 +1,251 @@
+// Rules for constants, and for the ops that move elements by their positions alone.
+#include <algorithm>
+#include <array>
+
+#include <fusewright/frontends/onnx/rules.h>
+#include <fusewright/frontends/onnx/tensor_proto.h>
+#include <fusewright/ops/ops.h>
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright::onnx {
+namespace {
+
+Values constant(NodeView& n) {
+  const auto of = [&](DType dtype, const auto& values, Shape shape) {
+    Array array({dtype, std::move(shape)});
+    for (int64_t i = 0; i < array.size(); ++i) {
+      is_float(dtype) ? array.set_number(i, static_cast<double>(values[i]))
+                      : array.set_integer(i, static_cast<int64_t>(values[i]));
+    }
+    return Values{n.graph().constant(array)};
+  };
+  if (const auto tensor = n.tensor("value")) return {n.graph().constant(*tensor)};
+  if (const auto x = n.find<int64_t>("value_int")) return of(DType::i64, std::vector{*x}, {});
+  if (const auto x = n.find<double>("value_float")) return of(DType::f32, std::vector{*x}, {});
+  if (const auto x = n.find<std::vector<int64_t>>("value_ints")) {
+    return of(DType::i64, *x, {x->size()});
+  }
+  if (const auto x = n.find<std::vector<double>>("value_floats")) {
+    return of(DType::f32, *x, {x->size()});
+  }
+  fail("sparse and string constants are not supported");
+}
+
+Values constant_of_shape(NodeView& n) {
+  const Array value = n.tensor("value").value_or(Array(f32({})));
+  return {broadcast_to(n.graph().constant(value.reshaped({})), n.sizes(0))};
+}
+
+Values shape(NodeView& n) {
+  const int64_t rank = n[0].rank();
+  const auto bound = [&](int64_t axis) {
+    return static_cast<int>(std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+  };
+  return {extents(n.graph(), only(n[0].shape(), axis_range(bound(n.integer("start", 0)),
+                                                           bound(n.integer("end", rank)))))};
+}
+
+Values reshape_rule(NodeView& n) {
+  Shape target = n.sizes(1);
+  const bool zero_copies = !n.flag("allowzero");
+  for (int axis = 0; axis < std::ssize(target); ++axis) {
+    if (zero_copies && target[axis] == 0) {
+      target[axis] = n[0].shape()[normalize_axis(axis, n[0].rank())];
+    }
+  }
+  return {reshape(n[0], target)};
+}
+
+Values flatten(NodeView& n) {
+  const int64_t axis = n.integer("axis", 1);
+  const Axes leading =
+      axis_range(0, axis == n[0].rank() ? n[0].rank() : normalize_axis(axis, n[0].rank()));
+  return {reshape(n[0],
+                  {product(only(n[0].shape(), leading)), product(without(n[0].shape(), leading))})};
+}
+
+Values squeeze(NodeView& n) {
+  Shape target = n[0].shape();
+  if (const auto axes = n.fixed_list("axes", 1)) {
+    return {reshape(n[0], without(target, normalize_axes(*axes, n[0].rank())))};
+  }
+  require(is_constant(target), "without axes, the rank would depend on the symbols in {}", target);
+  std::erase(target, 1);
+  return {reshape(n[0], target)};
+}
+
+Values unsqueeze(NodeView& n) {
+  const std::vector<int64_t> given = n.fixed_list("axes", 1).value_or(std::vector<int64_t>{});
+  Axes axes = normalize_axes(given, n[0].rank() + static_cast<int>(given.size()));
+  std::ranges::sort(axes);
+  Shape target = n[0].shape();
+  for (const int axis : axes) target.insert(target.begin() + axis, 1);
+  return {reshape(n[0], target)};
+}
+
+/// A bound of a Slice, counted from the start and clamped to [low, high].
+Dim slice_bound(const Dim& bound, const Dim& extent, const Dim& low, const Dim& high) {
+  if (bound.is_constant() && bound.value() >= runtime::max_extent) return high;
+  if (bound.is_constant() && bound.value() <= -runtime::max_extent) return min(low, high);
+  const Dim is_negative = min(max(-bound, 0), 1);
+  return min(max(bound + is_negative * extent, low), high);
+}
+
+Values slice_rule(NodeView& n) {
+  const Shape starts = n.list("starts", 1).value_or(Shape{});
+  const Shape ends = n.list("ends", 2).value_or(Shape{});
+  const Axes leading = axis_range(0, static_cast<int>(starts.size()));
+  const Axes axes = normalize_axes(
+      n.fixed_list("axes", 3).value_or(std::vector<int64_t>(leading.begin(), leading.end())),
+      n[0].rank());
+  const std::vector<int64_t> steps =
+      n.fixed_list("steps", 4).value_or(std::vector<int64_t>(starts.size(), 1));
+  require(
+      ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
+      "starts, ends, axes and steps differ in length");
+  Value x = n[0];
+  for (size_t i = 0; i < axes.size(); ++i) {
+    require(steps[i] != 0, "a step is 0");
+    const int64_t step = std::clamp(steps[i], -runtime::max_extent, runtime::max_extent);
+    const Dim extent = x.shape()[axes[i]];
+    const Dim last = step > 0 ? extent : extent - 1;
+    const Dim start = slice_bound(starts[i], extent, 0, last);
+    const Dim end = slice_bound(ends[i], extent, step > 0 ? 0 : -1, last);
+    const Dim count = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
+    x = slice(x, axes[i], start, count, step);
+  }
+  return {x};
+}
+
+Values split_rule(NodeView& n) {
+  const int axis = n.axis(0);
+  const int64_t parts = n.integer("num_outputs", n.output_count());
+  require(parts == n.output_count() && parts > 0, "num_outputs is {} but there are {}", parts,
+          n.output_count());
+  const Dim extent = n[0].shape()[axis];
+  Shape even(parts, ceil_div(extent, parts));
+  even.back() = extent - even[0] * (parts - 1);
+  const Shape sizes = n.list("split", 1).value_or(even);
+  require(sizes.size() == even.size(), "it has {} outputs for the sizes {}", parts, sizes);
+  return split(n[0], axis, sizes);
+}
+
+Values expand(NodeView& n) {
+  return {broadcast_to(n[0], broadcast_shapes(n[0].shape(), n.sizes(1)))};
+}
+
+Values concat_rule(NodeView& n) {
+  return {concat(n.operands(), normalize_axis(n.get<int64_t>("axis"), n[0].rank()))};
+}
+
+Dim range_count(NodeView& n) {
+  const auto [start, limit, step] =
+      std::array{n.known().find(n[0]), n.known().find(n[1]), n.known().find(n[2])};
+  if (start && limit && step) {
+    const Dim span = limit->at(0) - start->at(0);
+    require(step->at(0) != 0, "the step is 0");
+    if (step->at(0).is_nonnegative()) return max(ceil_div(span, step->at(0)), 0);
+    if (step->at(0).is_constant()) return max(ceil_div(-span, -step->at(0)), 0);
+  }
+  const auto real = [&](size_t operand) { return cast(n[operand], DType::f64); };
+  const Value count = cast(relu(ceil((real(1) - real(0)) / real(2))), DType::i64);
+  n.graph().set_label(count, "length of Range");
+  return n.known().dims(count, KnownValues::Sign::nonnegative)[0];
+}
+
+Values range(NodeView& n) {
+  n.ignore({"stash_type"});
+  for (const size_t operand : {0, 1, 2}) {
+    require(product(n[operand].shape()) == 1, "operand {} must be one number", operand);
+  }
+  const DType dtype = n[0].dtype();
+  const DType wide = is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype;
+  const auto number = [&](size_t operand) { return cast(reshape(n[operand], {}), wide); };
+  Value y = cast(arange(n.graph(), range_count(n)), wide);
+  if (n.known().find(n[2]) != Elements{1}) y = y * number(2);
+  if (n.known().find(n[0]) != Elements{0}) y = y + number(0);
+  return {cast(y, dtype)};
+}
+
+Values eye_like(NodeView& n) {
+  require(n[0].rank() == 2, "takes a matrix, not {}", n[0].type());
+  const Value diagonal =
+      arange(n.graph(), n[0].shape()[1]) - expand_dims(arange(n.graph(), n[0].shape()[0]), 1);
+  const auto type = n.find<int64_t>("dtype");
+  return {cast(equal(diagonal, scalar(n.graph(), n.integer("k", 0))),
+               type ? dtype_of(*type) : n[0].dtype())};
+}
+
+Values pad_rule(NodeView& n) {
+  const Value x = n[0];
+  const std::optional<std::vector<int64_t>> chosen = n.fixed_list("axes", 3);
+  const Axes axes = chosen ? normalize_axes(*chosen, x.rank()) : axis_range(0, x.rank());
+  const Shape pads = n.list("pads", 1).value_or(Shape{});
+  require(pads.size() == 2 * axes.size(), "{} are no pads for {} axes", pads, axes.size());
+  Padding padding{Shape(x.rank()), Shape(x.rank())};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    padding.before[axes[i]] = pads[i];
+    padding.after[axes[i]] = pads[i + axes.size()];
+  }
+  const std::string mode = n.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  const double value = n.number("value", 0);
+  if (mode == "constant") return {pad(x, padding, n.has(2) ? n[2] : scalar_like(x, value))};
+  // What is cropped away is not repeated.
+  Padding crop = padding;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    crop.before[axis] = min(padding.before[axis], 0);
+    crop.after[axis] = min(padding.after[axis], 0);
+    padding.before[axis] = max(padding.before[axis], 0);
+    padding.after[axis] = max(padding.after[axis], 0);
+  }
+  return {pad(pad(x, crop, mode), padding, mode)};
+}
+
+Values center_crop_pad(NodeView& n) {
+  const auto chosen = n.find<std::vector<int64_t>>("axes");
+  const Axes axes = chosen ? normalize_axes(*chosen, n[0].rank()) : axis_range(0, n[0].rank());
+  const Shape target = n.sizes(1);
+  require(target.size() == axes.size(), "{} is no shape for {} axes", target, axes.size());
+  Padding padding{Shape(n[0].rank()), Shape(n[0].rank())};
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim growth = target[i] - n[0].shape()[axes[i]];
+    padding.before[axes[i]] = max(growth, 0) / 2 - max(-growth, 0) / 2;
+    padding.after[axes[i]] = growth - padding.before[axes[i]];
+  }
+  return {pad(n[0], padding, scalar_like(n[0], 0))};
+}
+
+Values dropout(NodeView& n) {
+  n.ignore({"ratio", "seed"});
+  require(!n.has(2) || n.constant(2).integer(0) == 0, "training mode is not supported");
+  const DType mask = n.opset() < 10 ? n[0].dtype() : DType::boolean;
+  return {n[0], broadcast_to(scalar(n.graph(), 1, mask), n[0].shape())};
+}
+
+}  // namespace
+
+Rules shape_rules() {
+  return {
+      {"CenterCropPad", center_crop_pad},
+      {"Concat", concat_rule},
+      {"Constant", constant},
+      {"ConstantOfShape", constant_of_shape},
+      {"Dropout", dropout},
+      {"Expand", expand},
+      {"EyeLike", eye_like},
+      {"Flatten", flatten},
+      {"Identity", [](NodeView& n) { return Values{n[0]}; }},
+      {"Pad", pad_rule},
+      {"Range", range},
+      {"Reshape", reshape_rule},
+      {"Shape", shape},
+      {"Size", [](NodeView& n) { return Values{scalar(n.graph(), product(n[0].shape()))}; }},
+      {"Slice", slice_rule},
+      {"Split", split_rule},
+      {"Squeeze", squeeze},
+      {"Tile", [](NodeView& n) { return Values{tile(n[0], n.sizes(1))}; }},
+      {"Unsqueeze", unsqueeze},
+  };
+}
+
+}  // namespace fusewright::onnx

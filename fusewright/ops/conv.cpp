@@ -1,0 +1,146 @@
+#include <fusewright/ops/pointwise.h>
+#include <fusewright/ops/window.h>
+
+namespace fusewright {
+namespace {
+
+Shape spatial(const Shape& shape) { return without(shape, {0, 1}); }
+
+struct UnpaddedConv {
+  Window window;
+  int64_t groups = 1;
+  void attributes(Attributes& a) {
+    a.integers("strides", window.strides);
+    a.integers("dilations", window.dilations);
+    a.integer("group", groups);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights) const {
+    require_dtypes({x, weights}, Takes::numbers);
+    const std::vector<WindowAxis> axes = window_axes(window, x.type(), spatial(weights.shape()));
+    const Dim& filters = weights.extent(0);
+    const Dim& depth = weights.extent(1);
+    const std::string mismatch = fmt::format("weights of {} in {} groups do not fit {} channels",
+                                             weights.shape(), groups, x.extent(1));
+    require(groups > 0, "{}", mismatch);
+    require_equal(depth * groups, x.extent(1), mismatch);
+    require_equal(filters % groups, 0, mismatch);
+
+    // The terms are indexed [batch, filter, position…, channel, tap…].
+    const int rank = x.rank();
+    const Shape shape = joined(Shape{x.extent(0), filters}, positions_of(axes));
+    const Axes filter = axis_range(rank, 2 * rank - 1);
+    const auto term = [&](const Index& i) {
+      const Expr channel = groups == 1 ? i[rank] : i[1] / (filters / groups) * depth + i[rank];
+      const Index at = tap_at(axes, only(i, axis_range(2, rank)), without(only(i, filter), {0}));
+      return widen(x(joined(Index{i[0], channel}, at))) *
+             widen(weights(joined(Index{i[1]}, only(i, filter))));
+    };
+    const Tensor sums = sum("sums", joined(shape, without(weights.shape(), {0})), filter, term);
+    return compute("y", shape, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
+  }
+};
+
+const Op<UnpaddedConv> unpadded_conv_op{
+    {.name = "unpadded_conv", .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}}}}};
+
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+  std::vector<int64_t> kernel_shape;  // optional, since the weights tell it
+  void attributes(Attributes& a) {
+    list_attributes(a, window);
+    a.integer("group", groups);
+    a.integers("kernel_shape", kernel_shape);
+  }
+
+  [[nodiscard]] std::vector<WindowAxis> axes_of(Value x, Value weights) const {
+    const Shape taps = spatial(weights.shape());
+    require(kernel_shape.empty() || !is_constant(taps) ||
+                taps == Shape(kernel_shape.begin(), kernel_shape.end()),
+            "kernel_shape is {} but the weights are {}", kernel_shape, weights.shape());
+    return window_axes(window, x.type(), taps);
+  }
+
+  [[nodiscard]] Value padded_conv(Value x, const Padding& padding, Value weights,
+                                  std::optional<Value> bias, std::vector<int64_t> strides) const {
+    const Value y = unpadded_conv_op({{std::move(strides), window.dilations}, groups},
+                                     pad(x, padding, scalar_like(x, 0)), weights);
+    return bias ? y + along_channels(*bias, y) : y;
+  }
+
+  [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
+    return padded_conv(x, padding_of(axes_of(x, weights)), weights, bias, window.strides);
+  }
+};
+
+const Op<Conv> conv_op{{.name = "conv",
+                        .onnx = "Conv",
+                        .examples = {{{f32({2, 3, Dim("n") + 1, 7}), f32({5, 3, 3, 3}), f32({5})},
+                                      {{"strides", Shape{2, 1}}, {"auto_pad", "SAME_LOWER"}}},
+                                     {{f16({"n", 4, 37}), f16({8, 1, 5})},
+                                      {{"group", 4}, {"dilations", 2}, {"pads", Shape{3, 1}}}}}}};
+
+/// A convolution, with the filters mirrored, of the input spread out by the strides.
+struct ConvTranspose : Conv {
+  std::vector<int64_t> output_padding;
+  Shape output_shape;  // decides the pads, if it is given
+  void attributes(Attributes& a) {
+    Conv::attributes(a);
+    a.integers("output_padding", output_padding);
+    a.dims("output_shape", output_shape);
+  }
+
+  [[nodiscard]] Value mirrored(Value weights) const {
+    const Shape shape = weights.shape();
+    require(groups > 0, "there cannot be {} groups", groups);
+    const Shape taps = spatial(shape);
+    weights =
+        moveaxis(reshape(weights, joined(Shape{groups, shape[0] / groups, shape[1]}, taps)), 1, 2);
+    weights = reshape(weights, joined(Shape{groups * shape[1], shape[0] / groups}, taps));
+    for (int axis = 2; axis < weights.rank(); ++axis) weights = flip(weights, axis);
+    return weights;
+  }
+
+  [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
+    const std::vector<WindowAxis> axes = axes_of(x, weights);
+    const Shape wanted =
+        output_shape.size() == x.shape().size() ? spatial(output_shape) : output_shape;
+    require((wanted.empty() || wanted.size() == axes.size()) &&
+                (output_padding.empty() || output_padding.size() == axes.size()),
+            "output_shape and output_padding must have one entry for each spatial axis");
+    Padding padding{{0, 0}, {0, 0}, {0, 0}};
+    for (size_t i = 0; i < axes.size(); ++i) {
+      WindowAxis axis = axes[i];
+      const Dim extra = output_padding.empty() ? 0 : output_padding[i];
+      if (!wanted.empty() || window.auto_pad.starts_with("SAME")) {
+        const Dim whole = (axis.extent - 1) * axis.stride + axis.reach() + extra;
+        const Dim total = whole - (wanted.empty() ? axis.extent * axis.stride : wanted[i]);
+        axis.before = (max(total, 0) + (window.auto_pad == "SAME_UPPER" ? 0 : 1)) / 2;
+        axis.after = total - axis.before;
+      }
+      padding.before.push_back(axis.reach() - 1 - axis.before);
+      padding.after.push_back(axis.reach() - 1 - axis.after + extra);
+      padding.between.push_back(axis.stride - 1);
+    }
+    return padded_conv(x, padding, mirrored(weights), bias, {});
+  }
+};
+
+const Op<ConvTranspose> conv_transpose_op{
+    {.name = "conv_transpose",
+     .onnx = "ConvTranspose",
+     .examples = {{{f32({"n", 4, 5, 6}), f32({4, 3, 3, 2}), f32({6})},
+                   {{"strides", Shape{2, 3}}, {"group", 2}, {"pads", Shape{1, 0, 0, 1}}}}}}};
+
+}  // namespace
+
+Value conv(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
+  return conv_op.all({std::move(window), groups}, with_optional({x, weights}, bias))[0];
+}
+
+Value conv_transpose(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
+  return conv_transpose_op.all({{std::move(window), groups}}, with_optional({x, weights}, bias))[0];
+}
+
+}  // namespace fusewright

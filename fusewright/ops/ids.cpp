@@ -1,0 +1,73 @@
+#include <fusewright/ops/ids.h>
+
+#include <algorithm>
+
+namespace fusewright {
+
+// Ids are compared at 64 bits: narrowing first would make a huge one look valid.
+Expr in_range(const Expr& id, const Expr& rows) {
+  return cast(DType::i64, id) >= -cast(DType::i64, rows) && cast(DType::i64, id) < rows;
+}
+
+Expr row_of(const Expr& id, const Dim& rows) {
+  const Expr narrow = cast(DType::i32, id);
+  return Halide::clamp(Halide::select(narrow < 0, narrow + rows, narrow), 0, max(rows - 1, 0));
+}
+
+void require_ids(const Tensor& ids) {
+  require(is_integer(ids.dtype()) && ids.dtype() != DType::u64,
+          "ids are {} but must be integers that fit in i64", ids.type());
+}
+
+Array draw_ids(const TensorType& type, const Shape& limits, Random& random) {
+  Array ids(type);
+  if (limits.empty()) return ids;
+  const uint64_t type_limit = uint64_t{1} << (8U * size_of(type.dtype) - 1);
+  for (int64_t i = 0; i < ids.size(); ++i) {
+    const uint64_t limit = std::clamp<uint64_t>(limits[i % limits.size()].value(), 1, type_limit);
+    ids.set_integer(i, static_cast<int64_t>(random() % limit));
+  }
+  return ids;
+}
+
+void check_ids(const Tensor& ids, const Tensor& table, int axis) {
+  require_ids(ids);
+  const Dim& rows = table.extent(axis);
+  require_each(
+      ids, [&](const Index& i) { return in_range(ids(i), rows); },
+      {"id ", " at position ",
+       fmt::format(" is out of range for table {:?}, which has {} rows", table.label(), rows)});
+}
+
+void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes) {
+  require_ids(ids);
+  const Shape limits = only(table.shape(), axes);
+  const auto valid = [&](const Index& i) {
+    const Index each(limits.begin(), limits.end());
+    return in_range(ids(i), each.size() == 1 ? each[0] : Halide::mux(i.back(), each));
+  };
+  if (axes.empty()) return;
+  require_each(ids, valid,
+               {"id ", " at position ",
+                fmt::format(" is out of range for table {:?}, whose indexed axes are {}",
+                            table.label(), limits)});
+}
+
+Axes indexed_axes(const TensorType& data, const TensorType& ids, int64_t batch_dims) {
+  require(batch_dims >= 0 && batch_dims < ids.rank() &&
+              batch_dims + ids.shape.back().value() <= data.rank(),
+          "ids of shape {} cannot index {} after its first {} axes", ids.shape, data, batch_dims);
+  return axis_range(static_cast<int>(batch_dims),
+                    static_cast<int>(batch_dims + ids.shape.back().value()));
+}
+
+void require_along_axis(const Tensor& ids, const Tensor& data, int axis) {
+  const std::string mismatch =
+      fmt::format("ids of shape {} cannot index {} along axis {}", ids.shape(), data.shape(), axis);
+  require(ids.rank() == data.rank(), "{}", mismatch);
+  for (const int other : without(axis_range(0, data.rank()), {axis})) {
+    require_at_least(data.extent(other), ids.extent(other), mismatch);
+  }
+}
+
+}  // namespace fusewright

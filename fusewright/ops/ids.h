@@ -1,0 +1,31 @@
+// What the ops that index by data have in common. A negative id counts from the end.
+#pragma once
+
+#include <fusewright/dsl/op.h>
+
+namespace fusewright {
+
+void require_ids(const Tensor& ids);
+
+Expr in_range(const Expr& id, const Expr& rows);
+
+/// Makes a call fail on an id that is no position along `axis` of `table`.
+void check_ids(const Tensor& ids, const Tensor& table, int axis);
+
+/// The same where the last axis of `ids` holds one coordinate for each of `axes`.
+void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes);
+
+/// The row that a valid id names. Any other id still gives a row of the table.
+Expr row_of(const Expr& id, const Dim& rows);
+
+/// The axes of `data`, after its first `batch_dims`, that the last axis of `ids` has coordinates
+/// for.
+Axes indexed_axes(const TensorType& data, const TensorType& ids, int64_t batch_dims = 0);
+
+/// Refuses `ids` unless it has the rank of `data`, and is no larger except along `axis`.
+void require_along_axis(const Tensor& ids, const Tensor& data, int axis);
+
+/// Ids of which element `i` is below `limits[i % limits.size()]`, and fits its type.
+Array draw_ids(const TensorType& type, const Shape& limits, Random& random);
+
+}  // namespace fusewright

@@ -1,0 +1,80 @@
+// The layers of neural networks. Images are [batch, channels, spatial axes…], and sequences of
+// heads are [batch, heads, length, width].
+#pragma once
+
+#include <fusewright/ops/ops.h>
+
+namespace fusewright {
+
+/// How a window moves over the spatial axes. An empty list means ones, or for `pads` zeros.
+struct Window {
+  std::vector<int64_t> strides;
+  std::vector<int64_t> dilations;
+  Shape pads;  ///< Before each axis, then after each.
+  /// "SAME_UPPER" and "SAME_LOWER" pad so that the result has ceil(extent / stride) elements, with
+  /// the odd one after or before. "VALID" does not pad.
+  std::string auto_pad = "NOTSET";
+};
+
+/// `weights` is [filters, channels / groups, window…].
+Value conv(Value x, Value weights, std::optional<Value> bias = {}, Window window = {},
+           int groups = 1);
+/// `weights` is [channels, filters / groups, window…].
+Value conv_transpose(Value x, Value weights, std::optional<Value> bias = {}, Window window = {},
+                     int groups = 1);
+
+/// With `ceil_mode`, a last window may hang over the padding, if it starts before that.
+Value max_pool(Value x, std::vector<int64_t> size, Window window = {}, bool ceil_mode = false);
+Value average_pool(Value x, std::vector<int64_t> size, Window window = {}, bool ceil_mode = false,
+                   bool count_pads = false);
+
+/// The settings of ONNX's Resize, under its names.
+struct Resampling {
+  std::string mode = "nearest";  ///< Or "linear" or "cubic".
+  std::string coordinate_transformation_mode = "half_pixel";
+  std::string nearest_mode = "round_prefer_floor";
+  double cubic_coeff_a = -0.75;
+  bool exclude_outside = false;
+  bool antialias = false;
+  double scale = 0;  ///< With 0, it is the new extent over the old.
+  // For "tf_crop_and_resize": the part of the axis to take, and what lies outside the axis.
+  double roi_start = 0;
+  double roi_end = 1;
+  double extrapolation_value = 0;
+};
+/// Gives one axis a new extent.
+Value resize(Value x, int axis, Dim extent, Resampling how = {});
+
+// `scale`, `bias` and the statistics have one element for each channel.
+Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance,
+                 double epsilon = 1e-5);
+Value group_norm(Value x, Value scale, Value bias, int groups, double epsilon = 1e-5);
+Value instance_norm(Value x, Value scale, Value bias, double epsilon = 1e-5);
+
+struct AttentionOptions {
+  double scale = 0;    ///< With 0, it is 1 / sqrt(width).
+  double softcap = 0;  ///< If positive, a score s becomes softcap * tanh(s / softcap).
+  bool causal = false;
+  Dim past;  ///< With `causal`, query i sees the keys up to i + past.
+};
+/// `mask` is added to the scores, or if it is bool says which to keep. A query that sees no key
+/// gives zeros. `keys` and `values` may have fewer heads, each shared by a run of query heads.
+Value attention(Value queries, Value keys, Value values, std::optional<Value> mask = {},
+                AttentionOptions options = {});
+
+/// Rotates pairs among the first 2 n elements of the last axis, where `cos` and `sin` broadcast to
+/// [other axes…, n]. A pair is n apart, or with `interleaved` adjacent.
+Value rotary_embedding(Value x, Value cos, Value sin, bool interleaved = false);
+
+/// Pools the rows of `table` that each bag of `ids` names, by "sum", "mean" or "max". A bag runs
+/// from its offset to the next one, and the last to the end. An empty bag gives zeros. `weights`
+/// has a factor for each id.
+Value embedding_bag(Value table, Value ids, Value offsets, std::string mode = "sum",
+                    std::optional<Value> weights = {});
+
+/// `scale` and `zero_point` are scalars; or vectors along `axis`; or with `block_size` they have
+/// the rank of `x`, and one element for each run of that many along `axis`.
+Value quantize(Value x, Value scale, Value zero_point, int axis = 1, int64_t block_size = 0);
+Value dequantize(Value x, Value scale, Value zero_point, int axis = 1, int64_t block_size = 0);
+
+}  // namespace fusewright

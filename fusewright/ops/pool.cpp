@@ -1,0 +1,190 @@
+// A pool is a reduction over the sliding windows of a padded image. The windows only reindex, so
+// they fuse into the reduction and are never stored.
+#include <algorithm>
+
+#include <fusewright/ops/window.h>
+
+namespace fusewright {
+namespace {
+
+/// [batch, channels, position…, tap…].
+struct SlidingWindows {
+  std::vector<int64_t> size;
+  Window window;
+  void attributes(Attributes& a) {
+    a.integers("kernel_shape", size);
+    a.integers("strides", window.strides);
+    a.integers("dilations", window.dilations);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    const Shape taps(size.begin(), size.end());
+    const std::vector<WindowAxis> axes = window_axes(window, x.type(), taps);
+    const Shape shape = joined(joined(only(x.shape(), {0, 1}), positions_of(axes)), taps);
+    return compute("y", shape, [&](const Index& i) {
+      return x(joined(only(i, {0, 1}),
+                      tap_at(axes, without(i, {0, 1}), without(i, axis_range(0, x.rank())))));
+    });
+  }
+};
+
+const Op<SlidingWindows> sliding_windows_op{
+    {.name = "sliding_windows",
+     .examples = {{{f32({"n", 2, 19})}, {{"kernel_shape", 3}, {"strides", 2}}}}}};
+
+Value lowest_like(Value x) {
+  Array lowest({x.dtype(), {}});
+  if (is_float(x.dtype())) lowest.set_number(0, -std::numeric_limits<double>::infinity());
+  if (kind_of(x.dtype()) == DTypeKind::signed_integer) {
+    lowest.set_integer(0, INT64_MIN >> (64 - 8 * size_of(x.dtype())));
+  }
+  return x.graph().constant(lowest);
+}
+
+struct Pool {
+  std::vector<int64_t> size;
+  Window window;
+  bool ceil_mode = false;
+  void attributes(Attributes& a) {
+    a.integers("kernel_shape", size);
+    list_attributes(a, window);
+    a.flag("ceil_mode", ceil_mode);
+  }
+
+  [[nodiscard]] std::vector<WindowAxis> axes_of(Value x) const {
+    return window_axes(window, x.type(), {size.begin(), size.end()});
+  }
+
+  /// With the overhang of the last window counted as padding.
+  [[nodiscard]] std::vector<WindowAxis> with_overhang(std::vector<WindowAxis> axes) const {
+    if (!ceil_mode || (window.auto_pad != "NOTSET" && !window.auto_pad.empty())) return axes;
+    for (WindowAxis& axis : axes) {
+      const Dim end = axis.before + axis.extent;
+      const Dim last =
+          min(ceil_div(end + axis.after - axis.reach(), axis.stride), (end - 1) / axis.stride);
+      axis.after = last * axis.stride + axis.reach() - end;
+    }
+    return axes;
+  }
+
+  [[nodiscard]] Value windows(Value x, const std::vector<WindowAxis>& axes, Value fill) const {
+    return sliding_windows_op({size, window}, pad(x, padding_of(with_overhang(axes)), fill));
+  }
+
+  [[nodiscard]] std::vector<int64_t> taps() const {
+    const Axes axes = axis_range(-static_cast<int>(size.size()), 0);
+    return {axes.begin(), axes.end()};
+  }
+};
+
+Example example(DType dtype) {
+  return {{{dtype, {"n", 3, 8, 38}}},
+          {{"kernel_shape", Shape{3, 2}},
+           {"strides", Shape{2, 2}},
+           {"dilations", Shape{1, 2}},
+           {"pads", Shape{1, 0, 1, 1}},
+           {"ceil_mode", 1}}};
+}
+
+struct MaxPool : Pool {
+  [[nodiscard]] Value lower(Value x) const {
+    return amax(windows(x, axes_of(x), lowest_like(x)), taps());
+  }
+};
+
+const Op<MaxPool> max_pool_op{
+    {.name = "max_pool", .examples = {example(DType::f32), example(DType::i8)}}};
+
+/// Where in the flattened input each maximum lies; the first, if several do.
+struct MaxPoolPositions : Pool {
+  bool column_major = false;  // among the spatial axes
+  void attributes(Attributes& a) {
+    Pool::attributes(a);
+    a.flag("storage_order", column_major);
+  }
+
+  [[nodiscard]] Value lower(Value x) const {
+    const std::vector<WindowAxis> axes = axes_of(x);
+    Axes order = axis_range(0, x.rank());
+    if (column_major) std::reverse(order.begin() + 2, order.end());
+    const Value count = scalar(x.graph(), product(x.shape()));
+    const Value positions =
+        transpose(reshape(arange(x.graph(), product(x.shape())), only(x.shape(), order)),
+                  {order.begin(), order.end()});
+    const Value values = windows(x, axes, lowest_like(x));
+    const Value is_peak =
+        logical_or(equal(values, amax(values, taps(), true)), logical_not(equal(values, values)));
+    return amin(where(is_peak, windows(positions, axes, count), count), taps());
+  }
+};
+
+const Op<MaxPoolPositions> max_pool_positions_op{
+    {.name = "max_pool_positions", .examples = {example(DType::f32)}}};
+
+struct AveragePool : Pool {
+  bool count_pads = false;
+  void attributes(Attributes& a) {
+    Pool::attributes(a);
+    a.flag("count_include_pad", count_pads);
+  }
+
+  [[nodiscard]] Value lower(Value x) const {
+    require(is_float(x.dtype()), "takes a floating-point type, not {}", x.dtype());
+    const Value wide = cast(x, widen(x.dtype()));
+    const Value zero = scalar_like(wide, 0);
+    const std::vector<WindowAxis> axes = axes_of(x);
+    const auto is_counted = [&](const WindowAxis& axis) {
+      return count_pads ? !ceil_mode : axis.before == 0 && (-axis.after).is_nonnegative();
+    };
+    if (std::ranges::all_of(with_overhang(axes), is_counted)) {
+      return cast(mean(windows(wide, axes, zero), taps()), x.dtype());
+    }
+    // Each divisor is the same window's sum over ones, which extend as far as elements count.
+    const Value one = scalar_like(wide, 1);
+    Value ones = broadcast_to(one, with(with(x.shape(), 0, 1), 1, 1));
+    std::vector<WindowAxis> uncounted = with_overhang(axes);
+    if (count_pads) ones = pad(ones, padding_of(axes), one);
+    for (size_t i = 0; count_pads && i < axes.size(); ++i) {
+      uncounted[i].before = 0;
+      uncounted[i].after = uncounted[i].after - axes[i].after;
+    }
+    const Value counts =
+        sum(sliding_windows_op({size, window}, pad(ones, padding_of(uncounted), zero)), taps());
+    return cast(sum(windows(wide, axes, zero), taps()) / counts, x.dtype());
+  }
+};
+
+const Op<AveragePool> average_pool_op{
+    {.name = "average_pool", .onnx = "AveragePool", .examples = {example(DType::f16)}}};
+
+struct LpPool : Pool {
+  int64_t p = 2;
+  void attributes(Attributes& a) {
+    Pool::attributes(a);
+    a.integer("p", p);
+  }
+
+  [[nodiscard]] Value lower(Value x) const {
+    require(is_float(x.dtype()) && p > 0, "takes a floating-point type and a positive p");
+    const Value wide = cast(x, widen(x.dtype()));
+    const Value powers = pow(abs(wide), scalar_like(wide, static_cast<double>(p)));
+    const Value total = sum(windows(powers, axes_of(x), scalar_like(wide, 0)), taps());
+    return cast(pow(total, scalar_like(wide, 1 / static_cast<double>(p))), x.dtype());
+  }
+};
+
+const Op<LpPool> lp_pool_op{
+    {.name = "lp_pool", .onnx = "LpPool", .examples = {example(DType::f32)}}};
+
+}  // namespace
+
+Value max_pool(Value x, std::vector<int64_t> size, Window window, bool ceil_mode) {
+  return max_pool_op({{std::move(size), std::move(window), ceil_mode}}, x);
+}
+
+Value average_pool(Value x, std::vector<int64_t> size, Window window, bool ceil_mode,
+                   bool count_pads) {
+  return average_pool_op({{std::move(size), std::move(window), ceil_mode}, count_pads}, x);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,114 @@
+#include <fusewright/ops/ids.h>
+#include <fusewright/ops/ops.h>
+#include <fusewright/ops/pointwise.h>
+
+namespace fusewright {
+namespace {
+
+struct Scatter {
+  std::string reduction = "none";
+  void attributes(Attributes& a) {
+    a.choice("reduction", reduction, {"none", "add", "mul", "max", "min"});
+  }
+
+  [[nodiscard]] Expr merge(const Expr& old, const Expr& update) const {
+    if (reduction == "none") return update;
+    const bool logical = old.type().is_bool();
+    if (reduction == "add") return combine(logical ? Combiner::max : Combiner::sum, old, update);
+    if (reduction == "mul")
+      return combine(logical ? Combiner::min : Combiner::product, old, update);
+    return combine(reduction == "max" ? Combiner::max : Combiner::min, old, update);
+  }
+
+  /// `data`, after each element of `updates` is merged into the one at `target` of its index.
+  [[nodiscard]] Tensor scatter(const Tensor& data, const Tensor& updates,
+                               const std::function<Index(const Index&)>& target) const {
+    require_dtypes({data, updates}, Takes::anything);
+    const Index all = axis_vars(data.rank());
+    const Tensor merged(stage("merged"), {widen(data.dtype()), data.shape()});
+    merged.func()(halide_order(all)) = widen(data(all));
+    if (product(updates.shape()) != 0) {
+      const Shape loops = joined(Shape{1}, updates.shape());
+      const Index i = without(
+          halide_order(variables_of(domain(halide_order({loops.begin(), loops.end()})))), {0});
+      merged.func()(halide_order(target(i))) = merge(merged(target(i)), widen(updates(i)));
+    }
+    return compute("y", data.shape(),
+                   [&](const Index& i) { return cast(data.dtype(), merged(i)); });
+  }
+};
+
+void require_updates(const Tensor& updates, const Shape& shape) {
+  require_shape(updates, shape,
+                fmt::format("the updates are {} but the ids call for {}", updates.shape(), shape));
+}
+
+struct ScatterElements : Scatter {
+  int64_t axis = 0;
+  void attributes(Attributes& a) {
+    Scatter::attributes(a);
+    a.integer("axis", axis);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids,
+                                 const Tensor& updates) const {
+    const int along = normalize_axis(axis, data.rank());
+    require_along_axis(ids, data, along);
+    require_updates(updates, ids.shape());
+    check_ids(ids, data, along);
+    return scatter(data, updates, [&](const Index& i) {
+      return with(i, along, row_of(ids(i), data.extent(along)));
+    });
+  }
+
+  std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
+    if (operand != 1) return std::nullopt;
+    return draw_ids(types[1], {types[0].shape[normalize_axis(axis, types[0].rank())]}, random);
+  }
+};
+
+const Op<ScatterElements> scatter_elements_op{
+    {.name = "scatter_elements",
+     .onnx = "ScatterElements",
+     .examples = {
+         {{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}},
+         {{f16({"n", 6}), i32({"n", 9}), f16({"n", 9})}, {{"axis", 1}, {"reduction", "add"}}}}}};
+
+struct ScatterNd : Scatter {
+  [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids,
+                                 const Tensor& updates) const {
+    const Axes axes = indexed_axes(data.type(), ids.type());
+    const Axes lookups = axis_range(0, ids.rank() - 1);
+    require_updates(updates, joined(only(ids.shape(), lookups), without(data.shape(), axes)));
+    check_coordinates(ids, data, axes);
+    return scatter(data, updates, [&](const Index& i) {
+      Index target;
+      for (const int k : axes) {
+        target.push_back(row_of(ids(joined(only(i, lookups), {k})), data.extent(k)));
+      }
+      return joined(target, without(i, lookups));
+    });
+  }
+
+  std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
+    if (operand != 1) return std::nullopt;
+    return draw_ids(types[1], only(types[0].shape, indexed_axes(types[0], types[1])), random);
+  }
+};
+
+const Op<ScatterNd> scatter_nd_op{
+    {.name = "scatter_nd",
+     .onnx = "ScatterND",
+     .examples = {{{f32({5, 7, "m"}), i64({"n", 2}), f32({"n", "m"})}, {{"reduction", "max"}}}}}};
+
+}  // namespace
+
+Value scatter_elements(Value data, Value ids, Value updates, int axis, std::string reduction) {
+  return scatter_elements_op({{std::move(reduction)}, axis}, data, ids, updates);
+}
+
+Value scatter_nd(Value data, Value ids, Value updates, std::string reduction) {
+  return scatter_nd_op({{std::move(reduction)}}, data, ids, updates);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,113 @@
+#include <fusewright/runtime/region_runner.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstring>
+#include <utility>
+
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright::runtime {
+namespace {
+
+size_t most_symbols(std::span<const Region> regions) {
+  return std::max(regions.front().sizes.count, regions.back().sizes.count);
+}
+
+}  // namespace
+
+RegionRunner::RegionRunner(const Executable& outer, const Control& control)
+    : outer_(*outer.program),
+      control_(control),
+      operands_(control.operands.count),
+      outputs_(control.results.count),
+      results_(control.results.count),
+      memory_(control.results.count),
+      symbols_(most_symbols(outer_[control.regions])),
+      input_addresses_(control.operands.count),
+      output_addresses_(control.results.count) {
+  for (int i = 0; i < control.regions.count; ++i) {
+    const auto* program =
+        reinterpret_cast<const Program*>(outer_[outer_[control.regions][i].program].data());
+    executors_[i] = create<Executor>(Executable{program, outer.kernels, outer.weights});
+  }
+}
+
+RegionRunner::~RegionRunner() {
+  for (Executor* executor : executors_) destroy(executor);
+  for (const Pages& pages : memory_) release_pages(pages);
+}
+
+RegionRunner::operator bool() const {
+  return executors_[0] != nullptr && executors_[control_.regions.count - 1] != nullptr &&
+         operands_ && outputs_ && results_ && memory_ && symbols_ && input_addresses_ &&
+         output_addresses_;
+}
+
+bool RegionRunner::condition() const { return *static_cast<const char*>(operands_[0].data) != 0; }
+
+Status RegionRunner::call(int region, const int64_t* dims, int64_t iteration) {
+  std::ranges::transform(outer_[outer_[control_.regions][region].sizes], symbols_.data(),
+                         [&](const Size& size) {
+                           if (size.kind == Size::extent)
+                             return operands_[size.index].size.shape[size.axis];
+                           return size.kind == Size::outer ? dims[size.index] : iteration;
+                         });
+  std::ranges::transform(operands_, input_addresses_.data(), &View::data);
+  std::ranges::transform(outputs_, output_addresses_.data(), [](View& view) { return &view; });
+  return executors_[region]->run(symbols_.data(), input_addresses_.data(),
+                                 output_addresses_.data());
+}
+
+Status RegionRunner::branch(const int64_t* dims) {
+  const Status status = call(condition() ? 0 : 1, dims, 0);
+  std::ranges::copy(outputs_, results_.data());
+  return status;
+}
+
+Status RegionRunner::loop(const int64_t* dims) {
+  // With no trips, an extent that only an iteration could tell is 0.
+  for (int i = control_.carried; i < control_.results.count; ++i) {
+    results_[i] = {nullptr, extents_of(outer_, outer_[control_.results][i], dims)};
+    results_[i].size.bytes = 0;
+    results_[i].size.shape[0] = 0;
+  }
+  for (int64_t iteration = 0; iteration < dims[control_.trips] && condition(); ++iteration) {
+    if (iteration == max_extent - 1) {
+      return fail(Status::bad_data, "%s has not ended after %" PRId64 " iterations",
+                  outer_.text(control_.name), iteration);
+    }
+    Status status = call(0, dims, iteration);
+    for (int i = control_.carried; i < control_.results.count && status == Status::ok; ++i) {
+      status = collect(i, iteration);
+    }
+    if (status != Status::ok) return status;
+    // The state is not copied: the body gets the memory of the old one to write the next in.
+    for (int i = 0; i < control_.carried; ++i) {
+      std::swap(memory_[i], executors_[0]->memory_of(i));
+      operands_[i] = outputs_[i];
+    }
+  }
+  std::copy_n(operands_.data(), control_.carried, results_.data());
+  return Status::ok;
+}
+
+Status RegionRunner::collect(int result, int64_t iteration) {
+  const auto& [data, part] = outputs_[result];
+  Extents& stack = results_[result].size;
+  if (iteration == 0) std::copy_n(part.shape.begin(), part.rank, stack.shape.begin() + 1);
+  if (!std::equal(part.shape.begin(), part.shape.begin() + part.rank, stack.shape.begin() + 1)) {
+    return fail(Status::bad_data, "%s: collected value %d changes its shape in iteration %" PRId64,
+                outer_.text(control_.name), result - control_.carried, iteration);
+  }
+  Pages& memory = memory_[result];
+  const Status status = reserve(memory, stack.bytes + part.bytes, stack.bytes);
+  if (status != Status::ok) return status;
+  std::memcpy(static_cast<char*>(memory.data) + stack.bytes, data, part.bytes);
+  stack.bytes += part.bytes;
+  ++stack.shape[0];
+  results_[result].data = memory.data;
+  return Status::ok;
+}
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+
+#include <fusewright/runtime/executor.h>
+
+namespace fusewright::runtime {
+
+/// Runs the regions of one branch or loop step, each in an executor of its own.
+class RegionRunner {
+ public:
+  /// `control` belongs to the program of `outer`.
+  RegionRunner(const Executable& outer, const Control& control);
+  RegionRunner(const RegionRunner&) = delete;
+  RegionRunner& operator=(const RegionRunner&) = delete;
+  ~RegionRunner();
+
+  /// False if there was no memory for it.
+  explicit operator bool() const;
+
+  /// To be filled before each run.
+  [[nodiscard]] View* operands() const { return operands_.data(); }
+  /// Valid until the next run.
+  [[nodiscard]] const View* results() const { return results_.data(); }
+
+  // `dims` are those of the enclosing program.
+  Status branch(const int64_t* dims);
+  Status loop(const int64_t* dims);
+
+ private:
+  [[nodiscard]] bool condition() const;
+  Status call(int region, const int64_t* dims, int64_t iteration);
+  Status collect(int result, int64_t iteration);
+
+  const Program& outer_;
+  const Control& control_;
+  std::array<Executor*, 2> executors_{};
+  HeapArray<View> operands_;
+  HeapArray<View> outputs_;  // of the last call
+  HeapArray<View> results_;
+  HeapArray<Pages> memory_;  // by result: a loop's state, and what it has collected
+  HeapArray<int64_t> symbols_;
+  HeapArray<const void*> input_addresses_;
+  HeapArray<void*> output_addresses_;
+};
+
+}  // namespace fusewright::runtime

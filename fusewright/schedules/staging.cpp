@@ -1,0 +1,73 @@
+// Stages that are computed into scratch memory, and not inside the anchor's innermost loops.
+#include <algorithm>
+#include <ranges>
+
+#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+using Halide::TailStrategy;
+
+/// The loops of `func` outside its last `inner` ones, innermost first.
+std::vector<Halide::VarOrRVar> outer_loops(const Halide::Func& func, size_t inner) {
+  const std::vector<Halide::Var> loops = func.args();
+  return {loops.begin() + static_cast<ptrdiff_t>(inner), loops.end()};
+}
+
+void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x) {
+  const Halide::Var lane("lane");
+  stage.split(x, x, lane, k.lanes(), TailStrategy::GuardWithIf).vectorize(lane);
+}
+
+}  // namespace
+
+void stage_windowed_operands(Kernel& k) {
+  for (const Stage& stage : k.trace().stages) {
+    const Stage* source = stage.reduction ? find_windowed(stage) : nullptr;
+    if (source == nullptr) continue;
+    const Shape& shape = source->type.shape;
+    const int last = source->type.rank() - 1;
+    if (product(shape) == 0 || ir::as_read(ir::expand(source->tensor()(axis_vars(last + 1))))) {
+      continue;
+    }
+    Halide::Func func = source->func;
+    func.compute_root();
+    for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
+    vectorize_axis(func, last, shape[last], k.lanes());
+    if (last > 0) parallelize(func, outer_loops(func, 1), {shape[last]});
+  }
+}
+
+void place_spans(Kernel& k, const Halide::LoopLevel& level) {
+  for (const Stage* stage : k.stages_in_use()) {
+    if (!stage->spans || ir::is_placed(stage->func)) continue;
+    Halide::Func func = stage->func;
+    func.compute_at(level);
+    if (stage->type.rank() == 0) continue;
+    const Halide::Var x = axis_var(stage->type.rank() - 1);
+    func.bound(x, 0, stage->type.shape.back());
+    vectorize_rows(k, func, x);
+    func.update().reorder(inside(x, stage->spans->domain));
+    vectorize_rows(k, func.update(), x);
+  }
+}
+
+void place_remaining_stages(Kernel& k) {
+  for (const Stage* stage : k.stages_in_use()) {
+    Halide::Func func = stage->func;
+    if (!func.has_update_definition() || ir::is_placed(func) || func.dimensions() == 0) continue;
+    if (stage->spans) {
+      if (func.dimensions() == 1) continue;
+      parallelize(func.update(), outer_loops(func, 1), {stage->type.shape.back(), 8});
+    } else {
+      vectorize_rows(k, func.compute_root(), func.args()[0]);
+    }
+  }
+  place_spans(k, Halide::LoopLevel::root());
+}
+
+}  // namespace fusewright

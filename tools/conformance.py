@@ -1,0 +1,176 @@
+"""Runs ONNX's own node test cases, which the `onnx` package generates, through `fusewright run`.
+
+A case passes, is refused with a message, or fails: by a wrong value, a crash or a time-out. The exit
+status is 0 if none fails and enough pass.
+"""
+
+import argparse
+import random
+import subprocess
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from os import cpu_count
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
+
+ELEMENT_TYPES = {
+    TensorProto.DataType.Value(name)
+    for name in (
+        *("UNDEFINED", "BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
+        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
+    )
+}
+BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
+SECONDS = 300
+
+
+@dataclass
+class Verdict:
+    kind: Literal["passed", "refused", "failed"]
+    detail: str = ""
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_graphs(attribute.g)
+
+
+def all_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    return [node for graph in all_graphs(model.graph) for node in graph.node]
+
+
+def is_in_scope(case: TestCase) -> bool:
+    """Deterministic inference, by standard ops, on tensors of the types that we have."""
+    assert case.model is not None and case.data_sets is not None
+    # These expand to a graph whose result is decided by how it rounds near zero.
+    if "_small_lo" in case.name and "_expanded" in case.name:
+        return False
+    model = onnx.shape_inference.infer_shapes(case.model)
+    for graph in all_graphs(model.graph):
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            kind = value.type.WhichOneof("value")
+            if (
+                kind not in (None, "tensor_type")
+                or value.type.tensor_type.elem_type not in ELEMENT_TYPES
+            ):
+                return False
+    feed = dict(
+        zip((value.name for value in model.graph.input), case.data_sets[0][0], strict=False)
+    )
+    return not any(
+        node.domain not in ("", "ai.onnx")
+        or node.op_type.startswith(("Optional", "Random", "Bernoulli", "Multinomial"))
+        or any(a.name == "training_mode" and a.i for a in node.attribute)
+        or (node.op_type == "Dropout" and any(feed.get(name) for name in node.input[2:]))
+        for node in all_nodes(model)
+    )
+
+
+def cases_in_scope() -> list[TestCase]:
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)  # type: ignore[arg-type]
+    return sorted(filter(is_in_scope, cases), key=lambda case: case.name)
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def difference(got: NDArray[Any], expected: NDArray[Any], case: TestCase) -> str | None:
+    if (got.dtype, got.shape) != (expected.dtype, expected.shape):
+        return f"got {got.dtype}{list(got.shape)}, expected {expected.dtype}{list(expected.shape)}"
+    if expected.dtype.kind in "biu":
+        close = got == expected
+    else:
+        rtol = max(case.rtol, BFLOAT16_RTOL) if expected.dtype.name == "bfloat16" else case.rtol
+        wide = (array.astype(np.float64) for array in (got, expected))
+        close = np.isclose(next(wide), next(wide), rtol, case.atol, equal_nan=True)
+    return None if close.all() else f"got {got[~close][0]}, expected {expected[~close][0]}"
+
+
+def run_data_set(
+    fusewright: Path, case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
+) -> Verdict:
+    assert case.model is not None
+    onnx.save(case.model, folder / "model.onnx")
+    command = [str(fusewright), "run", "model.onnx", "--output-dir", "."]
+    for number, (port, value) in enumerate(zip(case.model.graph.input, inputs, strict=True)):
+        onnx.save_tensor(numpy_helper.from_array(as_array(value)), folder / f"{number}.pb")
+        command += ["--input", f"{port.name}={number}.pb"]
+    try:
+        done = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, timeout=SECONDS, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return Verdict("failed", f"no answer in {SECONDS} s")
+    if done.returncode != 0:
+        return Verdict(
+            "refused" if done.returncode == 1 else "failed", " ".join(done.stderr.split())
+        )
+    for number, expected in enumerate(outputs):
+        (path,) = folder.glob(f"output_{number}.*")
+        got = np.load(path) if path.suffix == ".npy" else as_array(onnx.load_tensor(path))
+        if problem := difference(got, as_array(expected), case):
+            return Verdict("failed", f"output {number}: {problem}")
+    return Verdict("passed")
+
+
+def run_case(fusewright: Path, case: TestCase) -> Verdict:
+    for inputs, outputs in case.data_sets or ():
+        with tempfile.TemporaryDirectory() as folder:
+            verdict = run_data_set(fusewright, case, inputs, outputs, Path(folder))
+        if verdict.kind != "passed":
+            return verdict
+    return Verdict("passed")
+
+
+def run_cases(fusewright: Path, cases: Sequence[TestCase]) -> Iterator[Verdict]:
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        yield from pool.map(partial(run_case, fusewright.resolve()), cases)
+
+
+def sample(cases: Sequence[TestCase], count: int, seed: int = 0) -> list[TestCase]:
+    return random.Random(seed).sample(cases, min(count, len(cases)))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fusewright", type=Path, help="the command")
+    parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    parser.add_argument("--at-least", type=float, default=0.85, metavar="SHARE", help="must pass")
+    arguments = parser.parse_args()
+
+    cases = [case for case in cases_in_scope() if arguments.only in case.name]
+    if not cases:
+        parser.error(f"no case has {arguments.only!r} in its name")
+    tally: Counter[str] = Counter()
+    for case, verdict in zip(cases, run_cases(arguments.fusewright, cases), strict=True):
+        tally[verdict.kind] += 1
+        if verdict.kind != "passed":
+            print(f"{verdict.kind} {case.name}: {verdict.detail}", flush=True)
+    share = tally["passed"] / len(cases)
+    print(
+        f"onnx {onnx.__version__}: {tally['passed']} of {len(cases)} cases pass ({share:.1%}), "
+        f"{tally['refused']} are refused and {tally['failed']} fail"
+    )
+    return 0 if tally["failed"] == 0 and share >= arguments.at_least else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
