@@ -1,6 +1,7 @@
 """Runs the built command as a user would. ONNX Runtime is the oracle."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -56,8 +57,8 @@ def run(model, feed, *flags, **options):
     if result.returncode != 0:
         assert not list(out.glob("*"))
         assert not result.stdout
-        return result.stderr
-    assert not result.stderr
+        return re.sub("compiling kernels.*\n", "", result.stderr)
+    assert all(line.startswith("compiling kernels") for line in result.stderr.splitlines())
     return [np.load(path) for path in sorted(out.glob("output_*.npy"))]
 
 

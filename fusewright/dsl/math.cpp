@@ -85,8 +85,6 @@ Expr number(const Expr& like, double value) {
   return Halide::Internal::make_const(like.type(), value);
 }
 
-DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }
-
 Expr widen(const Expr& x) {
   return x.type().is_float() && x.type().bits() == 16 ? Halide::cast<float>(x) : x;
 }

@@ -12,8 +12,7 @@ namespace fusewright {
 Expr cast(DType dtype, const Expr& x);
 Expr literal(DType dtype, double value);
 
-/// f16 and bf16 become f32, where their arithmetic is done. Other types stay.
-DType widen(DType dtype);
+/// f16 and bf16 become f32. Other types stay.
 Expr widen(const Expr& x);
 
 /// These propagate NaN.

@@ -21,6 +21,12 @@ namespace {
   throw Error(message);
 }
 
+Dim::Bindings at_zero(const Dim& dim) {
+  Dim::Bindings zeros;
+  for (const std::string& symbol : dim.symbols()) zeros[symbol] = 0;
+  return zeros;
+}
+
 }  // namespace
 
 bool Signature::depends_on_data(const TensorType& type) const {
@@ -48,7 +54,7 @@ Dim::Bindings bind_symbols(const Signature& signature, const Feed& feed, Dim::Bi
     require(std::ranges::count(names, name) > 0, "there is no input {:?}; the inputs are {}", name,
             names);
   }
-  // Lone symbols are bound first, so that expressions over them can be checked in any order.
+  // Extents such as n and n + 1 bind first, so that others can be checked in any order.
   for (const bool binding : {true, false}) {
     for (const Signature::Port& port : signature.inputs) {
       const auto given = feed.find(port.name);
@@ -59,8 +65,10 @@ Dim::Bindings bind_symbols(const Signature& signature, const Feed& feed, Dim::Bi
       }
       for (int axis = 0; axis < type.rank(); ++axis) {
         const Dim expected = port.type.shape[axis].substitute(known);
-        if (const auto symbol = expected.symbol(); symbol && binding) {
-          known[*symbol] = type.shape[axis];
+        const Dim least = expected.substitute(at_zero(expected));
+        if (const auto symbol = (expected - least).symbol(); symbol && binding) {
+          if (!(type.shape[axis] - least).is_nonnegative()) refuse(port, given->second, known);
+          known[*symbol] = type.shape[axis] - least;
         } else if (expected.is_constant() && expected != type.shape[axis]) {
           refuse(port, given->second, known);
         }

@@ -20,6 +20,8 @@ DType parse_dtype(std::string_view name) {
   fail("{:?} is no element type; the types are {}", name, fmt::join(names, ", "));
 }
 
+DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }
+
 Dim product(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), Dim(1), std::multiplies());
 }

@@ -40,6 +40,8 @@ std::string to_string(DType dtype);
 /// For example `f32[batch, 13]`.
 std::string to_string(const TensorType& type);
 DType parse_dtype(std::string_view name);
+/// f16 and bf16 become f32, where their arithmetic is done. Other types stay.
+DType widen(DType dtype);
 
 /// The number of elements.
 Dim product(const Shape& shape);

@@ -227,7 +227,7 @@ class Grouper {
           for (Value v = operand; v.node().is_view(); v = v.node().operands[0]) first = &v.node();
           const auto recorded = reasons_.find({producer.id, first->id});
           crossings[{producer.id, consumer->id}] =
-              recorded != reasons_.end() ? recorded->second : refuse_epilogue(*first);
+              recorded != reasons_.end() ? recorded->second : refuse_epilogue(producer, *first);
         }
       }
     }

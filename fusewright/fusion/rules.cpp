@@ -126,7 +126,8 @@ std::optional<std::string> refuse_prologue(Nodes producers, Nodes consumers,
                      options);
 }
 
-std::string refuse_epilogue(const Node& consumer) {
+std::string refuse_epilogue(const Node& anchor, const Node& consumer) {
+  if (auto reason = refuse_control({{&anchor, &consumer}})) return *reason;
   return is_anchor(consumer) ? "each needs a loop nest of its own"
                              : "the producer's kernel has a loop nest of its own, and the consumer "
                                "does not read it one to one";

@@ -27,6 +27,6 @@ std::optional<std::string> refuse_prologue(Nodes producers, Nodes consumers,
                                            const FusionOptions& options);
 
 /// Why a node that is not pointwise cannot follow an anchor in its kernel.
-std::string refuse_epilogue(const Node& consumer);
+std::string refuse_epilogue(const Node& anchor, const Node& consumer);
 
 }  // namespace fusewright

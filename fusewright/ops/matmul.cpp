@@ -74,8 +74,9 @@ struct Gemm {
   }
 
   [[nodiscard]] Value lower(Value a, Value b, std::optional<Value> c) const {
-    require(a.rank() == 2 && b.rank() == 2, "takes matrices, not {} and {}", a.shape(), b.shape());
-    Value y = matmul(transpose_a ? transpose(a) : a, transpose_b ? transpose(b) : b);
+    require(b.rank() == 2, "the second operand is {} but must be a matrix", b.shape());
+    Value y = matmul(transpose_a && a.rank() > 1 ? moveaxis(a, -1, -2) : a,
+                     transpose_b ? transpose(b) : b);
     if (alpha != 1) y = y * alpha;
     if (!c || beta == 0) return y;
     return y + broadcast_to(beta == 1 ? *c : *c * beta, y.shape());

@@ -12,17 +12,25 @@ struct Softmax {
     a.flag("zero_if_masked", zero_if_masked);
   }
 
+  /// ONNX defines softmax by steps whose results have the operand's type, and holds f16 to one last
+  /// place of that. So those are rounded, unless the sum of a long row would overflow.
+  static Expr as_defined(DType dtype, const Expr& step) {
+    if (dtype != DType::f16) return step;
+    return Halide::select(step < 65504, widen(cast(dtype, step)), step);
+  }
+
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     require_dtypes({x}, Takes::floats);
     const Axes row{normalize_axis(axis, x.rank())};
     const Tensor peak =
         reduce("peak", Combiner::max, x.shape(), row, [&](const Index& i) { return widen(x(i)); });
     const Tensor weight = compute("weight", x.shape(), [&](const Index& i) {
-      return math::exp(widen(x(i)) - peak(without(i, row)));
+      return as_defined(x.dtype(), math::exp(widen(x(i)) - peak(without(i, row))));
     });
     const Tensor total = sum("total", x.shape(), row, weight);
     return compute("y", x.shape(), [&](const Index& i) {
-      const Expr share = weight(i) * (1 / total(without(i, row)));
+      const Expr divisor = as_defined(x.dtype(), total(without(i, row)));
+      const Expr share = x.dtype() == DType::f16 ? weight(i) / divisor : weight(i) * (1 / divisor);
       const Expr masked = peak(without(i, row)) == identity_of(Combiner::max, peak.dtype());
       return cast(x.dtype(), zero_if_masked ? Halide::select(masked, 0, share) : share);
     });

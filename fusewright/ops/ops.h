@@ -85,6 +85,8 @@ Value gelu(Value x);
 /// GELU's approximation by tanh.
 Value gelu_tanh(Value x);
 Value cast(Value x, DType dtype);
+/// f16 and bf16 become f32. Other types stay.
+inline Value widen(Value x) { return cast(x, widen(x.dtype())); }
 /// The same bits as another type of the same size.
 Value bitcast(Value x, DType dtype);
 
@@ -131,7 +133,8 @@ Value gather_nd(Value data, Value ids, int batch_dims = 0);
 /// NumPy's `take_along_axis`.
 Value gather_elements(Value data, Value ids, int axis = 0);
 /// `data`, with `updates` put where the gather of the same name reads. Updates apply in row-major
-/// order, by a `reduction` of "none" (which replaces), "add", "mul", "max" or "min".
+/// order, by a `reduction` of "none" (which replaces), "add", "mul", "max", "min" or
+/// "mean". A mean counts the old element too, and for integers rounds down.
 Value scatter_nd(Value data, Value ids, Value updates, std::string reduction = "none");
 Value scatter_elements(Value data, Value ids, Value updates, int axis = 0,
                        std::string reduction = "none");

@@ -130,7 +130,7 @@ struct AveragePool : Pool {
 
   [[nodiscard]] Value lower(Value x) const {
     require(is_float(x.dtype()), "takes a floating-point type, not {}", x.dtype());
-    const Value wide = cast(x, widen(x.dtype()));
+    const Value wide = widen(x);
     const Value zero = scalar_like(wide, 0);
     const std::vector<WindowAxis> axes = axes_of(x);
     const auto is_counted = [&](const WindowAxis& axis) {
@@ -138,6 +138,12 @@ struct AveragePool : Pool {
     };
     if (std::ranges::all_of(with_overhang(axes), is_counted)) {
       return cast(mean(windows(wide, axes, zero), taps()), x.dtype());
+    }
+    for (size_t i = 0; count_pads && i < axes.size(); ++i) {
+      require(
+          axes[i].dilation == 1 || (axes[i].after - with_overhang(axes)[i].after).is_nonnegative(),
+          "count_include_pad with ceil_mode and dilations is not supported where a window hangs "
+          "over the end: ONNX's test data counts the overhang, and ONNX Runtime does not");
     }
     // Each divisor is the same window's sum over ones, which extend as far as elements count.
     const Value one = scalar_like(wide, 1);
@@ -166,7 +172,7 @@ struct LpPool : Pool {
 
   [[nodiscard]] Value lower(Value x) const {
     require(is_float(x.dtype()) && p > 0, "takes a floating-point type and a positive p");
-    const Value wide = cast(x, widen(x.dtype()));
+    const Value wide = widen(x);
     const Value powers = pow(abs(wide), scalar_like(wide, static_cast<double>(p)));
     const Value total = sum(windows(powers, axes_of(x), scalar_like(wide, 0)), taps());
     return cast(pow(total, scalar_like(wide, 1 / static_cast<double>(p))), x.dtype());

@@ -136,10 +136,9 @@ struct Resize {
     const Value to = scalar(x.graph(), extent, DType::f64);
     const Sizes sizes{from, to, how.scale == 0 ? to / from : scalar_like(to, how.scale)};
     const Value center = centers(sizes);
-    const Value y =
-        how.mode == "nearest"
-            ? sample_op({along}, x, cast(nearest(center), DType::i32))
-            : cast(interpolate(cast(x, widen(x.dtype())), along, center, sizes), x.dtype());
+    const Value y = how.mode == "nearest"
+                        ? sample_op({along}, x, cast(nearest(center), DType::i32))
+                        : cast(interpolate(widen(x), along, center, sizes), x.dtype());
     if (how.coordinate_transformation_mode != "tf_crop_and_resize") return y;
     return where(along_axis(is_inside(center, sizes), x, along), y,
                  scalar_like(x, how.extrapolation_value));

@@ -8,7 +8,19 @@ namespace {
 struct Scatter {
   std::string reduction = "none";
   void attributes(Attributes& a) {
-    a.choice("reduction", reduction, {"none", "add", "mul", "max", "min"});
+    a.choice("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"});
+  }
+
+  using Add = std::function<Value(Value data, Value updates)>;
+
+  /// A mean is composed of two sums.
+  [[nodiscard]] std::optional<Value> lower_mean(Value data, Value updates, const Add& add) const {
+    if (reduction != "mean") return std::nullopt;
+    const DType wide = is_float(data.dtype()) ? DType::f64 : DType::i64;
+    const Value one = scalar(data.graph(), 1, wide);
+    const Value total = add(cast(data, wide), cast(updates, wide));
+    const Value count = add(broadcast_to(one, data.shape()), broadcast_to(one, updates.shape()));
+    return cast((is_float(wide) ? total : total - remainder(total, count)) / count, data.dtype());
   }
 
   [[nodiscard]] Expr merge(const Expr& old, const Expr& update) const {
@@ -61,6 +73,12 @@ struct ScatterElements : Scatter {
     });
   }
 
+  [[nodiscard]] std::optional<Value> lower(Value data, Value ids, Value updates) const {
+    return lower_mean(data, updates, [&](Value base, Value terms) {
+      return scatter_elements(base, ids, terms, normalize_axis(axis, data.rank()), "add");
+    });
+  }
+
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
     if (operand != 1) return std::nullopt;
     return draw_ids(types[1], {types[0].shape[normalize_axis(axis, types[0].rank())]}, random);
@@ -88,6 +106,11 @@ struct ScatterNd : Scatter {
       }
       return joined(target, without(i, lookups));
     });
+  }
+
+  [[nodiscard]] std::optional<Value> lower(Value data, Value ids, Value updates) const {
+    return lower_mean(data, updates,
+                      [&](Value base, Value terms) { return scatter_nd(base, ids, terms, "add"); });
   }
 
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {

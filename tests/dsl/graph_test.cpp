@@ -50,7 +50,7 @@ TEST_SUITE("dsl") {
     CHECK_CONTAINS(error_of([&] { n * 0.5; }), "0.5 is no value of type i32");
     CHECK_CONTAINS(error_of([&] { g.apply(find_op("relu"), {x, x}); }), "takes 1 operand");
     CHECK_CONTAINS(error_of([&] { g.apply(find_op("softmax"), {x}, {{"dim", 1}}); }),
-                   R"(the attributes are ["axis"])");
+                   R"(the attributes are ["axis", )");
     CHECK_CONTAINS(error_of([&] { find_op("rleu"); }), "relu");
     CHECK_CONTAINS(error_of([&] { Graph().output("y", x); }), "another graph");
   }

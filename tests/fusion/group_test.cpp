@@ -68,7 +68,7 @@ TEST_SUITE("fusion") {
     g.output("y", relu(shifted) - shifted * x);
     g.output("shifted", shifted);
     check_fusion(g, 1);
-    check_fusion(g, 5, "", {.enable_fusion = false});
+    check_fusion(g, 6, "", {.enable_fusion = false});
     check_fusion(g, 2, "max_fusion_ops is 3", {.max_fusion_ops = 3});
   }
 

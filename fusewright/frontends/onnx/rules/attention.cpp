@@ -111,10 +111,9 @@ Values causal_conv(NodeView& n) {
   const Value state = slice(whole, 2, length, history);
   const bool activated = n.choice("activation", {"none", "silu", "swish"}) != "none";
   if (length == 0) return {n[0], state};
-  const DType wide = size_of(n[0].dtype()) < 4 ? DType::f32 : n[0].dtype();
-  const Value y = conv(cast(whole, wide), cast(n[1], wide),
-                       n.has(2) ? std::optional(cast(n[2], wide)) : std::nullopt,
-                       {.dilations = {dilation}}, static_cast<int>(n[0].shape()[1].value()));
+  const Value y =
+      conv(widen(whole), widen(n[1]), n.has(2) ? std::optional(widen(n[2])) : std::nullopt,
+           {.dilations = {dilation}}, static_cast<int>(n[0].shape()[1].value()));
   return {cast(activated ? call("swish", {y}) : y, n[0].dtype()), state};
 }
 

@@ -26,8 +26,9 @@ Values max_pool_rule(NodeView& n) {
 
 Values global_lp_pool(NodeView& n) {
   const auto p = static_cast<double>(n.integer("p", 2));
-  const Value total = sum(pow(abs(n[0]), scalar_like(n[0], p)), spatial_axes(n[0]), true);
-  return {pow(total, scalar_like(total, 1 / p))};
+  const Value x = widen(n[0]);
+  const Value total = sum(pow(abs(x), scalar_like(x, p)), spatial_axes(n[0]), true);
+  return {cast(pow(total, scalar_like(total, 1 / p)), n[0].dtype())};
 }
 
 Values batch_normalization(NodeView& n) {
@@ -53,7 +54,7 @@ Values group_normalization(NodeView& n) {
 
 /// The mean of squares over neighbouring channels is a pool, with the channels as a spatial axis.
 Values local_response(NodeView& n) {
-  const Value x = n[0];
+  const Value x = widen(n[0]);
   require(x.rank() >= 2, "{} has no channel axis", x.type());
   const auto size = n.get<int64_t>("size");
   const Value squares =
@@ -61,7 +62,7 @@ Values local_response(NodeView& n) {
   const Value means =
       average_pool(squares, {size, 1}, {.pads = {(size - 1) / 2, 0, size / 2, 0}}, false, true);
   const Value base = n.number("bias", 1) + n.number("alpha", 1e-4) * reshape(means, x.shape());
-  return {x / pow(base, scalar_like(x, n.number("beta", 0.75)))};
+  return {cast(x / pow(base, scalar_like(x, n.number("beta", 0.75))), n[0].dtype())};
 }
 
 /// The extents of an image and of a square block. With `depth_first`, a block's elements are the

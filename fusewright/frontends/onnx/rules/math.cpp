@@ -26,9 +26,6 @@ Value gelu_of(NodeView& n, Value x) {
   return n.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(x) : gelu(x);
 }
 
-/// `x` in at least f32.
-Value wide(Value x) { return size_of(x.dtype()) < 4 ? cast(x, DType::f32) : x; }
-
 Values pow_rule(NodeView& n) {
   const DType dtype = n[0].dtype();
   const DType common = is_float(dtype) || !is_float(n[1].dtype()) ? dtype : DType::f64;
@@ -91,7 +88,7 @@ Value l1_norm(Value x, std::vector<int64_t> axes, bool keepdims) {
 }
 
 Value log_sum(Value x, std::vector<int64_t> axes, bool keepdims) {
-  const Value real = is_float(x.dtype()) ? wide(x) : cast(x, DType::f64);
+  const Value real = is_float(x.dtype()) ? widen(x) : cast(x, DType::f64);
   return cast(log(sum(real, std::move(axes), keepdims)), x.dtype());
 }
 
@@ -108,14 +105,14 @@ Rule cumulative(const char* op) {
 Values lp_normalization(NodeView& n) {
   const int64_t p = n.integer("p", 2);
   require(p == 1 || p == 2, "p is {} but must be 1 or 2", p);
-  const Value norm = (p == 1 ? l1_norm : l2_norm)(wide(n[0]), {n.axis(-1)}, true);
+  const Value norm = (p == 1 ? l1_norm : l2_norm)(widen(n[0]), {n.axis(-1)}, true);
   const Value zero = scalar_like(norm, 0);
-  return {cast(where(equal(norm, zero), zero, wide(n[0]) / norm), n[0].dtype())};
+  return {cast(where(equal(norm, zero), zero, widen(n[0]) / norm), n[0].dtype())};
 }
 
 Values mean_variance_normalization(NodeView& n) {
   const auto axes = n.find<std::vector<int64_t>>("axes").value_or(std::vector<int64_t>{0, 2, 3});
-  const Value centered = wide(n[0]) - mean(wide(n[0]), axes, true);
+  const Value centered = widen(n[0]) - mean(widen(n[0]), axes, true);
   const Value deviation = sqrt(mean(centered * centered, axes, true));
   return {cast(centered / (deviation + n.number("epsilon", 1e-9)), n[0].dtype())};
 }
@@ -139,7 +136,7 @@ Values prelu(NodeView& n) {
 /// A gated unit: the first operand's activation times the second.
 Rule gated(const std::function<Value(NodeView&, Value)>& activation) {
   return [activation](NodeView& n) -> Values {
-    return {cast(activation(n, wide(n[0])) * wide(n[1]), n[0].dtype())};
+    return {cast(activation(n, widen(n[0])) * widen(n[1]), n[0].dtype())};
   };
 }
 

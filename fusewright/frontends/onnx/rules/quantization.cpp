@@ -35,7 +35,7 @@ Values dynamic_quantize(NodeView& n) {
   const Value zero = scalar_like(n[0], 0);
   const Value low = minimum(amin(n[0]), zero);
   const Value high = maximum(amax(n[0]), zero);
-  const Value scale = where(equal(high, low), scalar_like(n[0], 1), high - low) / 255;
+  const Value scale = where(equal(high, low), scalar_like(n[0], 1), (high - low) / 255);
   const Value zero_point = quantize(-low, scale, scalar(n.graph(), 0, DType::u8));
   return {quantize(n[0], scale, zero_point), scale, zero_point};
 }

@@ -158,13 +158,11 @@ Values range(NodeView& n) {
   for (const size_t operand : {0, 1, 2}) {
     require(product(n[operand].shape()) == 1, "operand {} must be one number", operand);
   }
-  const DType dtype = n[0].dtype();
-  const DType wide = is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype;
-  const auto number = [&](size_t operand) { return cast(reshape(n[operand], {}), wide); };
-  Value y = cast(arange(n.graph(), range_count(n)), wide);
+  const auto number = [&](size_t operand) { return widen(reshape(n[operand], {})); };
+  Value y = cast(arange(n.graph(), range_count(n)), widen(n[0].dtype()));
   if (n.known().find(n[2]) != Elements{1}) y = y * number(2);
   if (n.known().find(n[0]) != Elements{0}) y = y + number(0);
-  return {cast(y, dtype)};
+  return {cast(y, n[0].dtype())};
 }
 
 Values eye_like(NodeView& n) {
