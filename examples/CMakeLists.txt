@@ -2,8 +2,10 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-add_executable(layer layer.cpp)
-target_link_libraries(layer PRIVATE Fusewright::fusewright)
+foreach(program layer grow)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE Fusewright::fusewright)
+endforeach()
 
 add_library(own_op MODULE own_op.cpp)
 target_link_libraries(own_op PRIVATE Fusewright::fusewright)

@@ -32,7 +32,9 @@ def test_each_folder_includes_only_those_below_it():
 
 
 def test_graphs_are_built_and_run_without_halide_h():
-    public = [ROOT / "fusewright" / name for name in ("ops/ops.h", "generators/session.h")]
+    public = [
+        ROOT / "fusewright" / name for name in ("ops/nn.h", "dsl/control.h", "generators/session.h")
+    ]
     reached = {*public, *sources("runtime"), *sources("frontends")}
     waiting = list(reached)
     while waiting:
@@ -59,3 +61,7 @@ def test_the_layer_example():
     lines = shell(BUILD / "examples/layer").stdout.splitlines()
     assert lines[0] == "1 kernel"
     assert lines[-2:] == ["[0, 7, 19]", "[2, 15, 28, 0, 0, 7]"]
+
+
+def test_the_loop_example():
+    assert shell(BUILD / "examples/grow").stdout.splitlines() == ["[3, 6, 6, 12]", "[9, 27]"]

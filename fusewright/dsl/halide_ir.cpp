@@ -83,6 +83,24 @@ class Walker : public IRGraphVisitor {
   std::set<const IRNode*> seen_;
 };
 
+class BufferRenamer : public IRGraphMutator {
+ public:
+  explicit BufferRenamer(const std::map<std::string, std::string>& names) : names_(names) {}
+
+ private:
+  using IRGraphMutator::visit;
+
+  Expr visit(const Call* original) override {
+    Expr mutated = IRGraphMutator::visit(original);
+    const Call* call = mutated.as<Call>();
+    if (call->call_type != Call::Image) return mutated;
+    return Call::make(call->type, names_.at(call->name), call->args, Call::Image, {}, 0, {},
+                      call->param);
+  }
+
+  const std::map<std::string, std::string>& names_;
+};
+
 /// Counts the nodes that compute on what was read. The others compute on coordinates.
 class OperationCounter : public IRGraphVisitor {
  public:
@@ -181,6 +199,11 @@ std::optional<std::pair<Expr, Expr>> as_product(const Expr& value) {
 }
 
 int count_operations(const Expr& value) { return OperationCounter().count(value); }
+
+bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed) {
+  return std::ranges::all_of(reads_in(a), &Read::from_buffer) &&
+         graph_equal(BufferRenamer(renamed).mutate(a), b);
+}
 
 std::vector<Halide::Func> reachable(const Halide::Func& func) {
   std::vector<Halide::Func> all;

@@ -5,6 +5,7 @@
 #include <Halide.h>
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -52,6 +53,9 @@ std::string as_variable(const Expr& value);
 std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
 /// The arithmetic in an expanded value, not counting that on coordinates alone.
 int count_operations(const Expr& value);
+
+/// Whether two expanded values are the same, once each buffer of `a` is called as `renamed` says.
+bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed);
 
 /// `func` and all that it calls, directly or not.
 std::vector<Halide::Func> reachable(const Halide::Func& func);

@@ -74,9 +74,17 @@ class Op {
  public:
   /// `prototype` holds the defaults of the attributes, and any fields that are not attributes.
   explicit Op(const OpInfo& info, const T& prototype = {})
-      : def_(register_op(erase(info, prototype))) {}
+      : def_(register_op(erase(info, prototype))), prototype_(prototype) {}
 
   [[nodiscard]] const OpDef& def() const { return def_; }
+
+  /// The op with the attributes that made `value`, if this op did.
+  [[nodiscard]] std::optional<T> match(Value value) const {
+    if (value.node().op != &def_) return std::nullopt;
+    T op = prototype_;
+    list(op, value.node().attrs);
+    return op;
+  }
 
   /// Every result of the op, with the attributes that `op` holds.
   [[nodiscard]] std::vector<Value> all(T op, const std::vector<Value>& operands) const {
@@ -138,6 +146,7 @@ class Op {
   }
 
   const OpDef& def_;
+  T prototype_;
 };
 
 }  // namespace fusewright

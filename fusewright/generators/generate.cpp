@@ -10,6 +10,34 @@
 #include <fusewright/schedules/families.h>
 
 namespace fusewright {
+
+/// Kernels that pack one weight in the same way must share a recipe, or it would be held twice.
+/// Their sources differ in the names of stages, so recipes are compared as expressions.
+class RecipeBook {
+ public:
+  struct Entry {
+    Expr value;
+    std::vector<std::string> buffers;
+    std::vector<TensorType> types;  ///< Of those buffers, then of the result.
+    KernelSource source;
+  };
+
+  /// The source of the first entry that computes the same.
+  KernelSource share(Entry entry) {
+    for (const Entry& known : entries_) {
+      if (known.types != entry.types) continue;
+      std::map<std::string, std::string> renamed;
+      for (size_t i = 0; i < entry.buffers.size(); ++i)
+        renamed[entry.buffers[i]] = known.buffers[i];
+      if (ir::same_value(entry.value, known.value, renamed)) return known.source;
+    }
+    return entries_.emplace_back(std::move(entry)).source;
+  }
+
+ private:
+  std::vector<Entry> entries_;
+};
+
 namespace {
 
 /// A trace of a group, whose inputs are the pipeline's arguments.
@@ -29,10 +57,18 @@ class GroupTrace {
 
   /// Makes a precomputed tensor an argument. Its kernel is for the baseline instruction set, so
   /// that weights do not depend on the machine that compiles them.
-  void add_recipe(const Kernel::Precomputed& precomputed) {
-    Kernel kernel(trace, {.results = {precomputed.tensor}});
+  void add_recipe(const Kernel::Precomputed& precomputed, RecipeBook& book) {
+    const Tensor& tensor = precomputed.tensor;
+    const Expr value = ir::expand(tensor(axis_vars(tensor.rank())));
+    const std::vector<std::string> buffers = ir::buffers_read(tensor.func());
+    std::vector<TensorType> types;
+    types.reserve(buffers.size());
+    for (const std::string& name : buffers) types.push_back(trace.arguments.at(name).type());
+
+    Kernel kernel(trace, {.results = {tensor}});
     schedule_elementwise(kernel);
     GeneratedKernel made = finish(kernel.output(), kernel.shape(), Isa::baseline, false);
+    made.source = book.share({value, buffers, joined(types, {tensor.type()}), made.source});
     arguments_.emplace(
         precomputed.buffer,
         Recipe{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
@@ -89,7 +125,8 @@ std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>
 }
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
-                                             const std::vector<Isa>& isas, const Config& config) {
+                                             const std::vector<Isa>& isas, const Config& config,
+                                             RecipeBook& recipes) {
   std::vector<GeneratedKernel> variants;
   if (product(outputs[0].shape()) == 0) return variants;
   for (const Isa isa : std::views::reverse(isas)) {
@@ -97,7 +134,7 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
       GroupTrace traced(group, outputs, answers);
       Kernel kernel(traced.trace, {traced.results, group.anchor, isa, config, traced.constants});
       schedule(kernel, *group.anchor);
-      for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed);
+      for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
 
       GeneratedKernel& variant =
           variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), isa));
@@ -148,6 +185,13 @@ std::string structure_of(const Group& group) {
 
 }  // namespace
 
+KernelGenerator::KernelGenerator(std::vector<Isa> isas, Config config)
+    : recipes_(std::make_unique<RecipeBook>()),
+      isas_(std::move(isas)),
+      config_(std::move(config)) {}
+
+KernelGenerator::~KernelGenerator() = default;
+
 GeneratedGroup KernelGenerator::generate(const Group& group) {
   const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group));
   GeneratedGroup& generated = entry->second;
@@ -155,7 +199,7 @@ GeneratedGroup KernelGenerator::generate(const Group& group) {
   if (is_new || generated.check) generated.check = generate_check(group, isas_);
   if (is_new) {
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
-      generated.kernels.push_back(generate_kernel(group, outputs, isas_, config_));
+      generated.kernels.push_back(generate_kernel(group, outputs, isas_, config_, *recipes_));
     }
   }
   return generated;

@@ -14,6 +14,7 @@
 namespace fusewright {
 
 struct GeneratedKernel;
+class RecipeBook;
 
 /// A constant that a kernel of its own makes from the model's weights, at compile time.
 struct Recipe {
@@ -50,12 +51,15 @@ struct GeneratedGroup {
 /// Schedules groups. A model repeats its layers, so groups of equal structure are traced once.
 class KernelGenerator {
  public:
-  KernelGenerator(std::vector<Isa> isas, Config config)
-      : isas_(std::move(isas)), config_(std::move(config)) {}
+  KernelGenerator(std::vector<Isa> isas, Config config);
+  KernelGenerator(const KernelGenerator&) = delete;
+  KernelGenerator& operator=(const KernelGenerator&) = delete;
+  ~KernelGenerator();
 
   GeneratedGroup generate(const Group& group);
 
  private:
+  std::unique_ptr<RecipeBook> recipes_;
   std::vector<Isa> isas_;
   Config config_;
   std::map<std::string, GeneratedGroup> by_structure_;

@@ -10,10 +10,17 @@ struct Transpose {
   std::vector<int64_t> perm;
   void attributes(Attributes& a) { a.integers("perm", perm); }
 
-  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
-    Axes order = perm.empty() ? axis_range(0, x.rank()) : normalize_axes(perm, x.rank());
+  [[nodiscard]] Axes order_for(const TensorType& type) const {
+    Axes order = perm.empty() ? axis_range(0, type.rank()) : normalize_axes(perm, type.rank());
     if (perm.empty()) std::ranges::reverse(order);
-    require(std::ssize(order) == x.rank(), "{} is no order for the axes of {}", perm, x.type());
+    require(std::ssize(order) == type.rank(), "{} is no order for the axes of {}", perm, type);
+    return order;
+  }
+
+  [[nodiscard]] std::optional<Value> lower(Value x) const;
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    const Axes order = order_for(x.type());
     return compute("y", only(x.shape(), order), [&](const Index& i) {
       Index source(i.size());
       for (size_t axis = 0; axis < i.size(); ++axis) source[order[axis]] = i[axis];
@@ -26,6 +33,16 @@ const Op<Transpose> transpose_op{
     {.name = "transpose",
      .onnx = "Transpose",
      .examples = {{{f32({"m", "n"})}}, {{f16({3, 19, 21})}, {{"perm", Shape{2, 0, 1}}}}}}};
+
+/// Two transposes in a row are one, or none.
+std::optional<Value> Transpose::lower(Value x) const {
+  const Axes order = order_for(x.type());
+  if (std::ranges::is_sorted(order)) return x;
+  const std::optional<Transpose> earlier = transpose_op.match(x);
+  if (!earlier) return std::nullopt;
+  const Axes both = only(earlier->order_for(x.type()), order);
+  return transpose(x.node().operands[0], {both.begin(), both.end()});
+}
 
 struct BroadcastTo {
   Shape shape;

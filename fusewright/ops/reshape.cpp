@@ -58,6 +58,7 @@ struct Reshape {
   }
 
   [[nodiscard]] std::optional<Value> lower(Value x) const {
+    if (x.node().is_view()) return reshape(storage_of(x), shape);
     return x.shape() == shape ? std::optional(x) : std::nullopt;
   }
 };

@@ -42,6 +42,27 @@ CASES = {
                              half = Div(m, two) y = Slice(x, half, n, zero)}"""),
     "constant of shape": (20, """{s = Shape<end = -1>(x)
                                   y = ConstantOfShape<value = float[1] {7}>(s)}"""),
+    "conv": (20, """<float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[2] b = {1, -1}>
+                    {y = Conv<group = 2, pads = [2, 0], dilations = [2], strides = [2]>(x, w, b)}"""),
+    "conv along a symbol": (20, """<float[1, 4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}>
+                                   {t = Transpose<perm = [2, 1, 0]>(x)
+                                    y = Conv<auto_pad = "SAME_LOWER", strides = [3]>(t, w)}"""),
+    "transposed conv": (20, """<float[4, 1, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}>
+                               {y = ConvTranspose<group = 2, strides = [3], pads = [1, 0]>(x, w)}"""),
+    "pool along a symbol": (20, """{t = Transpose<perm = [2, 1, 0]>(x)
+                                    y = AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1],
+                                                    ceil_mode = 1>(t)}"""),
+    "pad and crop": (20, """<int64[6] p = {0, -1, 2, 0, 2, -1}> {y = Pad<mode = "reflect">(x, p)}"""),
+    "resize a symbol": (20, """<float[3] s = {2.5, 1, 1}> {y = Resize(x, "", s)}"""),
+    "sizes through floats": (20, """<float[3] f = {2, 1, 2}>
+                                    {s = Shape(x) r = Cast<to = 1>(s) m = Mul(r, f) w = Floor(m)
+                                     t = Cast<to = 7>(w) y = Resize(x, "", "", t)}"""),
+    "range of a symbol": (20, """<float a = {1}, float step = {2.5}>
+                                 {s = Size(x) b = Cast<to = 1>(s) y = Range(a, b, step)}"""),
+    "top k": (20, "<int64[1] k = {3}> {y, i = TopK<axis = 1, largest = 0>(x, k)}"),
+    "einsum": (20, '{y = Einsum<equation = "abc,dbc,abe->de">(x, x, x)}'),
+    "old group norm": (18, """<float[2] s = {2, 3}, float[2] b = {1, 0}>
+                              {y = GroupNormalization<num_groups = 2>(x, s, b)}"""),
 }  # fmt: skip
 
 
@@ -166,3 +187,18 @@ def test_damaged_models_are_named(dlrm, dlrm_feed):
     ]:
         dlrm.write_bytes(contents)
         assert cause in message()
+
+
+def test_a_decoder_step_with_a_cache(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[b, n, 16] q, float[b, n, 8] k, float[b, 2, past, 4] keys)
+           => (float[] y, float[] all_keys, float[] all_values) {
+            y, all_keys, all_values = Attention<is_causal = 1, q_num_heads = 4, kv_num_heads = 2>
+                                          (q, k, k, "", keys, keys)
+        }""",
+        23,
+    )
+    for new, past in ((5, 0), (1, 5), (3, 20)):
+        feed = {"q": floats(2, new, 16), "k": floats(2, new, 8), "keys": floats(2, 2, past, 4)}
+        check_against_oracle(model, feed)

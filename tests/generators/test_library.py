@@ -125,6 +125,50 @@ def test_any_names_give_a_valid_header_and_two_models_link_together(tmp_path):
     )
 
 
+def test_a_loop_hands_over_an_output_whose_size_is_data(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[n] x, int64 trips) => (float[n] last, float[k, n] all) {
+            last, all = Loop(trips, "", x) <body = step (int64 i, bool go, float[n] before)
+                                                 => (bool again, float[n] after, float[n] seen) {
+                again = Identity(go)
+                after = Add(before, x)
+                seen = Identity(before)
+            }>
+        }""",
+    )
+    gen = compile_library(model, "m", "--target", "x86-64")
+    (tmp_path / "main.c").write_text(
+        r"""#include <stdio.h>
+        #include "m.h"
+        int main(int argc, char** argv) {
+          m_model* model;
+          m_context* context;
+          const m_dims dims = {2};
+          const float x[2] = {1, 10};
+          const int64_t trips[3] = {3, 0, 5000};
+          float last[2];
+          m_view all;
+          if (m_open(argv[argc - 1], &model) || m_create_context(model, &context)) return 1;
+          if (m_run(context, &dims, x, trips, last, NULL) != M_BAD_ARGUMENT) return 2;
+          for (int i = 0; i < 3; ++i) {
+            if (m_run(context, &dims, x, &trips[i], last, &all)) return 3;
+            const size_t count = all.size.bytes / sizeof(float);
+            printf("%g %dx%d %g\n", last[1], (int)all.size.shape[0], (int)all.size.shape[1],
+                   count ? ((const float*)all.data)[count - 1] : 0);
+          }
+          m_destroy_context(context);
+          m_close(model);
+          return 0;
+        }
+        """
+    )
+    sources = (tmp_path / "main.c", f"-I{gen}", gen / "libm.a")
+    shell("cc", "-std=c99", *STRICT, *sources, "-lpthread", "-lm", "-o", tmp_path / "main")
+    lines = shell(tmp_path / "main", gen / "m.weights").stdout.splitlines()
+    assert lines == ["40 3x2 30", "10 0x2 0", "50010 5000x2 50000"]
+
+
 def test_a_rebuild_gives_the_same_bytes(dlrm, tmp_path):
     def build(cache):
         gen = compile_library(dlrm, "dlrm", FUSEWRIGHT_CACHE_DIR=tmp_path / cache)
