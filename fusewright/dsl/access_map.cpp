@@ -1,5 +1,6 @@
 #include <fusewright/dsl/access_map.h>
 
+#include <algorithm>
 #include <array>
 
 namespace fusewright {
@@ -22,6 +23,12 @@ std::string to_string(const AxisAccess& access) {
 }
 
 }  // namespace
+
+bool AccessMap::has(AxisAccess::Kind kind) const {
+  return std::ranges::any_of(accesses, [&](const Access& access) {
+    return std::ranges::count(access.axes, kind, &AxisAccess::kind) > 0;
+  });
+}
 
 const char* name_of(Combiner combiner) {
   constexpr std::array names{"sum", "product", "max", "min"};

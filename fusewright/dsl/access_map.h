@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,11 +49,22 @@ enum class Family : uint8_t {
   opaque,       ///< Could not be classified: slow, never wrong.
 };
 
+/// A shape, and the axes along which each of its rows runs.
+struct Rows {
+  Shape shape;
+  Axes axes;
+  bool operator==(const Rows&) const = default;
+};
+
 /// How an op reads its operands, as derived from its algorithm.
 struct AccessMap {
   Family family = Family::opaque;
   std::vector<Access> accesses;
   int cost = 0;  ///< Arithmetic operations for one element or term, not counting indexing.
+  Dim terms;     ///< Of its largest reduction; or without one, the elements of its first result.
+  std::optional<Rows> rows;  ///< What its reductions run over, if that is the same for all.
+
+  [[nodiscard]] bool has(AxisAccess::Kind kind) const;
 };
 
 const char* name_of(Combiner combiner);

@@ -93,22 +93,31 @@ AccessMap opaque_map(const Node& node, int results) {
 }
 
 Family family_of(const Trace& trace, const std::vector<Tensor>& results, const AccessMap& map) {
-  if (const Stage* anchor = find_anchor(trace, results)) {
-    if (anchor->join) return Family::join;
-    if (as_contraction(*anchor)) return Family::contraction;
+  if (const std::vector<const Stage*> anchors = find_anchors(trace, results); anchors.size() == 1) {
+    if (anchors[0]->join) return Family::join;
+    if (as_contraction(*anchors[0])) return Family::contraction;
   }
   if (std::ranges::any_of(trace.stages, [](const Stage& s) { return s.reduction.has_value(); })) {
     return Family::reduction;
   }
-  const auto indexed_by_data = [](const Access& access) {
-    return std::ranges::count(access.axes, AxisAccess::data, &AxisAccess::kind) > 0;
-  };
-  if (std::ranges::any_of(map.accesses, indexed_by_data)) return Family::gather;
+  if (map.has(AxisAccess::data)) return Family::gather;
   const auto has_first_shape = [&](const Tensor& t) { return t.shape() == results[0].shape(); };
   return !map.accesses.empty() && std::ranges::all_of(map.accesses, &Access::one_to_one) &&
                  std::ranges::all_of(results, has_first_shape)
              ? Family::elementwise
              : Family::reindex;
+}
+
+void note_reductions(const Trace& trace, AccessMap& map) {
+  std::vector<Rows> all;
+  for (const Stage& stage : trace.stages) {
+    if (!stage.reduction) continue;
+    const Rows& rows = all.emplace_back(stage.reduction->terms.shape(), stage.reduction->axes);
+    if (all.size() == 1 || typical_value(product(rows.shape)) > typical_value(map.terms)) {
+      map.terms = product(rows.shape);
+    }
+  }
+  if (!all.empty() && std::ranges::count(all, all[0]) == std::ssize(all)) map.rows = all[0];
 }
 
 }  // namespace
@@ -134,6 +143,8 @@ Analysis analyze(const Node& node) {
   } else {
     analysis.access = opaque_map(node, static_cast<int>(results.size()));
   }
+  analysis.access.terms = product(results[0].shape());
+  note_reductions(trace, analysis.access);
   return analysis;
 }
 

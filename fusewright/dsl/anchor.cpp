@@ -6,25 +6,31 @@
 
 namespace fusewright {
 
-const Stage* find_anchor(const Trace& trace, const std::vector<Tensor>& results) {
-  const Stage* anchor = nullptr;
+std::vector<const Stage*> find_anchors(const Trace& trace, const std::vector<Tensor>& results) {
+  const Shape& shape = results[0].shape();
+  std::vector<const Stage*> anchors;
+  bool elementwise = true;
+  const auto inspect = [&](const Expr& value, bool may_read) {
+    ir::expand(value, [&](const ir::Read& read) {
+      const Stage* stage = trace.find_stage(read.source);
+      if (std::ranges::count(anchors, stage) == 0) return Expr();
+      elementwise = elementwise && may_read && is_identity(read.index, shape);
+      return Halide::undef(halide_type(stage->type.dtype));
+    });
+  };
   for (const Stage& stage : trace.stages) {
     if (!stage.reduction && !stage.join) continue;
-    if (anchor != nullptr) return nullptr;
-    anchor = &stage;
+    if (stage.type.shape != shape) return {};
+    const Index at = axis_vars(stage.type.rank());
+    if (!anchors.empty())
+      inspect(stage.join ? stage.tensor()(at) : stage.reduction->term(at), false);
+    anchors.push_back(&stage);
   }
-  if (anchor == nullptr) return nullptr;
-
-  bool elementwise = true;
   for (const Tensor& result : results) {
-    if (result.shape() != anchor->type.shape) return nullptr;
-    ir::expand(result(axis_vars(result.rank())), [&](const ir::Read& read) {
-      if (read.source != anchor->func.name()) return Expr();
-      elementwise = elementwise && is_identity(read.index, result.shape());
-      return Halide::undef(halide_type(anchor->type.dtype));
-    });
+    if (result.shape() != shape) return {};
+    inspect(result(axis_vars(result.rank())), true);
   }
-  return elementwise ? anchor : nullptr;
+  return elementwise ? anchors : std::vector<const Stage*>{};
 }
 
 std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,

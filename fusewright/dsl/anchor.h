@@ -8,9 +8,9 @@
 
 namespace fusewright {
 
-/// The one reduction or join under `results`, if they all have its shape and are an elementwise
-/// function of it. Otherwise null.
-const Stage* find_anchor(const Trace& trace, const std::vector<Tensor>& results);
+/// The reductions and joins under `results`, if they all have one shape, none reads another, and
+/// the results are an elementwise function of them. Otherwise none.
+std::vector<const Stage*> find_anchors(const Trace& trace, const std::vector<Tensor>& results);
 
 /// The tensor that the reduction `stage` reads through a sliding window: at the sum of a position
 /// in the stage and one in the reduction. Null if there is none.

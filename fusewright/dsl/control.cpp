@@ -176,6 +176,10 @@ RegionBuilder::Draft settle(RegionBuilder& builder, const Values& initial,
                             const std::function<Values(const Values&)>& body) {
   std::vector<TensorType> types;
   std::ranges::transform(initial, std::back_inserter(types), &Value::type);
+  // State that starts empty is there to grow, and the body may not make sense of it as it is.
+  for (TensorType& type : types) {
+    for (Dim& extent : type.shape) extent = extent == 0 ? builder.local_symbol("extent") : extent;
+  }
   for (;;) {
     RegionBuilder::Draft draft = builder.draft(types, body);
     bool settled = true;

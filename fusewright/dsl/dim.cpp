@@ -213,7 +213,34 @@ Dim max(const Dim& a, const Dim& b) {
 Dim broadcast(const Dim& a, const Dim& b) {
   if (a == 1 || a == b) return b;
   if (b == 1 || a.is_constant()) return a;
+  // Positions are often the first `min(limit, seq)` of a table. That is 1 whenever `seq` is.
+  const auto follows = [](const Dim& x, const Dim& y) {
+    const std::optional<std::string> symbol = y.symbol();
+    const Dim::Atom* atom = x.lone_atom();
+    if (symbol && x.substitute({{*symbol, 1}}) == 1) return true;
+    if (atom == nullptr || std::ranges::count(atom->operands, y) == 0) return false;
+    return std::ranges::all_of(atom->operands, [&](const Dim& z) {
+      return z == y || (atom->operation == Operation::min && (z - 1).is_nonnegative()) ||
+             (atom->operation == Operation::max && (1 - z).is_nonnegative());
+    });
+  };
+  if (follows(a, b)) return b;
+  if (follows(b, a)) return a;
   return b.is_constant() ? b : Dim(Operation::broadcast, {a, b});
+}
+
+double typical_value(const Dim& dim) {
+  return dim.fold<double>([](int64_t value) { return static_cast<double>(value); },
+                          [](const std::string&) { return double{typical_extent}; },
+                          [](Dim::Operation operation, double a, double b) {
+                            switch (operation) {
+                              case Dim::Operation::add: return a + b;
+                              case Dim::Operation::multiply: return a * b;
+                              case Dim::Operation::floor_divide: return b == 0 ? 0 : a / b;
+                              case Dim::Operation::min: return std::min(a, b);
+                              default: return std::max(a, b);
+                            }
+                          });
 }
 
 bool operator==(const Dim& a, const Dim& b) {

@@ -93,6 +93,10 @@ inline Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
 inline Dim operator%(const Dim& a, const Dim& b) { return a - a / b * b; }
 inline Dim ceil_div(const Dim& a, const Dim& b) { return (a + b - 1) / b; }
 
+/// Symbolic sizes cannot be ordered, so estimates take every symbol to be this.
+inline constexpr int typical_extent = 128;
+double typical_value(const Dim& dim);
+
 /// A condition on the symbols that is checked when a program starts.
 struct Guard {
   Dim nonnegative;

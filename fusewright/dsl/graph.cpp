@@ -32,9 +32,11 @@ std::string text_of(const Node& node, const std::string& indent) {
   if (node.op != nullptr) text += fmt::format(" ({})", fmt::join(arguments, ", "));
   if (!node.types.empty()) text += fmt::format(" : {}", fmt::join(node.types, ", "));
   if (!control.defines.empty()) text += fmt::format(" defines {}", control.defines);
-  for (const Region& region : control.regions) {
-    text += fmt::format(" {{\n{}{}}}", text_of(*region.body, indent + "  "), indent);
-  }
+  const auto nested = [&](const Graph& body) {
+    text += fmt::format(" {{\n{}{}}}", text_of(body, indent + "  "), indent);
+  };
+  for (const Region& region : control.regions) nested(*region.body);
+  if (node.body) nested(*node.body);
   return text + '\n';
 }
 
@@ -78,6 +80,9 @@ std::set<std::string> Node::symbols() const {
   for (const TensorType& type : types) std::ranges::for_each(type.shape, note);
   for (const auto& [key, attr] : attrs) {
     if (const auto* shape = std::get_if<Shape>(&attr)) std::ranges::for_each(*shape, note);
+  }
+  if (body) {
+    for (const Node& part : body->nodes()) names.merge(part.symbols());
   }
   if (!control) return names;
   note(control->trips);
@@ -228,6 +233,14 @@ void Graph::set_label(Value value, std::string label) {
   if (value.node().op != nullptr) nodes_[value.node().id].labels[value.index()] = std::move(label);
 }
 
+void Graph::annotate(size_t first, const Absorbed& absorbed, const std::optional<Pin>& pin) {
+  for (size_t id = first; id < nodes_.size(); ++id) {
+    if (nodes_[id].op == nullptr) continue;
+    if (!absorbed.names.empty()) nodes_[id].absorbed = absorbed;
+    if (pin) nodes_[id].pin = pin;
+  }
+}
+
 void Graph::add_guard(Guard guard) {
   if (guard.nonnegative.is_nonnegative()) return;
   require(!(-guard.nonnegative - 1).is_nonnegative(), "{}", guard.message);
@@ -255,6 +268,17 @@ std::vector<const Node*> Graph::definers(const Dim& dim) const {
     if (definers_.contains(symbol)) nodes.push_back(definers_.at(symbol));
   }
   return nodes;
+}
+
+std::vector<std::vector<const Node*>> users_in(const Graph& graph) {
+  std::vector<std::vector<const Node*>> users(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    for (const Node* earlier : node.prerequisites()) {
+      std::vector<const Node*>& list = users[earlier->id];
+      if (list.empty() || list.back() != &node) list.push_back(&node);
+    }
+  }
+  return users;
 }
 
 Value storage_of(Value value) {

@@ -65,6 +65,18 @@ struct Control {
   int carried = 0;
 };
 
+/// A choice of the user's that some nodes are to be one kernel.
+struct Pin {
+  int kernel = 0;
+  std::string pattern;
+};
+
+/// The nodes whose work a rewrite gave to another.
+struct Absorbed {
+  std::vector<std::string> names;
+  Dim bytes;  ///< Of the values that passed between them.
+};
+
 /// An op applied to operands; or, without an op, a constant or an input of the graph.
 struct Node {
   Graph* graph = nullptr;
@@ -77,6 +89,10 @@ struct Node {
   std::vector<std::string> labels;
   std::optional<Array> constant;
   AccessMap access;
+  Absorbed absorbed;
+  std::optional<Pin> pin;
+  /// Of a fused node, whose inputs stand for the operands. It lowers to this, pinned.
+  std::shared_ptr<const Graph> body;
   std::optional<Control> control;
   std::vector<const Node*> awaits;  ///< The nodes that define the symbols which it uses.
   bool enclosed = false;            ///< It was a draft for a region, and is no part of this graph.
@@ -87,6 +103,10 @@ struct Node {
   /// Those in its types, its attributes and the sizes of its regions.
   [[nodiscard]] std::set<std::string> symbols() const;
   [[nodiscard]] bool is_view() const { return op != nullptr && op->view; }
+  /// It only moves elements, or makes them from their positions.
+  [[nodiscard]] bool only_reindexes() const {
+    return is_view() || (access.family == Family::reindex && access.cost == 0);
+  }
   /// How messages begin: `gather "lookup_3"`.
   [[nodiscard]] std::string describe() const;
 };
@@ -119,6 +139,9 @@ class Graph {
   /// Names the nodes that are added from now on. With no name, each is named after its op.
   void name_next(std::string name) { next_name_ = std::move(name); }
   void set_label(Value value, std::string label);
+  /// Gives the ops from id `first` on what they have absorbed, and a pin if there is one.
+  void annotate(size_t first, const Absorbed& absorbed, const std::optional<Pin>& pin);
+  void pin(const Node& node, const Pin& pin) { nodes_[node.id].pin = pin; }
   /// Refuses a guard that cannot hold, and drops one that must.
   void add_guard(Guard guard);
 
@@ -156,6 +179,9 @@ class Graph {
   int new_symbols_ = 0;
   int depth_ = 0;  // of ops being lowered inside one another
 };
+
+/// For each node, those that must run after it, in order and without repeats.
+std::vector<std::vector<const Node*>> users_in(const Graph& graph);
 
 /// The value whose memory `value` shares: itself, unless it is a view.
 Value storage_of(Value value);

@@ -228,10 +228,9 @@ void redirect(const Halide::Func& caller, const Halide::Func& original,
 }
 
 bool is_placed(const Halide::Func& func) {
-  // A level can be inspected only once it is locked, and locking the original would freeze it.
-  Halide::LoopLevel level;
-  level.set(func.function().schedule().compute_level());
-  return !level.lock().is_inlined();
+  // A level that is still to be set is a place too, and Halide lets only this much be asked of it.
+  return func.function().schedule().compute_level().var_name() !=
+         Halide::LoopLevel::inlined().var_name();
 }
 
 }  // namespace fusewright::ir

@@ -64,6 +64,16 @@ std::vector<std::string> buffers_read(const Halide::Func& func);
 /// Makes `caller` read `replacement` wherever it read `original`.
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);
+/// What a scheduled pipeline needs, read off its lowered loops. Its sizes must be constants.
+struct Footprint {
+  int64_t tasks = 1;           ///< The most iterations of a parallel loop.
+  int64_t register_bytes = 0;  ///< Of the stages that are read and written only at fixed places.
+  int64_t scratch_bytes = 0;   ///< Of the others, for one thread, where their size is fixed.
+  bool atomics = false;
+};
+Footprint footprint_of(const Halide::Func& output);
+std::string loop_nest_of(const Halide::Func& output);
+
 /// False if `func` would be inlined into its callers.
 bool is_placed(const Halide::Func& func);
 

@@ -26,8 +26,8 @@ std::string settings_of(const Node& node) {
 
 /// Constants and broadcasts cost nothing, so each use keeps its own, under its own name.
 bool stays_local(const Node& node) {
-  return node.constant || (node.access.family == Family::reindex && node.access.cost == 0 &&
-                           std::ranges::any_of(node.access.accesses, &Access::repeats));
+  return node.constant ||
+         (node.only_reindexes() && std::ranges::any_of(node.access.accesses, &Access::repeats));
 }
 
 Graph merge_duplicates(const Graph& graph) {
@@ -35,7 +35,7 @@ Graph merge_duplicates(const Graph& graph) {
   std::map<Key, std::vector<Value>> firsts;
   std::map<Value, Value> first_of;  // for the duplicates that stay
   const auto rule = [&](Graph& target, const Node& node, const std::vector<Value>& operands) {
-    if (node.control) return std::vector<Value>{};
+    if (node.control || node.pin) return std::vector<Value>{};
     std::vector<Value> canonical = operands;
     for (Value& value : canonical) value = first_of.contains(value) ? first_of.at(value) : value;
     std::vector<Value>& first = firsts[{node.op, canonical, settings_of(node)}];

@@ -31,6 +31,10 @@ struct OpInfo {
   std::string onnx;
   /// The result is the operand's bytes under another shape, so in memory it costs nothing.
   bool view = false;
+  /// It only changes the element type, and so does not count towards the size of a fused group.
+  bool conversion = false;
+  /// It may be numerically unstable, which the validator of fusions warns of.
+  bool unstable = false;
   std::vector<Example> examples;
 };
 

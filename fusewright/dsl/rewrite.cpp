@@ -1,10 +1,15 @@
 #include <fusewright/dsl/rewrite.h>
 
 #include <algorithm>
+#include <map>
 #include <ranges>
 
 namespace fusewright {
 namespace {
+
+Absorbed absorbed_by(const Node& node, const Dim::Bindings& dims) {
+  return {node.absorbed.names, node.absorbed.bytes.substitute(dims)};
+}
 
 /// Dims are not substituted inside a region, whose guards need not hold unless it runs.
 Node rewrite_control(Node node, const RewriteOptions& options) {
@@ -19,7 +24,36 @@ Node rewrite_control(Node node, const RewriteOptions& options) {
 }
 
 std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
+                        const RewriteOptions& options);
+
+std::vector<Value> inline_body(Graph& target, const Node& fused, const std::vector<Value>& operands,
+                               const RewriteOptions& options) {
+  const Graph& body = *fused.body;
+  const Pin pin{static_cast<int>(target.nodes().size()),
+                std::get<std::string>(fused.attrs.at("pattern"))};
+  std::map<Value, Value> values;
+  for (size_t i = 0; i < operands.size(); ++i) values.emplace(body.inputs()[i], operands[i]);
+  for (const Node& node : body.nodes()) {
+    if (node.op == nullptr) continue;
+    std::vector<Value> mapped;
+    mapped.reserve(node.operands.size());
+    for (const Value& operand : node.operands) mapped.push_back(values.at(operand));
+    const size_t first_new = target.nodes().size();
+    target.name_next(node.name);
+    const std::vector<Value> made = keep(target, node, mapped, options);
+    target.annotate(first_new, absorbed_by(node, options.dims), pin);
+    for (const Value& old : node.results()) values.emplace(old, made[old.index()]);
+  }
+  std::vector<Value> results;
+  for (const GraphOutput& output : body.outputs()) results.push_back(values.at(output.value));
+  return results;
+}
+
+std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
                         const RewriteOptions& options) {
+  if (node.body && target.level() == Graph::Level::mid) {
+    return inline_body(target, node, operands, options);
+  }
   if (node.control) return target.copy(rewrite_control(node, options), operands);
   const bool unchanged = target.level() == node.graph->level() && options.dims.empty();
   if (node.constant || unchanged) return target.copy(node, operands);
@@ -56,7 +90,10 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
     const auto first_new = std::ssize(target.nodes());
     target.name_next(node.name);
     if (options.rule) made = options.rule(target, node, operands);
-    if (made.empty()) made = keep(target, node, operands, options);
+    if (made.empty()) {
+      made = keep(target, node, operands, options);
+      target.annotate(first_new, absorbed_by(node, options.dims), node.pin);
+    }
 
     for (const Value& old : node.results()) {
       const Value value = mapped(old);

@@ -33,6 +33,7 @@ void verify(const Graph& graph, const std::set<std::string>& given) {
   }
   for (const Node& node : graph.nodes()) {
     if (node.op == nullptr || node.enclosed) continue;
+    require(!node.body, "{} is not mid-level: it lowers to its body", node.describe());
     if (node.control) {
       for (const Region& region : node.control->regions) {
         std::set<std::string> symbols{node.control->iteration};

@@ -1,255 +1,237 @@
-// Two sweeps. Forwards, each elementwise node joins the groups of its operands, which gives the
-// elementwise DAGs and the epilogues. Backwards, a group without an anchor dissolves into the group
-// that consumes it, which gives the prologues and gather-concat.
+// Forwards, each elementwise node joins the groups of its operands, the best first. That gives the
+// elementwise DAGs and the epilogues. Then, until nothing changes: backwards, each group moves into
+// its consumers, which gives prologues, gather-concat and row reductions; attention is closed round
+// its reductions; and products of one operand are put side by side.
 #include <fusewright/fusion/group.h>
 
 #include <algorithm>
 #include <map>
 #include <ranges>
-#include <set>
 
-#include <fusewright/fusion/rules.h>
+#include <fusewright/fusion/judge.h>
+#include <fusewright/fusion/nest.h>
 
 namespace fusewright {
 namespace {
 
-/// Node ids, so that iteration follows the graph's order.
-using Members = std::set<int>;
+using Cluster = Partition::Cluster;
+using Clusters = Partition::Clusters;
+
+// A value with more consumers than this is stored without trying each as its home.
+constexpr size_t most_homes = 8;
 
 class Grouper {
  public:
   Grouper(const Graph& graph, const FusionOptions& options)
-      : graph_(graph),
-        options_(options),
-        users_(graph.nodes().size()),
-        homes_(graph.nodes().size()),
-        clusters_(graph.nodes().size()) {
-    for (const Node& node : graph.nodes()) {
-      if (node.op == nullptr) continue;
-      for (const Node* earlier : node.prerequisites()) users_[earlier->id].insert(node.id);
-      homes_[node.id] = {node.id};
-      clusters_[node.id] = {node.id};
-    }
-    for (const GraphOutput& output : graph.outputs()) results_.insert(storage_of(output.value));
-  }
+      : graph_(graph), options_(options), partition_(graph), judge_(graph, partition_, options) {}
 
   Grouping run() {
-    if (options_.enable_fusion) {
-      for (const Node& node : graph_.nodes()) join_operands(node);
-      const std::vector<int> order = running_order();
-      for (const int cluster : std::views::reverse(order)) dissolve_into_consumers(cluster);
+    merge_pinned();
+    for (const Node& node : graph_.nodes()) join_operands(node);
+    for (changed_ = true; changed_;) {
+      changed_ = false;
+      objections_.clear();
+      const Clusters order = partition_.in_order();
+      for (const Cluster cluster : std::views::reverse(order)) move_into_consumers(cluster);
+      for (const Node& node : graph_.nodes()) close_attention(node);
+      for (const Node& node : graph_.nodes()) merge_siblings(node);
     }
     return collect();
   }
 
  private:
-  [[nodiscard]] const Node& node(int id) const { return graph_.nodes()[id]; }
-
-  [[nodiscard]] std::vector<const Node*> nodes_of(const Members& members) const {
-    std::vector<const Node*> nodes;
-    for (const int id : members) nodes.push_back(&node(id));
-    return nodes;
+  [[nodiscard]] const Node& first_of(Cluster cluster) const {
+    return graph_.nodes()[*partition_.members(cluster).begin()];
   }
 
-  /// The clusters that `cluster` reads from.
-  [[nodiscard]] std::set<int> sources_of(int cluster) const {
-    std::set<int> sources;
-    for (const int id : clusters_[cluster]) {
-      for (const Node* earlier : node(id).prerequisites()) {
-        if (!clusters_[cluster].contains(earlier->id)) {
-          sources.insert(homes_[earlier->id].begin(), homes_[earlier->id].end());
-        }
-      }
-    }
-    return sources;
+  [[nodiscard]] bool all_of(Cluster cluster, bool (*is)(const Node&)) const {
+    return std::ranges::all_of(partition_.members(cluster),
+                               [&](int id) { return is(graph_.nodes()[id]); });
   }
 
-  /// Whether `to` depends on `from` by way of a third cluster.
-  [[nodiscard]] bool reaches_indirectly(int from, int to) const {
-    std::set<int> seen{from, to};
-    std::vector<int> open{from};
-    while (!open.empty()) {
-      const int cluster = open.back();
-      open.pop_back();
-      for (const int id : clusters_[cluster]) {
-        for (const int user : users_[id]) {
-          // Later nodes are still alone, and cannot lead back.
-          if (user > visiting_) break;
-          const int next = *homes_[user].begin();
-          if (next == to && cluster != from) return true;
-          if (seen.insert(next).second) open.push_back(next);
-        }
+  [[nodiscard]] bool is_view(Cluster cluster) const {
+    return all_of(cluster, [](const Node& node) { return node.is_view(); });
+  }
+
+  Cluster merge(Cluster a, Cluster b) {
+    changed_ = true;
+    return partition_.merge(a, b);
+  }
+
+  void merge_pinned() {
+    std::map<int, const Node*> firsts;
+    for (const Node& node : graph_.nodes()) {
+      if (!node.pin) continue;
+      const Node& first = *firsts.try_emplace(node.pin->kernel, &node).first->second;
+      if (&first == &node) continue;
+      if (const auto third = partition_.between(partition_.owner(first), node.id)) {
+        fail("a path from {} to {} runs through {}, so fusing would make a cycle", first.describe(),
+             node.describe(), first_of(*third).describe());
       }
+      merge(partition_.owner(first), node.id);
     }
-    return false;
   }
 
   void join_operands(const Node& consumer) {
     if (consumer.op == nullptr || !is_pointwise(consumer)) return;
-    visiting_ = consumer.id;
-    for (const Value& operand : consumer.operands) {
-      const Node& producer = operand.node();
-      if (producer.op == nullptr || !(is_pointwise(producer) || is_anchor(producer))) continue;
-      const int from = *homes_[producer.id].begin();
-      const int to = *homes_[consumer.id].begin();
-      if (from == to) continue;
-      Members both = clusters_[from];
-      both.insert(clusters_[to].begin(), clusters_[to].end());
-      std::optional<std::string> reason = refuse_merge(nodes_of(both), options_);
-      if (!reason && (reaches_indirectly(from, to) || reaches_indirectly(to, from))) {
-        reason = "a path between them runs through another kernel, so fusing would make a cycle";
-      }
-      reason ? refuse(producer, consumer, *reason) : move(from, {to});
-    }
-  }
-
-  void dissolve_into_consumers(int cluster) {
-    const std::vector<const Node*> producers = nodes_of(clusters_[cluster]);
-    if (std::ranges::any_of(producers, [](const Node* n) { return is_anchor(*n); })) return;
-    std::set<int> consumers;
-    std::vector<std::pair<const Node*, const Node*>> edges;
-    bool is_result = false;
-    for (const Node* producer : producers) {
-      for (const Value& value : producer->results()) is_result |= results_.contains(value);
-      for (const int user : users_[producer->id]) {
-        if (clusters_[cluster].contains(user)) continue;
-        consumers.insert(homes_[user].begin(), homes_[user].end());
-        edges.emplace_back(producer, &node(user));
-      }
-    }
-    std::optional<std::string> reason;
-    if (is_result) {
-      reason = "the value is an output of the graph, so it is stored in any case";
-    } else if (consumers.size() > 1 && !is_free(*producers[0])) {
-      reason = fmt::format("{} kernels use the value, so it is computed once and stored",
-                           consumers.size());
-    }
-    for (const int consumer : consumers) {
-      if (!reason) reason = refuse_prologue(producers, nodes_of(clusters_[consumer]), options_);
-    }
-    if (!reason && !consumers.empty()) move(cluster, consumers);
-    for (const auto& [producer, consumer] : edges) {
-      if (reason) refuse(*producer, *consumer, *reason);
-    }
-  }
-
-  void move(int from, const std::set<int>& targets) {
-    for (const int id : clusters_[from]) homes_[id] = targets;
-    for (const int to : targets) {
-      clusters_[to].insert(clusters_[from].begin(), clusters_[from].end());
-    }
-    clusters_[from].clear();
-  }
-
-  /// The first reason for an edge is the most specific one.
-  void refuse(const Node& producer, const Node& consumer, const std::string& reason) {
-    reasons_.try_emplace({producer.id, consumer.id}, reason);
-  }
-
-  /// Topological, and otherwise in the graph's order.
-  [[nodiscard]] std::vector<int> running_order() const {
-    std::vector<std::vector<int>> waiters(clusters_.size());
-    std::vector<size_t> awaited(clusters_.size());
-    std::set<int> ready;
-    for (int cluster = 0; cluster < std::ssize(clusters_); ++cluster) {
-      const std::set<int> sources = sources_of(cluster);
-      for (const int source : sources) waiters[source].push_back(cluster);
-      awaited[cluster] = sources.size();
-      if (sources.empty() && !clusters_[cluster].empty()) ready.insert(cluster);
-    }
-    std::vector<int> order;
-    while (!ready.empty()) {
-      order.push_back(ready.extract(ready.begin()).value());
-      for (const int waiter : waiters[order.back()]) {
-        if (--awaited[waiter] == 0) ready.insert(waiter);
-      }
-    }
-    ensure(std::ranges::all_of(awaited, [](size_t n) { return n == 0; }),
-           "the groups form a cycle");
-    return order;
-  }
-
-  /// A view of a value that is in memory is read from that memory, not computed.
-  [[nodiscard]] Group without_leading_views(const Members& members) const {
-    Group group;
-    for (const Node* member : nodes_of(members)) {
-      const auto outside = [&](Value value) {
-        return std::ranges::count(group.nodes, &value.node()) == 0;
-      };
-      if (member->is_view() && outside(member->operands[0])) continue;
-      for (const Value& operand : member->operands) {
-        if (outside(operand) && std::ranges::count(group.inputs, operand) == 0) {
-          group.inputs.push_back(operand);
+    for (;;) {
+      const Cluster own = partition_.owner(consumer);
+      Verdict best{-1};
+      Cluster chosen = own;
+      for (const Value& operand : consumer.operands) {
+        const Node& producer = operand.node();
+        if (producer.op == nullptr || partition_.owner(producer) == own ||
+            !(is_pointwise(producer) || is_anchor(producer))) {
+          continue;
         }
+        const Verdict verdict = judge_.merging({partition_.owner(producer), own});
+        if (!verdict || verdict.score <= best.score) continue;
+        best = verdict;
+        chosen = partition_.owner(producer);
       }
-      group.nodes.push_back(member);
-      if (group.anchor == nullptr || !is_anchor(*group.anchor)) group.anchor = member;
+      if (chosen == own) return;
+      merge(chosen, own);
     }
-    return group;
+  }
+
+  /// A view costs nothing wherever it is, and keeps no kernel of its own.
+  void share_view(Cluster view, Clusters consumers) {
+    std::erase_if(consumers, [&](Cluster c) { return first_of(c).control.has_value(); });
+    changed_ |= !consumers.empty();
+    partition_.copy(view, consumers);
+  }
+
+  /// Whether `producer` could stop being stored if each consumer had a copy.
+  [[nodiscard]] bool may_be_copied(Cluster producer, const Clusters& consumers) const {
+    return consumers.size() > 1 && !partition_.holds_graph_output(producer) &&
+           std::ranges::none_of(consumers, [&](Cluster c) { return is_view(c); }) &&
+           all_of(producer, [](const Node& node) { return !is_anchor(node); });
+  }
+
+  /// It is copied into all of them, or joins one and is still stored for the others.
+  void move_into_consumers(Cluster producer) {
+    if (partition_.members(producer).empty()) return;
+    const Clusters consumers = partition_.consumers(producer);
+    if (is_view(producer)) return share_view(producer, consumers);
+
+    const Verdict stored{0,
+                         fmt::format("{} kernels use the value, so it is computed once and stored",
+                                     consumers.size())};
+    const Verdict copied =
+        may_be_copied(producer, consumers) ? judge_.copying(producer, consumers) : stored;
+    const bool may_join = consumers.size() <= most_homes && !(copied && all_of(producer, is_free));
+    Verdict best = copied;
+    std::optional<Cluster> home;
+    for (const Cluster consumer : consumers) {
+      if (is_view(consumer)) continue;
+      const Verdict joined = may_join ? judge_.merging({producer, consumer}) : copied;
+      objections_[{producer, consumer}] = joined.objection;
+      if (!may_join || !joined || (best && joined.score <= best.score)) continue;
+      best = joined;
+      home = consumer;
+    }
+    if (home) {
+      merge(producer, *home);
+    } else if (copied) {
+      changed_ = true;
+      partition_.copy(producer, consumers);
+    }
+  }
+
+  /// The one cluster that uses `cluster`, if nothing else does.
+  [[nodiscard]] std::optional<Cluster> sole_consumer(Cluster cluster) const {
+    const Clusters consumers = partition_.consumers(cluster);
+    return consumers.size() == 1 ? std::optional(consumers[0]) : std::nullopt;
+  }
+
+  void close_attention(const Node& product) {
+    if (product.access.family != Family::contraction) return;
+    const Cluster first = partition_.owner(product);
+    const std::optional<Cluster> middle = sole_consumer(first);
+    const std::optional<Cluster> last = middle ? sole_consumer(*middle) : std::nullopt;
+    if (!middle || !last) return;
+    Group whole = partition_.preview({first, *middle, *last});
+    if (choose_nest(whole) || whole.nest != Nest::attention) return;
+    const Verdict verdict = judge_.merging({first, *middle, *last});
+    if (verdict) {
+      merge(merge(first, *middle), *last);
+    } else {
+      objections_[{first, *middle}] = objections_[{*middle, *last}] = verdict.objection;
+    }
+  }
+
+  void merge_siblings(const Node& shared) {
+    std::vector<const Node*> recent;  // one product of each group so far
+    for (const Node* product : partition_.users(shared)) {
+      if (product->access.family != Family::contraction ||
+          &product->operands[0].node() != &shared) {
+        continue;
+      }
+      const auto joins = [&](const Node* earlier) {
+        const Cluster a = partition_.owner(*earlier);
+        const Cluster b = partition_.owner(*product);
+        if (a != b && (earlier->types != product->types || !judge_.merging({a, b}))) return false;
+        if (a != b) merge(a, b);
+        return true;
+      };
+      if (std::ranges::none_of(recent | std::views::reverse | std::views::take(most_homes),
+                               joins)) {
+        recent.push_back(product);
+      }
+    }
   }
 
   [[nodiscard]] Grouping collect() const {
     Grouping grouping;
-    std::set<Value> stored = results_;
-    const std::vector<int> order = running_order();
-    for (const int cluster : std::views::reverse(order)) {
-      Group group = without_leading_views(clusters_[cluster]);
-      for (const Node* member : group.nodes) {
-        std::ranges::copy_if(
-            member->results(), std::back_inserter(group.outputs),
-            [&](Value value) { return stored.erase(value) > 0 || member->control; });
-      }
-      if (group.anchor != nullptr && group.anchor->control) {
-        for (const Region& region : group.anchor->control->regions) {
+    for (const Cluster cluster : partition_.in_order()) {
+      Group group = judge_.finished(cluster);
+      if (group.nodes.empty()) continue;
+      if (const std::optional<Control>& control = group.anchor->control) {
+        for (const Region& region : control->regions) {
           group.regions.push_back(Grouper(*region.body, options_).run());
         }
-      } else if (group.outputs.empty()) {
-        continue;
       }
-      for (const Value& input : group.inputs) stored.insert(storage_of(input));
+      if (options_.enable_fusion) list_refusals(cluster, group, grouping.refusals);
       grouping.groups.push_back(std::move(group));
     }
-    std::ranges::reverse(grouping.groups);
-    if (options_.enable_fusion) grouping.refusals = list_refusals(grouping.groups);
     return grouping;
   }
 
-  /// One for each edge from a kernel to a kernel.
-  [[nodiscard]] std::vector<Refusal> list_refusals(const std::vector<Group>& groups) const {
-    std::map<std::pair<int, int>, std::string> crossings;
-    for (const Group& group : groups) {
-      for (const Node* consumer : group.nodes) {
-        for (const Value& operand : consumer->operands) {
-          const Node& producer = storage_of(operand).node();
-          if (producer.op == nullptr || std::ranges::count(group.inputs, operand) == 0) continue;
-          // The reason was recorded for the first node that the value goes to.
-          const Node* first = consumer;
-          for (Value v = operand; v.node().is_view(); v = v.node().operands[0]) first = &v.node();
-          const auto recorded = reasons_.find({producer.id, first->id});
-          crossings[{producer.id, consumer->id}] =
-              recorded != reasons_.end() ? recorded->second : refuse_epilogue(producer, *first);
+  /// One for each edge from another kernel.
+  void list_refusals(Cluster cluster, const Group& group, std::vector<Refusal>& refusals) const {
+    const std::set<Value> inputs(group.inputs.begin(), group.inputs.end());
+    for (const Node* consumer : group.nodes) {
+      std::set<const Node*> listed;
+      for (const Value& operand : consumer->operands) {
+        const Node& producer = storage_of(operand).node();
+        if (producer.op == nullptr || !inputs.contains(operand) ||
+            !listed.insert(&producer).second) {
+          continue;
         }
+        const Cluster source = partition_.owner(producer);
+        const auto recorded = objections_.find({source, cluster});
+        refusals.push_back({&producer, consumer,
+                            recorded != objections_.end()
+                                ? recorded->second
+                                : judge_.merging({source, cluster}).objection});
       }
     }
-    std::vector<Refusal> refusals;
-    refusals.reserve(crossings.size());
-    for (const auto& [edge, reason] : crossings) {
-      refusals.push_back({&node(edge.first), &node(edge.second), reason});
-    }
-    return refusals;
   }
 
   const Graph& graph_;
   const FusionOptions& options_;
-  std::vector<Members> users_;        // by node
-  std::vector<std::set<int>> homes_;  // by node: the clusters that hold it
-  std::vector<Members> clusters_;     // by the id of the node that each began with
-  std::set<Value> results_;           // where the graph's outputs are stored
-  std::map<std::pair<int, int>, std::string> reasons_;
-  int visiting_ = 0;
+  Partition partition_;
+  Judge judge_;
+  bool changed_ = false;
+  std::map<std::pair<Cluster, Cluster>, std::string> objections_;  // of the last round
 };
 
 }  // namespace
+
+bool Group::has(Family family) const {
+  return std::ranges::any_of(nodes,
+                             [&](const Node* node) { return node->access.family == family; });
+}
 
 std::vector<std::vector<Value>> Group::outputs_by_shape() const {
   std::vector<std::vector<Value>> sets;
@@ -263,6 +245,10 @@ std::vector<std::vector<Value>> Group::outputs_by_shape() const {
 
 Grouping group(const Graph& graph, const FusionOptions& options) {
   ensure(graph.level() == Graph::Level::mid, "fusion needs a lowered graph");
+  require(options.max_fusion_ops >= 1, "max_fusion_ops is {} but must be at least 1",
+          options.max_fusion_ops);
+  require(options.min_benefit_score >= 0 && options.min_benefit_score <= 100,
+          "min_benefit_score is {} but must lie in [0, 100]", options.min_benefit_score);
   return Grouper(graph, options).run();
 }
 

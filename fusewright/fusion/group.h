@@ -4,27 +4,34 @@
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
+#include <fusewright/fusion/options.h>
 
 namespace fusewright {
 
-struct FusionOptions {
-  /// Off, every node that is no view is a kernel of its own.
-  bool enable_fusion = true;
-  /// The most computing ops in a group. Reindexing is free, and so are the parts of a concat.
-  int max_fusion_ops = 10;
+/// How a group's loops are arranged. An anchor is an op that needs a loop nest of its own.
+enum class Nest : uint8_t {
+  plain,      ///< No anchor.
+  single,     ///< One, with what it reads and what reads it one to one.
+  rows,       ///< Reductions along the same rows, and what sweeps those rows.
+  siblings,   ///< Products of one operand.
+  attention,  ///< A product, reductions along its rows, and a product with the result.
 };
 
 struct Grouping;
 
-/// Nodes that become one pipeline; or one control node. A node that only reindexes may be in
-/// several groups.
+/// Nodes that become one pipeline; or one control node. A node that is not stored may be in several
+/// groups.
 struct Group {
   std::vector<const Node*> nodes;  ///< In the graph's order.
-  const Node* anchor = nullptr;    ///< The member whose schedule runs.
   std::vector<Value> inputs;       ///< What it reads from memory.
   std::vector<Value> outputs;      ///< What it stores.
-  std::vector<Grouping> regions;   ///< Of a control node.
+  Nest nest = Nest::plain;
+  const Node* anchor = nullptr;  ///< The member whose schedule runs.
+  std::string pattern;
+  int score = 0;                  ///< Against running each of the model's ops by itself.
+  std::vector<Grouping> regions;  ///< Of a control node.
 
+  [[nodiscard]] bool has(Family family) const;
   /// The outputs, divided by shape. Each set is one kernel; only an op whose own results differ in
   /// shape gives more than one.
   [[nodiscard]] std::vector<std::vector<Value>> outputs_by_shape() const;
@@ -42,9 +49,9 @@ struct Grouping {
   std::vector<Refusal> refusals;
 };
 
-/// Divides a mid-level graph into groups. It guarantees that a group has at most one node that
-/// needs a loop nest of its own, that whatever follows that node reads it one to one, and that no
-/// cycle runs through the groups. The result points into `graph`.
+/// Divides a mid-level graph into groups. It guarantees that each has one of the nests above, that
+/// pinned nodes are together, and that no cycle runs through the groups. The result points into
+/// `graph`.
 Grouping group(const Graph& graph, const FusionOptions& options = {});
 
 }  // namespace fusewright

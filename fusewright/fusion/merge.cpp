@@ -21,9 +21,33 @@ std::vector<Tensor> merge(const Group& group, const std::vector<Tensor>& inputs,
   return lookup(outputs);
 }
 
-void schedule(Kernel& kernel, const Node& anchor) {
+std::string structure_of(const Group& group) {
+  std::map<Value, size_t> numbers;
+  std::string text;
+  for (const Value& input : group.inputs) {
+    numbers.emplace(input, numbers.size());
+    text += fmt::format("{} {};", input.type(), storage_of(input).node().constant.has_value());
+  }
+  const auto list = [&](const std::vector<Value>& values) {
+    for (const Value& value : values) text += fmt::format(" %{}", numbers.at(value));
+  };
+  for (const Node* node : group.nodes) {
+    text += fmt::format("\n{}", node->op->name);
+    list(node->operands);
+    for (const auto& [name, attr] : node->attrs) text += " " + to_string(attr);
+    for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
+  }
+  text += '\n';
+  list(group.outputs);
+  return text;
+}
+
+void schedule(Kernel& kernel, const Group& group) {
+  const Node& anchor = *group.anchor;
   try {
-    if (anchor.op->schedule && kernel.shape() == anchor.types[0].shape) {
+    if (group.nest == Nest::attention) {
+      schedule_attention(kernel);
+    } else if (anchor.op->schedule && kernel.shape() == anchor.types[0].shape) {
       anchor.op->schedule(anchor.attrs, kernel);
     } else {
       schedule_family(kernel, anchor.access.family);

@@ -14,8 +14,11 @@ namespace fusewright {
 std::vector<Tensor> merge(const Group& group, const std::vector<Tensor>& inputs,
                           const std::vector<Value>& outputs);
 
-/// Runs the anchor's schedule, or else its family's, on the kernel's output. Schedules do not
-/// compose, so no other member's runs.
-void schedule(Kernel& kernel, const Node& anchor);
+/// All that decides a group's kernels. Names are no part of it.
+std::string structure_of(const Group& group);
+
+/// Runs the schedule of the group's nest, which for one anchor is the anchor's own or else its
+/// family's. Schedules do not compose, so no other member's runs.
+void schedule(Kernel& kernel, const Group& group);
 
 }  // namespace fusewright

@@ -1,30 +1,75 @@
 #include <fusewright/fusion/report.h>
 
 #include <algorithm>
+#include <map>
+#include <tuple>
+
+#include <fusewright/fusion/cost.h>
+#include <fusewright/fusion/trace_lookups.h>
+#include <fusewright/fusion/validate.h>
 
 namespace fusewright {
 namespace {
 
-std::string pattern_of(const Group& group) {
-  const auto has = [&](Family family) {
-    return std::ranges::any_of(group.nodes,
-                               [&](const Node* n) { return n->access.family == family; });
-  };
-  if (has(Family::join)) return has(Family::gather) ? "gather-concat" : "concat";
-  for (const Family family : {Family::opaque, Family::contraction, Family::reduction,
-                              Family::gather, Family::elementwise}) {
-    if (has(family)) return name_of(family);
-  }
-  return name_of(Family::reindex);
+FusionReport::Entry entry_for(const Group& group) {
+  FusionReport::Entry entry{
+      .pattern = group.pattern, .nodes = names_of(group.nodes), .score = group.score};
+  for (const Value& output : group.outputs) entry.outputs.push_back(output.type());
+  entry.launches_saved =
+      std::max(unfused_launches(group) - static_cast<int>(group.outputs_by_shape().size()), 0);
+  entry.bytes_saved = spared_bytes(group);
+  return entry;
 }
 
-/// Lowering gives one name to several nodes.
-std::vector<std::string> names_of(const std::vector<const Node*>& nodes) {
-  std::vector<std::string> names;
-  for (const Node* node : nodes) {
-    if (std::ranges::count(names, node->name) == 0) names.push_back(node->name);
+/// `homes` has the entry that stores each value so far.
+void add_edges(const Group& group, const std::map<Value, int>& homes, FusionReport& report) {
+  const int here = static_cast<int>(report.groups.size()) - 1;
+  const std::set<Value> inputs(group.inputs.begin(), group.inputs.end());
+  std::set<std::tuple<int, std::string, std::string>> seen;
+  for (const Node* node : group.nodes) {
+    for (const Value& operand : node->operands) {
+      const Value source = inputs.contains(operand) ? storage_of(operand) : operand;
+      const int home = !inputs.contains(operand) ? here
+                       : homes.contains(source)  ? homes.at(source)
+                                                 : -1;
+      const std::string& name = source.node().name;
+      if (source.node().constant || (home == here && name == node->name)) continue;
+      if (seen.emplace(home, name, node->name).second) {
+        report.edges.push_back({name, node->name, home, here});
+      }
+    }
   }
-  return names;
+}
+
+void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions& options,
+               FusionReport& report) {
+  const auto users = users_in(graph);
+  const std::set<const Node*> shared = shared_nodes(grouping.groups);
+  std::map<Value, int> homes;
+  for (const Group& group : grouping.groups) {
+    if (const std::optional<Control>& control = group.anchor->control) {
+      for (size_t i = 0; i < group.regions.size(); ++i) {
+        add_graph(*control->regions[i].body, group.regions[i], options, report);
+      }
+      continue;
+    }
+    Validation validation = validate_fusion(describe(group, shared), graph, users);
+    ensure(validation.errors.empty(), "the group of {} is invalid: {}", group.anchor->describe(),
+           fmt::join(validation.errors, "; "));
+    report.kernels += static_cast<int>(group.outputs_by_shape().size());
+    FusionReport::Entry& entry = report.groups.emplace_back(entry_for(group));
+    if (entry.launches_saved > 0) entry.warnings = std::move(validation.warnings);
+    add_edges(group, homes, report);
+    for (const Value& output : group.outputs)
+      homes[output] = static_cast<int>(report.groups.size()) - 1;
+    if (options.trace_gather_concat_fusion) trace_gather_concat(group);
+  }
+  std::set<std::pair<std::vector<std::string>, std::string>> listed;
+  for (const auto& [producer, consumer, reason] : grouping.refusals) {
+    std::vector<std::string> names{producer->name};
+    if (consumer->name != producer->name) names.push_back(consumer->name);
+    if (listed.emplace(names, reason).second) report.refused.push_back({names, reason});
+  }
 }
 
 /// `words`, separated by commas, on indented lines.
@@ -45,32 +90,65 @@ std::string paragraph(const std::vector<std::string>& words) {
 
 }  // namespace
 
-FusionReport report(const Grouping& grouping) {
-  FusionReport report;
-  for (const Group& group : grouping.groups) {
-    for (const Grouping& region : group.regions) {
-      const FusionReport inner = fusewright::report(region);
-      report.kernels += inner.kernels;
-      std::ranges::copy(inner.groups, std::back_inserter(report.groups));
-      std::ranges::copy(inner.refused, std::back_inserter(report.refused));
+std::optional<std::string> FusionReport::why_apart(const std::vector<std::string>& nodes) const {
+  const auto holds = [](const auto& entry, const std::string& name) {
+    return std::ranges::count(entry.nodes, name) > 0;
+  };
+  std::vector<std::string> places;
+  std::set<std::string> neighbours;  // all that share a group with one of the nodes
+  for (const std::string& name : nodes) {
+    const auto home = std::ranges::find_if(groups, [&](const Entry& e) { return holds(e, name); });
+    if (home == groups.end()) {
+      return fmt::format("no kernel has a node {:?}: there is none, or it is a view or a constant",
+                         name);
     }
-    if (group.anchor->control) continue;
-    report.kernels += static_cast<int>(group.outputs_by_shape().size());
-    auto& entry = report.groups.emplace_back(pattern_of(group), names_of(group.nodes));
-    for (const Value& output : group.outputs) entry.outputs.push_back(output.type());
+    places.push_back(fmt::format("{:?} is in group {}", name, home - groups.begin() + 1));
+    neighbours.insert(home->nodes.begin(), home->nodes.end());
   }
-  for (const auto& [producer, consumer, reason] : grouping.refusals) {
-    report.refused.push_back({names_of({producer, consumer}), reason});
+  for (const Entry& entry : groups) {
+    if (std::ranges::all_of(nodes, [&](const std::string& name) { return holds(entry, name); })) {
+      return std::nullopt;
+    }
   }
+  std::string text = fmt::to_string(fmt::join(places, ", "));
+  for (const auto& [names, reason] : refused) {
+    if (std::ranges::all_of(names,
+                            [&](const std::string& name) { return neighbours.contains(name); })) {
+      return fmt::format("{}; {}: {}", text, fmt::join(names, " -> "), reason);
+    }
+  }
+  return text;
+}
+
+FusionReport report(const Prepared& prepared, const Grouping& grouping,
+                    const FusionOptions& options) {
+  FusionReport report{.refused = prepared.rejected};
+  add_graph(prepared.graph, grouping, options, report);
   return report;
+}
+
+std::vector<const Group*> kernel_groups(const Grouping& grouping) {
+  std::vector<const Group*> all;
+  for (const Group& group : grouping.groups) {
+    for (const Grouping& region : group.regions) all = joined(all, kernel_groups(region));
+    if (!group.anchor->control) all.push_back(&group);
+  }
+  return all;
 }
 
 std::string to_string(const FusionReport& report) {
   std::string text = fmt::format("{} kernel{}\n", report.kernels, report.kernels == 1 ? "" : "s");
   int number = 0;
-  for (const auto& [pattern, nodes, outputs] : report.groups) {
-    text += fmt::format("{:4}. {} -> {}{}", ++number, pattern, fmt::join(outputs, ", "),
-                        paragraph(nodes));
+  for (const FusionReport::Entry& entry : report.groups) {
+    text += fmt::format("{:4}. {} -> {}", ++number, entry.pattern, fmt::join(entry.outputs, ", "));
+    if (entry.launches_saved > 0) {
+      text += fmt::format("; score {}, saves {} launch{} and {} bytes", entry.score,
+                          entry.launches_saved, entry.launches_saved == 1 ? "" : "es",
+                          entry.bytes_saved);
+    }
+    text += paragraph(entry.nodes);
+    for (const std::string& warning : entry.warnings)
+      text += fmt::format("      warning: {}\n", warning);
   }
   if (!report.refused.empty()) text += "not fused\n";
   for (const auto& [nodes, reason] : report.refused) {

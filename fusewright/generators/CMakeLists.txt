@@ -1,5 +1,5 @@
 fusewright_layer(generators HALIDE USES ops fusion LIBRARIES fusewright_xxhash SOURCES
-  arena.cpp c_api.cpp compile.cpp digest.cpp files.cpp fold_constants.cpp generate.cpp image.cpp
+  arena.cpp c_api.cpp compile.cpp digest.cpp files.cpp locate.cpp generate.cpp image.cpp
   kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp process.cpp sample_inputs.cpp
   session.cpp weights.cpp)
 

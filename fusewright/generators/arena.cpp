@@ -10,25 +10,9 @@ namespace {
 /// A stretch of the arena that holds one buffer at a time.
 struct Slot {
   Dim bytes;
-  double typical = 0;
+  double typical = 0;  // A poor match at this size wastes memory, but is still right.
   bool taken = false;
 };
-
-/// Symbolic sizes cannot be ordered, so slots are matched at a typical size. A poor match wastes
-/// memory, but is still right.
-double typical_value(const Dim& dim) {
-  return dim.fold<double>([](int64_t value) { return static_cast<double>(value); },
-                          [](const std::string&) { return 128.0; },
-                          [](Dim::Operation operation, double a, double b) {
-                            switch (operation) {
-                              case Dim::Operation::add: return a + b;
-                              case Dim::Operation::multiply: return a * b;
-                              case Dim::Operation::floor_divide: return b == 0 ? 0 : a / b;
-                              case Dim::Operation::min: return std::min(a, b);
-                              default: return std::max(a, b);
-                            }
-                          });
-}
 
 /// The free slot that needs to grow least, and then the one that wastes least.
 size_t take_slot(std::vector<Slot>& slots, const Dim& bytes) {

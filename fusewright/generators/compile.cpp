@@ -3,22 +3,18 @@
 #include <algorithm>
 #include <set>
 
-#include <fusewright/dsl/lower.h>
-#include <fusewright/dsl/verify.h>
 #include <fusewright/generators/arena.h>
-#include <fusewright/generators/fold_constants.h>
 #include <fusewright/generators/image.h>
 #include <fusewright/generators/session.h>
 
 namespace fusewright {
 namespace {
 
-CompiledModel compile_lowered(const Graph& graph, const CompileOptions& options) {
+CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& options) {
   const std::set<Isa> isas(options.isas.begin(), options.isas.end());
-  require(!isas.empty(), "there is no instruction set to compile for");
-
-  const Grouping grouping = group(graph, options.fusion);
-  Plan plan = make_plan(graph, grouping, {isas.begin(), isas.end()}, options.knobs);
+  const Grouping grouping = group(prepared.graph, options.fusion);
+  FusionReport validated = report(prepared, grouping, options.fusion);
+  Plan plan = make_plan(prepared.graph, grouping, {isas.begin(), isas.end()}, options.knobs);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
   const Weights weights = build_weights(plan, kernels);
@@ -26,11 +22,14 @@ CompiledModel compile_lowered(const Graph& graph, const CompileOptions& options)
   std::set<std::string> launched;
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
   std::erase_if(kernels, [&](const KernelObject& k) { return !launched.contains(k.name); });
-  return {plan.signature, report(grouping), plan.knobs, write_image(plan, weights, kernels),
+  return {plan.signature, std::move(validated), plan.knobs, write_image(plan, weights, kernels),
           kernels,        weights.bytes};
 }
 
-Graph prepare(const Graph& graph, const CompileOptions& options) {
+}  // namespace
+
+Prepared prepare(const Graph& graph, const CompileOptions& options) {
+  require(!options.isas.empty(), "there is no instruction set to compile for");
   const std::vector<std::string> symbols = graph.symbols();
   for (const auto& [name, value] : options.dims) {
     require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
@@ -38,25 +37,36 @@ Graph prepare(const Graph& graph, const CompileOptions& options) {
   }
   // Constants are computed by this very compiler, for the baseline instruction set so that they do
   // not depend on the machine.
-  Graph lowered = fold_constants(lower(graph, options.dims), [&](const Graph& constants) {
-    return Session(
-               compile_lowered(constants, {.isas = {Isa::baseline}, .progress = options.progress}))
-        .run({});
-  });
-  verify_lowered(lowered);
-  if (options.dump) options.dump(graph, lowered);
-  return lowered;
+  const auto evaluate = [&](Graph constants) {
+    const CompileOptions plain{.isas = {Isa::baseline},
+                               .fusion = {.aggressiveness = Aggressiveness::conservative,
+                                          .trace_gather_concat_fusion = false},
+                               .progress = options.progress};
+    return Session(compile_prepared({std::move(constants)}, plain)).run({});
+  };
+  Prepared prepared = prepare(graph, options.dims, options.fusion, evaluate);
+  if (options.dump) options.dump(graph, prepared.graph);
+  return prepared;
 }
 
-}  // namespace
-
 CompiledModel compile(const Graph& graph, const CompileOptions& options) {
-  return compile_lowered(prepare(graph, options), options);
+  return compile_prepared(prepare(graph, options), options);
 }
 
 FusionReport explain(const Graph& graph, const CompileOptions& options) {
-  const Graph prepared = prepare(graph, options);
-  return report(group(prepared, options.fusion));
+  const Prepared prepared = prepare(graph, options);
+  return report(prepared, group(prepared.graph, options.fusion), options.fusion);
+}
+
+FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {
+  const Prepared prepared = prepare(graph, options);
+  const Grouping grouping = group(prepared.graph, options.fusion);
+  const std::vector<const Group*> groups = kernel_groups(grouping);
+  require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
+          groups.size());
+  FusedOperation fused = describe(*groups[number - 1]);
+  add_schedule(fused, *groups[number - 1], std::ranges::max(options.isas));
+  return fused;
 }
 
 }  // namespace fusewright

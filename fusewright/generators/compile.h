@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <fusewright/dsl/signature.h>
+#include <fusewright/fusion/ir.h>
 #include <fusewright/fusion/report.h>
 #include <fusewright/generators/kernel_cache.h>
 #include <fusewright/schedules/config.h>
@@ -37,5 +38,10 @@ CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
 
 /// The `report` that `compile` would give, without generating the kernels.
 FusionReport explain(const Graph& graph, const CompileOptions& options = {});
+/// One group of that report, counted from 1, with its schedule for the widest instruction set.
+FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options = {});
+
+/// The mid-level graph that `compile` would fuse.
+Prepared prepare(const Graph& graph, const CompileOptions& options);
 
 }  // namespace fusewright

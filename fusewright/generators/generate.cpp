@@ -133,7 +133,7 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
     for (std::optional answers = std::vector<bool>{}; answers;) {
       GroupTrace traced(group, outputs, answers);
       Kernel kernel(traced.trace, {traced.results, group.anchor, isa, config, traced.constants});
-      schedule(kernel, *group.anchor);
+      schedule(kernel, group);
       for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
 
       GeneratedKernel& variant =
@@ -159,28 +159,6 @@ std::optional<GeneratedCheck> generate_check(const Group& group, const std::vect
     check.complaints.push_back({wording.before, wording.between, wording.after, shape});
   }
   return check;
-}
-
-/// All that decides a group's kernels. Names are no part of it.
-std::string structure_of(const Group& group) {
-  std::map<Value, size_t> numbers;
-  std::string text;
-  for (const Value& input : group.inputs) {
-    numbers.emplace(input, numbers.size());
-    text += fmt::format("{} {};", input.type(), storage_of(input).node().constant.has_value());
-  }
-  const auto list = [&](const std::vector<Value>& values) {
-    for (const Value& value : values) text += fmt::format(" %{}", numbers.at(value));
-  };
-  for (const Node* node : group.nodes) {
-    text += fmt::format("\n{}", node->op->name);
-    list(node->operands);
-    for (const auto& [name, attr] : node->attrs) text += " " + to_string(attr);
-    for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
-  }
-  text += '\n';
-  list(group.outputs);
-  return text;
 }
 
 }  // namespace

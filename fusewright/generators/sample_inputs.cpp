@@ -5,7 +5,7 @@
 
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
-#include <fusewright/fusion/rules.h>
+
 #include <fusewright/generators/session.h>
 
 namespace fusewright {
@@ -53,9 +53,8 @@ std::optional<std::vector<const Node*>> path_from(Value input, Value value) {
   for (; value != input; value = value.node().operands[0]) {
     const Node& node = value.node();
     if (node.op == nullptr || node.operands.size() != 1) return std::nullopt;
-    const bool converts =
-        is_pointwise(node) && node.access.cost == 1 && value.dtype() != node.operands[0].dtype();
-    if (!is_free(node) && !converts) return std::nullopt;
+    const bool converts = node.op->conversion;
+    if (!node.only_reindexes() && !converts) return std::nullopt;
     if (!converts) path.push_back(&node);
   }
   return path;

@@ -21,6 +21,12 @@ std::vector<runtime::KernelEntry> entries_of(const std::vector<LoadedKernel>& ke
   return entries;
 }
 
+std::vector<int64_t> dims_of(const runtime::Program& program, const Session::Call& call) {
+  std::vector<int64_t> values(program.dims.count);
+  throw_unless_ok(runtime::evaluate_dims(program, call.symbols, values.data()));
+  return values;
+}
+
 void assign(Array& array, const runtime::View& view) {
   const std::span<const int64_t> shape(view.size.shape.data(), view.size.rank);
   if (!std::ranges::equal(array.shape(), shape, {}, &Dim::value)) {
@@ -71,14 +77,17 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
     call.symbols.push_back(bound.at(symbol).value());
   }
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
-  std::vector<int64_t> values(state_->program().dims.count);
-  throw_unless_ok(runtime::evaluate_dims(state_->program(), call.symbols, values.data()));
+  dims_of(state_->program(), call);
   for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
   for (const auto& [name, type] : signature.outputs) {
     const Shape shape = signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound);
     call.outputs.emplace_back(TensorType{type.dtype, shape});
   }
   return call;
+}
+
+int64_t Session::intermediate_bytes(const Call& call) const {
+  return dims_of(state_->program(), call)[state_->program().arena_bytes];
 }
 
 void Session::run_prepared(Call& call) {

@@ -29,6 +29,8 @@ class Session {
 
   /// `dims` gives the symbols that the shapes of the inputs do not.
   [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
+  /// The memory that the call needs for intermediates whose sizes are known beforehand.
+  [[nodiscard]] int64_t intermediate_bytes(const Call& call) const;
   /// Allocates nothing, at sizes that the session has seen, except for an output whose shape
   /// changes.
   void run_prepared(Call& call);

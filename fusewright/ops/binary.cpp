@@ -25,12 +25,14 @@ struct Binary {
   }
 };
 
-Op<Binary> binary(const char* name, const char* onnx, Takes takes, Function function) {
+Op<Binary> binary(const char* name, const char* onnx, Takes takes, Function function,
+                  bool unstable = false) {
   DType dtype = takes == Takes::booleans ? DType::boolean : DType::f32;
   if (takes == Takes::integers) dtype = DType::i16;
   std::vector<Example> examples{{{{dtype, {3, "n"}}, {dtype, {"n"}}}}};
   if (takes == Takes::numbers) examples.push_back({{i32({5, 1}), i32({19})}});
-  return Op<Binary>({.name = name, .onnx = onnx, .examples = examples}, {name, takes, function});
+  return Op<Binary>({.name = name, .onnx = onnx, .unstable = unstable, .examples = examples},
+                    {name, takes, function});
 }
 
 Expr subtract(const Expr& a, const Expr& b) {
@@ -88,7 +90,7 @@ const auto add_op = binary("add", "Add", Takes::numbers,
 const auto multiply_op = binary("multiply", "Mul", Takes::numbers,
     [](const Expr& a, const Expr& b) { return combine(Combiner::product, a, b); });
 const auto subtract_op = binary("subtract", "Sub", Takes::numbers, subtract);
-const auto divide_op = binary("divide", "Div", Takes::numbers, divide);
+const auto divide_op = binary("divide", "Div", Takes::numbers, divide, true);
 const auto maximum_op = binary("maximum", "", Takes::numbers, maximum);
 const auto minimum_op = binary("minimum", "", Takes::numbers, minimum);
 const auto remainder_op = binary("remainder", "", Takes::numbers, floored_remainder);

@@ -18,6 +18,7 @@ struct Cast {
 };
 
 const Op<Cast> cast_op{{.name = "cast",
+                        .conversion = true,
                         .examples = {{{f32({"n"})}, {{"to", "f16"}}},
                                      {{f16({37})}, {{"to", "bf16"}}},
                                      {{i8({37})}, {{"to", "f64"}}},

@@ -7,10 +7,11 @@
 namespace fusewright {
 namespace {
 
-struct EmbeddingBag {
+struct EmbeddingBag : IdPolicy {
   std::string mode = "sum";
   bool include_last_offset = false;  // the last offset is the end of the last bag
   void attributes(Attributes& a) {
+    IdPolicy::attributes(a);
     a.choice("mode", mode, {"sum", "mean", "max"});
     a.flag("include_last_offset", include_last_offset);
   }
@@ -24,7 +25,7 @@ struct EmbeddingBag {
             offsets.shape());
     const Dim& count = ids.extent(0);
     require_equal(weights.value_or(ids).extent(0), count, "each id needs one weight");
-    check_ids(ids, table, 0);
+    enforce(ids, table, 0);
     check_offsets(offsets, count);
 
     const Dim& starts = offsets.extent(0);
@@ -34,12 +35,13 @@ struct EmbeddingBag {
     };
     const auto span = [&](const Index& i) { return Span{start(i[0]), start(i[0] + 1)}; };
     const Shape shape{include_last_offset ? starts - 1 : starts, table.extent(1)};
-    const Tensor pooled =
-        reduce_spans("pooled", mode == "max" ? Combiner::max : Combiner::sum, shape, count, span,
-                     [&](const Index& i, const Expr& j) {
-                       const Expr row = widen(table({row_of(ids({j}), table.extent(0)), i[1]}));
-                       return weights ? row * widen((*weights)({j})) : row;
-                     });
+    const Tensor pooled = reduce_spans(
+        "pooled", mode == "max" ? Combiner::max : Combiner::sum, shape, count, span,
+        [&](const Index& i, const Expr& j) {
+          const Expr row = look_up(ids({j}), table.extent(0),
+                                   [&](const Expr& r) { return widen(table({r, i[1]})); });
+          return weights ? row * widen((*weights)({j})) : row;
+        });
     return compute("y", shape, [&](const Index& i) {
       if (mode == "sum") return cast(table.dtype(), pooled(i));
       const Expr size = span(i).last - span(i).first;
@@ -79,8 +81,9 @@ const Op<EmbeddingBag> embedding_bag_op{
 }  // namespace
 
 Value embedding_bag(Value table, Value ids, Value offsets, std::string mode,
-                    std::optional<Value> weights) {
-  return embedding_bag_op.all({std::move(mode)}, with_optional({table, ids, offsets}, weights))[0];
+                    std::optional<Value> weights, BadIds bad_ids) {
+  return embedding_bag_op.all({{name_of(bad_ids)}, std::move(mode)},
+                              with_optional({table, ids, offsets}, weights))[0];
 }
 
 }  // namespace fusewright

@@ -4,40 +4,32 @@
 namespace fusewright {
 namespace {
 
-struct Gather {
+struct Gather : IdPolicy {
   int64_t axis = 0;
-  std::string bad_ids = "error";
   void attributes(Attributes& a) {
+    IdPolicy::attributes(a);
     a.integer("axis", axis);
-    a.choice("bad_ids", bad_ids, {"error", "zeros"});
   }
 
   [[nodiscard]] Tensor algorithm(const Tensor& table, const Tensor& ids) const {
-    require_ids(ids);
     const int along = normalize_axis(axis, table.rank());
-    const Dim& rows = table.extent(along);
-    const Body valid = [&](const Index& i) { return in_range(ids(i), rows); };
-    if (bad_ids == "error") {
-      check_ids(ids, table, along);
-    } else {
-      require_at_least(rows, 1, fmt::format("table {:?} has no rows", table.label()));
-    }
-
+    enforce(ids, table, along);
     Shape shape = without(table.shape(), {along});
     shape.insert(shape.begin() + along, ids.shape().begin(), ids.shape().end());
     const Axes id_axes = axis_range(along, along + ids.rank());
     return compute("y", shape, [&](const Index& i) {
-      Index source = without(i, id_axes);
-      source.insert(source.begin() + along, row_of(ids(only(i, id_axes)), rows));
-      if (bad_ids == "error") return table(source);
-      return Halide::select(valid(only(i, id_axes)), table(source), literal(table.dtype(), 0));
+      return look_up(ids(only(i, id_axes)), table.extent(along), [&](const Expr& row) {
+        Index source = without(i, id_axes);
+        source.insert(source.begin() + along, row);
+        return table(source);
+      });
     });
   }
 
   /// One fixed id is a slice, which needs no check and costs its consumer nothing.
   [[nodiscard]] std::optional<Value> lower(Value table, Value ids) const {
     const std::optional<Array>& fixed = ids.node().constant;
-    if (!fixed || fixed->size() != 1 || bad_ids != "error") return std::nullopt;
+    if (!fixed || fixed->size() != 1) return std::nullopt;
     const int along = normalize_axis(axis, table.rank());
     const Dim rows = table.shape()[along];
     const int64_t id = fixed->integer(0);
@@ -53,11 +45,12 @@ struct Gather {
   }
 };
 
-const Op<Gather> gather_op{{.name = "gather",
-                            .onnx = "Gather",
-                            .examples = {{{f32({11, 37}), i64({"n"})}},
-                                         {{f16({3, 50}), i32({2, "n"})}, {{"axis", 1}}},
-                                         {{f32({5, "n"}), i64({})}, {{"bad_ids", "zeros"}}}}}};
+const Op<Gather> gather_op{
+    {.name = "gather",
+
+     .examples = {{{f32({11, 37}), i64({"n"})}},
+                  {{f16({3, 50}), i32({2, "n"})}, {{"axis", 1}, {"bad_ids", "clamp"}}},
+                  {{f32({5, "n"}), i64({})}, {{"bad_ids", "zeros"}}}}}};
 
 struct GatherNd {
   int64_t batch_dims = 0;
@@ -111,7 +104,7 @@ struct GatherElements {
   }
 
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
-    return Gather{axis}.draw(operand, types, random);
+    return Gather{{}, axis}.draw(operand, types, random);
   }
 };
 
@@ -128,7 +121,7 @@ Value gather_elements(Value data, Value ids, int axis) {
 }
 
 Value gather(Value table, Value ids, int axis, BadIds bad_ids) {
-  return gather_op({axis, bad_ids == BadIds::zeros ? "zeros" : "error"}, table, ids);
+  return gather_op({{name_of(bad_ids)}, axis}, table, ids);
 }
 
 Value gather_nd(Value data, Value ids, int batch_dims) {

@@ -1,6 +1,9 @@
 #include <fusewright/ops/ids.h>
 
 #include <algorithm>
+#include <array>
+
+#include <fusewright/ops/ops.h>
 
 namespace fusewright {
 
@@ -37,6 +40,27 @@ void check_ids(const Tensor& ids, const Tensor& table, int axis) {
       ids, [&](const Index& i) { return in_range(ids(i), rows); },
       {"id ", " at position ",
        fmt::format(" is out of range for table {:?}, which has {} rows", table.label(), rows)});
+}
+
+const char* name_of(BadIds policy) {
+  constexpr std::array names{"error", "zeros", "clamp"};
+  return names.at(static_cast<size_t>(policy));
+}
+
+void IdPolicy::enforce(const Tensor& ids, const Tensor& table, int axis) const {
+  if (bad_ids == "error") return check_ids(ids, table, axis);
+  require_ids(ids);
+  require_at_least(table.extent(axis), 1, fmt::format("table {:?} has no rows", table.label()));
+}
+
+Expr IdPolicy::look_up(const Expr& id, const Dim& rows,
+                       const std::function<Expr(const Expr&)>& read) const {
+  if (bad_ids == "clamp") {
+    const Expr count = dim_as(DType::i64, rows);
+    return read(row_of(Halide::clamp(cast(DType::i64, id), -count, count - 1), rows));
+  }
+  const Expr value = read(row_of(id, rows));
+  return bad_ids == "error" ? value : Halide::select(in_range(id, rows), value, number(value, 0));
 }
 
 void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes) {

@@ -18,6 +18,18 @@ void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes)
 /// The row that a valid id names. Any other id still gives a row of the table.
 Expr row_of(const Expr& id, const Dim& rows);
 
+/// The attribute of a lookup that says what an id out of range gives.
+struct IdPolicy {
+  std::string bad_ids = "error";
+  void attributes(Attributes& a) { a.choice("bad_ids", bad_ids, {"error", "zeros", "clamp"}); }
+
+  /// Checks the ids, or else that the table has a row to read in their place.
+  void enforce(const Tensor& ids, const Tensor& table, int axis) const;
+  /// `read` of the row that `id` names, or what stands in for that.
+  [[nodiscard]] Expr look_up(const Expr& id, const Dim& rows,
+                             const std::function<Expr(const Expr& row)>& read) const;
+};
+
 /// The axes of `data`, after its first `batch_dims`, that the last axis of `ids` has coordinates
 /// for.
 Axes indexed_axes(const TensorType& data, const TensorType& ids, int64_t batch_dims = 0);

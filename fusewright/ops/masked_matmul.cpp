@@ -116,7 +116,7 @@ struct MaskedMatmul {
     loop.where(!ir::expand(is_active(words, loop.y)));
     const Halide::RVar vectors("vectors");
     const Halide::RVar lane("lane");
-    Halide::Stage zeros = k.write({loop.y, loop.x}, sums, literal(sums.type.dtype, 0));
+    Halide::Stage zeros = k.write({loop.y, loop.x}, {{&sums, literal(sums.type.dtype, 0)}});
     zeros.split(loop.x, vectors, lane, k.lanes(), Halide::TailStrategy::GuardWithIf)
         .vectorize(lane);
     parallelize(zeros, {loop.y}, {k.shape()[1]});

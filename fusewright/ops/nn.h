@@ -70,7 +70,7 @@ Value rotary_embedding(Value x, Value cos, Value sin, bool interleaved = false);
 /// from its offset to the next one, and the last to the end. An empty bag gives zeros. `weights`
 /// has a factor for each id.
 Value embedding_bag(Value table, Value ids, Value offsets, std::string mode = "sum",
-                    std::optional<Value> weights = {});
+                    std::optional<Value> weights = {}, BadIds bad_ids = BadIds::error);
 
 /// `scale` and `zero_point` are scalars; or vectors along `axis`; or with `block_size` they have
 /// the rank of `x`, and one element for each run of that many along `axis`.

@@ -123,8 +123,9 @@ Value tril(Value x, Value k);
 /// none.
 Value one_hot(Value ids, Dim depth);
 
-/// What an id out of range gives.
-enum class BadIds : uint8_t { error, zeros };
+/// What an id out of range gives. `clamp` reads the nearer end of the table.
+enum class BadIds : uint8_t { error, zeros, clamp };
+const char* name_of(BadIds policy);
 /// NumPy's `take`. A negative id counts from the end.
 Value gather(Value table, Value ids, int axis = 0, BadIds bad_ids = BadIds::error);
 /// The last axis of `ids` holds coordinates for as many axes of `data`, after its first

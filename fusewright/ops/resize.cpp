@@ -67,8 +67,8 @@ struct Resize {
     const auto unless_single = [&](Value usual, Value single) {
       return where(equal(to, scalar_like(to, 1)), single, usual);
     };
-    // Multiplying first keeps a position that is a whole number exact.
-    const auto unscaled = [&](Value x) { return how.scale == 0 ? x * from / to : x / scale; };
+    // The rounding of a scale such as 1 / 3 must not move a position off a whole number or a half.
+    const auto unscaled = [&](Value x) { return round(x / scale * 0x1p24) * 0x1p-24; };
     if (mode == "asymmetric") return unscaled(i);
     if (mode == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
     if (mode == "align_corners") return unless_single(i * (from - 1) / (to - 1), i);

@@ -20,13 +20,15 @@ struct Unary {
   }
 };
 
-Op<Unary> unary(const char* name, const char* onnx, Takes takes, Expr (*function)(const Expr&)) {
+Op<Unary> unary(const char* name, const char* onnx, Takes takes, Expr (*function)(const Expr&),
+                bool unstable = false) {
   DType dtype = takes == Takes::booleans ? DType::boolean : DType::f32;
   if (takes == Takes::integers) dtype = DType::i16;
   std::vector<Example> examples{{{{dtype, {3, "n"}}}}};
   if (takes == Takes::floats) examples.push_back({{f16({37})}});
   if (takes == Takes::numbers) examples.push_back({{i64({37})}});
-  return Op<Unary>({.name = name, .onnx = onnx, .examples = examples}, {takes, function});
+  return Op<Unary>({.name = name, .onnx = onnx, .unstable = unstable, .examples = examples},
+                   {takes, function});
 }
 
 Expr negate(const Expr& x) { return combine(Combiner::product, x, Halide::cast(x.type(), -1)); }
@@ -48,7 +50,7 @@ const auto sqrt_op =
 const auto reciprocal_op =
     unary("reciprocal", "Reciprocal", Takes::floats, [](const Expr& x) { return 1 / x; });
 const auto exp_op = unary("exp", "Exp", Takes::floats, math::exp);
-const auto log_op = unary("log", "Log", Takes::floats, math::log);
+const auto log_op = unary("log", "Log", Takes::floats, math::log, true);
 const auto expm1_op = unary("expm1", "Expm1", Takes::floats, math::expm1);
 const auto log1p_op = unary("log1p", "Log1p", Takes::floats, math::log1p);
 const auto erf_op = unary("erf", "Erf", Takes::floats, math::erf);

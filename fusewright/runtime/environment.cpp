@@ -14,6 +14,11 @@ const char* variable(const char* name) {
   return value != nullptr && *value != '\0' ? value : nullptr;
 }
 
+bool is_set(const char* name) {
+  const char* value = variable(name);
+  return value != nullptr && std::strcmp(value, "0") != 0;
+}
+
 }  // namespace
 
 Environment read_environment() {
@@ -40,6 +45,8 @@ Environment read_environment() {
   environment.cache_home = variable("XDG_CACHE_HOME");
   environment.home = variable("HOME");
   if (const char* cc = variable("CC")) environment.cc = cc;
+  environment.no_gather_concat = is_set("FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION");
+  environment.trace_gather_concat = is_set("FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION");
   return environment;
 }
 

@@ -13,6 +13,9 @@ struct Environment {
   const char* home = nullptr;        ///< HOME
   const char* cc = "cc";             ///< CC
 
+  bool no_gather_concat = false;     ///< FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION
+  bool trace_gather_concat = false;  ///< FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION
+
   /// What is wrong with a variable that had to be ignored, or null. A library cannot report it;
   /// the command does.
   const char* complaint = nullptr;

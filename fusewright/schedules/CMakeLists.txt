@@ -1,3 +1,3 @@
 fusewright_layer(schedules HALIDE USES dsl SOURCES
-  contraction.cpp elementwise.cpp families.cpp join.cpp kernel.cpp loops.cpp reduction.cpp
+  attention.cpp contraction.cpp elementwise.cpp families.cpp join.cpp kernel.cpp loops.cpp reduction.cpp
   staging.cpp)

@@ -9,11 +9,10 @@
 // Each element is summed in the order of the reduction, whatever the tiles and the threads.
 #include <algorithm>
 
-#include <fusewright/dsl/anchor.h>
 #include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/math.h>
-#include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/products.h>
 
 namespace fusewright {
 namespace {
@@ -39,52 +38,74 @@ enum Loop : uint8_t {
   loop_count
 };
 
-class TiledProduct {
+/// One of the products in the loop nest.
+struct Product {
+  explicit Product(const Stage* stage)
+      : stage(stage),
+        form(as_contraction(*stage).value()),
+        depth(stage->reduction.value().extents()) {}
+
+  const Stage* stage;
+  Contraction form;
+  Shape depth;
+};
+
+class TiledProducts {
  public:
-  TiledProduct(Kernel& k, const Stage& stage, const std::optional<RowBlocks>& rows)
+  TiledProducts(Kernel& k, const std::vector<const Stage*>& stages, Contraction form,
+                const ProductOptions& options)
       : k_(k),
-        stage_(stage),
-        form_(as_contraction(stage).value()),
-        depth_(stage.reduction.value().extents()),
-        matrices_(product(only(stage.type.shape, form_.batch))),
-        rows_(product(only(stage.type.shape, form_.rows))),
-        columns_(stage.type.shape[form_.column]),
-        lanes_(panel_bytes / size_of(stage.type.dtype)),
+        products_(stages.begin(), stages.end()),
+        type_(stages[0]->type),
+        form_(std::move(form)),
+        rows_once_(options.rows_once),
+        matrices_(product(only(type_.shape, form_.batch))),
+        rows_(product(only(type_.shape, form_.rows))),
+        columns_(type_.shape[form_.column]),
+        lanes_(panel_bytes / size_of(type_.dtype)),
         panel_count_(ceil_div(columns_, lanes_)) {
     choose_tile();
-    blocks_ = rows ? *rows : all_rows();
+    blocks_ = options.rows ? *options.rows : all_rows();
   }
 
-  void schedule() {
-    const Tensor panels = pack();
-    const bool prepacked = k_.is_constant(panels);
-    choose_loops(prepacked);
-    const Tensor lines = row_factor();
-    const Tensor sums = accumulate(lines, prepacked ? k_.precompute(panels) : panels);
-    // Passing through the stack lets the epilogue be a loop, which compiles much faster.
-    const Tensor tile =
-        compute("tile", loops_, [&](const Index& i) { return may_be_nan(sums(i)); });
-    const Levels levels = store(tile);
-
-    for (Halide::Func func : {tile.func(), sums.func()}) {
-      func.compute_at(levels.tile);
-      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
-      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+  ProductLoops schedule() {
+    std::vector<Tensor> panels;
+    for (const Product& each : products_) panels.push_back(pack(each));
+    choose_loops(std::ranges::all_of(panels, [&](const Tensor& t) { return k_.is_constant(t); }));
+    std::map<const Stage*, Tensor> tiles;
+    for (size_t i = 0; i < products_.size(); ++i) {
+      tiles.emplace(products_[i].stage, tile_of(products_[i], panels[i]));
     }
-    if (!prepacked) place_panels(panels, levels.task);
-    if (!is_in_place(lines)) {
-      const Halide::Var last = axis_var(lines.rank() - 1);
-      lines.func()
-          .compute_at(levels.row_tile)
-          .split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf)
-          .vectorize(Halide::Var("lane"));
-    }
+    store(tiles);
+    levels_.height = height_;
+    return levels_;
   }
 
  private:
-  struct Levels {
-    Halide::LoopLevel task, row_tile, tile;
-  };
+  /// The loops that the stages are placed in are defined afterwards, by `store`.
+  Tensor tile_of(const Product& product, const Tensor& panels) {
+    const bool prepacked = k_.is_constant(panels);
+    const Tensor lines = row_factor(product);
+    const bool staged = rows_once_ || !is_in_place(product, lines);
+    const Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels);
+    // Passing through the stack lets the epilogue be a loop, which compiles much faster.
+    Tensor tile = compute("tile", loops_, [&](const Index& i) { return may_be_nan(sums(i)); });
+    for (Halide::Func func : {tile.func(), sums.func()}) {
+      func.compute_at(tile_level_);
+      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+    }
+    if (!prepacked) place_panels(panels);
+    if (staged) {
+      const Halide::Var last = axis_var(lines.rank() - 1);
+      lines.func()
+          .compute_at(levels_.row_tile)
+          .split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf)
+          .vectorize(Halide::Var("lane"));
+      levels_.row = {lines.func(), axis_var(row)};
+    }
+    return tile;
+  }
 
   static int at_most(int count, const Dim& limit) {
     return limit.is_constant() ? static_cast<int>(std::clamp<int64_t>(limit.value(), 1, count))
@@ -102,7 +123,7 @@ class TiledProduct {
 
   /// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
   [[nodiscard]] RowBlocks all_rows() const {
-    const Dim row_bytes = max(product(depth_) * size_of(stage_.type.dtype), 1);
+    const Dim row_bytes = max(product(products_[0].depth) * size_of(type_.dtype), 1);
     const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
     const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
     return {
@@ -113,9 +134,10 @@ class TiledProduct {
 
   void choose_loops(bool prepacked) {
     const Dim tiles = ceil_div(panel_count_, width_);
-    const int group_tiles =
-        at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
-    const Dim groups = ceil_div(tiles, group_tiles);
+    const Dim group_tiles =
+        rows_once_ ? tiles
+                   : at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
+    const Dim groups = rows_once_ ? 1 : ceil_div(tiles, group_tiles);
     const Dim blocks = ceil_div(rows_, blocks_.size);
     // Each chunk packs its columns again, so rows are split only as far as the threads need.
     const Dim chunk_blocks =
@@ -143,20 +165,22 @@ class TiledProduct {
   }
 
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
-    Index at(stage_.type.rank(), column);
+    Index at(type_.rank(), column);
     for (const auto& [axes, flat] : {std::pair(form_.batch, which), {form_.rows, line}}) {
-      const Index coordinates = unravel(flat, only(stage_.type.shape, axes));
+      const Index coordinates = unravel(flat, only(type_.shape, axes));
       for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
     }
     return at;
   }
 
   /// The column factor as [matrix, panel, depth…, lane]. Spare lanes repeat the last column.
-  [[nodiscard]] Tensor pack() const {
-    const Shape shape = joined(joined(Shape{matrices_, panel_count_}, depth_), {lanes_});
+  [[nodiscard]] Tensor pack(const Product& product) const {
+    const Shape shape = joined(joined(Shape{matrices_, panel_count_}, product.depth), {lanes_});
     return compute("panels", shape, [&](const Index& i) {
       const auto factor = [&](const Expr& column) {
-        return form_.factors(stage_, element(i[0], 0, column), {i.begin() + 2, i.end() - 1}).second;
+        return product.form
+            .factors(*product.stage, element(i[0], 0, column), {i.begin() + 2, i.end() - 1})
+            .second;
       };
       const Expr column = i[1] * lanes_ + i.back();
       if (columns_ % lanes_ == 0) return factor(column);
@@ -165,30 +189,30 @@ class TiledProduct {
     });
   }
 
-  void place_panels(const Tensor& panels, const Halide::LoopLevel& level) const {
+  void place_panels(const Tensor& panels) const {
     std::vector<Halide::VarOrRVar> order{axis_var(panels.rank() - 1), axis_var(1)};
     for (int axis = panels.rank() - 2; axis > 1; --axis) order.emplace_back(axis_var(axis));
     panels.func()
-        .compute_at(level)
+        .compute_at(levels_.task)
         .bound(order[0].var, 0, lanes_)
         .reorder(order)
         .vectorize(order[0]);
   }
 
   /// The row factor, over the loops down to `row` and then the depth. Spare rows repeat the last.
-  [[nodiscard]] Tensor row_factor() const {
+  [[nodiscard]] Tensor row_factor(const Product& product) const {
     return compute(
-        "lines", joined(only(loops_, axis_range(0, panel)), depth_), [&](const Index& i) {
+        "lines", joined(only(loops_, axis_range(0, panel)), product.depth), [&](const Index& i) {
           const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left_at(i) - 1);
           const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
-          return form_.factors(stage_, at, {i.begin() + panel, i.end()}).first;
+          return product.form.factors(*product.stage, at, {i.begin() + panel, i.end()}).first;
         });
   }
 
   /// Whether the rows are plain loads at a fixed stride along the depth.
-  [[nodiscard]] bool is_in_place(const Tensor& lines) const {
+  static bool is_in_place(const Product& product, const Tensor& lines) {
     const std::optional<ir::Read> read = ir::as_read(ir::expand(lines(axis_vars(lines.rank()))));
-    if (form_.windowed) return read.has_value();
+    if (product.form.windowed) return read.has_value();
     return read && std::ranges::all_of(read->index, [&](const Expr& coordinate) {
              const Axes axes = axes_in(coordinate, lines.rank());
              return axes.empty() || axes.back() <= row || !ir::as_variable(coordinate).empty();
@@ -196,11 +220,12 @@ class TiledProduct {
   }
 
   /// The last tile of a block may have few rows, so there is a loop for every other height.
-  [[nodiscard]] Tensor accumulate(const Tensor& lines, const Tensor& panels) const {
+  [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lines,
+                                  const Tensor& panels) const {
     const Index i = axis_vars(loop_count);
-    const Tensor sums(stage("sums"), {stage_.type.dtype, loops_});
+    const Tensor sums(stage("sums"), {type_.dtype, loops_});
     Halide::Func func = sums.func();
-    func(halide_order(i)) = literal(stage_.type.dtype, 0);
+    func(halide_order(i)) = literal(type_.dtype, 0);
 
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
     // Halide would solve a signed comparison for the tile, and then lose sight of there being one.
@@ -208,7 +233,7 @@ class TiledProduct {
     const int unrolling = k_.knob("unroll", {4, 2, 1});
     for (int height = height_; height > 0; height -= 2) {
       Halide::RDom loop =
-          domain(joined(Index{height}, halide_order({depth_.begin(), depth_.end()})));
+          domain(joined(Index{height}, halide_order({product.depth.begin(), product.depth.end()})));
       if (height < height_) loop.where(rows_left <= height);
       if (height > 2) loop.where(rows_left > height - 2);
       const Index variables = variables_of(loop);
@@ -233,7 +258,7 @@ class TiledProduct {
     return sums;
   }
 
-  [[nodiscard]] Levels store(const Tensor& tile) const {
+  void store(const std::map<const Stage*, Tensor>& tiles) {
     Halide::RDom loops = domain(halide_order({loops_.begin(), loops_.end()}));
     const auto loop = [&](Loop which) { return loops[loop_count - 1 - which]; };
     const Index i = halide_order(variables_of(loops));
@@ -244,18 +269,23 @@ class TiledProduct {
     if (columns_ % (width_ * lanes_) != 0) loops.where(column < columns_);
 
     const Expr line = blocks_.row(block_at(i), i[row_tile] * height_ + i[row]);
-    Halide::Stage update = k_.write(element(i[matrix], line, column), stage_, tile(i));
+    std::map<const Stage*, Expr> values;
+    for (const auto& [stage, tile] : tiles) values[stage] = tile(i);
+    Halide::Stage update = k_.write(element(i[matrix], line, column), values);
     update.vectorize(loop(lane)).never_partition_all();
-    const Shape work = joined(depth_, {loops_.begin() + block_in_chunk, loops_.end()});
+    const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
     const Halide::VarOrRVar task =
         parallelize(update, {loop(group), loop(chunk), loop(matrix)}, work, multiply_adds_per_task);
-    return {{k_.output(), task}, {k_.output(), loop(row_tile)}, {k_.output(), loop(tile_in_group)}};
+    levels_.task.set({k_.output(), task});
+    levels_.row_tile.set({k_.output(), loop(row_tile)});
+    tile_level_.set({k_.output(), loop(tile_in_group)});
   }
 
   Kernel& k_;
-  const Stage& stage_;
+  std::vector<Product> products_;
+  TensorType type_;
   Contraction form_;
-  Shape depth_;
+  bool rows_once_;
   Dim matrices_, rows_, columns_;
   int lanes_;
   Dim panel_count_;
@@ -263,13 +293,35 @@ class TiledProduct {
   int width_ = 1;   // of a tile, in panels
   RowBlocks blocks_{};
   Shape loops_;  // their extents
+  ProductLoops levels_;
+  Halide::LoopLevel tile_level_;
 };
 
 }  // namespace
 
+std::optional<Contraction> common_form(const std::vector<const Stage*>& stages) {
+  std::optional<Contraction> common;
+  for (const Stage* stage : stages) {
+    const std::optional<Contraction> form = as_contraction(*stage);
+    if (!form || stage->type != stages[0]->type) return std::nullopt;
+    if (!common) common = form;
+    if (form->column != common->column) return std::nullopt;
+    for (const int axis : form->batch) std::erase(common->rows, axis);
+    common->batch =
+        without(axis_range(0, stage->type.rank()), joined(common->rows, {form->column}));
+  }
+  return common && !common->rows.empty() ? common : std::nullopt;
+}
+
+ProductLoops schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
+                               const Contraction& form, const ProductOptions& options) {
+  return TiledProducts(k, stages, form, options).schedule();
+}
+
 void schedule_contraction(Kernel& k, const Stage& stage, const std::optional<RowBlocks>& rows) {
-  require(as_contraction(stage).has_value(), "stage {:?} is no matrix product", stage.name);
-  TiledProduct(k, stage, rows).schedule();
+  const std::optional<Contraction> form = as_contraction(stage);
+  if (!form) fail("stage {:?} is no matrix product", stage.name);
+  schedule_products(k, {&stage}, *form, {rows});
 }
 
 }  // namespace fusewright

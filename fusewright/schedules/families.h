@@ -23,6 +23,14 @@ void schedule_join(Kernel& k, const Stage& stage);
 /// For any number of reductions: each is computed once for the row of the output that needs it.
 void schedule_reductions(Kernel& k);
 
+/// For a product, reductions along its rows, and a second product with those rows: a strip of a few
+/// rows goes through all three, so the first product is never stored.
+void schedule_attention(Kernel& k);
+
+/// Computes at `row`, once, each tensor of that `shape` which several of `passes` would compute.
+void keep_shared_rows(Kernel& k, std::vector<Expr> passes, const Shape& shape,
+                      const Halide::LoopLevel& row);
+
 /// Makes the output's loops a parallel one over rows, with the `swept` axes inside it in vectors of
 /// `width`. Returns the level of one row.
 Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width);

@@ -111,7 +111,7 @@ class JoinLoops {
     }
     Index at;
     for (const PerPart& coordinate : target_) at.push_back(coordinate.at(which_));
-    Halide::Stage copy = k_.write(at, stage, values_.at(which_));
+    Halide::Stage copy = k_.write(at, {{&stage, values_.at(which_)}});
     copy.vectorize(lane()).unroll(which_).parallel(task()).never_partition_all();
     if (widest_.is_constant() && widest_.value() <= 4 * width_) copy.unroll(vector());
     place_spans(k_, {k_.output(), task()});

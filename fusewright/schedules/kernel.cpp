@@ -62,9 +62,10 @@ void Kernel::replace(const Stage& stage, const Tensor& replacement) {
   }
 }
 
-Halide::Stage Kernel::write(const Index& at, const Stage& anchor, const Expr& value) {
+Halide::Stage Kernel::write(const Index& at, const std::map<const Stage*, Expr>& anchors) {
   const auto known = [&](const ir::Read& read) {
-    return read.source == anchor.func.name() ? value : Expr();
+    const auto anchor = anchors.find(trace_.find_stage(read.source));
+    return anchor == anchors.end() ? Expr() : anchor->second;
   };
   std::vector<Expr> values;
   std::vector<Expr> untouched;

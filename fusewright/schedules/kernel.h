@@ -62,8 +62,9 @@ class Kernel {
   void replace(const Stage& stage, const Tensor& replacement);
 
   /// In place of the plain definition of `output`: adds an update that stores the results at `at`,
-  /// where `anchor` is known to be `value`. The updates together must cover the output.
-  Halide::Stage write(const Index& at, const Stage& anchor, const Expr& value);
+  /// where each anchor is known to have the value given. The updates together must cover the
+  /// output.
+  Halide::Stage write(const Index& at, const std::map<const Stage*, Expr>& anchors);
 
   /// Whether `tensor` depends on the model's weights alone.
   [[nodiscard]] bool is_constant(const Tensor& tensor) const;

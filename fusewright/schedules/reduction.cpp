@@ -24,7 +24,7 @@ Axes swept_axes(const Kernel& k) {
   Axes kept;
   for (const Tensor& result : k.results()) {
     for (const ir::Read& read : ir::reads_in(ir::expand(result(axis_vars(k.rank()))))) {
-      if (read.from_buffer) continue;
+      if (read.from_buffer || !k.trace().find_stage(read.source)->reduction) continue;
       for (const Expr& coordinate : read.index) kept = joined(kept, axes_in(coordinate, k.rank()));
     }
   }
@@ -165,6 +165,18 @@ void schedule_reductions(Kernel& k) {
     return;
   }
   const Halide::LoopLevel row = split_rows(k, swept, width);
+  if (!stages.empty() && along(stages[0])) {
+    std::vector<Expr> passes;
+    for (const Stage* stage : stages) {
+      passes.push_back(stage->reduction.value().term(axis_vars(stage->type.rank())));
+    }
+    // All results are stored in one pass.
+    Expr all = literal(DType::boolean, 1);
+    for (const Tensor& result : k.results()) {
+      all = all && cast(DType::boolean, result(axis_vars(k.rank())));
+    }
+    keep_shared_rows(k, joined(passes, {all}), stages[0]->reduction.value().terms.shape(), row);
+  }
   for (const Stage* stage : stages) reduce_across_lanes(k, *stage, row, width);
 }
 

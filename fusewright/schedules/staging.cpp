@@ -42,6 +42,36 @@ void stage_windowed_operands(Kernel& k) {
   }
 }
 
+void keep_shared_rows(Kernel& k, std::vector<Expr> passes, const Shape& shape,
+                      const Halide::LoopLevel& row) {
+  std::map<std::string, int> readers;
+  const auto count_readers = [&] {
+    readers.clear();
+    for (const Expr& pass : passes) {
+      std::set<std::string> read;
+      ir::expand(pass, [&](const ir::Read& each) {
+        read.insert(each.source);
+        return Expr();
+      });
+      for (const std::string& source : read) ++readers[source];
+    }
+  };
+  count_readers();
+  const int rank = static_cast<int>(shape.size());
+  for (const Stage& stage : std::views::reverse(k.trace().stages)) {
+    Halide::Func func = stage.func;
+    if (readers[func.name()] < 2 || stage.type.shape != shape || func.has_update_definition()) {
+      continue;
+    }
+    // A load and one operation cost no more than loading what was kept.
+    const Expr value = ir::expand(stage.tensor()(axis_vars(rank)));
+    if (ir::reads_in(value).size() < 2 && ir::count_operations(value) < 2) continue;
+    vectorize_rows(k, func.compute_at(row), axis_var(rank - 1));
+    passes.push_back(func.value());
+    count_readers();
+  }
+}
+
 void place_spans(Kernel& k, const Halide::LoopLevel& level) {
   for (const Stage* stage : k.stages_in_use()) {
     if (!stage->spans || ir::is_placed(stage->func)) continue;

@@ -54,6 +54,9 @@ CASES = {
                                                     ceil_mode = 1>(t)}"""),
     "pad and crop": (20, """<int64[6] p = {0, -1, 2, 0, 2, -1}> {y = Pad<mode = "reflect">(x, p)}"""),
     "resize a symbol": (20, """<float[3] s = {2.5, 1, 1}> {y = Resize(x, "", s)}"""),
+    "resize by a third": (20, """<float[3] s = {1, 1, 0.33333334}>
+                                 {y = Resize<coordinate_transformation_mode = "asymmetric",
+                                             nearest_mode = "floor">(x, "", s)}"""),
     "sizes through floats": (20, """<float[3] f = {2, 1, 2}>
                                     {s = Shape(x) r = Cast<to = 1>(s) m = Mul(r, f) w = Floor(m)
                                      t = Cast<to = 7>(w) y = Resize(x, "", "", t)}"""),
@@ -202,3 +205,10 @@ def test_a_decoder_step_with_a_cache(tmp_path):
     for new, past in ((5, 0), (1, 5), (3, 20)):
         feed = {"q": floats(2, new, 16), "k": floats(2, new, 8), "keys": floats(2, 2, past, 4)}
         check_against_oracle(model, feed)
+
+
+def test_the_extent_of_a_slice_of_a_slice_stays_small(tmp_path):
+    slices = " ".join(f"v{i + 1} = Slice(v{i}, start, end)" for i in range(30))
+    bounds = "<int64[1] start = {1}, int64[1] end = {-1}>"
+    model = save_model(tmp_path, f"(float[n] v0) => (float[] v30) {bounds} {{ {slices} }}")
+    check_against_oracle(model, {"v0": floats(67)})

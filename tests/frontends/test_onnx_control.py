@@ -110,6 +110,43 @@ def test_sizes_that_depend_on_data_need_no_binding(tmp_path):
     fusewright("compile", model, "-o", tmp_path, "--name", "m")
 
 
+def test_a_reshape_whose_target_is_chosen_at_run_time(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[n, 6] x, bool c) => (float[] y) <int64[2] a = {-1, 2}, int64[2] b = {0, -1}> {
+            target = Where(c, a, b)
+            y = Reshape(x, target)
+        }""",
+    )
+    for choice in (True, False):
+        check_against_oracle(model, {"x": floats(4, 6), "c": np.array(choice)})
+
+
+def test_what_never_runs_cannot_fail(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[1] x, bool c) => (float[k] y)
+        <float[0] none = {}, int64 trips = {3}, int64 zero = {0}, float[1] table = {1},
+         int64[1] bad = {7}> {
+            y = Loop(trips, "", none) <body = step (int64 i, bool go, float[k] s)
+                                                => (bool again, float[j] t) {
+                again = Identity(go)
+                later = Greater(i, zero)
+                next = If(later) <
+                    then_branch = a () => (float[1] p) {m = ArgMax(s) p = Cast<to = 1>(m)},
+                    else_branch = b () => (float[1] q) {
+                        q = If(c) <then_branch = d () => (float[1] r) {r = Gather(table, bad)},
+                                   else_branch = e () => (float[1] u) {u = Neg(x)}>
+                    }>
+                t = Concat<axis = 0>(s, next)
+            }>
+        }""",
+    )
+    feed = {"x": np.float32([2]), "c": np.array(False)}
+    assert run(model, feed)[0].tolist() == [-2, 0, 1]
+    assert "id 7" in run(model, feed | {"c": np.array(True)}, status=1)
+
+
 def test_local_functions(tmp_path):
     model = save_model(
         tmp_path,

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include <fusewright/fusion/options.h>
+#include <fusewright/ops/ops.h>
 
 namespace fusewright::cli {
 
@@ -15,9 +19,15 @@ struct Arguments {
   std::string name;
   int threads = 0;
   double seconds = 1;
-  bool no_fusion = false;
+  FusionOptions fusion;
+  BadIds bad_ids = BadIds::error;
   bool json = false;
+
+  // For `explain`.
   bool dump = false;
+  bool graphviz = false;
+  std::optional<int> kernel, max_kernels;
+  std::vector<std::string> must_fuse;  ///< Each is names between commas.
 };
 
 /// A command line that makes no sense, whatever the files hold.

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <chrono>
-#include <nlohmann/json.hpp>
 
+#include <fusewright/frontends/cli/json.h>
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
 #include <fusewright/generators/files.h>
@@ -12,21 +12,6 @@
 
 namespace fusewright::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-void print(const Json& json) {
-  fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace));
-}
-
-/// For the commands that have no inputs, where --dim fixes a size in the compiled code.
-std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) {
-  Feed none;
-  Graph graph = load_graph(arguments.models[0], arguments, none);
-  CompileOptions options = compile_options(arguments);
-  options.dims = dims_for(graph, arguments);
-  return {std::move(graph), options};
-}
 
 /// The time of a call, in microseconds, for many calls, in ascending order.
 std::vector<double> time_calls(Session& session, Session::Call& call, double seconds) {
@@ -77,31 +62,6 @@ int compile(const Arguments& arguments) {
   return 0;
 }
 
-int explain(const Arguments& arguments) {
-  auto [graph, options] = load_for_compiling(arguments);
-  if (arguments.dump) {
-    options.dump = [](const Graph& high, const Graph& mid) {
-      fmt::print("high-level\n{}\nmid-level\n{}\n", to_string(high), to_string(mid));
-    };
-  }
-  const FusionReport report = fusewright::explain(graph, options);
-  if (!arguments.json) {
-    fmt::print("{}", to_string(report));
-    return 0;
-  }
-  Json json{{"kernels", report.kernels}, {"groups", Json::array()}, {"refused", Json::array()}};
-  for (const auto& [pattern, nodes, outputs] : report.groups) {
-    Json types = Json::array();
-    for (const TensorType& type : outputs) types.push_back(to_string(type));
-    json["groups"].push_back({{"pattern", pattern}, {"nodes", nodes}, {"outputs", types}});
-  }
-  for (const auto& [nodes, reason] : report.refused) {
-    json["refused"].push_back({{"nodes", nodes}, {"reason", reason}});
-  }
-  print(json);
-  return 0;
-}
-
 int bench(const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(arguments.models[0], arguments, feed);
@@ -121,6 +81,7 @@ int bench(const Arguments& arguments) {
            {"p10_us", percentile(10)},
            {"p90_us", percentile(90)},
            {"kernels", model.report.kernels},
+           {"intermediate_bytes", session.intermediate_bytes(call)},
            {"threads", runtime::thread_count()},
            {"isa", name_of(host_isa())},
            {"dims", dims}});

@@ -87,6 +87,7 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
   }
   Attrs defaults = op.complete({});
   Attrs attrs;
+  if (defaults.contains("bad_ids")) attrs["bad_ids"] = name_of(arguments.bad_ids);
   for (const auto& [name, text] : split_pairs(arguments.attrs)) {
     attrs[name] = parse_attr(text, defaults[name]);
   }
@@ -126,7 +127,7 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
   if (!arguments.shapes.empty() || !arguments.attrs.empty()) {
     misuse("--shape and --attr are for op:NAME");
   }
-  ImportOptions options{read_feed(arguments.binds), feed};
+  ImportOptions options{read_feed(arguments.binds), feed, arguments.bad_ids};
   Graph graph = import_onnx(model, options);
   // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be
   // refused.
@@ -152,10 +153,18 @@ Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments) {
   return dims;
 }
 
+std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) {
+  Feed none;
+  Graph graph = load_graph(arguments.models[0], arguments, none);
+  CompileOptions options = compile_options(arguments);
+  options.dims = dims_for(graph, arguments);
+  return {std::move(graph), options};
+}
+
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
   if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
-  options.fusion.enable_fusion = !arguments.no_fusion;
+  options.fusion = arguments.fusion;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;
 }

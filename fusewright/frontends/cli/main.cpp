@@ -1,6 +1,7 @@
 #include <dlfcn.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
@@ -31,10 +32,7 @@ class CommandLine {
     command->add_option("-o,--output-dir", arguments_.directory, "Where the files go")->required();
     command->add_option("--name", arguments_.name, "The prefix of the C API")->required();
 
-    command = add("explain", cli::explain, "Show what is fused, what is not, and why",
-                  "explain model.onnx --json");
-    command->add_flag("--dump", arguments_.dump, "Print the graph first, before and after lowering")
-        ->excludes(command->add_flag("--json", arguments_.json, "Print JSON"));
+    add_explain();
 
     command = add("verify", cli::verify,
                   "Check a model against its reference, or ONNX test cases against their outputs",
@@ -82,6 +80,53 @@ class CommandLine {
     repeatable(command, "--input", arguments_.inputs, "NAME=FILE", "An input, as .npy or ONNX .pb");
   }
 
+  void add_explain() {
+    CLI::App* command = add("explain", cli::explain, "Show what is fused, what is not, and why",
+                            "explain model.onnx --max-kernels 10 --must-fuse conv1,relu1");
+    CLI::App* form = command->add_option_group("Form");
+    form->add_flag("--json", arguments_.json, "Print JSON");
+    form->add_flag("--graphviz", arguments_.graphviz, "Print a picture, for `dot -Tsvg`");
+    form->add_flag("--dump", arguments_.dump, "Print the graph first, before and after lowering");
+    form->add_option("--kernel", arguments_.kernel,
+                     "Print the schedule and the loop nest of a group")
+        ->type_name("NUMBER");
+    form->require_option(0, 1);
+    command->add_option("--max-kernels", arguments_.max_kernels, "Fail if there are more")
+        ->check(CLI::NonNegativeNumber);
+    repeatable(command, "--must-fuse", arguments_.must_fuse, "A,B",
+               "Fail unless these share a kernel");
+  }
+
+  /// An option whose value is one of `names`, which are in the order of the enumeration.
+  template <typename Enum>
+  static void add_choice(CLI::App* command, const char* flag, Enum& field,
+                         const std::vector<std::string>& names, const char* about) {
+    const auto set = [&field, names](const std::string& name) {
+      field = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+    };
+    command->add_option_function<std::string>(flag, set, about)->check(CLI::IsMember(names));
+  }
+
+  void add_fusion_options(CLI::App* command) {
+    FusionOptions& options = arguments_.fusion;
+    const auto add_switch = [&](const char* flag, bool& enabled, const char* about) {
+      command->add_flag_callback(flag, [&enabled] { enabled = false; }, about);
+    };
+    add_switch("--no-fusion", options.enable_fusion, "Make each op a kernel of its own");
+    add_switch("--no-batch-norm-folding", options.enable_batch_norm_folding,
+               "Keep batch norms out of the weights");
+    add_switch("--no-conv-activation-fusion", options.enable_conv_activation_fusion,
+               "Give a convolution no epilogue");
+    command->add_option("--max-fusion-ops", options.max_fusion_ops, "The most ops in a group (10)")
+        ->check(CLI::Range(1, INT32_MAX));
+    command
+        ->add_option("--min-benefit-score", options.min_benefit_score,
+                     "The least score of a fusion (50)")
+        ->check(CLI::Range(0, 100));
+    add_choice(command, "--aggressiveness", options.aggressiveness,
+               {"conservative", "medium", "aggressive"}, "How much may be recomputed (medium)");
+  }
+
   CLI::App* add_command(const char* name, Action action, const char* about, const char* example) {
     CLI::App* command = app_.add_subcommand(name, about);
     command->footer(fmt::format("Example:\n  fusewright {}", example));
@@ -107,7 +152,9 @@ class CommandLine {
         ->check(CLI::IsMember({"host", "x86-64"}));
     command->add_option("--threads", arguments_.threads, "Threads for a call")
         ->check(CLI::Range(1, runtime::max_threads));
-    command->add_flag("--no-fusion", arguments_.no_fusion, "Make each op a kernel of its own");
+    add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},
+               "What a lookup gives for an id out of range (error)");
+    add_fusion_options(command);
     return command;
   }
 

@@ -6,6 +6,7 @@
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
 #include <fusewright/generators/files.h>
+#include <fusewright/generators/locate.h>
 #include <fusewright/generators/sample_inputs.h>
 #include <fusewright/generators/session.h>
 
@@ -64,13 +65,22 @@ Verdict compare(const Graph& graph, const std::vector<Array>& got,
   return std::nullopt;
 }
 
+Verdict with_culprit(const Verdict& problem, const Graph& graph, const Feed& feed,
+                     const Arguments& arguments) {
+  if (!problem) return problem;
+  return fmt::format("{}; {}", *problem,
+                     first_departure(graph, feed, compile_options(arguments))
+                         .value_or("each group by itself matches the reference"));
+}
+
 Verdict verify_model(const std::string& model, const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
   const std::vector<Array> got =
       Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
-  return compare(graph, got, evaluate_reference(graph, feed), reference_tolerance);
+  return with_culprit(compare(graph, got, evaluate_reference(graph, feed), reference_tolerance),
+                      graph, feed, arguments);
 }
 
 Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Arguments& arguments) {
@@ -97,7 +107,8 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     const std::vector<Array> got =
         Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
     if (due != file.error_sets.end()) return "it ran, but an error is due";
-    return compare(graph, got, expected, [&](const Array&) { return file.tolerance; });
+    return with_culprit(compare(graph, got, expected, [&](const Array&) { return file.tolerance; }),
+                        graph, feed, arguments);
   } catch (const Error& error) {
     std::string message = error.what();
     const auto mentioned = [&](const std::string& word) {

@@ -130,8 +130,7 @@ void recognise(const ModelProto& model, GraphProto& graph) {
 
 /// The Dynamo exporter multiplies by weights of 1 when there are none.
 bool is_all_ones(Value value) {
-  while (value.node().operands.size() == 1 && value.node().access.family == Family::reindex &&
-         value.node().access.cost == 0) {
+  while (value.node().operands.size() == 1 && value.node().only_reindexes()) {
     value = value.node().operands[0];
   }
   const std::optional<Array>& array = value.node().constant;
@@ -157,7 +156,9 @@ Values import_pooled_lookup(NodeView& n) {
                   appended ? bounds.operands[0] : slice(n[2], 0, 0, bags + 1)};
   if (n.has(4) && !is_all_ones(n[4])) operands.push_back(reshape(n[4], {count}));
   return {call("embedding_bag", operands,
-               {{"mode", n.get<std::string>("mode")}, {"include_last_offset", appended ? 0 : 1}})};
+               {{"mode", n.get<std::string>("mode")},
+                {"bad_ids", name_of(n.bad_ids())},
+                {"include_last_offset", appended ? 0 : 1}})};
 }
 
 }  // namespace fusewright::onnx

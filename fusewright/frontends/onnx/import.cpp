@@ -229,7 +229,7 @@ class Importer {
       graph_.name_next(name);
       return outputs;
     };
-    NodeView view({model_, scope.opset, graph_, known_, import}, proto, operands);
+    NodeView view({model_, scope.opset, options_.bad_ids, graph_, known_, import}, proto, operands);
     Values results = rules_.at(proto.op())(view);
     view.require_all_attributes_read();
     return results;

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include <fusewright/dsl/graph.h>
+#include <fusewright/ops/ops.h>
 
 namespace fusewright {
 
@@ -12,6 +12,8 @@ struct ImportOptions {
   /// Inputs to fix in the same way, but only if a shape depends on their values, or if they
   /// override an initializer.
   Feed bind_if_needed;
+  /// For Gather and EmbeddingBag.
+  BadIds bad_ids = BadIds::error;
 };
 
 /// Reads an ONNX model as a high-level graph. Named and unknown extents of inputs become symbols,

@@ -9,6 +9,7 @@
 #include <fusewright/dsl/control.h>
 #include <fusewright/frontends/onnx/known_values.h>
 #include <fusewright/frontends/onnx/proto.h>
+#include <fusewright/ops/ops.h>
 
 namespace fusewright::onnx {
 
@@ -20,6 +21,7 @@ class NodeView {
   struct Context {
     const ModelProto& model;
     int64_t opset;
+    BadIds bad_ids;
     Graph& graph;
     KnownValues& known;
     /// Imports a graph that the node holds, on values for its inputs, and gives its outputs.
@@ -32,6 +34,7 @@ class NodeView {
   [[nodiscard]] Graph& graph() const { return context_.graph; }
   [[nodiscard]] KnownValues& known() const { return context_.known; }
   [[nodiscard]] int64_t opset() const { return context_.opset; }
+  [[nodiscard]] BadIds bad_ids() const { return context_.bad_ids; }
   [[nodiscard]] int output_count() const { return static_cast<int>(proto_.outputs.size()); }
   [[nodiscard]] bool wants(size_t output) const {
     return output < proto_.outputs.size() && !proto_.outputs[output].empty();

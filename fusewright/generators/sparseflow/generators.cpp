@@ -50,7 +50,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     }
     const Isa isa = *std::ranges::find(all_isas, this->get_target(), halide_target);
     Kernel kernel(trace, {merge(only, tensors, only.outputs), only.anchor, isa});
-    schedule(kernel, *only.anchor);
+    schedule(kernel, only);
     lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
     if (adjust) adjust(kernel.output());
     seal(kernel.output(), isa);

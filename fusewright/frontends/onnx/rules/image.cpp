@@ -97,19 +97,16 @@ Values space_to_depth(NodeView& n) {
   return {reshape(moved, {batch, c * b * b, h / b, w / b})};
 }
 
-/// floor(extent * scale). An f32 scale such as 0.7 stands for the fraction that it rounds.
-Dim scaled(const Dim& extent, double scale) {
-  require(scale > 0 && scale < INT32_MAX, "a scale cannot be {}", scale);
+/// The simple fraction that an f32 scale such as 0.7 rounds, if there is one.
+std::optional<std::pair<int64_t, int64_t>> as_fraction(double scale) {
   constexpr int64_t largest_denominator = 1024;
   for (int64_t q = 1; q <= largest_denominator; ++q) {
     const double p = std::round(scale * static_cast<double>(q));
     if (static_cast<float>(p / static_cast<double>(q)) == static_cast<float>(scale)) {
-      return extent * static_cast<int64_t>(p) / q;
+      return {{static_cast<int64_t>(p), q}};
     }
   }
-  require(extent.is_constant(),
-          "the scale {} is no simple fraction, so the extent {} must be fixed", scale, extent);
-  return static_cast<int64_t>(static_cast<double>(extent.value()) * scale);
+  return std::nullopt;
 }
 
 /// The new extents of some axes, and for each the scale, or 0 where the extents imply it.
@@ -121,13 +118,27 @@ struct Target {
 Target from_scales(const Shape& from, std::vector<double> scales) {
   require(scales.size() == from.size(), "{} are no scales for {}", scales, from);
   Target target{{}, std::move(scales)};
-  std::ranges::transform(from, target.scales, std::back_inserter(target.extents), scaled);
+  for (const Dim& extent : from) {
+    double& scale = target.scales[target.extents.size()];
+    require(scale > 0 && scale < INT32_MAX, "a scale cannot be {}", scale);
+    if (const auto fraction = as_fraction(scale)) {
+      target.extents.push_back(extent * fraction->first / fraction->second);
+      scale = static_cast<double>(fraction->first) / static_cast<double>(fraction->second);
+    } else {
+      require(extent.is_constant(),
+              "the scale {} is no simple fraction, so the extent {} must be fixed", scale, extent);
+      target.extents.emplace_back(
+          static_cast<int64_t>(static_cast<double>(extent.value()) * scale));
+    }
+  }
   return target;
 }
 
 Target from_sizes(const Shape& from, const Shape& sizes, const std::string& policy) {
   require(sizes.size() == from.size(), "{} are no sizes for {}", sizes, from);
   if (policy == "stretch" || sizes.empty()) return {sizes, std::vector<double>(sizes.size())};
+  require(is_constant(joined(from, sizes)),
+          "keep_aspect_ratio_policy needs fixed extents, not {} and {}", from, sizes);
   const auto real = [](const Dim& dim) { return static_cast<double>(dim.value()); };
   std::vector<double> ratios;
   for (size_t i = 0; i < from.size(); ++i) ratios.push_back(real(sizes[i]) / real(max(from[i], 1)));

@@ -90,6 +90,7 @@ Values grouped_matmul(NodeView& n) {
 Rules indexing_rules() {
   return {
       {"Compress", compress},
+      {"Gather", [](NodeView& n) { return Values{gather(n[0], n[1], n.axis(0), n.bad_ids())}; }},
       {"GroupedMatMul", grouped_matmul},
       {"NonZero", nonzero},
       {"OneHot", one_hot_rule},

@@ -45,13 +45,35 @@ Values shape(NodeView& n) {
                                                            bound(n.integer("end", rank)))))};
 }
 
+/// Whether an extent that is data stands for a copy or for the rest is known only at run time.
+Shape resolve_at_run_time(Value x, Shape target, bool zero_copies) {
+  Graph& graph = x.graph();
+  Shape copies = zero_copies ? x.shape() : Shape{};
+  copies.resize(target.size());
+  Value sizes = extents(graph, target);
+  const Value zero = scalar(graph, 0);
+  sizes = where(equal(sizes, zero), extents(graph, copies), sizes);
+  sizes = where(equal(sizes, zero - 1), scalar(graph, product(x.shape())) / -prod(sizes), sizes);
+  for (size_t axis = 0; axis < target.size(); ++axis) {
+    if (graph.definers(target[axis]).empty()) continue;
+    const Value extent = slice(sizes, 0, axis, 1);
+    graph.set_label(extent, fmt::format("extent {} of {}", axis, x.label()));
+    target[axis] = measure_extent(extent);
+  }
+  return target;
+}
+
 Values reshape_rule(NodeView& n) {
-  Shape target = n.sizes(1);
+  Shape target = n.dims(1);
   const bool zero_copies = !n.flag("allowzero");
   for (int axis = 0; axis < std::ssize(target); ++axis) {
     if (zero_copies && target[axis] == 0) {
       target[axis] = n[0].shape()[normalize_axis(axis, n[0].rank())];
     }
+  }
+  const auto is_data = [&](const Dim& extent) { return !n.graph().definers(extent).empty(); };
+  if (!n.known().find(n[1]) && std::ranges::any_of(target, is_data)) {
+    target = resolve_at_run_time(n[0], target, zero_copies);
   }
   return {reshape(n[0], target)};
 }
@@ -83,12 +105,11 @@ Values unsqueeze(NodeView& n) {
   return {reshape(n[0], target)};
 }
 
-/// A bound of a Slice, counted from the start and clamped to [low, high].
-Dim slice_bound(const Dim& bound, const Dim& extent, const Dim& low, const Dim& high) {
-  if (bound.is_constant() && bound.value() >= runtime::max_extent) return high;
-  if (bound.is_constant() && bound.value() <= -runtime::max_extent) return min(low, high);
-  const Dim is_negative = min(max(-bound, 0), 1);
-  return min(max(bound + is_negative * extent, low), high);
+/// A bound of a Slice, counted from the start of the axis. One beyond any extent is just outside.
+Dim slice_bound(const Dim& bound, const Dim& extent) {
+  if (bound.is_constant() && bound.value() >= runtime::max_extent) return extent;
+  if (bound.is_constant() && bound.value() <= -runtime::max_extent) return -1;
+  return bound + min(max(-bound, 0), 1) * extent;
 }
 
 Values slice_rule(NodeView& n) {
@@ -108,9 +129,12 @@ Values slice_rule(NodeView& n) {
     require(steps[i] != 0, "a step is 0");
     const int64_t step = std::clamp(steps[i], -runtime::max_extent, runtime::max_extent);
     const Dim extent = x.shape()[axes[i]];
-    const Dim last = step > 0 ? extent : extent - 1;
-    const Dim start = slice_bound(starts[i], extent, 0, last);
-    const Dim end = slice_bound(ends[i], extent, step > 0 ? 0 : -1, last);
+    // A bound past the far end needs no clamp, since the slice is then empty. Each clamp that is
+    // spared keeps the extent of a slice of a slice from doubling in size.
+    const Dim first = max(slice_bound(starts[i], extent), 0);
+    const Dim start = step > 0 ? first : min(first, extent - 1);
+    const Dim end = step > 0 ? min(slice_bound(ends[i], extent), extent)
+                             : max(slice_bound(ends[i], extent), -1);
     const Dim count = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
     x = slice(x, axes[i], start, count, step);
   }
@@ -149,7 +173,7 @@ Dim range_count(NodeView& n) {
   }
   const auto real = [&](size_t operand) { return cast(n[operand], DType::f64); };
   const Value count = cast(relu(ceil((real(1) - real(0)) / real(2))), DType::i64);
-  n.graph().set_label(count, "length of Range");
+  n.graph().set_label(count, "the length of a Range, whose step must not be 0");
   return n.known().dims(count, KnownValues::Sign::nonnegative)[0];
 }
 

@@ -1,11 +1,10 @@
-#include <fusewright/generators/fold_constants.h>
+#include <fusewright/fusion/fold_constants.h>
 
 #include <algorithm>
 #include <set>
 
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
-#include <fusewright/fusion/rules.h>
 
 namespace fusewright {
 namespace {
@@ -21,7 +20,7 @@ std::vector<Value> foldable_values(const Graph& graph) {
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
     own.constant = (node.op != nullptr || node.constant) && !node.control && node.symbols().empty();
-    own.computed = node.op != nullptr && !is_free(node);
+    own.computed = node.op != nullptr && !node.only_reindexes();
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
     for (const Value& operand : node.operands) {
       const Facts& theirs = facts[operand.node().id];
@@ -64,7 +63,13 @@ Graph fold_constants(const Graph& graph, const Evaluate& evaluate) {
     }
     return results;
   };
-  const auto regions = [&](const Graph& body) { return fold_constants(body, evaluate); };
+  const auto regions = [&](const Graph& body) {
+    try {
+      return fold_constants(body, evaluate);
+    } catch (const Error&) {
+      return lower(body);  // A bad id among its constants is a fault only if the region runs.
+    }
+  };
   Graph folded = rewrite(graph, {.level = Graph::Level::mid, .rule = rule, .regions = regions});
   // The second pass drops the nodes that the first made dead.
   return values.empty() ? std::move(folded) : lower(folded);

@@ -8,7 +8,7 @@
 namespace fusewright {
 
 /// Gives the outputs of a mid-level graph that has no inputs.
-using Evaluate = std::function<std::vector<Array>(const Graph&)>;
+using Evaluate = std::function<std::vector<Array>(Graph)>;
 
 /// Replaces, in a mid-level graph, each value that depends only on constants, took arithmetic, and
 /// is no larger than what it came from. So an int8 table stays int8, a broadcast stays free, and a

@@ -1,0 +1,77 @@
+// The part of halide_ir.h that reads lowered loops.
+#include <algorithm>
+#include <map>
+
+#include <fusewright/dsl/halide_ir.h>
+
+// libHalide exports this, but Halide.h has only the form that prints to standard error.
+namespace Halide::Internal {
+std::string print_loop_nest(const std::vector<Function>& outputs);
+}
+
+namespace fusewright::ir {
+namespace {
+
+using namespace Halide::Internal;
+
+class FootprintReader : public IRMutator {
+ public:
+  explicit FootprintReader(Footprint& footprint) : footprint_(footprint) {}
+
+ private:
+  using IRMutator::visit;
+
+  Stmt visit(const For* loop) override {
+    if (loop->is_parallel()) {
+      footprint_.tasks = std::max(footprint_.tasks, as_const_int(loop->extent).value_or(1));
+    }
+    return IRMutator::visit(loop);
+  }
+
+  Stmt visit(const Atomic* atomic) override {
+    footprint_.atomics = true;
+    return IRMutator::visit(atomic);
+  }
+
+  Expr visit(const Load* load) override {
+    moves_[load->name] |= !is_const(load->index);
+    return IRMutator::visit(load);
+  }
+
+  Stmt visit(const Store* store) override {
+    moves_[store->name] |= !is_const(store->index);
+    return IRMutator::visit(store);
+  }
+
+  // A loop that was split in several has the same stage in each part.
+  Stmt visit(const Allocate* allocation) override {
+    Stmt same = IRMutator::visit(allocation);
+    if (counted_.insert(allocation->name).second) {
+      (moves_[allocation->name] ? footprint_.scratch_bytes : footprint_.register_bytes) +=
+          int64_t{allocation->constant_allocation_size()} * allocation->type.bytes();
+    }
+    return same;
+  }
+
+  Footprint& footprint_;
+  std::map<std::string, bool> moves_;
+  std::set<std::string> counted_;
+};
+
+}  // namespace
+
+Footprint footprint_of(const Halide::Func& output) {
+  const Halide::Target target("x86-64-linux-no_asserts-no_bounds_query-large_buffers");
+  Footprint footprint;
+  FootprintReader reader(footprint);
+  Halide::Pipeline pipeline(output);
+  pipeline.add_custom_lowering_pass(&reader, [] {});
+  pipeline.compile_to_module(pipeline.infer_arguments(), "kernel", target);
+  return footprint;
+}
+
+std::string loop_nest_of(const Halide::Func& output) {
+  return print_loop_nest({output.function()});
+}
+
+}  // namespace fusewright::ir

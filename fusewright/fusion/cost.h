@@ -1,0 +1,53 @@
+// The cost model. Its unit is the time to move one byte to or from memory, and every symbol is
+// taken to be `typical_extent`. docs/fusion.md gives the reasons for its constants.
+#pragma once
+
+#include <vector>
+
+#include <fusewright/fusion/group.h>
+
+namespace fusewright {
+
+struct Cost {
+  double time = 0;
+  double waste = 0;                ///< The part of that which goes on computing elements again.
+  const Node* repeated = nullptr;  ///< The op that loses most by being computed more than once.
+  double repeats = 1;              ///< How often each of its elements is.
+};
+
+class CostModel {
+ public:
+  explicit CostModel(const Graph& graph);
+
+  /// Of a group that has its nest.
+  [[nodiscard]] Cost operator()(const Group& group) const;
+  /// Of the same work with a kernel for each of the model's ops.
+  [[nodiscard]] double unfused(const Group& group) const;
+
+ private:
+  struct Sizes {
+    std::vector<double> elements;  // of each result
+    double terms = 0;
+  };
+
+  [[nodiscard]] double elements(Value value) const;
+  [[nodiscard]] double reads(const Group& group, const Node& node, const Access& access,
+                             double evaluations, bool by_row) const;
+  [[nodiscard]] double arithmetic(const Node& node, double evaluations) const;
+
+  std::vector<Sizes> sizes_;  // by node
+};
+
+/// From 0 to 100: 50 breaks even, and 67 is twice as fast.
+int benefit_score(double time_before, double time_after);
+
+/// The traffic between the model's ops, were the group not fused: a write and a read of each value,
+/// or only the read of one that is stored in any case.
+Dim spared_bytes(const Group& group);
+/// How many kernels its ops would be.
+int unfused_launches(const Group& group);
+
+/// The size that `max_fusion_ops` limits.
+int count_ops(const Group& group);
+
+}  // namespace fusewright

@@ -1,0 +1,157 @@
+#include <fusewright/fusion/judge.h>
+
+#include <algorithm>
+
+#include <fusewright/fusion/nest.h>
+
+namespace fusewright {
+namespace {
+
+bool is_one_op(const Group& group) {
+  return std::ranges::all_of(group.nodes, [&](const Node* node) {
+    return node->is_view() || node->name == group.anchor->name;
+  });
+}
+
+/// The order in which a reduction adds depends on how its operand lies in memory.
+const Node* reordered_reduction(const Group& group) {
+  for (const Node* node : group.nodes) {
+    if (node->access.family != Family::reduction) continue;
+    NodeSet others;
+    for (const Node* other : group.nodes) {
+      if (!is_pointwise(*other) && other->name != node->name &&
+          other->access.rows != node->access.rows) {
+        others.insert(other);
+      }
+    }
+    if (downstream(group, others).contains(node)) return node;
+  }
+  return nullptr;
+}
+
+/// Whether the group reads what it takes from `producer` only through broadcasts.
+bool only_broadcasts(const Group& group, const std::set<int>& producer) {
+  return std::ranges::all_of(group.nodes, [&](const Node* node) {
+    return producer.contains(node->id) ||
+           std::ranges::all_of(node->access.accesses, [&](const Access& access) {
+             return !producer.contains(node->operands[access.operand].node().id) ||
+                    (is_free(*node) && access.repeats);
+           });
+  });
+}
+
+}  // namespace
+
+std::string Judge::object_to(Group& group) const {
+  if (std::optional<std::string> obstacle = choose_nest(group)) return *obstacle;
+  const auto pinned =
+      std::ranges::find_if(group.nodes, [](const Node* n) { return n->pin.has_value(); });
+  if (pinned != group.nodes.end()) {
+    return fmt::format("{} is in a group that was fused beforehand", (*pinned)->describe());
+  }
+  if (group.nodes.empty() || is_one_op(group)) return "";
+  if (!options_.enable_fusion) return "fusion is off";
+  if (const int ops = count_ops(group); ops > options_.max_fusion_ops) {
+    return fmt::format("the group would have {} ops, and max_fusion_ops is {}", ops,
+                       options_.max_fusion_ops);
+  }
+  if (!options_.enable_gather_concat_fusion && group.has(Family::join) &&
+      group.has(Family::gather)) {
+    return "gather-concat fusion is off";
+  }
+  if (!options_.enable_conv_activation_fusion && is_convolution(*group.anchor)) {
+    const auto foreign = [&](const Node* node) { return node->name != group.anchor->name; };
+    if (std::ranges::any_of(downstream(group, {group.anchor}), foreign)) {
+      return "enable_conv_activation_fusion is off";
+    }
+  }
+  if (options_.aggressiveness == Aggressiveness::conservative) {
+    if (const Node* node = reordered_reduction(group)) {
+      return fmt::format("{} might add in another order, which conservative fusion does not allow",
+                         node->describe());
+    }
+  }
+  return "";
+}
+
+double Judge::time_of(Cluster cluster) const {
+  Group group = partition_.preview({cluster});
+  choose_nest(group);
+  return cost_(group).time;
+}
+
+Verdict Judge::weigh(const Group& group, const Cost& cost, double before, double after) const {
+  const int score =
+      std::clamp(benefit_score(before, after) + best_pattern(patterns_, group)->bonus, 0, 100);
+  const std::string repeats = cost.repeated == nullptr
+                                  ? ""
+                                  : fmt::format("each element of {} would be computed {:.3g} times",
+                                                cost.repeated->describe(), cost.repeats);
+  if (cost.repeated != nullptr && options_.aggressiveness == Aggressiveness::conservative) {
+    return {score, repeats + ", which conservative fusion does not allow"};
+  }
+  // An op's own parts need only not to lose.
+  const int least =
+      is_one_op(group) ? std::min(options_.min_benefit_score, 50) : options_.min_benefit_score;
+  if (score >= least) return {score};
+  return {score, fmt::format("the benefit score is {}, and min_benefit_score is {}{}{}", score,
+                             least, repeats.empty() ? "" : ": ", repeats)};
+}
+
+Verdict Judge::merging(const Clusters& clusters) const {
+  Group group = partition_.preview(clusters);
+  if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
+  if (const auto third =
+          clusters.size() == 2 ? partition_.between(clusters[0], clusters[1]) : std::nullopt) {
+    const Node& node = group.anchor->graph->nodes()[*partition_.members(*third).rbegin()];
+    return {0, fmt::format("a path between them runs through {}, so fusing would make a cycle",
+                           node.describe())};
+  }
+  double before = 0;
+  for (const Cluster cluster : clusters) before += time_of(cluster);
+  const Cost cost = cost_(group);
+  return weigh(group, cost, before, cost.time);
+}
+
+Verdict Judge::copying(Cluster producer, const Clusters& consumers) const {
+  const std::set<int>& members = partition_.members(producer);
+  const Group own = partition_.preview({producer});
+  const bool free = std::ranges::all_of(own.nodes, [](const Node* node) { return is_free(*node); });
+  double before = time_of(producer);
+  double after = 0;
+  std::pair<Group, Cost> worst;
+  for (const Cluster consumer : consumers) {
+    Group group = partition_.preview({consumer}, producer);
+    if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
+    // A value that is broadcast is computed many times even by one consumer, so that is no leap.
+    const auto needed =
+        only_broadcasts(group, members) ? Aggressiveness::medium : Aggressiveness::aggressive;
+    if (!free && options_.aggressiveness < needed) {
+      return {0, fmt::format("{} kernels use the value, so it is computed once and stored",
+                             consumers.size())};
+    }
+    if (group.nodes.empty()) continue;
+    const Cost cost = cost_(group);
+    before += time_of(consumer);
+    after += cost.time;
+    if (worst.first.nodes.empty() || cost.waste > worst.second.waste)
+      worst = {std::move(group), cost};
+  }
+  return worst.first.nodes.empty() ? Verdict{50} : weigh(worst.first, worst.second, before, after);
+}
+
+Group Judge::finished(Cluster cluster) const {
+  Group group = partition_.preview({cluster});
+  if (group.nodes.empty()) return group;
+  if (const std::optional<std::string> obstacle = choose_nest(group)) {
+    fail("{} cannot be in one kernel with the rest of its group: {}", group.nodes[0]->describe(),
+         *obstacle);
+  }
+  const Pattern& pattern = *best_pattern(patterns_, group);
+  group.pattern = group.anchor->pin ? group.anchor->pin->pattern : pattern.name;
+  group.score =
+      std::clamp(benefit_score(cost_.unfused(group), cost_(group).time) + pattern.bonus, 0, 100);
+  return group;
+}
+
+}  // namespace fusewright

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <fusewright/fusion/cost.h>
+#include <fusewright/fusion/partition.h>
+#include <fusewright/fusion/patterns.h>
+
+namespace fusewright {
+
+struct Verdict {
+  int score = 0;
+  std::string objection;  ///< Empty if the fusion is to be made.
+
+  explicit operator bool() const { return objection.empty(); }
+};
+
+/// Decides on a fusion: whether it can be one kernel, whether the options allow it, and what it
+/// gains.
+class Judge {
+ public:
+  using Cluster = Partition::Cluster;
+  using Clusters = Partition::Clusters;
+
+  Judge(const Graph& graph, const Partition& partition, const FusionOptions& options)
+      : partition_(partition), options_(options), cost_(graph) {}
+
+  /// Of making `clusters` one. With more than two, the caller must know that it makes no cycle.
+  [[nodiscard]] Verdict merging(const Clusters& clusters) const;
+  /// Of computing `producer` in each of `consumers`, in place of storing it.
+  [[nodiscard]] Verdict copying(Cluster producer, const Clusters& consumers) const;
+
+  /// A finished cluster, with its nest, pattern and score.
+  [[nodiscard]] Group finished(Cluster cluster) const;
+
+ private:
+  /// Chooses the nest of a would-be group, and applies the options that do not depend on cost.
+  [[nodiscard]] std::string object_to(Group& group) const;
+  [[nodiscard]] Verdict weigh(const Group& group, const Cost& cost, double before,
+                              double after) const;
+  [[nodiscard]] double time_of(Cluster cluster) const;
+
+  const Partition& partition_;
+  const FusionOptions& options_;
+  CostModel cost_;
+  std::vector<Pattern> patterns_ = registered_patterns();
+};
+
+}  // namespace fusewright

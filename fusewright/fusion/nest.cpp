@@ -1,0 +1,233 @@
+#include <fusewright/fusion/nest.h>
+
+#include <algorithm>
+
+namespace fusewright {
+namespace {
+
+using Obstacle = std::optional<std::string>;
+using Nodes = std::vector<const Node*>;
+
+// Attention packs its keys and values whole, so they must be as narrow as a head.
+constexpr int widest_head = 256;
+
+/// The shape of one number for each row.
+Shape statistics_of(const Rows& rows) {
+  Shape shape = rows.shape;
+  for (const int axis : rows.axes) shape[axis] = 1;
+  return shape;
+}
+
+/// Whether each element of the result reads only its own row of the operand.
+bool stays_in_row(const Access& access, const Rows& rows, int result_rank) {
+  const int rank = static_cast<int>(rows.shape.size());
+  const Axes kept = without(axis_range(0, rank), rows.axes);
+  if (std::ssize(access.axes) != rank) return false;
+  return std::ranges::all_of(axis_range(0, static_cast<int>(kept.size())), [&](int k) {
+    const AxisAccess& axis = access.axes[kept[k]];
+    return rows.shape[kept[k]] == 1 ||
+           (axis.kind == AxisAccess::output && axis.axes[0] == (result_rank == rank ? kept[k] : k));
+  });
+}
+
+bool has_default_schedule(const Node& node, Family family) {
+  return node.access.family == family && !node.op->schedule;
+}
+
+/// Whether a node that follows a reduction along `rows` can run within one row.
+bool works_by_row(const Node& node, const Rows& rows, const NodeSet& by_row) {
+  if (is_pointwise(node)) return true;
+  const Shape statistics = statistics_of(rows);
+  if (node.is_view()) {
+    return node.types[0].shape == statistics &&
+           node.operands[0].shape() == without(rows.shape, rows.axes);
+  }
+  const bool spreads =
+      is_free(node) && node.types[0].shape == rows.shape && node.operands[0].shape() == statistics;
+  return (spreads || is_anchor(node)) &&
+         std::ranges::all_of(node.access.accesses, [&](const Access& access) {
+           return !by_row.contains(&node.operands[access.operand].node()) ||
+                  stays_in_row(access, rows, node.types[access.result].rank());
+         });
+}
+
+Obstacle two_nests(const Node& a, const Node& b) {
+  return fmt::format("{} and {} each need a loop nest of their own", a.describe(), b.describe());
+}
+
+Obstacle not_one_to_one(const Node& node, const Node& anchor) {
+  return fmt::format("{} has a loop nest of its own, and {} does not read it one to one",
+                     anchor.describe(), node.describe());
+}
+
+/// `by_row` holds `reductions` and all else that is computed a row at a time.
+Obstacle check_rows(const Nodes& reductions, const NodeSet& by_row, const Group& group) {
+  const Node& first = *reductions[0];
+  for (const Node* node : reductions) {
+    if (!has_default_schedule(*node, Family::reduction) || !node->access.rows) {
+      return two_nests(first, *reductions.back());
+    }
+    if (node->access.rows != first.access.rows) {
+      return fmt::format("{} and {} reduce along different rows", first.describe(),
+                         node->describe());
+    }
+  }
+  for (const Node* node : group.nodes) {
+    const auto follows = [&](Value operand) { return by_row.contains(&operand.node()); };
+    if (!by_row.contains(node) || std::ranges::none_of(node->operands, follows)) continue;
+    if (!works_by_row(*node, first.access.rows.value(), by_row))
+      return not_one_to_one(*node, first);
+  }
+  return std::nullopt;
+}
+
+Obstacle check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group& group) {
+  for (const Node* node : group.nodes) {
+    if (!epilogue.contains(node)) continue;
+    if (is_anchor(*node)) return two_nests(anchor, *node);
+    if (!is_pointwise(*node)) return not_one_to_one(*node, anchor);
+    // A schedule tiles the shape of the op's first result.
+    if (node->types[0].shape != anchor.types[0].shape) {
+      return fmt::format("only the first result of {} takes an epilogue", anchor.describe());
+    }
+  }
+  return std::nullopt;
+}
+
+bool are_siblings(const Nodes& anchors) {
+  const Node& first = *anchors[0];
+  return std::ranges::all_of(anchors, [&](const Node* node) {
+    return has_default_schedule(*node, Family::contraction) && node->op == first.op &&
+           node->attrs == first.attrs && node->types == first.types &&
+           node->operands[0] == first.operands[0];
+  });
+}
+
+bool is_weight(Value value) {
+  while (is_free(value.node()) && !value.node().operands.empty()) value = value.node().operands[0];
+  return value.node().constant.has_value();
+}
+
+/// A batch of products [..., m, k] · [..., k, n], in any order of the second operand's axes.
+bool multiplies_matrices(const Node& node) {
+  if (!has_default_schedule(node, Family::contraction) || node.access.accesses.size() != 2) {
+    return false;
+  }
+  const int rank = node.types[0].rank();
+  const Rows& terms = node.access.rows.value();
+  const Rows rows{node.operands[0].shape(), {rank - 1}};
+  return terms.axes.size() == 1 && rank >= 2 && node.operands[0].rank() == rank &&
+         !is_weight(node.operands[1]) &&
+         std::ranges::all_of(node.access.accesses, [&](const Access& access) {
+           return access.operand == 0
+                      ? stays_in_row(access, rows, rank)
+                      : std::ranges::count(access.axes, Axes{rank - 2}, &AxisAccess::axes) == 0;
+         });
+}
+
+bool is_attention(const Nodes& anchors, const Group& group) {
+  const Node& first = *anchors.front();
+  const Node& last = *anchors.back();
+  if (anchors.size() < 3 || !multiplies_matrices(first) || !multiplies_matrices(last) ||
+      typical_value(first.operands[0].shape().back()) > widest_head ||
+      typical_value(last.types[0].shape.back()) > widest_head) {
+    return false;
+  }
+  const NodeSet epilogue = downstream(group, {&last});
+  NodeSet middle = downstream(group, {anchors.begin(), anchors.end() - 1});
+  std::erase_if(middle, [&](const Node* node) { return node == &last || epilogue.contains(node); });
+  middle.insert(&first);
+  const auto in_middle = [&](Value value) { return middle.contains(&value.node()); };
+  const Nodes reductions(anchors.begin() + 1, anchors.end() - 1);
+  return reductions[0]->access.rows == Rows{first.types[0].shape, {first.types[0].rank() - 1}} &&
+         !check_rows(reductions, middle, group) && !check_epilogue(epilogue, last, group) &&
+         in_middle(last.operands[0]) && last.operands[0].shape() == first.types[0].shape &&
+         !in_middle(last.operands[1]) && std::ranges::none_of(group.outputs, in_middle) &&
+         std::ranges::none_of(epilogue, [&](const Node* node) {
+           return std::ranges::any_of(node->operands, in_middle);
+         });
+}
+
+Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
+  const Node& first = *anchors[0];
+  NodeSet after = downstream(group, {anchors.begin(), anchors.end()});
+  group.anchor = &first;
+  if (anchors.size() == 1 || are_siblings(anchors)) {
+    group.nest = anchors.size() == 1 ? Nest::single : Nest::siblings;
+    Obstacle obstacle = check_epilogue(after, first, group);
+    if (!obstacle || !has_default_schedule(first, Family::reduction) || !first.access.rows) {
+      return obstacle;
+    }
+  }
+  if (is_attention(anchors, group)) {
+    group.nest = Nest::attention;
+    group.anchor = anchors.back();
+    return std::nullopt;
+  }
+  group.nest = Nest::rows;
+  after.insert(anchors.begin(), anchors.end());
+  return check_rows(anchors, after, group);
+}
+
+/// A kernel has one shape. Only an op's own results may differ from it, and each then gets a
+/// kernel.
+Obstacle check_outputs(const Group& group) {
+  if (group.outputs.empty()) return std::nullopt;
+  const bool tiled = group.nest != Nest::plain && group.nest != Nest::rows;
+  const Shape& shape = tiled ? group.anchor->types[0].shape : group.outputs.back().shape();
+  for (const Value& output : group.outputs) {
+    if (output.shape() == shape || (group.nest == Nest::single && &output.node() == group.anchor)) {
+      continue;
+    }
+    return fmt::format("{:?} is needed outside the kernel too, so it is computed once and stored",
+                       output.label());
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+bool is_anchor(const Node& node) {
+  const Family family = node.access.family;
+  const auto same_shape = [&](const TensorType& type) { return type.shape == node.types[0].shape; };
+  return node.op->schedule != nullptr || !std::ranges::all_of(node.types, same_shape) ||
+         (family != Family::elementwise && family != Family::reindex && family != Family::gather);
+}
+
+bool is_pointwise(const Node& node) {
+  return node.access.family == Family::elementwise && !is_anchor(node) && !node.is_view();
+}
+
+bool is_free(const Node& node) { return node.only_reindexes() && !is_anchor(node); }
+
+bool is_convolution(const Node& node) {
+  return node.operands.size() > 1 && node.access.has(AxisAccess::window);
+}
+
+NodeSet downstream(const Group& group, const NodeSet& sources) {
+  NodeSet reached;
+  const auto follows = [&](Value operand) {
+    return sources.contains(&operand.node()) || reached.contains(&operand.node());
+  };
+  for (const Node* node : group.nodes) {
+    if (std::ranges::any_of(node->operands, follows)) reached.insert(node);
+  }
+  return reached;
+}
+
+std::optional<std::string> choose_nest(Group& group) {
+  Nodes anchors;
+  for (const Node* node : group.nodes) {
+    if (node->control && group.nodes.size() > 1) {
+      return fmt::format("nothing fuses across the border of {}", node->describe());
+    }
+    if (is_anchor(*node)) anchors.push_back(node);
+  }
+  group.nest = Nest::plain;
+  group.anchor = group.nodes.empty() ? nullptr : group.nodes.back();
+  if (anchors.empty()) return check_outputs(group);
+  const Obstacle obstacle = choose_among_anchors(anchors, group);
+  return obstacle ? obstacle : check_outputs(group);
+}
+
+}  // namespace fusewright

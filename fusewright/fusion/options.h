@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+
+#include <fusewright/runtime/environment.h>
+
+namespace fusewright {
+
+enum class Aggressiveness : uint8_t {
+  /// Nothing is computed twice, and every result is bit for bit the unfused one.
+  conservative,
+  /// A consumer may compute a cheap value again each time that it reads it. Norms, softmax and GELU
+  /// that were exported in pieces are recognised, and batch norms are folded.
+  medium,
+  /// A value that several kernels use may be computed in each.
+  aggressive,
+};
+
+struct FusionOptions {
+  /// Off, each op of the model is a kernel of its own.
+  bool enable_fusion = true;
+  /// The most ops of the model in a group. Reindexing and casts are free.
+  int max_fusion_ops = 10;
+  /// The least score, out of 100, that a fusion needs. At 50 it neither gains nor loses.
+  int min_benefit_score = 50;
+  bool enable_batch_norm_folding = true;
+  /// Off, nothing but its own bias follows a convolution in its kernel.
+  bool enable_conv_activation_fusion = true;
+  Aggressiveness aggressiveness = Aggressiveness::medium;
+  bool enable_gather_concat_fusion = !runtime::read_environment().no_gather_concat;
+  /// Prints a line to standard error for each gather-concat.
+  bool trace_gather_concat_fusion = runtime::read_environment().trace_gather_concat;
+};
+
+}  // namespace fusewright
