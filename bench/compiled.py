@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 class Compiled:
     """For a model whose only symbolic dim is the batch."""
 
-    def __init__(self, fusewright: Path, model: Path, folder: Path) -> None:
-        command = [fusewright, "compile", model, "-o", folder, "--name", "m"]
+    def __init__(self, fusewright: Path, model: Path, folder: Path, *flags: str) -> None:
+        command = [fusewright, "compile", model, "-o", folder, "--name", "m", *flags]
         subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
         whole = ["-Wl,--whole-archive", f"{folder}/libm.a", "-Wl,--no-whole-archive"]
         shared = str(folder / "model.so")

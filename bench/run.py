@@ -23,7 +23,7 @@ from onnx import TensorProto, helper, numpy_helper
 sys.path.append(str(Path(__file__).parent.parent / "examples"))
 from compiled import Compiled
 from make_dlrm import DENSE_FEATURES, FULL_ROWS, Builder
-from timing import Call, print_header, print_ratio, race
+from timing import Call, print_header, print_memory, print_ratio, race
 
 THREADS = (1, 2)
 # So many sets of ids that their rows do not fit in any cache.
@@ -154,6 +154,66 @@ def gather_concat(arguments: argparse.Namespace, scratch: Path) -> None:
         compare("gather-concat, 26 x [100000, 64], batch 2048", threads, contenders, out)
 
 
+# The tables, the rows and the width of each, and the shape of its ids.
+FUSION_CASES = {
+    "2 gathers, 10K elements": (2, 100_000, 64, (80,)),
+    "4 gathers, 100K elements": (4, 100_000, 64, (400,)),
+    "8 gathers, 1M elements": (8, 100_000, 64, (2000,)),
+    "12 gathers, 10M elements": (12, 100_000, 64, (13_000,)),
+    "12 heads of [32, 128, 64]": (12, 50_000, 64, (32, 128)),
+    "3 tables into [64, 512, 2304]": (3, 30_000, 768, (64, 512)),
+    "4 codebooks of width 16 on [8, 256, 256]": (4, 1024, 16, (8, 256, 256)),
+}
+
+
+def save_lookups(path: Path, tables: int, rows: int, width: int, shape: tuple[int, ...]) -> None:
+    """Each table has ids of its own, so that the unfused graph need not slice them."""
+    b = Builder()
+    dims: list[int | str] = ["batch", *shape[1:]]
+    ids = [helper.make_tensor_value_info(f"ids{i}", TensorProto.INT64, dims) for i in range(tables)]
+    lookups = [
+        b.node("Gather", [b.normal(f"table{i}", (rows, width), 1), f"ids{i}"], f"lookup{i}")
+        for i in range(tables)
+    ]
+    b.node("Concat", lookups, "joined", axis=-1)
+    result = helper.make_tensor_value_info("out", TensorProto.FLOAT, [*dims, tables * width])
+    onnx.save(b.model(ids, result), path)
+
+
+def intermediate_bytes(fusewright: Path, model: Path, batch: int, *flags: str) -> int:
+    command = [fusewright, "bench", model, "--dim", f"batch={batch}", "--seconds", "0.01", "--json"]
+    output = subprocess.run([*map(str, command), *flags], check=True, stdout=subprocess.PIPE).stdout
+    return int(json.loads(output)["intermediate_bytes"])
+
+
+def fusion(arguments: argparse.Namespace, scratch: Path) -> None:
+    """The peer is our own unfused graph: the same schedules, and a kernel for each op."""
+    fusewright = arguments.build / "bin/fusewright"
+    variants: dict[str, list[str]] = {"ours": [], "unfused": ["--no-fusion"]}
+    for number, (work, (tables, rows, width, shape)) in enumerate(FUSION_CASES.items()):
+        path = scratch / f"{number}.onnx"
+        save_lookups(path, tables, rows, width, shape)
+        out = aligned((*shape, tables * width))
+        # Enough sets that the rows of one have left the cache by its next turn.
+        feeds: list[Feed] = [
+            {f"ids{i}": random.integers(rows, size=shape) for i in range(tables)}
+            for _ in range(max(2, (64 << 20) // out.nbytes))
+        ]
+        models = {
+            name: Compiled(fusewright, path, scratch / f"{number}-{name}", *flags)
+            for name, flags in variants.items()
+        }
+        for threads in THREADS:
+            calls = {name: ours(model, threads, feeds, out) for name, model in models.items()}
+            compare(work, threads, calls, out)
+        given = out.nbytes + sum(ids.nbytes for ids in feeds[0].values())
+        peaks = {
+            name: given + intermediate_bytes(fusewright, path, shape[0], *flags)
+            for name, flags in variants.items()
+        }
+        print_memory(peaks["unfused"], peaks["ours"])
+
+
 def dlrm(arguments: argparse.Namespace, scratch: Path) -> None:
     model = Compiled(arguments.build / "bin/fusewright", arguments.dlrm, scratch)
     for batch in (1, 128, 2048):
@@ -170,7 +230,7 @@ def dlrm(arguments: argparse.Namespace, scratch: Path) -> None:
             compare(f"DLRM, batch {batch}", threads, contenders, out)
 
 
-CASES = {case.__name__: case for case in (masked_matmul, gather_concat, dlrm)}
+CASES = {case.__name__: case for case in (masked_matmul, gather_concat, fusion, dlrm)}
 
 # With these glibc reuses freed memory, so PyTorch's fresh outputs cost it no page faults.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}

@@ -50,3 +50,9 @@ def print_ratio(
     ratio = statistics.median(theirs) / statistics.median(ours)
     line = f"{work:<44}{threads:>8}  {peer:<16}{summary(theirs):>16}{summary(ours):>16}{ratio:7.2f}"
     print(line, flush=True)
+
+
+def print_memory(theirs: int, ours: int) -> None:
+    """One line under those of a work: the most bytes that a call holds, apart from weights."""
+    sizes = "".join(f"{count / 1e6:13.3f} MB" for count in (theirs, ours))
+    print(f"{'    peak memory':<70}{sizes}{theirs / ours:7.2f}", flush=True)

@@ -42,6 +42,14 @@ bool looks_up_elements(const Node& node) {
   });
 }
 
+/// The default schedule computes such an operand's row once, and keeps it for all its passes.
+bool keeps_row(const Node& node, const Access& access) {
+  const std::optional<Rows>& rows = node.access.rows;
+  return node.access.family == Family::reduction && !node.op->schedule && rows &&
+         node.operands[access.operand].shape() == rows->shape &&
+         std::ranges::count(rows->axes, std::ssize(rows->shape) - 1) > 0;
+}
+
 NodeSet anchors_of(const Group& group) {
   NodeSet anchors;
   for (const Node* node : group.nodes) {
@@ -77,7 +85,9 @@ double CostModel::reads(const Group& group, const Node& node, const Access& acce
   // What does not change along a row is hoisted out of it.
   if (!is_anchor(node))
     return follows_last_axis(node, access) ? evaluations : evaluations / row_length(node);
-  if (!access.repeats || node.access.has(AxisAccess::window)) return size;
+  if (!access.repeats || node.access.has(AxisAccess::window) || keeps_row(node, access)) {
+    return size;
+  }
   if (node.access.family != Family::contraction) return std::max(terms, size);
   // The column factor is packed once.
   if (follows_last_axis(node, access) || group.nest == Nest::attention) return size;
@@ -124,7 +134,8 @@ Cost CostModel::operator()(const Group& group) const {
       Demand& demand = demands[node->operands[access.operand]];
       const double count = reads(group, *node, access, evaluations, by_row);
       demand.touched += is_anchor(*node) || by_row ? count : std::min(count, touched);
-      if (access.one_to_one || (node->access.family == Family::reduction && !access.repeats)) {
+      if (access.one_to_one || keeps_row(*node, access) ||
+          (node->access.family == Family::reduction && !access.repeats)) {
         demand.in_step = std::max(demand.in_step, count);
       } else {
         demand.apart += count;
@@ -198,9 +209,9 @@ int count_ops(const Group& group) {
       int& chain = chains[node];
       for (const Value& operand : node->operands) {
         const Node& earlier = operand.node();
+        if (!chains.contains(&earlier)) continue;
         const bool same_op = earlier.name == node->name && counts(earlier) && counts(*node);
-        if (chains.contains(&earlier))
-          chain = std::max(chain, chains[&earlier] - (same_op ? 1 : 0));
+        chain = std::max(chain, chains[&earlier] - (same_op ? 1 : 0));
       }
       if (counts(*node) && node->access.family != Family::gather) ++chain;
       longest = std::max(longest, chain);

@@ -13,16 +13,16 @@ bool is_one_op(const Group& group) {
   });
 }
 
-/// The order in which a reduction adds depends on how its operand lies in memory.
+/// The order in which a reduction adds depends on how its operand lies in memory. That of a short
+/// product depends on any code before it, since LLVM may regroup the multiply-adds that it unrolls.
 const Node* reordered_reduction(const Group& group) {
   for (const Node* node : group.nodes) {
-    if (node->access.family != Family::reduction) continue;
+    const bool multiplies = node->access.family == Family::contraction;
+    if (!multiplies && node->access.family != Family::reduction) continue;
     NodeSet others;
     for (const Node* other : group.nodes) {
-      if (!is_pointwise(*other) && other->name != node->name &&
-          other->access.rows != node->access.rows) {
-        others.insert(other);
-      }
+      const bool moves = !is_pointwise(*other) && other->access.rows != node->access.rows;
+      if (other->name != node->name && (multiplies || moves)) others.insert(other);
     }
     if (downstream(group, others).contains(node)) return node;
   }

@@ -31,12 +31,11 @@ Tensor in_strips(Kernel& k, const Stage& first, const ProductLoops& loops) {
     return form.factors(first, joined(only(i, matrix), {0, column}), {i[batch + 1]}).second;
   });
   keys.func().compute_at(loops.task).bound(axis_var(batch), 0, tiles);
-  keys.func().bound(axis_var(batch + 2), 0, width).vectorize(axis_var(batch + 2), lanes);
+  vectorize_rows(k, keys.func().bound(axis_var(batch + 2), 0, width), axis_var(batch + 2));
   const Tensor queries = compute("queries", joined(matrices, {rows, depth}), [&](const Index& i) {
     return form.factors(first, with(i, batch + 1, 0), {i[batch + 1]}).first;
   });
-  queries.func().compute_at(loops.row_tile);
-  queries.func().vectorize(axis_var(batch + 1), lanes, Halide::TailStrategy::GuardWithIf);
+  vectorize_rows(k, queries.func().compute_at(loops.row_tile), axis_var(batch + 1));
 
   // [matrix…, row tile, row, column tile, column], so that a row of the strip is contiguous.
   const Shape shape = joined(matrices, {ceil_div(rows, loops.height), loops.height, tiles, width});
@@ -61,7 +60,8 @@ Tensor in_strips(Kernel& k, const Stage& first, const ProductLoops& loops) {
   }
   for (Halide::Stage loop :
        {Halide::Stage(strip.func()), Halide::Stage(sums.func()), sums.func().update()}) {
-    loop.vectorize(column, lanes).unroll(column).unroll(row);
+    vectorize_rows(k, loop, column);
+    loop.unroll(column).unroll(row);
   }
   return compute("score", first.type.shape, [&](const Index& j) {
     const Expr& m = j[batch];

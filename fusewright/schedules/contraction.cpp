@@ -97,11 +97,7 @@ class TiledProducts {
     }
     if (!prepacked) place_panels(panels);
     if (staged) {
-      const Halide::Var last = axis_var(lines.rank() - 1);
-      lines.func()
-          .compute_at(levels_.row_tile)
-          .split(last, last, Halide::Var("lane"), k_.lanes(), TailStrategy::GuardWithIf)
-          .vectorize(Halide::Var("lane"));
+      vectorize_rows(k_, lines.func().compute_at(levels_.row_tile), axis_var(lines.rank() - 1));
       levels_.row = {lines.func(), axis_var(row)};
     }
     return tile;

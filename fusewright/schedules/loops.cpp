@@ -37,6 +37,11 @@ void vectorize_axis(Halide::Func func, int axis, const Dim& extent, int width) {
       .vectorize(lane);
 }
 
+void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x) {
+  const Halide::Var lane("lane");
+  stage.split(x, x, lane, k.lanes(), TailStrategy::GuardWithIf).vectorize(lane);
+}
+
 VarOrRVar parallelize(Halide::Stage stage, const std::vector<VarOrRVar>& loops, const Shape& work,
                       int64_t grain) {
   const bool reducing = loops[0].is_rvar;

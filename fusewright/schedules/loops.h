@@ -27,6 +27,9 @@ std::vector<Halide::VarOrRVar> inside(const Halide::Var& variable, const Halide:
 /// Vectorizes the loop over `axis` of a pure stage. The loop over its vectors keeps the name.
 void vectorize_axis(Halide::Func func, int axis, const Dim& extent, int width);
 
+/// Vectorizes the loop over `x` of any stage, with a masked tail. It too keeps the name.
+void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x);
+
 /// Fuses adjacent `loops`, innermost first, and runs them in parallel, in tasks of about
 /// `task_grain`. The product of `work` is what one iteration does. Small loops thus stay on one
 /// thread. Returns the loop over the iterations of a task.

@@ -118,21 +118,27 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
     return TensorType{stage.type.dtype, joined(stage.type.shape, {count})};
   };
   Tensor partial(fusewright::stage(stage.name + "_lanes"), lanes(width));
-  const Index here = joined(at, {lane});
-  partial.func()(halide_order(here)) = identity_of(reduction.combiner, stage.type.dtype);
-  const auto accumulate = [&](const Dim& first, const Dim& vectors, bool masked) {
+  partial.func()(halide_order(joined(at, {lane}))) =
+      identity_of(reduction.combiner, stage.type.dtype);
+  // The lanes in use are an axis of the domain. Halide's bounds would not see a mask on them, and a
+  // stage that is stored for this reduction would then be computed past its end.
+  const auto accumulate = [&](const Dim& first, const Dim& vectors, const Dim& in_use) {
     Index counts(extents.begin(), extents.end());
     counts.back() = vectors;
-    Halide::RDom loop = domain(halide_order(counts));
+    const Halide::RDom loop = domain(halide_order(joined(counts, {in_use})));
     Index reduced = halide_order(variables_of(loop));
-    reduced.back() = (reduced.back() + first) * width + lane;
-    if (masked) loop.where(lane < length % width);
-    partial.func()(halide_order(here)) =
-        combine(reduction.combiner, partial(here), reduction.term(at, reduced));
-    last_update(partial.func()).reorder(inside(lane, loop)).vectorize(lane);
+    reduced.pop_back();
+    reduced.back() = (reduced.back() + first) * width + loop.x;
+    const Index place = joined(at, {loop.x});
+    partial.func()(halide_order(place)) =
+        combine(reduction.combiner, partial(place), reduction.term(at, reduced));
+    const Halide::RVar used("used");
+    last_update(partial.func())
+        .split(loop.x, loop.x, used, width, TailStrategy::GuardWithIf)
+        .vectorize(used);
   };
-  accumulate(0, length / width, false);
-  if (length % width != 0) accumulate(length / width, 1, true);
+  accumulate(0, length / width, width);
+  if (length % width != 0) accumulate(length / width, 1, length % width);
 
   std::vector<Tensor> steps{partial};
   for (int half = width / 2; half > 0; half /= 2) {

@@ -10,17 +10,10 @@
 namespace fusewright {
 namespace {
 
-using Halide::TailStrategy;
-
 /// The loops of `func` outside its last `inner` ones, innermost first.
 std::vector<Halide::VarOrRVar> outer_loops(const Halide::Func& func, size_t inner) {
   const std::vector<Halide::Var> loops = func.args();
   return {loops.begin() + static_cast<ptrdiff_t>(inner), loops.end()};
-}
-
-void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x) {
-  const Halide::Var lane("lane");
-  stage.split(x, x, lane, k.lanes(), TailStrategy::GuardWithIf).vectorize(lane);
 }
 
 }  // namespace

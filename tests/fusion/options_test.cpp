@@ -50,7 +50,7 @@ TEST_SUITE("fusion") {
     Graph g;
     g.output("y", relu(matmul(g.input("x", f32({"n", 256})), weights(g, {256, 8}))));
     check_fusion(g, 1);
-    check_fusion(g, 2, "the benefit score is 50, and min_benefit_score is 60",
+    check_fusion(g, 2, "the benefit score is 51, and min_benefit_score is 60",
                  {.min_benefit_score = 60});
   }
 

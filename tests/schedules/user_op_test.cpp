@@ -1,6 +1,7 @@
 // Ops defined outside ops/, with structures that the built-in ones do not have.
 #include <fusewright/dsl/op.h>
 #include <fusewright/dsl/reference.h>
+#include <fusewright/generators/locate.h>
 #include <fusewright/schedules/families.h>
 
 #include "support.h"
@@ -45,6 +46,16 @@ struct Misscheduled {
   void schedule(Kernel& k) const { k.func("totl").compute_root(); }
 };
 
+/// Its schedule computes something else than its algorithm.
+struct Miscompiled {
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const { return sum("total", x.shape(), {1}, x); }
+  void schedule(Kernel& k) const {
+    const Stage& total = *k.stages_in_use().front();
+    k.replace(total, compute("zero", total.type.shape, [](const Index&) { return Expr(0.0F); }));
+  }
+};
+
+const Op<Miscompiled> miscompiled{{.name = "test_miscompiled"}};
 const Op<Convolve> convolve{{.name = "test_convolve"}};
 const Op<RunningSum> running_sum{{.name = "test_running_sum"}};
 const Op<SumsBothWays> sums_both_ways{{.name = "test_sums_both_ways"}};
@@ -80,6 +91,18 @@ TEST_SUITE("schedules") {
     g.output("rows", sums[1]);
     CHECK(explain(g).kernels == 2);
     check_against_reference(g, {{{"m", 3}, {"n", 37}}});
+  }
+
+  TEST_CASE("the first group that departs from the reference is named") {
+    Graph g;
+    const Value x = softmax(g.input("x", f32({4, 4})), 0);
+    g.output("right", x);
+    const Feed feed{{"x", random_array(f32({4, 4}))}};
+    CHECK(!first_departure(g, feed));
+    g.output("wrong", softmax(miscompiled(x), 0));
+    const std::string message = first_departure(g, feed).value_or("");
+    CHECK_CONTAINS(message, "test_miscompiled");
+    CHECK(message.find("softmax") == std::string::npos);
   }
 
   TEST_CASE("a mistake in an algorithm or a schedule names the op") {
