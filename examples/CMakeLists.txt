@@ -2,7 +2,7 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-foreach(program layer grow)
+foreach(program layer grow steer)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE Fusewright::fusewright)
 endforeach()

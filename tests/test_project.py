@@ -57,6 +57,12 @@ def test_code_in_the_docs_is_quoted_from_the_examples():
         assert squeeze(block) in examples
 
 
+def test_the_steering_example():
+    fused, rejected = shell(BUILD / "examples/steer").stdout.splitlines()
+    assert fused == "my-lookups of 3 ops"
+    assert "each need a loop nest of their own" in rejected
+
+
 def test_the_layer_example():
     lines = shell(BUILD / "examples/layer").stdout.splitlines()
     assert lines[0] == "1 kernel"

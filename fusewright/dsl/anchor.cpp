@@ -41,6 +41,11 @@ std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,
 }
 
 const Stage* find_windowed(const Stage& stage) {
+  // No prologue turns a product into a convolution, though a reshape can look like a window.
+  if (stage.owner != nullptr && stage.owner->access.family == Family::contraction &&
+      !stage.owner->access.has(AxisAccess::window)) {
+    return nullptr;
+  }
   const Reduction& reduction = stage.reduction.value();
   const auto slides = [&](const Expr& coordinate) {
     const size_t positions = axes_in(coordinate, stage.type.rank()).size();

@@ -85,7 +85,7 @@ def test_assertions_set_the_exit_status(block):
 
 def test_one_kernel_in_detail(block):
     text = fusewright("explain", block, "--kernel", 1).stdout
-    for part in ("unpadded_conv(", "tile_rows = ", "loop nest", "parallel"):
+    for part in ("unpadded_conv(", "tile_rows = ", "loop nest", "vectorized"):
         assert part in text
     assert "there are 2" in fusewright("explain", block, "--kernel", 3, status=1).stderr
 
