@@ -1,7 +1,7 @@
 """Runs ONNX's own node test cases, which the `onnx` package generates, through `fusewright run`.
 
-A case passes, is refused with a message, or fails: by a wrong value, a crash or a time-out. The exit
-status is 0 if none fails and enough pass.
+A case passes, is refused with a message, or fails: by a wrong value, a crash or a time-out. The
+exit status is 0 if none fails and enough pass.
 """
 
 import argparse
@@ -84,7 +84,7 @@ def is_in_scope(case: TestCase) -> bool:
 
 def cases_in_scope() -> list[TestCase]:
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)  # type: ignore[arg-type]
+        cases = collect_testcases(None)
     return sorted(filter(is_in_scope, cases), key=lambda case: case.name)
 
 

@@ -38,6 +38,20 @@ enum Loop : uint8_t {
   loop_count
 };
 
+/// `unravel` without a remainder, which Halide bounds by its whole range even for a single `flat`.
+/// A stage that is stored for one matrix would then be computed for every head.
+Index unravel_point(Expr flat, const Shape& shape) {
+  Index at(shape.size());
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    const Expr extent = max(shape[axis], 1);
+    const Expr outer = flat / extent;
+    at[axis] = Halide::clamp(flat - outer * extent, 0, extent - 1);
+    flat = outer;
+  }
+  if (!at.empty()) at[0] = flat;
+  return at;
+}
+
 /// One of the products in the loop nest.
 struct Product {
   explicit Product(const Stage* stage)
@@ -162,10 +176,10 @@ class TiledProducts {
 
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
     Index at(type_.rank(), column);
-    for (const auto& [axes, flat] : {std::pair(form_.batch, which), {form_.rows, line}}) {
-      const Index coordinates = unravel(flat, only(type_.shape, axes));
-      for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
-    }
+    const Index coordinates = joined(unravel_point(which, only(type_.shape, form_.batch)),
+                                     unravel(line, only(type_.shape, form_.rows)));
+    const Axes axes = joined(form_.batch, form_.rows);
+    for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
     return at;
   }
 

@@ -43,16 +43,19 @@ CASES = {
     "constant of shape": (20, """{s = Shape<end = -1>(x)
                                   y = ConstantOfShape<value = float[1] {7}>(s)}"""),
     "conv": (20, """<float[2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[2] b = {1, -1}>
-                    {y = Conv<group = 2, pads = [2, 0], dilations = [2], strides = [2]>(x, w, b)}"""),
+                    {y = Conv<group = 2, pads = [2, 0], dilations = [2],
+                              strides = [2]>(x, w, b)}"""),
     "conv along a symbol": (20, """<float[1, 4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}>
                                    {t = Transpose<perm = [2, 1, 0]>(x)
                                     y = Conv<auto_pad = "SAME_LOWER", strides = [3]>(t, w)}"""),
     "transposed conv": (20, """<float[4, 1, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}>
-                               {y = ConvTranspose<group = 2, strides = [3], pads = [1, 0]>(x, w)}"""),
+                               {y = ConvTranspose<group = 2, strides = [3],
+                                                  pads = [1, 0]>(x, w)}"""),
     "pool along a symbol": (20, """{t = Transpose<perm = [2, 1, 0]>(x)
-                                    y = AveragePool<kernel_shape = [3], strides = [2], pads = [1, 1],
-                                                    ceil_mode = 1>(t)}"""),
-    "pad and crop": (20, """<int64[6] p = {0, -1, 2, 0, 2, -1}> {y = Pad<mode = "reflect">(x, p)}"""),
+                                    y = AveragePool<kernel_shape = [3], strides = [2],
+                                                    pads = [1, 1], ceil_mode = 1>(t)}"""),
+    "pad and crop": (20, """<int64[6] p = {0, -1, 2, 0, 2, -1}>
+                            {y = Pad<mode = "reflect">(x, p)}"""),
     "resize a symbol": (20, """<float[3] s = {2.5, 1, 1}> {y = Resize(x, "", s)}"""),
     "resize by a third": (20, """<float[3] s = {1, 1, 0.33333334}>
                                  {y = Resize<coordinate_transformation_mode = "asymmetric",

@@ -66,7 +66,8 @@ def test_scan_along_other_axes_and_backwards(tmp_path):
         tmp_path,
         """(float[2] start, float[2, n] a, float[n, 2] b) => (float[2] end, float[2, n] all) {
             end, all = Scan(start, a, b) <num_scan_inputs = 2, scan_input_axes = [-1, 0],
-                scan_input_directions = [0, 1], scan_output_axes = [1], scan_output_directions = [1],
+                scan_input_directions = [0, 1], scan_output_axes = [1],
+                scan_output_directions = [1],
                 body = step (float[2] s, float[2] p, float[2] q) => (float[2] t, float[2] u) {
                     m = Mul(s, p)
                     t = Add(m, q)
@@ -84,7 +85,8 @@ def test_recurrent_layers_with_lengths(tmp_path, layer):
         tmp_path,
         f"""(float[n, 2, 4] x, float[2, {rows}, 4] w, float[2, {rows}, 3] r, float[2, {2 * rows}] b,
              int32[2] lengths) => (float[] y, float[] h)
-            {{y, h = {layer}<hidden_size = 3, direction = "bidirectional">(x, w, r, b, lengths)}}""",
+            {{y, h = {layer}<hidden_size = 3, direction = "bidirectional">
+                           (x, w, r, b, lengths)}}""",
     )
     weights = {"w": floats(2, rows, 4), "r": floats(2, rows, 3), "b": floats(2, 2 * rows)}
     check_against_oracle(model, {"x": floats(5, 2, 4), "lengths": np.int32([5, 2])} | weights)
@@ -172,7 +174,8 @@ def test_a_function_that_calls_itself_is_refused(tmp_path):
     model = save_model(
         tmp_path,
         """(float[2] x) => (float[2] y) { y = example.Again(x) }
-        <domain: "example", opset_import: ["example": 1]> Again (p) => (q) { q = example.Again(p) }""",
+        <domain: "example", opset_import: ["example": 1]>
+        Again (p) => (q) { q = example.Again(p) }""",
     )
     assert "nested more than 64 deep" in run(model, {"x": floats(2)}, status=1)
 

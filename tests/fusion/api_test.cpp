@@ -83,6 +83,19 @@ TEST_SUITE("fusion") {
     CHECK(std::ranges::count(ir.variables, Variable::temporary, &Variable::location) == 1);
   }
 
+  TEST_CASE("attention holds one head at a time, and never its whole scores") {
+    const auto scratch_for = [](int heads) {
+      Graph g;
+      const Value x = g.input("x", f32({2, heads, 512, 16}));
+      g.output("y", matmul(softmax(matmul(x, moveaxis(x, 2, 3))), x));
+      const FusedOperation fused = apply_fusion(g).operations.at(0);
+      CHECK(fused.pattern == "attention");
+      return fused.ir.memory.scratch_bytes;
+    };
+    CHECK(scratch_for(12) == scratch_for(1));
+    CHECK(scratch_for(1) < 512 * 512 * 4 / 4);
+  }
+
   TEST_CASE("fuse_operations fuses what it is told to, and the choice survives compiling") {
     const Graph g = two_layers();
     const FusionResult result = fuse_operations(g, {"log", "second"}, "contraction");
