@@ -1,6 +1,8 @@
 // The part of halide_ir.h that reads lowered loops.
 #include <algorithm>
+#include <iostream>
 #include <map>
+#include <memory>
 
 #include <fusewright/dsl/halide_ir.h>
 
@@ -71,6 +73,10 @@ Footprint footprint_of(const Halide::Func& output) {
 }
 
 std::string loop_nest_of(const Halide::Func& output) {
+  // Halide lowers this with the checks that our kernels go without, and warns wherever its estimate
+  // of a tile's bounds is too wide.
+  const auto restore = [](std::streambuf* buffer) { std::cerr.rdbuf(buffer); };
+  const std::unique_ptr<std::streambuf, decltype(restore)> muted(std::cerr.rdbuf(nullptr));
   return print_loop_nest({output.function()});
 }
 

@@ -133,9 +133,11 @@ std::string to_string(const FusedOperation& fused) {
   }
   for (const FusionIr::Operation& operation : ir.operations) {
     std::vector<std::string> arguments;
+    arguments.reserve(operation.operands.size() + operation.attrs.size());
     for (const int operand : operation.operands) arguments.push_back(fmt::format("v{}", operand));
-    for (const auto& [name, attr] : operation.attrs)
+    for (const auto& [name, attr] : operation.attrs) {
       arguments.push_back(name + "=" + to_string(attr));
+    }
     text += fmt::format("  v{} = {}({})\n", fmt::join(operation.results, ", v"), operation.op,
                         fmt::join(arguments, ", "));
   }

@@ -63,7 +63,7 @@ struct Pad {
     if (!value) require_at_least(any, 1, "an empty axis can be padded only with a constant");
 
     return compute("y", shape, [&](const Index& i) {
-      const Expr fill = value ? (*value)(Index(value->rank(), 0)) : Expr();
+      Expr fill = value ? (*value)(Index(value->rank(), 0)) : Expr();
       if (any == 0) return fill;
       Expr inside = Halide::cast<bool>(1);
       Index at = i;

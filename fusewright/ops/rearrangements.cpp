@@ -34,9 +34,10 @@ std::optional<Value> flatten_concat(Match& match) {
 /// `source`, and does not itself wait for that.
 bool suits(Value operand, Value source) {
   const Value own = unbroadcast(operand);
-  if (own == operand)
+  if (own == operand) {
     return storage_of(own).node().id <= source.node().id || own.node().op == nullptr ||
            own.node().only_reindexes();
+  }
   const bool is_early = constant_under(own) || own.node().id < source.node().id;
   return is_early && (product(own.shape()) == 1 ||
                       (source.rank() > 0 && source.shape().back() == operand.shape().back()));

@@ -84,6 +84,7 @@ class TiledProducts {
 
   ProductLoops schedule() {
     std::vector<Tensor> panels;
+    panels.reserve(products_.size());
     for (const Product& each : products_) panels.push_back(pack(each));
     choose_loops(std::ranges::all_of(panels, [&](const Tensor& t) { return k_.is_constant(t); }));
     std::map<const Stage*, Tensor> tiles;

@@ -173,6 +173,7 @@ void schedule_reductions(Kernel& k) {
   const Halide::LoopLevel row = split_rows(k, swept, width);
   if (!stages.empty() && along(stages[0])) {
     std::vector<Expr> passes;
+    passes.reserve(stages.size());
     for (const Stage* stage : stages) {
       passes.push_back(stage->reduction.value().term(axis_vars(stage->type.rank())));
     }

@@ -84,7 +84,9 @@ def test_assertions_set_the_exit_status(block):
 
 
 def test_one_kernel_in_detail(block):
-    text = fusewright("explain", block, "--kernel", 1).stdout
+    result = fusewright("explain", block, "--kernel", 1, "--dim", "n=200")
+    assert result.stderr == ""
+    text = result.stdout
     for part in ("unpadded_conv(", "tile_rows = ", "loop nest", "vectorized"):
         assert part in text
     assert "there are 2" in fusewright("explain", block, "--kernel", 3, status=1).stderr

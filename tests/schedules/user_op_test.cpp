@@ -101,7 +101,7 @@ TEST_SUITE("schedules") {
     CHECK(!first_departure(g, feed));
     g.output("wrong", softmax(miscompiled(x), 0));
     const std::string message = first_departure(g, feed).value_or("");
-    CHECK_CONTAINS(message, "test_miscompiled");
+    CHECK(message.find("test_miscompiled") != std::string::npos);
     CHECK(message.find("softmax") == std::string::npos);
   }
 

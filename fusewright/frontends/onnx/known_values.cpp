@@ -147,6 +147,7 @@ Elements KnownValues::measured(Value value, Sign sign, int depth) {
 
   if (const Node& node = value.node(); moves_elements(node) && depth < deepest) {
     std::vector<Elements> operands;
+    operands.reserve(node.operands.size());
     for (const Value& part : node.operands) operands.push_back(measured(part, sign, depth + 1));
     if (auto results = evaluate_symbolically(node, operands)) return (*results)[value.index()];
   }

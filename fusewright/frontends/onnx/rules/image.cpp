@@ -140,8 +140,8 @@ Target from_sizes(const Shape& from, const Shape& sizes, const std::string& poli
   require(is_constant(joined(from, sizes)),
           "keep_aspect_ratio_policy needs fixed extents, not {} and {}", from, sizes);
   const auto real = [](const Dim& dim) { return static_cast<double>(dim.value()); };
-  std::vector<double> ratios;
-  for (size_t i = 0; i < from.size(); ++i) ratios.push_back(real(sizes[i]) / real(max(from[i], 1)));
+  std::vector<double> ratios(from.size());
+  for (size_t i = 0; i < from.size(); ++i) ratios[i] = real(sizes[i]) / real(max(from[i], 1));
   const double scale = policy == "not_larger" ? std::ranges::min(ratios) : std::ranges::max(ratios);
   Target target{{}, std::vector<double>(sizes.size(), scale)};
   for (const Dim& extent : from) target.extents.emplace_back(std::llround(scale * real(extent)));
