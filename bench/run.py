@@ -187,7 +187,7 @@ def intermediate_bytes(fusewright: Path, model: Path, batch: int, *flags: str) -
 
 
 def fusion(arguments: argparse.Namespace, scratch: Path) -> None:
-    """The peer is our own unfused graph: the same schedules, and a kernel for each op."""
+    """The first peer is our own unfused graph. ONNX Runtime shows how good that one is."""
     fusewright = arguments.build / "bin/fusewright"
     variants: dict[str, list[str]] = {"ours": [], "unfused": ["--no-fusion"]}
     for number, (work, (tables, rows, width, shape)) in enumerate(FUSION_CASES.items()):
@@ -205,6 +205,7 @@ def fusion(arguments: argparse.Namespace, scratch: Path) -> None:
         }
         for threads in THREADS:
             calls = {name: ours(model, threads, feeds, out) for name, model in models.items()}
+            calls["ONNX Runtime"] = onnx_runtime(path, threads, feeds, out)
             compare(work, threads, calls, out)
         given = out.nbytes + sum(ids.nbytes for ids in feeds[0].values())
         peaks = {

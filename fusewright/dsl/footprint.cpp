@@ -16,6 +16,13 @@ namespace {
 
 using namespace Halide::Internal;
 
+/// Halide lowers the checks that our kernels go without, and warns that they will fail wherever its
+/// estimate of a tile's bounds is too wide.
+auto mute_warnings() {
+  const auto restore = [](std::streambuf* buffer) { std::cerr.rdbuf(buffer); };
+  return std::unique_ptr<std::streambuf, decltype(restore)>(std::cerr.rdbuf(nullptr));
+}
+
 class FootprintReader : public IRMutator {
  public:
   explicit FootprintReader(Footprint& footprint) : footprint_(footprint) {}
@@ -68,15 +75,13 @@ Footprint footprint_of(const Halide::Func& output) {
   FootprintReader reader(footprint);
   Halide::Pipeline pipeline(output);
   pipeline.add_custom_lowering_pass(&reader, [] {});
+  const auto muted = mute_warnings();
   pipeline.compile_to_module(pipeline.infer_arguments(), "kernel", target);
   return footprint;
 }
 
 std::string loop_nest_of(const Halide::Func& output) {
-  // Halide lowers this with the checks that our kernels go without, and warns wherever its estimate
-  // of a tile's bounds is too wide.
-  const auto restore = [](std::streambuf* buffer) { std::cerr.rdbuf(buffer); };
-  const std::unique_ptr<std::streambuf, decltype(restore)> muted(std::cerr.rdbuf(nullptr));
+  const auto muted = mute_warnings();
   return print_loop_nest({output.function()});
 }
 
