@@ -78,10 +78,10 @@ bool Partition::is_stored(Value value, const Clusters& merged) const {
 Group Partition::preview(const Clusters& merged, Cluster copied) const {
   std::vector<int> ids;
   for (const Cluster cluster : copied < 0 ? merged : joined(merged, {copied})) {
-    const auto middle = ids.insert(ids.end(), members_[cluster].begin(), members_[cluster].end());
-    std::inplace_merge(ids.begin(), middle, ids.end());
+    std::vector<int> both;
+    std::ranges::set_union(ids, members_[cluster], std::back_inserter(both));
+    ids = std::move(both);
   }
-  ids.erase(std::ranges::unique(ids).begin(), ids.end());
 
   Group group;
   const auto is_inside = [&](Value value) {
