@@ -23,7 +23,8 @@ FUSEWRIGHT := build/bin/fusewright
 all: build/build.ninja
 	cmake --build build --target fusewright_cli sparseflow sparseflow_shared
 
-demo: all $(DLRM)
+demo: build/build.ninja $(DLRM)
+	cmake --build build --target fusewright_cli
 	$(FUSEWRIGHT) explain $(DLRM)
 	$(FUSEWRIGHT) verify $(DLRM) --dim batch=128
 	@printf 'unfused: ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128 --no-fusion

@@ -4,6 +4,7 @@
 //     fusewright verify op:l2_normalize --plugin libown_op.so --shape "f32[rows,100]"
 #include <fusewright/dsl/op.h>
 #include <fusewright/schedules/families.h>
+#include <fusewright/schedules/gpu/families.h>
 
 namespace fusewright {
 namespace {
@@ -32,6 +33,11 @@ struct L2Normalize {
     const Halide::LoopLevel row = split_rows(k, {k.rank() - 1}, width);
     reduce_across_lanes(k, k.stage("squares"), row, width);
     k.func("scale").compute_at(row);
+  }
+
+  // Optional too, and for both vendors.
+  void gpu_schedule(Kernel& k) const {
+    gpu::schedule_rows(k, k.knob("row_threads", {64, 32, 256}));
   }
 };
 

@@ -9,10 +9,12 @@ target_include_directories(fusewright PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fusewright
   PUBLIC fmt::fmt Halide::Halide
   PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
-          fusewright_generators fusewright_frontends ${CMAKE_DL_LIBS})
+          fusewright_generators fusewright_frontends fusewright_gpu_lowering fusewright_gpu_printer
+          fusewright_processes ${CMAKE_DL_LIBS})
 # Workers of the thread pool outlive every call, so the library must never be unloaded.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
-add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive)
+add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive
+                 fusewright_emulator_driver)
 
 add_subdirectory(generators/sparseflow)
 add_subdirectory(frontends)

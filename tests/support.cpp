@@ -55,7 +55,8 @@ void check_against_reference(const Graph& graph, const std::vector<Dim::Bindings
     const Feed feed = sample_inputs(graph, {}, dims);
     const std::vector<Array> expected = evaluate_reference(graph, feed);
     for (size_t s = 0; s < settings.size(); ++s) {
-      INFO(fmt::format("sizes {}, {}, knobs {}", dims, name_of(settings[s].isas[0]),
+      INFO(fmt::format("sizes {}, {}, knobs {}", dims,
+                       settings[s].gpu ? to_string(*settings[s].gpu) : name_of(settings[s].isas[0]),
                        settings[s].knobs));
       const std::vector<Array> got = run_guarded(sessions[s], feed);
       for (size_t i = 0; i < expected.size(); ++i) {

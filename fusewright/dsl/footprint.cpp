@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 
+#include <fusewright/dsl/gpu/launches.h>
 #include <fusewright/dsl/halide_ir.h>
 
 // libHalide exports this, but Halide.h has only the form that prints to standard error.
@@ -67,15 +68,29 @@ class FootprintReader : public IRMutator {
   std::set<std::string> counted_;
 };
 
+Footprint footprint_on(const Gpu& device, const Halide::Func& output) {
+  const gpu::Launches launches =
+      gpu::lower_launches(output, output.infer_arguments(), device.warp());
+  Footprint footprint{.launches = static_cast<int>(launches.all.size())};
+  for (const gpu::Launch& launch : launches.all) {
+    footprint.tasks = std::max(footprint.tasks, as_const_int(launch.blocks).value_or(1));
+    footprint.threads = std::max<int64_t>(footprint.threads, launch.threads);
+    footprint.shared_bytes = std::max(footprint.shared_bytes, launch.shared_bytes);
+    footprint.register_bytes = std::max(footprint.register_bytes, launch.register_bytes);
+  }
+  return footprint;
+}
+
 }  // namespace
 
-Footprint footprint_of(const Halide::Func& output) {
+Footprint footprint_of(const Halide::Func& output, const Processor& processor) {
+  const auto muted = mute_warnings();
+  if (processor.gpu) return footprint_on(*processor.gpu, output);
   const Halide::Target target("x86-64-linux-no_asserts-no_bounds_query-large_buffers");
   Footprint footprint;
   FootprintReader reader(footprint);
   Halide::Pipeline pipeline(output);
   pipeline.add_custom_lowering_pass(&reader, [] {});
-  const auto muted = mute_warnings();
   pipeline.compile_to_module(pipeline.infer_arguments(), "kernel", target);
   return footprint;
 }

@@ -18,10 +18,6 @@ Read to_read(const Call* call) {
   return {call->name, halide_order(call->args), call->call_type == Call::Image};
 }
 
-bool same_index(const Index& a, const Index& b) {
-  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return graph_equal(x, y); });
-}
-
 /// Expands one definition, with its arguments bound. Reads of the same Func at the same index share
 /// one expansion, or stacked diamonds would take exponential time.
 class Expander : public IRGraphMutator {
@@ -156,6 +152,14 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
   return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
 }
 
+Expr depending_on(const Expr& variable, const Expr& value) {
+  return branch(variable == variable, value, make_zero(value.type()));
+}
+
+Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments) {
+  return Call::make(halide_type(result), name, arguments, Call::PureExtern);
+}
+
 Expr expand(const Expr& value, const Resolver& resolver) {
   Expander::Memo memo;
   return Expander(resolver, memo).mutate(value);
@@ -198,7 +202,17 @@ std::optional<std::pair<Expr, Expr>> as_product(const Expr& value) {
   return product == nullptr ? std::nullopt : std::optional(std::pair(product->a, product->b));
 }
 
+std::optional<Expr> as_conversion(const Expr& value, DType from) {
+  const Cast* conversion = value.as<Cast>();
+  const bool matches = conversion != nullptr && conversion->value.type() == halide_type(from);
+  return matches ? std::optional(conversion->value) : std::nullopt;
+}
+
 int count_operations(const Expr& value) { return OperationCounter().count(value); }
+
+bool same_index(const Index& a, const Index& b) {
+  return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return graph_equal(x, y); });
+}
 
 bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed) {
   return std::ranges::all_of(reads_in(a), &Read::from_buffer) &&
@@ -225,6 +239,15 @@ std::vector<std::string> buffers_read(const Halide::Func& func) {
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement) {
   caller.function().substitute_calls(original.function(), replacement.function());
+}
+
+Loops loops_of(const Halide::Stage& stage) {
+  Loops loops;
+  for (const Halide::Internal::Dim& loop : stage.get_schedule().dims()) {
+    if (loop.var == Halide::Var::outermost().name()) continue;
+    (loop.is_pure() ? loops.independent : loops.ordered).emplace_back(loop.var, loop.is_rvar());
+  }
+  return loops;
 }
 
 bool is_placed(const Halide::Func& func) {

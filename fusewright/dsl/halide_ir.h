@@ -1,5 +1,6 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
-// reads and edits it only behind this header, in `seal`, and in `evaluate_symbolically`.
+// reads and edits it only behind this header, in `seal`, in `evaluate_symbolically`, and in the
+// two `gpu` folders that lower and print device code.
 #pragma once
 
 #include <Halide.h>
@@ -12,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
 #include <fusewright/dsl/tensor.h>
 
 namespace fusewright::ir {
@@ -27,6 +29,12 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 /// `value`, after a hint that `buffer` will soon be read at `index`. Halide's own directive works
 /// out its region before loops are unrolled, and so would fetch for every part of a join.
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);
+
+/// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
+Expr depending_on(const Expr& variable, const Expr& value);
+
+/// A call of a function of the device source's dialect.
+Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments);
 
 /// A read of a buffer argument or of a Func.
 struct Read {
@@ -51,9 +59,12 @@ std::set<std::string> variables_in(const Expr& value);
 /// The variable that `value` is, or "" if it is anything more.
 std::string as_variable(const Expr& value);
 std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
+/// What `value` is a conversion of, if that has the type `from`.
+std::optional<Expr> as_conversion(const Expr& value, DType from);
 /// The arithmetic in an expanded value, not counting that on coordinates alone.
 int count_operations(const Expr& value);
 
+bool same_index(const Index& a, const Index& b);
 /// Whether two expanded values are the same, once each buffer of `a` is called as `renamed` says.
 bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed);
 
@@ -66,13 +77,24 @@ void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);
 /// What a scheduled pipeline needs, read off its lowered loops. Its sizes must be constants.
 struct Footprint {
-  int64_t tasks = 1;           ///< The most iterations of a parallel loop.
+  int64_t tasks = 1;    ///< The most iterations of a parallel loop, or blocks of a launch.
+  int64_t threads = 1;  ///< Of a GPU's block.
+  int64_t shared_bytes = 0;
+  int launches = 1;
   int64_t register_bytes = 0;  ///< Of the stages that are read and written only at fixed places.
   int64_t scratch_bytes = 0;   ///< Of the others, for one thread, where their size is fixed.
   bool atomics = false;
 };
-Footprint footprint_of(const Halide::Func& output);
+/// For a GPU, nothing can be done with the pipeline afterwards.
+Footprint footprint_of(const Halide::Func& output, const Processor& processor);
 std::string loop_nest_of(const Halide::Func& output);
+
+/// The loops of an unscheduled stage, innermost first.
+struct Loops {
+  std::vector<Halide::VarOrRVar> independent;  ///< Their iterations may run in any order.
+  std::vector<Halide::VarOrRVar> ordered;
+};
+Loops loops_of(const Halide::Stage& stage);
 
 /// False if `func` would be inlined into its callers.
 bool is_placed(const Halide::Func& func);

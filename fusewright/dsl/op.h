@@ -67,6 +67,7 @@ inline std::vector<Value> with_optional(std::vector<Value> operands, std::option
 ///     Value lower(Value…) const;                or the same in terms of other ops; or both
 ///     void attributes(Attributes&);             optional: lists its fields
 ///     void schedule(Kernel&) const;             optional: replaces the family's default
+///     void gpu_schedule(Kernel&) const;         optional: the same on a GPU
 ///     std::optional<Array> draw(int operand, std::span<const TensorType>, Random&) const;
 ///                                               optional: valid values for made-up inputs
 template <typename T>
@@ -137,6 +138,11 @@ class Op {
     }
     if constexpr (requires { &T::schedule; }) {
       def.schedule = [with](const Attrs& attrs, Kernel& kernel) { with(attrs).schedule(kernel); };
+    }
+    if constexpr (requires { &T::gpu_schedule; }) {
+      def.gpu_schedule = [with](const Attrs& attrs, Kernel& kernel) {
+        with(attrs).gpu_schedule(kernel);
+      };
     }
     if constexpr (requires { &T::draw; }) {
       def.draw = [with](const Attrs& attrs, int operand, std::span<const TensorType> types,

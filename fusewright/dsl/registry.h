@@ -45,13 +45,16 @@ using Random = std::mt19937_64;
 struct OpDef : OpInfo {
   std::function<Attrs(const Attrs&)> complete;
   std::function<std::vector<Tensor>(const Attrs&, std::span<const Tensor>)> algorithm;
-  std::function<void(const Attrs&, Kernel&)> schedule;
+  std::function<void(const Attrs&, Kernel&)> schedule, gpu_schedule;
   /// The same results from simpler ops, or none if this use is already mid-level.
   std::function<std::vector<Value>(const Attrs&, std::span<const Value>)> lower;
   /// Random values that are valid for an operand, or none if any will do.
   std::function<std::optional<Array>(const Attrs&, int operand, std::span<const TensorType>,
                                      Random&)>
       draw;
+
+  /// Schedules do not compose, so such an op must anchor its kernel.
+  [[nodiscard]] bool has_own_schedule() const { return schedule || gpu_schedule; }
 };
 
 /// Keeps `op` for the life of the process.

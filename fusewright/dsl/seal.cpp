@@ -38,12 +38,13 @@ Expr round_to_f16(const Expr& x) {
 
 class FollowIeee : public IRMutator {
  public:
-  explicit FollowIeee(Isa isa) : isa_(isa) {}
+  explicit FollowIeee(const Processor& processor) : processor_(processor) {}
 
   using IRMutator::mutate;
 
   Expr mutate(const Expr& original) override {
     if (const Call* call = original.as<Call>(); call != nullptr && call->name == mul_add_marker) {
+      if (processor_.gpu) return IRMutator::mutate(original);
       return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
     }
     Expr node = IRMutator::mutate(original);
@@ -76,19 +77,20 @@ class FollowIeee : public IRMutator {
   // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
   // Widening is done by the instruction and then hidden; narrowing is done with integers.
   Expr visit(const Cast* cast) override {
+    if (processor_.gpu) return IRMutator::visit(cast);
     const Halide::Type f32 = Halide::Float(32);
     Expr value = mutate(cast->value);
     if (value.type().is_bfloat()) value = through_variable(value, bfloat16_to_float32);
     if (value.type() == Halide::Float(16)) {
-      value = isa_ >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
-                                : through_variable(value, float16_to_float32);
+      value = processor_.isa >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
+                                          : through_variable(value, float16_to_float32);
     }
     if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
     return through_variable(Halide::cast(f32, value),
                             cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
   }
 
-  Isa isa_;
+  const Processor& processor_;
 };
 
 class RenameLets : public IRMutator {
@@ -109,27 +111,30 @@ class RenameLets : public IRMutator {
   int count_ = 0;
 };
 
-void seal(Definition& definition, Isa isa, RenameLets& rename) {
+void seal(Definition& definition, const Processor& processor, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
-      value = rename.mutate(common_subexpression_elimination(FollowIeee(isa).mutate(value)));
+      value = rename.mutate(common_subexpression_elimination(FollowIeee(processor).mutate(value)));
     }
   }
   for (Specialization& special : definition.specializations()) {
-    seal(special.definition, isa, rename);
+    seal(special.definition, processor, rename);
   }
 }
 
 }  // namespace
 
-void seal(const Halide::Func& output, Isa isa) {
+void seal(const Halide::Func& output, const Processor& processor) {
   RenameLets rename;
   for (Halide::Func func : ir::reachable(output)) {
     Function function = func.function();
     if (function.has_extern_definition()) continue;
-    if (func.has_update_definition() && !ir::is_placed(func)) func.compute_root();
-    seal(function.definition(), isa, rename);
-    for (int i = 0; i < func.num_update_definitions(); ++i) seal(function.update(i), isa, rename);
+    if (!processor.gpu && func.has_update_definition() && !ir::is_placed(func)) {
+      func.compute_root();
+    }
+    seal(function.definition(), processor, rename);
+    for (int i = 0; i < func.num_update_definitions(); ++i)
+      seal(function.update(i), processor, rename);
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <Halide.h>
 
-#include <fusewright/runtime/isa.h>
+#include <fusewright/dsl/processor.h>
 
 namespace fusewright {
 
@@ -11,9 +11,10 @@ namespace fusewright {
 ///
 /// - floating-point arithmetic follows IEEE 754, except inside `mul_add`. Halide's default assumes
 ///   that there is no NaN or infinity, and real attention masks hold -inf;
-/// - every Func with updates has a place in the loop nest. Halide would inline it silently;
+/// - on a CPU every Func with updates has a place in the loop nest. Halide would inline it
+/// silently;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
-void seal(const Halide::Func& output, Isa isa);
+void seal(const Halide::Func& output, const Processor& processor);
 
 }  // namespace fusewright

@@ -28,23 +28,24 @@ int count_model_ops(const Graph& graph) {
   return static_cast<int>(names.size()) + inside;
 }
 
-void describe_all(const Grouping& grouping, const Chooser& fuses,
+void describe_all(const Grouping& grouping, const Chooser& fuses, const Processor& processor,
                   std::vector<FusedOperation>& all) {
   const std::set<const Node*> shared = shared_nodes(grouping.groups);
   for (const Group& group : grouping.groups) {
-    for (const Grouping& region : group.regions) describe_all(region, fuses, all);
+    for (const Grouping& region : group.regions) describe_all(region, fuses, processor, all);
     if (group.anchor->control || !fuses(group)) continue;
-    add_schedule(all.emplace_back(describe(group, shared)), group, host_isa());
+    add_schedule(all.emplace_back(describe(group, shared)), group, processor);
   }
 }
 
 FusionResult result_of(const Graph& given, Graph original, const Grouping& grouping,
-                       const Chooser& fuses, std::vector<Rejection> rejected) {
+                       const Chooser& fuses, const Processor& processor,
+                       std::vector<Rejection> rejected) {
   FusionResult result{.original = Graph(),
                       .graph = fused_graph(original, grouping, fuses),
                       .ops_before = count_model_ops(given),
                       .rejected = std::move(rejected)};
-  describe_all(grouping, fuses, result.operations);
+  describe_all(grouping, fuses, processor, result.operations);
   result.ops_after = count_model_ops(result.graph);
   result.original = std::move(original);
   return result;
@@ -94,18 +95,19 @@ void choose_pattern(Group& group, const std::string& pattern) {
 
 }  // namespace
 
-FusionResult apply_fusion(const Graph& graph, const FusionOptions& options) {
+FusionResult apply_fusion(const Graph& graph, const FusionOptions& options,
+                          const Processor& processor) {
   Prepared prepared = prepare(graph, {}, options, evaluate);
   const Grouping grouping = group(prepared.graph, options);
   const FusionReport checked = report(prepared, grouping, options);
   const auto fuses = [](const Group& each) {
     return is_pinned(each) || unfused_launches(each) > 1;
   };
-  return result_of(graph, std::move(prepared.graph), grouping, fuses, checked.refused);
+  return result_of(graph, std::move(prepared.graph), grouping, fuses, processor, checked.refused);
 }
 
 FusionResult fuse_operations(const Graph& graph, const std::vector<std::string>& operations,
-                             const std::string& pattern) {
+                             const std::string& pattern, const Processor& processor) {
   const FusionOptions no_others{.enable_fusion = false};
   Prepared prepared = prepare(graph, {}, no_others, evaluate);
   try {
@@ -119,11 +121,11 @@ FusionResult fuse_operations(const Graph& graph, const std::vector<std::string>&
     require(chosen != grouping.groups.end(), "they are all views, which need no kernel");
     choose_pattern(*chosen, pattern);
     report(pinned, grouping, no_others);
-    return result_of(graph, std::move(pinned.graph), grouping, is_pinned, {});
+    return result_of(graph, std::move(pinned.graph), grouping, is_pinned, processor, {});
   } catch (const Error& error) {
     const Grouping grouping = group(prepared.graph, no_others);
     FusionResult unchanged = result_of(graph, std::move(prepared.graph), grouping, is_pinned,
-                                       {{operations, error.what()}});
+                                       processor, {{operations, error.what()}});
     unchanged.operations.clear();
     return unchanged;
   }

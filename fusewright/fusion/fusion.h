@@ -23,13 +23,15 @@ struct FusionResult {
   std::vector<Rejection> rejected;
 };
 
-/// The kernels are described for this CPU.
-FusionResult apply_fusion(const Graph& graph, const FusionOptions& options = {});
+/// The groups are the same for every processor. Their kernels are described for this one.
+FusionResult apply_fusion(const Graph& graph, const FusionOptions& options = {},
+                          const Processor& processor = host_isa());
 
 /// Fuses the nodes of these names and no others, whatever the score and the limits. If they cannot
 /// be one kernel, or are no match for `pattern`, the result has no operation and one rejection.
 /// With no pattern, the best is taken.
 FusionResult fuse_operations(const Graph& graph, const std::vector<std::string>& operations,
-                             const std::string& pattern = {});
+                             const std::string& pattern = {},
+                             const Processor& processor = host_isa());
 
 }  // namespace fusewright

@@ -31,7 +31,7 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   const std::vector<Tensor> tensors = merge(group, inputs, joined(values, outputs));
   Kernel kernel(trace, {{tensors.begin() + std::ssize(values), tensors.end()},
                         group.anchor,
-                        fused.kernel.isa,
+                        fused.kernel.processor,
                         {},
                         constants});
   schedule(kernel, group);
@@ -46,15 +46,19 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     output.output_buffers()[0].dim(kernel.rank() - 1 - axis).set_bounds(0, kernel.shape()[axis]);
   }
-  seal(output, fused.kernel.isa);
-  const ir::Footprint footprint = ir::footprint_of(output);
+  seal(output, fused.kernel.processor);
+  fused.kernel.loop_nest += ir::loop_nest_of(output);
+  const ir::Footprint footprint = ir::footprint_of(output, fused.kernel.processor);
   FusionIr& ir = fused.ir;
   ir.memory.register_bytes = std::max(ir.memory.register_bytes, footprint.register_bytes);
   ir.memory.scratch_bytes = std::max(ir.memory.scratch_bytes, footprint.scratch_bytes);
   ir.compute.blocks = std::max(ir.compute.blocks, footprint.tasks);
+  ir.compute.threads_per_block = std::max(ir.compute.threads_per_block, footprint.threads);
+  ir.compute.shared_bytes = std::max(ir.compute.shared_bytes, footprint.shared_bytes);
+  ir.memory.shared_bytes = ir.compute.shared_bytes;
+  fused.kernel.launches += footprint.launches - 1;
   ir.compute.atomics |= footprint.atomics;
   fused.kernel.knobs.insert(kernel.knobs().begin(), kernel.knobs().end());
-  fused.kernel.loop_nest += ir::loop_nest_of(output);
 }
 
 }  // namespace
@@ -103,8 +107,8 @@ FusedOperation describe(const Group& group, const std::set<const Node*>& shared)
   return fused;
 }
 
-void add_schedule(FusedOperation& fused, const Group& group, Isa isa) {
-  fused.kernel.isa = isa;
+void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor) {
+  fused.kernel.processor = processor;
   for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
     if (product(outputs[0].shape()) != 0) add_kernel(fused, group, outputs);
   }
@@ -141,10 +145,17 @@ std::string to_string(const FusedOperation& fused) {
     text += fmt::format("  v{} = {}({})\n", fmt::join(operation.results, ", v"), operation.op,
                         fmt::join(arguments, ", "));
   }
-  text += fmt::format(
-      "schedule for {}, with every symbol at {}: {} tasks, {} bytes in registers, {} of scratch\n",
-      name_of(fused.kernel.isa), typical_extent, ir.compute.blocks, ir.memory.register_bytes,
-      ir.memory.scratch_bytes);
+  text +=
+      fmt::format("schedule for {}, with every symbol at {}: ", to_string(fused.kernel.processor),
+                  typical_extent);
+  if (fused.kernel.processor.gpu) {
+    text += fmt::format("{} blocks of {} threads, {} bytes in registers, {} shared\n",
+                        ir.compute.blocks, ir.compute.threads_per_block, ir.memory.register_bytes,
+                        ir.compute.shared_bytes);
+  } else {
+    text += fmt::format("{} tasks, {} bytes in registers, {} of scratch\n", ir.compute.blocks,
+                        ir.memory.register_bytes, ir.memory.scratch_bytes);
+  }
   for (const auto& [name, values] : fused.kernel.knobs) {
     text += fmt::format("  {} = {} of {}\n", name, values[0], values);
   }

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
 #include <fusewright/fusion/group.h>
-#include <fusewright/runtime/isa.h>
 #include <fusewright/schedules/config.h>
 
 namespace fusewright {
@@ -53,7 +53,7 @@ struct FusionIr {
 };
 
 struct KernelSpec {
-  Isa isa = Isa::baseline;
+  Processor processor;
   int launches = 1;
   Knobs knobs;            ///< The schedule's choices. The first value of each was taken.
   std::string loop_nest;  ///< As Halide prints it.
@@ -74,9 +74,9 @@ std::string name_of(const Group& group);
 /// All but what the schedule decides. `shared` has the nodes that are in several groups.
 FusedOperation describe(const Group& group, const std::set<const Node*>& shared = {});
 
-/// Schedules the group for `isa`, and reads the rest off the result. The figures are for symbols of
-/// `typical_extent`.
-void add_schedule(FusedOperation& fused, const Group& group, Isa isa);
+/// Schedules the group for `processor`, and reads the rest off the result. The figures are for
+/// symbols of `typical_extent`.
+void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor);
 
 /// The nodes that are in more than one of `groups`.
 std::set<const Node*> shared_nodes(const std::vector<Group>& groups);

@@ -1,6 +1,7 @@
 #include <fusewright/fusion/merge.h>
 
 #include <fusewright/schedules/families.h>
+#include <fusewright/schedules/gpu/families.h>
 
 namespace fusewright {
 
@@ -45,14 +46,16 @@ std::string structure_of(const Group& group) {
 void schedule(Kernel& kernel, const Group& group) {
   const Node& anchor = *group.anchor;
   try {
+    const bool on_gpu = kernel.processor().gpu.has_value();
+    const auto& own = on_gpu ? anchor.op->gpu_schedule : anchor.op->schedule;
     if (group.nest == Nest::attention) {
-      schedule_attention(kernel);
-    } else if (anchor.op->schedule && kernel.shape() == anchor.types[0].shape) {
-      anchor.op->schedule(anchor.attrs, kernel);
+      (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
+    } else if (own && kernel.shape() == anchor.types[0].shape) {
+      own(anchor.attrs, kernel);
     } else {
-      schedule_family(kernel, anchor.access.family);
+      (on_gpu ? gpu::schedule_family : schedule_family)(kernel, anchor.access.family);
     }
-    place_remaining_stages(kernel);
+    (on_gpu ? gpu::place_remaining_stages : place_remaining_stages)(kernel);
   } catch (const Halide::Error& error) {
     fail("{}: Halide refused the schedule: {}", anchor.describe(), cause_of(error));
   } catch (const Error& error) {

@@ -31,7 +31,7 @@ bool stays_in_row(const Access& access, const Rows& rows, int result_rank) {
 }
 
 bool has_default_schedule(const Node& node, Family family) {
-  return node.access.family == family && !node.op->schedule;
+  return node.access.family == family && !node.op->has_own_schedule();
 }
 
 /// Whether a node that follows a reduction along `rows` can run within one row.
@@ -190,7 +190,7 @@ Obstacle check_outputs(const Group& group) {
 bool is_anchor(const Node& node) {
   const Family family = node.access.family;
   const auto same_shape = [&](const TensorType& type) { return type.shape == node.types[0].shape; };
-  return node.op->schedule != nullptr || !std::ranges::all_of(node.types, same_shape) ||
+  return node.op->has_own_schedule() || !std::ranges::all_of(node.types, same_shape) ||
          (family != Family::elementwise && family != Family::reindex && family != Family::gather);
 }
 

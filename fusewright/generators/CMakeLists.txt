@@ -1,10 +1,19 @@
+add_subdirectory(gpu)
+
+# What the compiler's library and the kernel worker both have.
+add_library(fusewright_processes OBJECT files.cpp process.cpp)
+target_include_directories(fusewright_processes PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
+
 fusewright_layer(generators HALIDE USES ops fusion LIBRARIES fusewright_xxhash SOURCES
-  arena.cpp c_api.cpp compile.cpp digest.cpp files.cpp locate.cpp generate.cpp image.cpp
-  kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp process.cpp sample_inputs.cpp
-  session.cpp weights.cpp)
+  arena.cpp c_api.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
+  gpu/toolchain.cpp image.cpp
+  kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp sample_inputs.cpp session.cpp weights.cpp)
+set_source_files_properties(gpu/toolchain.cpp PROPERTIES
+  COMPILE_DEFINITIONS FUSEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 
 add_executable(fusewright_kernel_worker kernel_worker.cpp)
-target_include_directories(fusewright_kernel_worker PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(fusewright_kernel_worker PRIVATE Halide::Halide)
+target_link_libraries(fusewright_kernel_worker PRIVATE
+  fusewright_gpu_lowering fusewright_gpu_printer fusewright_processes Halide::Halide ${CMAKE_DL_LIBS})
 set_target_properties(fusewright_kernel_worker PROPERTIES
   OUTPUT_NAME kernel-worker RUNTIME_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})

@@ -31,6 +31,8 @@ std::map<int, size_t> share_slots(const Plan& plan, runtime::Storage::Place plac
   std::map<int, const Plan::Step*> last_use;
   for (const Plan::Step& step : plan.steps) {
     for (const int buffer : step.buffers()) last_use[buffer] = &step;
+    // The host reads what a GPU's check found only when it next has to wait.
+    if (plan.gpu && step.kind == runtime::Step::check) last_use[step.target] = nullptr;
   }
   std::map<int, size_t> slot_of;
   for (const Plan::Step& step : plan.steps) {

@@ -11,9 +11,9 @@ namespace fusewright {
 namespace {
 
 constexpr const char* header_template =
-    R"(/* The model "{name}", compiled by Fusewright. Link lib{name}.a with -lpthread -lm.
+    R"(/* The model "{name}", compiled by Fusewright. Link lib{name}.a with -lpthread -lm{more_libraries}.
  *
- * Buffers are the caller's: dense, row-major, aligned to their element, and no output may overlap
+{gpu_note} * Buffers are the caller's: dense, row-major, aligned to their element, and no output may overlap
  * another buffer. Functions return {NAME}_OK or the cause of their failure, and never abort. */
 #ifndef {NAME}_FUSEWRIGHT_H
 #define {NAME}_FUSEWRIGHT_H
@@ -32,7 +32,10 @@ enum {{
   {NAME}_BAD_DATA = 3,     /* an id out of range, or a mask that breaks its pattern */
   {NAME}_BAD_WEIGHTS = 4,
   {NAME}_OUT_OF_MEMORY = 5,
-  {NAME}_UNSUPPORTED_CPU = 6
+  {NAME}_UNSUPPORTED_CPU = 6,
+  {NAME}_NO_GPU = 7,    /* no driver, or no device */
+  {NAME}_WRONG_GPU = 8, /* not the architecture that the model was compiled for */
+  {NAME}_GPU_ERROR = 9
 }};
 
 /* The weights. Any number of threads may share one. */
@@ -53,7 +56,7 @@ typedef struct {name}_context {name}_context;
 int {name}_open(const char* weights_path, {name}_model** model);
 void {name}_close({name}_model* model);
 
-int {name}_create_context(const {name}_model* model, {name}_context** context);
+int {name}_create_context(const {name}_model* model, {stream_parameter}{name}_context** context);
 void {name}_destroy_context({name}_context* context);
 
 /* The shape and the size of every buffer that the caller gives. */
@@ -77,6 +80,14 @@ void {name}_set_threads(int count);
 #endif
 )";
 
+constexpr const char* gpu_note =
+    R"( * It runs on {}. Opening it loads the driver and puts the weights on the device, in the
+ * context that is current. Every buffer is a device pointer. A run queues its kernels on the stream
+ * that its context was given, a CUstream or a hipStream_t or NULL, and may return before they end.
+ * It waits for them only to read a check of ids, a condition, or an extent that depends on data.
+ *
+)";
+
 constexpr const char* view_template =
     R"(/* An output whose shape depends on the data. {0}_run fills this in. The elements belong to the
  * context, and stay until its next call. */
@@ -95,13 +106,13 @@ static int (*const kernels[])(void**) = {{{kernel_table}0}};
 static const uint64_t image[] = {{{image}}};
 
 int {name}_open(const char* weights_path, {name}_model** model) {{
-  return fusewright_v1_open(image, kernels, weights_path, (void**)model);
+  return fusewright_v1_{gpu}open(image, kernels, weights_path, (void**)model);
 }}
-void {name}_close({name}_model* model) {{ fusewright_v1_close(model); }}
-int {name}_create_context(const {name}_model* model, {name}_context** context) {{
-  return fusewright_v1_create_context(model, (void**)context);
+void {name}_close({name}_model* model) {{ fusewright_v1_{gpu}close(model); }}
+int {name}_create_context(const {name}_model* model, {stream_parameter}{name}_context** context) {{
+  return fusewright_v1_{gpu}create_context(model, {stream}(void**)context);
 }}
-void {name}_destroy_context({name}_context* context) {{ fusewright_v1_destroy_context(context); }}
+void {name}_destroy_context({name}_context* context) {{ fusewright_v1_{gpu}destroy_context(context); }}
 int {name}_get_sizes({dims_parameter}{name}_sizes* sizes) {{
   return fusewright_v1_sizes(image, (const int64_t*){dims}, sizes);
 }}
@@ -224,8 +235,12 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
     using fmt::arg;
     return fmt::format(
         fmt::runtime(text), arg("name", name), arg("NAME", upper),
-        arg("max_rank", runtime::max_rank), arg("dims_struct", dims_struct),
-        arg("dims", has_dims ? "dims" : "0"),
+        arg("gpu", model.gpu ? "gpu_" : ""), arg("more_libraries", model.gpu ? " -ldl" : ""),
+        arg("gpu_note",
+            model.gpu ? fmt::format(fmt::runtime(gpu_note), to_string(*model.gpu)) : ""),
+        arg("stream_parameter", model.gpu ? "void* stream, " : ""),
+        arg("stream", model.gpu ? "stream, " : ""), arg("max_rank", runtime::max_rank),
+        arg("dims_struct", dims_struct), arg("dims", has_dims ? "dims" : "0"),
         arg("dims_parameter", has_dims ? fmt::format("const {}_dims* dims, ", name) : ""),
         arg("view_struct", view_struct),
         arg("size_fields", size_fields.empty() ? "  char unused;\n" : size_fields),

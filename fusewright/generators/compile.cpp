@@ -10,11 +10,17 @@
 namespace fusewright {
 namespace {
 
-CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& options) {
+/// The least capable comes first.
+std::vector<Processor> processors_of(const CompileOptions& options) {
+  if (options.gpu) return {*options.gpu};
   const std::set<Isa> isas(options.isas.begin(), options.isas.end());
+  return {isas.begin(), isas.end()};
+}
+
+CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& options) {
   const Grouping grouping = group(prepared.graph, options.fusion);
   FusionReport validated = report(prepared, grouping, options.fusion);
-  Plan plan = make_plan(prepared.graph, grouping, {isas.begin(), isas.end()}, options.knobs);
+  Plan plan = make_plan(prepared.graph, grouping, processors_of(options), options.knobs);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
   const Weights weights = build_weights(plan, kernels);
@@ -23,7 +29,7 @@ CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& o
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
   std::erase_if(kernels, [&](const KernelObject& k) { return !launched.contains(k.name); });
   return {plan.signature, std::move(validated), plan.knobs, write_image(plan, weights, kernels),
-          kernels,        weights.bytes};
+          kernels,        weights.bytes,        options.gpu};
 }
 
 }  // namespace
@@ -65,7 +71,7 @@ FusedOperation explain_group(const Graph& graph, int number, const CompileOption
   require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
           groups.size());
   FusedOperation fused = describe(*groups[number - 1]);
-  add_schedule(fused, *groups[number - 1], std::ranges::max(options.isas));
+  add_schedule(fused, *groups[number - 1], processors_of(options).back());
   return fused;
 }
 

@@ -14,6 +14,8 @@ namespace fusewright {
 struct CompileOptions {
   /// The instruction sets to generate code for. The widest that the CPU has is used at run time.
   std::vector<Isa> isas{host_isa()};
+  /// Generate code for this GPU instead.
+  std::optional<Gpu> gpu;
   FusionOptions fusion;
   /// Symbols to fix. The others stay free, and one compilation serves all their values.
   Dim::Bindings dims;
@@ -32,13 +34,15 @@ struct CompiledModel {
   std::vector<uint64_t> image;
   std::vector<KernelObject> kernels;
   Array weights;
+  std::optional<Gpu> gpu;
 };
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
 
 /// The `report` that `compile` would give, without generating the kernels.
 FusionReport explain(const Graph& graph, const CompileOptions& options = {});
-/// One group of that report, counted from 1, with its schedule for the widest instruction set.
+/// One group of that report, counted from 1, with its schedule for the GPU or else the widest
+/// instruction set.
 FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options = {});
 
 /// The mid-level graph that `compile` would fuse.

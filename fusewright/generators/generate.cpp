@@ -8,6 +8,7 @@
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/schedules/families.h>
+#include <fusewright/schedules/gpu/families.h>
 
 namespace fusewright {
 
@@ -74,15 +75,16 @@ class GroupTrace {
         Recipe{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
   }
 
-  GeneratedKernel finish(const Halide::Func& output, const Shape& shape, Isa isa,
+  GeneratedKernel finish(const Halide::Func& output, const Shape& shape, const Processor& processor,
                          bool symbolic = true) {
-    seal(output, isa);
+    seal(output, processor);
     const std::vector<std::string> buffers = ir::buffers_read(output);
     std::vector<uint8_t> bytes;
     Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
     GeneratedKernel kernel{
-        {{bytes.begin(), bytes.end()}, isa, static_cast<int>(symbols.size()), origin_}, symbols};
+        {{bytes.begin(), bytes.end()}, processor, static_cast<int>(symbols.size()), origin_},
+        symbols};
     for (const std::string& name : buffers) kernel.inputs.push_back(arguments_.at(name));
     return kernel;
   }
@@ -125,19 +127,20 @@ std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>
 }
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
-                                             const std::vector<Isa>& isas, const Config& config,
-                                             RecipeBook& recipes) {
+                                             const std::vector<Processor>& processors,
+                                             const Config& config, RecipeBook& recipes) {
   std::vector<GeneratedKernel> variants;
   if (product(outputs[0].shape()) == 0) return variants;
-  for (const Isa isa : std::views::reverse(isas)) {
+  for (const Processor& processor : std::views::reverse(processors)) {
     for (std::optional answers = std::vector<bool>{}; answers;) {
       GroupTrace traced(group, outputs, answers);
-      Kernel kernel(traced.trace, {traced.results, group.anchor, isa, config, traced.constants});
+      Kernel kernel(traced.trace,
+                    {traced.results, group.anchor, processor, config, traced.constants});
       schedule(kernel, group);
       for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
 
       GeneratedKernel& variant =
-          variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), isa));
+          variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), processor));
       variant.knobs = kernel.knobs();
       for (const auto& [nonnegative, answer] : traced.trace.questions) {
         if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
@@ -148,13 +151,16 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
   return variants;
 }
 
-std::optional<GeneratedCheck> generate_check(const Group& group, const std::vector<Isa>& isas) {
+std::optional<GeneratedCheck> generate_check(const Group& group,
+                                             const std::vector<Processor>& processors) {
   GroupTrace traced(group, {}, std::nullopt);
   const std::vector<Check>& checks = traced.trace.checks;
   if (checks.empty()) return std::nullopt;
-  // Checks are scalar loops, which gain nothing from a wider instruction set.
-  const Tensor faults = find_faults(checks);
-  GeneratedCheck check{traced.finish(faults.func(), faults.shape(), isas.front())};
+  // On a CPU checks are scalar loops, which gain nothing from a wider instruction set.
+  const Processor& processor = processors.front();
+  const Halide::Func faults = processor.gpu ? gpu::schedule_checks(traced.trace, *processor.gpu)
+                                            : find_faults(checks).func();
+  GeneratedCheck check{traced.finish(faults, {checks.size(), 2}, processor)};
   for (const auto& [values, valid, positions, shape, wording] : checks) {
     check.complaints.push_back({wording.before, wording.between, wording.after, shape});
   }
@@ -163,9 +169,9 @@ std::optional<GeneratedCheck> generate_check(const Group& group, const std::vect
 
 }  // namespace
 
-KernelGenerator::KernelGenerator(std::vector<Isa> isas, Config config)
+KernelGenerator::KernelGenerator(std::vector<Processor> processors, Config config)
     : recipes_(std::make_unique<RecipeBook>()),
-      isas_(std::move(isas)),
+      processors_(std::move(processors)),
       config_(std::move(config)) {}
 
 KernelGenerator::~KernelGenerator() = default;
@@ -174,10 +180,10 @@ GeneratedGroup KernelGenerator::generate(const Group& group) {
   const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group));
   GeneratedGroup& generated = entry->second;
   // A check's complaints name the nodes.
-  if (is_new || generated.check) generated.check = generate_check(group, isas_);
+  if (is_new || generated.check) generated.check = generate_check(group, processors_);
   if (is_new) {
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
-      generated.kernels.push_back(generate_kernel(group, outputs, isas_, config_, *recipes_));
+      generated.kernels.push_back(generate_kernel(group, outputs, processors_, config_, *recipes_));
     }
   }
   return generated;

@@ -44,14 +44,14 @@ struct GeneratedCheck {
 struct GeneratedGroup {
   std::optional<GeneratedCheck> check;
   /// For each entry of `Group::outputs_by_shape`, every variant that the schedule asks for, for
-  /// each instruction set. The first whose conditions hold is the one to run.
+  /// each processor. The first whose conditions hold is the one to run.
   std::vector<std::vector<GeneratedKernel>> kernels;
 };
 
 /// Schedules groups. A model repeats its layers, so groups of equal structure are traced once.
 class KernelGenerator {
  public:
-  KernelGenerator(std::vector<Isa> isas, Config config);
+  KernelGenerator(std::vector<Processor> processors, Config config);
   KernelGenerator(const KernelGenerator&) = delete;
   KernelGenerator& operator=(const KernelGenerator&) = delete;
   ~KernelGenerator();
@@ -60,7 +60,7 @@ class KernelGenerator {
 
  private:
   std::unique_ptr<RecipeBook> recipes_;
-  std::vector<Isa> isas_;
+  std::vector<Processor> processors_;
   Config config_;
   std::map<std::string, GeneratedGroup> by_structure_;
 };

@@ -40,6 +40,11 @@ class ImageWriter {
     program.blocks = plan_.blocks;
     program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;
+    program.most_faults = faults_;
+    if (plan_.gpu) {
+      program.vendor = plan_.gpu->driver();
+      program.target = text(to_string(*plan_.gpu));
+    }
     program.dims = table(dim_steps_, std::identity());
     std::memcpy(words_.data(), &program, sizeof program);
     return words_;
@@ -142,10 +147,10 @@ class ImageWriter {
   }
 
   runtime::Variant variant(const Plan::Call& call) {
-    arguments_ += static_cast<int32_t>(call.symbols.size() + call.buffers.size());
+    arguments_ += static_cast<int32_t>(call.symbols.size() + call.buffers.size() + 1);
     const auto kernel =
         std::ranges::lower_bound(kernels_, call.source.name, {}, &KernelObject::name);
-    return {static_cast<int32_t>(call.source.isa), dim(call.nonnegative),
+    return {static_cast<int32_t>(call.source.processor.isa), dim(call.nonnegative),
             static_cast<int32_t>(kernel - kernels_.begin()),
             dims({call.symbols.begin(), call.symbols.end()}), table(call.buffers, std::identity())};
   }
@@ -154,6 +159,7 @@ class ImageWriter {
     const auto complaint = [&](const GeneratedCheck::Complaint& c) {
       return runtime::Complaint{text(c.before), text(c.between), text(c.after), dims(c.shape)};
     };
+    faults_ = std::max(faults_, static_cast<int32_t>(step.complaints.size()));
     std::vector<runtime::Control> controls;
     if (!step.regions.empty()) controls.push_back(control(step));
     return {step.kind,
@@ -174,6 +180,7 @@ class ImageWriter {
   std::vector<DimStep> dim_steps_;
   std::map<std::tuple<DimStep::Operation, int64_t, int64_t>, DimIndex> dim_indices_;
   int32_t arguments_ = 0;
+  int32_t faults_ = 0;
 };
 
 }  // namespace

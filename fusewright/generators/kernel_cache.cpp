@@ -11,6 +11,7 @@
 #include <fusewright/dsl/error.h>
 #include <fusewright/generators/digest.h>
 #include <fusewright/generators/files.h>
+#include <fusewright/generators/gpu/toolchain.h>
 #include <fusewright/generators/process.h>
 #include <fusewright/runtime/environment.h>
 
@@ -62,22 +63,42 @@ bool store_cached(const KernelObject& object) try {
 std::string run_worker(const KernelSource& source) {
   const ScratchDirectory scratch;
   write_file(scratch / "pipeline", {source.pipeline});
-  const auto [status, output] =
-      run_process({worker(), scratch / "pipeline", scratch / "kernel.o", source.name,
-                   name_of(source.isa), std::to_string(source.scalars)});
-  require(status != 1, "{}: Halide refused the kernel: {}", source.origin, output);
+  std::vector<std::string> command{
+      worker(),    scratch / "pipeline",        scratch / "kernel.o",
+      source.name, to_string(source.processor), std::to_string(source.scalars)};
+  if (source.processor.gpu) {
+    write_file(command.emplace_back(scratch / "prelude"), {gpu::prelude()});
+    std::ranges::copy(gpu::find_compiler(*source.processor.gpu).command,
+                      std::back_inserter(command));
+  }
+  const auto [status, output] = run_process(command);
+  require(status != 1, "{}: {}", source.origin, output);
   ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,
          output);
   return std::string(map_file(scratch / "kernel.o").bytes);
 }
 
+/// All that decides the machine code for `processor`, beyond the worker.
+std::string toolchain_of(const Processor& processor) {
+  if (!processor.gpu) return to_string(processor);
+  static const std::string prelude = digest(gpu::prelude());
+  const gpu::DeviceCompiler compiler = gpu::find_compiler(*processor.gpu);
+  return fmt::format("{} {} {} {}", to_string(processor), prelude, compiler.command,
+                     compiler.version);
+}
+
 }  // namespace
 
-KernelSource::KernelSource(std::string pipeline, Isa isa, int scalars, std::string origin)
-    : pipeline(std::move(pipeline)), isa(isa), scalars(scalars), origin(std::move(origin)) {
+KernelSource::KernelSource(std::string pipeline, Processor processor, int scalars,
+                           std::string origin)
+    : pipeline(std::move(pipeline)),
+      processor(std::move(processor)),
+      scalars(scalars),
+      origin(std::move(origin)) {
   static const std::string build = digest(map_file(worker()).bytes);
-  name = "fusewright_kernel_" +
-         digest(fmt::format("{} {} {} {}", build, name_of(isa), scalars, digest(this->pipeline)));
+  name =
+      "fusewright_kernel_" + digest(fmt::format("{} {} {} {}", build, toolchain_of(this->processor),
+                                                scalars, digest(this->pipeline)));
 }
 
 std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>& sources,

@@ -4,16 +4,16 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/runtime/isa.h>
+#include <fusewright/dsl/processor.h>
 
 namespace fusewright {
 
 /// A scheduled pipeline, ready for Halide to lower.
 struct KernelSource {
-  KernelSource(std::string pipeline, Isa isa, int scalars, std::string origin);
+  KernelSource(std::string pipeline, Processor processor, int scalars, std::string origin);
 
   std::string pipeline;  ///< Serialized.
-  Isa isa;
+  Processor processor;
   int scalars;
   std::string origin;  ///< For messages.
   /// A hash of all that decides the machine code, the worker's build included. It is the kernel's

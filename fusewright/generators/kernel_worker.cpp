@@ -1,24 +1,30 @@
 // Compiles one serialized pipeline to an object file:
 //
-//     kernel-worker PIPELINE OBJECT NAME ISA SCALARS
+//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS [PRELUDE COMPILER…]
 //
 // The pipeline's first output is the kernel. Its second lists the extents, innermost first, of the
 // input buffers in the order of their names, and then of the result. The kernel takes SCALARS int32
-// arguments, then those inputs, then its outputs; all are dense. Exit status 1 means that Halide
-// refused the pipeline.
+// arguments, then those inputs, then its outputs; all are dense. For a GPU it is host code that
+// launches what COMPILER makes of the device source, which starts with the file PRELUDE. Exit
+// status 1 means that the pipeline was refused.
 #include <Halide.h>
 
-#include <algorithm>
 #include <iostream>
 #include <map>
 #include <span>
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/error.h>
+#include <fusewright/dsl/processor.h>
+#include <fusewright/generators/files.h>
+#include <fusewright/generators/gpu/host.h>
 #include <fusewright/generators/kernel_abi.h>
+#include <fusewright/generators/process.h>
 
 namespace {
 
+using namespace fusewright;
 using Extents = std::span<const Halide::Expr>;
 
 /// Halide ties the extents of a tuple's later buffers to the first, and refuses to be told so.
@@ -54,23 +60,39 @@ std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents
   return arguments;
 }
 
+std::string compile_device_source(const std::string& kernels, std::span<const std::string> words) {
+  const ScratchDirectory scratch;
+  write_file(scratch / "kernel.cu", {map_file(words[0]).bytes, kernels});
+  std::vector<std::string> command(words.begin() + 1, words.end());
+  command.insert(command.end(), {scratch / "kernel.cu", "-o", scratch / "image"});
+  const auto [status, output] = run_process(command);
+  require(status == 0, "{} failed: {}", command[0], output);
+  return std::string(map_file(scratch / "image").bytes);
+}
+
 void compile(const std::vector<std::string>& words) {
-  using fusewright::Isa;
-  const Isa isa = *std::ranges::find(fusewright::all_isas, words.at(4), fusewright::name_of);
-  const Halide::Target target = fusewright::halide_target(isa);
+  const Processor processor = parse_processor(words.at(4));
+  const Halide::Target target = halide_target(processor.isa);
   const std::vector<Halide::Func> funcs = Halide::deserialize_pipeline(words[1], {}).outputs();
   const std::vector<Halide::Argument> arguments =
       bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
   Halide::Pipeline pipeline(funcs[0]);
-  fusewright::use_constrained_shapes(pipeline);
-  const Halide::Module lowered = pipeline.compile_to_module(arguments, words[3], target,
-                                                            Halide::LinkageType::ExternalPlusArgv);
+  use_constrained_shapes(pipeline);
 
-  // Lowering has dropped the checks of shapes. Those that code generation adds, for memory that
-  // could not be allocated, must stay.
+  // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
+  // be allocated or a launch that failed, must stay.
   Halide::Module module(words[3], target.without_feature(Halide::Target::NoAsserts));
-  for (const auto& function : lowered.functions()) module.append(function);
-  for (const auto& buffer : lowered.buffers()) module.append(buffer);
+  if (processor.gpu) {
+    const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, processor.gpu->warp());
+    const std::string image =
+        compile_device_source(gpu::print_kernels(launches), std::span(words).subspan(6));
+    module.append(gpu::host_function(launches, image, words[3]));
+  } else {
+    const Halide::Module lowered = pipeline.compile_to_module(
+        arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
+    for (const auto& function : lowered.functions()) module.append(function);
+    for (const auto& buffer : lowered.buffers()) module.append(buffer);
+  }
   module.set_any_strict_float(true);
   module.compile({{Halide::OutputFileType::object, words[2]}});
 }
@@ -80,8 +102,11 @@ void compile(const std::vector<std::string>& words) {
 int main(int argc, char** argv) try {
   compile({argv, argv + argc});
   return 0;
-} catch (const Halide::CompileError& error) {
+} catch (const Error& error) {
   std::cerr << error.what();
+  return 1;
+} catch (const Halide::CompileError& error) {
+  std::cerr << "Halide refused the kernel: " << error.what();
   return 1;
 } catch (const Halide::Error& error) {
   std::cerr << error.what();

@@ -176,10 +176,12 @@ std::vector<int> Plan::Step::buffers() const {
   return joined(joined(all, operands), results);
 }
 
-Plan make_plan(const Graph& graph, const Grouping& grouping, const std::vector<Isa>& isas,
-               const Config& config) {
-  KernelGenerator generator(isas, config);
-  return Planner(graph, generator, false).run(grouping);
+Plan make_plan(const Graph& graph, const Grouping& grouping,
+               const std::vector<Processor>& processors, const Config& config) {
+  KernelGenerator generator(processors, config);
+  Plan plan = Planner(graph, generator, false).run(grouping);
+  for (Plan* each : with_regions(plan)) each->gpu = processors.front().gpu;
+  return plan;
 }
 
 std::vector<Plan*> with_regions(Plan& plan) {

@@ -43,6 +43,7 @@ struct Plan {
   };
 
   Signature signature;
+  std::optional<Gpu> gpu;
   std::vector<std::string> defined_symbols;  ///< In the order of the steps that define them.
   std::vector<Buffer> buffers;               ///< The first are the inputs, then the outputs.
   std::vector<Step> steps;
@@ -54,8 +55,8 @@ struct Plan {
 
 /// Schedules each group and gives each stored value a buffer. A kernel writes a graph's output in
 /// place, and a view shares its operand's buffer. Offsets are not yet set.
-Plan make_plan(const Graph& graph, const Grouping& grouping, const std::vector<Isa>& isas,
-               const Config& config);
+Plan make_plan(const Graph& graph, const Grouping& grouping,
+               const std::vector<Processor>& processors, const Config& config);
 
 /// `plan` and the plans of all regions in it.
 std::vector<Plan*> with_regions(Plan& plan);

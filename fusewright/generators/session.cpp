@@ -1,18 +1,16 @@
 #include <fusewright/generators/session.h>
 
 #include <algorithm>
-#include <cstring>
+#include <chrono>
 
+#include <fusewright/generators/gpu/device_memory.h>
 #include <fusewright/generators/loaded_kernel.h>
+#include <fusewright/generators/runtime_error.h>
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/executor.h>
 
 namespace fusewright {
 namespace {
-
-void throw_unless_ok(runtime::Status status) {
-  if (status != runtime::Status::ok) throw Error(runtime::last_error());
-}
 
 std::vector<runtime::KernelEntry> entries_of(const std::vector<LoadedKernel>& kernels) {
   std::vector<runtime::KernelEntry> entries;
@@ -27,14 +25,6 @@ std::vector<int64_t> dims_of(const runtime::Program& program, const Session::Cal
   return values;
 }
 
-void assign(Array& array, const runtime::View& view) {
-  const std::span<const int64_t> shape(view.size.shape.data(), view.size.rank);
-  if (!std::ranges::equal(array.shape(), shape, {}, &Dim::value)) {
-    array = Array({array.dtype(), {shape.begin(), shape.end()}});
-  }
-  std::memcpy(array.data(), view.data, view.size.bytes);
-}
-
 }  // namespace
 
 struct Session::State {
@@ -44,7 +34,10 @@ struct Session::State {
         weights(model.weights),
         kernels(model.kernels.begin(), model.kernels.end()),
         entries(entries_of(kernels)),
-        executor({&program(), entries.data(), weights.data()}),
+        device(model.gpu ? std::make_unique<gpu::DeviceMemory>(*model.gpu) : nullptr),
+        queue(device ? device->queue() : runtime::Queue::host()),
+        executor({&program(), entries.data(), device ? device->upload(0, weights) : weights.data()},
+                 queue),
         inputs(signature.inputs.size()),
         outputs(signature.outputs.size()),
         views(signature.outputs.size()) {}
@@ -53,11 +46,49 @@ struct Session::State {
     return *reinterpret_cast<const runtime::Program*>(image.data());
   }
 
+  [[nodiscard]] bool hands_over(size_t output) const {
+    return program().hands_over(program()[program().outputs][output]);
+  }
+
+  /// On a GPU, the buffers are the weights, then the inputs, then the outputs.
+  void bind(Call& call) {
+    throw_unless_ok(queue.enter());
+    size_t buffer = 1;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      inputs[i] = device ? device->upload(buffer++, call.inputs.at(i)) : call.inputs.at(i).data();
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Array& output = call.outputs.at(i);
+      outputs[i] = hands_over(i) ? &views[i]
+                   : device      ? device->room(buffer++, output.bytes())
+                                 : output.data();
+    }
+  }
+
+  void execute(const Call& call) {
+    throw_unless_ok(executor.run(call.symbols.data(), inputs.data(), outputs.data()));
+  }
+
+  void collect(Call& call) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      Array& output = call.outputs[i];
+      const std::span<const int64_t> shape(views[i].size.shape.data(), views[i].size.rank);
+      if (hands_over(i) && !std::ranges::equal(output.shape(), shape, {}, &Dim::value)) {
+        output = Array({output.dtype(), {shape.begin(), shape.end()}});
+      }
+      const void* source = hands_over(i) ? views[i].data : outputs[i];
+      if (source != output.data())
+        throw_unless_ok(queue.read(output.data(), source, output.bytes()));
+    }
+  }
+
   Signature signature;
   std::vector<uint64_t> image;
   Array weights;
   std::vector<LoadedKernel> kernels;
   std::vector<runtime::KernelEntry> entries;
+  std::unique_ptr<gpu::DeviceMemory> device;
+  runtime::Queue& queue;
   runtime::Executor executor;
   std::vector<const void*> inputs;
   std::vector<void*> outputs;
@@ -91,20 +122,18 @@ int64_t Session::intermediate_bytes(const Call& call) const {
 }
 
 void Session::run_prepared(Call& call) {
-  State& state = *state_;
-  for (size_t i = 0; i < state.inputs.size(); ++i) state.inputs[i] = call.inputs.at(i).data();
-  const runtime::Program& program = state.program();
-  const auto handed_over = [&](size_t i) {
-    return program.hands_over(program[program.outputs][i]);
-  };
-  for (size_t i = 0; i < state.outputs.size(); ++i) {
-    state.outputs[i] = handed_over(i) ? &state.views[i] : call.outputs.at(i).data();
-  }
-  throw_unless_ok(
-      state.executor.run(call.symbols.data(), state.inputs.data(), state.outputs.data()));
-  for (size_t i = 0; i < state.outputs.size(); ++i) {
-    if (handed_over(i)) assign(call.outputs.at(i), state.views[i]);
-  }
+  state_->bind(call);
+  state_->execute(call);
+  state_->collect(call);
+}
+
+double Session::time(Call& call, int repeats) {
+  using Clock = std::chrono::steady_clock;
+  state_->bind(call);
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < repeats; ++i) state_->execute(call);
+  if (state_->device) throw_unless_ok(state_->device->queue().finish());
+  return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
 }
 
 std::vector<Array> Session::run(const Feed& feed) {

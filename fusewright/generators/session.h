@@ -8,7 +8,8 @@
 namespace fusewright {
 
 /// Runs a compiled model in this process, with the executor and the kernels that a compiled library
-/// would ship. Use one session for each thread; sessions of one model share its weights.
+/// would ship. Use one session for each thread; sessions of one model share its weights,
+/// except on a GPU. There the session has the device's buffers, and a run copies to and from them.
 class Session {
  public:
   /// One call with its arguments checked and its outputs allocated, which can be run many times.
@@ -34,6 +35,9 @@ class Session {
   /// Allocates nothing, at sizes that the session has seen, except for an output whose shape
   /// changes.
   void run_prepared(Call& call);
+  /// The mean seconds of so many runs in a row. It leaves out the copies to and from a GPU, and
+  /// the outputs of `call` are unspecified afterwards.
+  double time(Call& call, int repeats);
 
  private:
   struct State;

@@ -5,6 +5,7 @@
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
 #include <fusewright/schedules/families.h>
+#include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
@@ -18,6 +19,38 @@ Expr low_bits(const Expr& count) {
 
 Expr is_active(const Tensor& words, const Expr& row) {
   return ((words({row / word_bits}) >> cast(DType::u32, row % word_bits)) & 1) != 0;
+}
+
+Expr ones_in(const Expr& word) { return cast(DType::i32, Halide::popcount(word)); }
+
+/// The active rows in a block of `size` words.
+Expr count_active(const Tensor& words, int size, const Expr& block) {
+  Expr total = 0;
+  for (int w = 0; w < size; ++w) total += ones_in(words({block * size + w}));
+  return ir::expand(total);
+}
+
+/// The j-th of them, found without a list: first its word, and then its bit, by halves.
+Expr find_active(const Tensor& words, int size, const Expr& block, const Expr& j) {
+  Expr word = words({block * size});
+  Expr row = 0;
+  Expr rest = j;
+  Expr before = ones_in(word);
+  for (int w = 1; w < size; ++w) {
+    const Expr next = words({block * size + w});
+    word = Halide::select(j >= before, next, word);
+    row = Halide::select(j >= before, w * word_bits, row);
+    rest = Halide::select(j >= before, j - before, rest);
+    before += ones_in(next);
+  }
+  for (int half = word_bits / 2; half > 0; half /= 2) {
+    const Expr low = ones_in(word & low_bits(half));
+    const Expr is_high = rest >= low;
+    word = Halide::select(is_high, word >> half, word);
+    row += Halide::select(is_high, half, 0);
+    rest -= Halide::select(is_high, low, 0);
+  }
+  return ir::expand(block * size * word_bits + row);
 }
 
 /// The mask selects whole rows of `a`. This is not the 2:4 format of sparse tensor cores.
@@ -63,7 +96,7 @@ struct MaskedMatmul {
     const Tensor counts = compute("counts", {ceil_div(rows, m)}, [&](const Index& i) {
       const Expr first = i[0] * Dim(m);
       const Expr bits = words({first / word_bits}) >> cast(DType::u32, first % word_bits);
-      return cast(DType::i32, Halide::popcount(bits & low_bits(Dim(m))));
+      return ones_in(bits & low_bits(Dim(m)));
     });
     require_each(counts,
                  [&](const Index& i) {
@@ -95,11 +128,7 @@ struct MaskedMatmul {
     const Dim blocks = ceil_div(k.shape()[0], block_rows);
     for (Halide::Func func : {earlier, listed}) func.compute_root().bound(block, 0, blocks);
     const auto count = [&](const Expr& b) {
-      Expr total = 0;
-      for (int w = 0; w < block_rows / word_bits; ++w) {
-        total += cast(DType::i32, Halide::popcount(words({b * (block_rows / word_bits) + w})));
-      }
-      return ir::expand(total);
+      return count_active(words, block_rows / word_bits, b);
     };
     const auto nth = [&](const Expr& b, const Expr& position) -> Expr {
       const Expr found =
@@ -120,6 +149,24 @@ struct MaskedMatmul {
     zeros.split(loop.x, vectors, lane, k.lanes(), Halide::TailStrategy::GuardWithIf)
         .vectorize(lane);
     parallelize(zeros, {loop.y}, {k.shape()[1]});
+  }
+
+  /// The pattern only sizes the blocks of rows, so that each fills one tile.
+  void gpu_schedule(Kernel& k) const {
+    constexpr int64_t most_words = 16;
+    const Tensor words = k.stage("words").tensor();
+    const Stage& sums = k.stage("sums");
+    gpu::schedule_contraction(k, sums, [&](int wanted) {
+      const auto size =
+          static_cast<int>(std::clamp<int64_t>(wanted * m / n / word_bits, 1, most_words));
+      return RowBlocks{
+          size * word_bits, [=](const Expr& b) { return count_active(words, size, b); },
+          [=](const Expr& b, const Expr& j) { return find_active(words, size, b, j); }};
+    });
+    gpu::spread(
+        k, k.shape(),
+        [&](const Index& at) { return k.write(at, {{&sums, literal(sums.type.dtype, 0)}}); },
+        [&](const Index& at) { return !is_active(words, at[0]); });
   }
 
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {

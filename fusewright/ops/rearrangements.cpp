@@ -46,7 +46,8 @@ bool suits(Value operand, Value source) {
 /// An elementwise op on a reshaped result is done before the reshape, where it can be an epilogue.
 std::optional<Value> reshape_last(Match& match) {
   const Node& node = match.root.node();
-  if (!node.is_view() && (node.access.family != Family::elementwise || node.op->schedule)) {
+  if (!node.is_view() &&
+      (node.access.family != Family::elementwise || node.op->has_own_schedule())) {
     return std::nullopt;
   }
   std::vector<Value> operands;

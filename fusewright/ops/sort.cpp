@@ -1,5 +1,7 @@
+#include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
+#include <fusewright/schedules/gpu/families.h>
 
 namespace fusewright {
 namespace {
@@ -58,6 +60,20 @@ struct Sort {
       });
     };
     return {result("values", 0, x.dtype()), result("positions", 1, DType::i64)};
+  }
+
+  /// A pass is one launch, with a thread for each element. By default a row would have one.
+  static void spread_passes(Halide::Func pairs) {
+    gpu::spread_loops(pairs.compute_root(), ir::loops_of(pairs).independent);
+    Halide::Stage passes = pairs.update().allow_race_conditions();
+    const auto [rows, in_row] = ir::loops_of(passes);
+    const auto elements = joined(only(in_row, {0}), rows);
+    gpu::spread_loops(passes.reorder(joined(elements, without(in_row, {0}))), elements);
+  }
+
+  void gpu_schedule(Kernel& k) const {
+    spread_passes(k.func("pairs"));
+    gpu::schedule_elementwise(k);
   }
 };
 

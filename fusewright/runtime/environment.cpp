@@ -45,6 +45,11 @@ Environment read_environment() {
   environment.cache_home = variable("XDG_CACHE_HOME");
   environment.home = variable("HOME");
   if (const char* cc = variable("CC")) environment.cc = cc;
+  if (const char* path = variable("PATH")) environment.path = path;
+  environment.gpu_driver = variable("FUSEWRIGHT_GPU_DRIVER");
+  environment.gpu_compiler = variable("FUSEWRIGHT_GPU_COMPILER");
+  if (const char* path = variable("CUDA_PATH")) environment.cuda_path = path;
+  if (const char* path = variable("ROCM_PATH")) environment.rocm_path = path;
   environment.no_gather_concat = is_set("FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION");
   environment.trace_gather_concat = is_set("FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION");
   return environment;

@@ -12,6 +12,12 @@ struct Environment {
   const char* cache_home = nullptr;  ///< XDG_CACHE_HOME
   const char* home = nullptr;        ///< HOME
   const char* cc = "cc";             ///< CC
+  const char* path = "";             ///< PATH
+
+  const char* gpu_driver = nullptr;           ///< FUSEWRIGHT_GPU_DRIVER
+  const char* gpu_compiler = nullptr;         ///< FUSEWRIGHT_GPU_COMPILER
+  const char* cuda_path = "/usr/local/cuda";  ///< CUDA_PATH
+  const char* rocm_path = "/opt/rocm";        ///< ROCM_PATH
 
   bool no_gather_concat = false;     ///< FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION
   bool trace_gather_concat = false;  ///< FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION

@@ -3,9 +3,7 @@
 #include <HalideRuntime.h>
 
 #include <algorithm>
-#include <array>
 #include <cinttypes>
-#include <cstring>
 #include <utility>
 
 #include <fusewright/runtime/dims.h>
@@ -15,8 +13,9 @@
 namespace fusewright::runtime {
 namespace {
 
-// Stands in for the address of an empty tensor, which callers may leave null.
-alignas(64) constinit std::array<uint8_t, 64> nothing{};
+// A kernel may load, and then discard, the first element of a tensor that is empty. Callers may
+// leave its address null, so it is given that of the arena, which has at least this many bytes.
+constexpr size_t spare_bytes = 64;
 
 uint8_t* bytes_at(const void* address) {
   return const_cast<uint8_t*>(static_cast<const uint8_t*>(address));
@@ -40,9 +39,10 @@ void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_
 
 }  // namespace
 
-Executor::Executor(const Executable& executable)
+Executor::Executor(const Executable& executable, Queue& queue)
     : executable_(executable),
       program_(*executable.program),
+      queue_(&queue),
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
@@ -50,18 +50,22 @@ Executor::Executor(const Executable& executable)
       buffers_(program_.storage.count),
       launches_(program_.steps.count),
       arguments_(program_.most_arguments),
+      faults_(program_.most_faults),
       runners_(program_.steps.count) {}
 
 Executor::~Executor() {
-  release_pages(arena_);
-  for (const Pages& block : blocks_) release_pages(block);
+  queue_->release(arena_);
+  for (const Pages& block : blocks_) queue_->release(block);
   for (RegionRunner* runner : runners_) destroy(runner);
 }
 
 Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs) {
-  Status status = start(symbols);
+  settled_ = 0;
+  Status status = queue_->enter();
+  if (status == Status::ok) status = start(symbols);
   if (status == Status::ok) status = bind(inputs, outputs);
   for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) status = execute(i);
+  if (status == Status::ok) status = settle_checks(program_.steps.count);
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
     if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
@@ -82,7 +86,7 @@ Status Executor::start(const int64_t* symbols) {
   const auto given = static_cast<size_t>(program_.given_symbols);
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
   if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
-      !runners_) {
+      !faults_ || !runners_) {
     return out_of_memory_for_context();
   }
   known_ = given;
@@ -96,8 +100,13 @@ Status Executor::plan() {
   Status status = evaluate_dims(program_, known(), dims_.data());
   if (status != Status::ok) return status;
   for (int i = 0; i < program_.dims.count; ++i) scalars_[i] = static_cast<int32_t>(dims_[i]);
-  // A kernel may load, and then discard, the first element of a tensor that is empty.
-  status = reserve(arena_, dims_[program_.arena_bytes] + nothing.size());
+  // Kernels clamp the ids that a check refuses, so they may run ahead of it; but an empty table has
+  // no row to clamp to.
+  defers_checks_ = program_.vendor != Vendor::none &&
+                   std::ranges::none_of(program_[program_.storage], [&](const Storage& storage) {
+                     return dims_[storage.bytes] == 0;
+                   });
+  status = queue_->reserve(arena_, dims_[program_.arena_bytes] + spare_bytes);
   if (status == Status::ok) status = choose_variants();
   planned_ = status == Status::ok;
   return status;
@@ -120,6 +129,7 @@ Status Executor::choose_variants() {
                   name_of(static_cast<Isa>(variants.back().isa)), name_of(host_isa()));
     }
     launches_[i] = {executable_.kernels[chosen->kernel], argument};
+    if (program_.vendor != Vendor::none) *argument++ = static_cast<void*>(&queue_);
     for (const DimIndex dim : program_[chosen->scalars]) *argument++ = &scalars_[dim];
     for (const int32_t storage : program_[chosen->buffers]) *argument++ = &buffers_[storage];
   }
@@ -134,7 +144,7 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
       const void* base = place == Storage::weights ? executable_.weights : arena_.data;
       address = bytes_at(base) + dims_[position];
     } else if (place == Storage::block || dims_[bytes] == 0) {
-      address = nothing.data();
+      address = bytes_at(arena_.data);
     } else {
       address = bytes_at(place == Storage::input ? inputs[position] : outputs[position]);
     }
@@ -158,9 +168,8 @@ Status Executor::reserve_blocks(const Step& step) {
   for (const int32_t index : program_[step.blocks]) {
     const Storage& storage = program_[program_.storage][index];
     Pages& block = blocks_[storage.position];
-    if (const Status status = reserve(block, dims_[storage.bytes]); status != Status::ok) {
-      return status;
-    }
+    const Status status = queue_->reserve(block, dims_[storage.bytes]);
+    if (status != Status::ok) return status;
     buffers_[index].host = bytes_at(block.data);
   }
   return Status::ok;
@@ -168,22 +177,24 @@ Status Executor::reserve_blocks(const Step& step) {
 
 Status Executor::execute(int position) {
   const Step& step = program_[program_.steps][position];
-  if (step.kind == Step::measure) return measure(step);
-  if (step.control.count > 0) return run_regions(step, runners_[position]);
+  if (step.kind == Step::measure || step.control.count > 0) {
+    if (const Status status = settle_checks(position); status != Status::ok) return status;
+    return step.kind == Step::measure ? measure(step) : run_regions(step, runners_[position]);
+  }
   if (dims_[step.bytes] == 0) return Status::ok;
   if (const Status status = reserve_blocks(step); status != Status::ok) return status;
 
   if (step.kind == Step::copy) {
-    std::memmove(buffers_[step.target].host, buffers_[step.source].host, dims_[step.bytes]);
-  } else if (launches_[position].entry(launches_[position].arguments) != 0) {
-    return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");
+    return queue_->copy(buffers_[step.target].host, buffers_[step.source].host, dims_[step.bytes]);
   }
-  return step.kind == Step::check ? report_faults(step) : Status::ok;
+  const Status status = queue_->run(launches_[position].entry, launches_[position].arguments);
+  return status == Status::ok && !defers_checks_ ? settle_checks(position + 1) : status;
 }
 
 Status Executor::measure(const Step& step) {
   int64_t value = 0;
-  std::memcpy(&value, buffers_[step.source].host, sizeof value);
+  const Status status = queue_->read(&value, buffers_[step.source].host, sizeof value);
+  if (status != Status::ok) return status;
   value = std::clamp(value, -max_extent, max_extent);
   symbols_[known_++] = std::max<int64_t>(value, 0);
   symbols_[known_++] = std::max<int64_t>(-value, 0);
@@ -192,7 +203,7 @@ Status Executor::measure(const Step& step) {
 
 Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   const Control& control = program_[step.control][0];
-  if (runner == nullptr) runner = create<RegionRunner>(executable_, control);
+  if (runner == nullptr) runner = create<RegionRunner>(executable_, control, *queue_);
   if (runner == nullptr || !*runner) {
     destroy(std::exchange(runner, nullptr));
     return out_of_memory_for_context();
@@ -209,18 +220,27 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   }
   if (control.definitions.count > 0) status = plan();
   if (status == Status::ok) status = reserve_blocks(step);
-  if (status != Status::ok) return status;
   for (const Placed& target : program_[control.results]) {
-    if (result->size.bytes > 0) {
-      std::memcpy(buffers_[target.storage].host, result->data, result->size.bytes);
-    }
+    if (status != Status::ok) break;
+    status = queue_->copy(buffers_[target.storage].host, result->data, result->size.bytes);
     ++result;
   }
-  return Status::ok;
+  return status;
+}
+
+Status Executor::settle_checks(int end) {
+  Status status = Status::ok;
+  for (; settled_ < end && status == Status::ok; ++settled_) {
+    const Step& step = program_[program_.steps][settled_];
+    if (step.kind == Step::check) status = report_faults(step);
+  }
+  return status;
 }
 
 Status Executor::report_faults(const Step& step) {
-  const auto* fault = reinterpret_cast<const Fault*>(buffers_[step.target].host);
+  const Status status = queue_->read(faults_.data(), buffers_[step.target].host, dims_[step.bytes]);
+  if (status != Status::ok) return status;
+  const Fault* fault = faults_.data();
   for (const Complaint& complaint : program_[step.complaints]) {
     if (fault->position >= 0) {
       fail(Status::bad_data, "%s%" PRId64 "%s", program_.text(complaint.before), fault->value,

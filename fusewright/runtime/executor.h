@@ -3,9 +3,7 @@
 #include <cstdint>
 
 #include <fusewright/runtime/heap_array.h>
-#include <fusewright/runtime/pages.h>
-#include <fusewright/runtime/program.h>
-#include <fusewright/runtime/status.h>
+#include <fusewright/runtime/queue.h>
 
 struct halide_buffer_t;
 
@@ -15,7 +13,7 @@ namespace fusewright::runtime {
 struct Executable {
   const Program* program;
   const KernelEntry* kernels;
-  const void* weights;
+  const void* weights;  ///< Where the kernels can read them.
 };
 
 class RegionRunner;
@@ -25,13 +23,14 @@ class RegionRunner;
 /// leaves it usable.
 class Executor {
  public:
-  explicit Executor(const Executable& executable);
+  Executor(const Executable& executable, Queue& queue);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
   /// `symbols`, `inputs` and `outputs` follow the order of the program's tables. An output that the
-  /// program hands over is a `View` to fill, which is valid until the next call.
+  /// program hands over is a `View` to fill, which is valid until the next call. Tensors are in
+  /// the queue's memory, and on a GPU the last kernels may still be running when this returns.
   Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs);
 
   [[nodiscard]] const Program& program() const { return program_; }
@@ -55,10 +54,14 @@ class Executor {
   Status execute(int position);
   Status measure(const Step& step);
   Status run_regions(const Step& step, RegionRunner*& runner);
+  Status settle_checks(int end);
   Status report_faults(const Step& step);
 
   Executable executable_;
   const Program& program_;
+  Queue* queue_;
+  int settled_ = 0;             // the steps before this have had their checks read
+  bool defers_checks_ = false;  // until something else has to wait for the GPU
   bool planned_ = false;
   size_t known_ = 0;  // of the symbols
   Pages arena_;
@@ -69,6 +72,7 @@ class Executor {
   HeapArray<halide_buffer_t> buffers_;
   HeapArray<Launch> launches_;
   HeapArray<void*> arguments_;
+  HeapArray<Fault> faults_;
   HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
 };
 

@@ -1,66 +1,58 @@
 #include <fusewright/runtime/model_abi.h>
 
 #include <fusewright/runtime/dims.h>
-#include <fusewright/runtime/executor.h>
+#include <fusewright/runtime/model.h>
 #include <fusewright/runtime/thread_pool.h>
 #include <fusewright/runtime/weights_file.h>
 
 using namespace fusewright::runtime;
 
-namespace {
-
-struct Model {
-  Executable executable;
-  Pages file;
-};
-
-int code(Status status) { return static_cast<int>(status); }
-int null_argument(const char* name) {
-  return code(fail(Status::bad_argument, "%s is a null pointer", name));
+Status fusewright::runtime::open_model(const void* image, const KernelEntry* kernels,
+                                       const char* weights_path, Model& model) {
+  const auto* program = static_cast<const Program*>(image);
+  model = {{program, kernels, image}, {}};
+  if (program->weights_bytes == 0) return Status::ok;
+  if (weights_path == nullptr) return null_argument("weights_path");
+  const Status status = map_weights_file(weights_path, *program, model.weights);
+  if (status != Status::ok) return status;
+  model.executable.weights = static_cast<const char*>(model.weights.data) + weights_file_offset;
+  return Status::ok;
 }
-int out_of_memory() { return code(fail(Status::out_of_memory, "out of memory")); }
-
-}  // namespace
 
 int fusewright_v1_open(const void* image, const KernelEntry* kernels, const char* weights_path,
                        void** model) {
-  if (model == nullptr) return null_argument("model");
+  if (model == nullptr) return code(null_argument("model"));
   *model = nullptr;
-  const auto* program = static_cast<const Program*>(image);
-  Model opened{{program, kernels, image}, {}};
-  if (program->weights_bytes > 0) {
-    if (weights_path == nullptr) return null_argument("weights_path");
-    const Status status = map_weights_file(weights_path, *program, opened.file);
-    if (status != Status::ok) return code(status);
-    opened.executable.weights = static_cast<const char*>(opened.file.data) + weights_file_offset;
-  }
+  Model opened;
+  const Status status = open_model(image, kernels, weights_path, opened);
+  if (status != Status::ok) return code(status);
   *model = create<Model>(opened);
   if (*model != nullptr) return 0;
-  release_pages(opened.file);
-  return out_of_memory();
+  release_pages(opened.weights);
+  return code(out_of_memory());
 }
 
 void fusewright_v1_close(void* model) {
-  if (model != nullptr) release_pages(static_cast<Model*>(model)->file);
+  if (model != nullptr) release_pages(static_cast<Model*>(model)->weights);
   destroy(static_cast<Model*>(model));
 }
 
 int fusewright_v1_create_context(const void* model, void** context) {
-  if (context == nullptr) return null_argument("context");
+  if (context == nullptr) return code(null_argument("context"));
   *context = nullptr;
-  if (model == nullptr) return null_argument("model");
-  *context = create<Executor>(static_cast<const Model*>(model)->executable);
-  return *context == nullptr ? out_of_memory() : 0;
+  if (model == nullptr) return code(null_argument("model"));
+  *context = create<Executor>(static_cast<const Model*>(model)->executable, Queue::host());
+  return *context == nullptr ? code(out_of_memory()) : 0;
 }
 
 void fusewright_v1_destroy_context(void* context) { destroy(static_cast<Executor*>(context)); }
 
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) {
   const Program& program = *static_cast<const Program*>(image);
-  if (symbols == nullptr && program.given_symbols > 0) return null_argument("dims");
-  if (sizes == nullptr) return null_argument("sizes");
+  if (symbols == nullptr && program.given_symbols > 0) return code(null_argument("dims"));
+  if (sizes == nullptr) return code(null_argument("sizes"));
   const HeapArray<int64_t> dims(program.dims.count);
-  if (!dims) return out_of_memory();
+  if (!dims) return code(out_of_memory());
   const Status status =
       evaluate_dims(program, {symbols, symbols + program.given_symbols}, dims.data());
   if (status != Status::ok) return code(status);
@@ -76,9 +68,10 @@ int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) 
 
 int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* inputs,
                       void* const* outputs) {
-  if (context == nullptr) return null_argument("context");
+  if (context == nullptr) return code(null_argument("context"));
   Executor& executor = *static_cast<Executor*>(context);
-  if (symbols == nullptr && executor.program().given_symbols > 0) return null_argument("dims");
+  if (symbols == nullptr && executor.program().given_symbols > 0)
+    return code(null_argument("dims"));
   return code(executor.run(symbols, inputs, outputs));
 }
 

@@ -17,6 +17,14 @@ void fusewright_v1_close(void* model);
 int fusewright_v1_create_context(const void* model, void** context);
 void fusewright_v1_destroy_context(void* context);
 
+/* The same four for a model that runs on a GPU. They are in an object of their own, so that other
+ * programs do not link the code that loads a driver. */
+int fusewright_v1_gpu_open(const void* image, int (*const* kernels)(void**),
+                           const char* weights_path, void** model);
+void fusewright_v1_gpu_close(void* model);
+int fusewright_v1_gpu_create_context(const void* model, void* stream, void** context);
+void fusewright_v1_gpu_destroy_context(void* context);
+
 /* `sizes` is an array of the generated header's `NAME_size`: the inputs, then the outputs that
  * are the caller's buffers. */
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstring>
 
 namespace fusewright::runtime {
 
@@ -30,18 +29,6 @@ Pages allocate_pages(size_t bytes) {
 
 void release_pages(Pages pages) {
   if (pages.bytes != 0) munmap(pages.data, pages.bytes);
-}
-
-Status reserve(Pages& pages, size_t bytes, size_t kept) {
-  if (pages.data != nullptr && pages.bytes >= bytes) return Status::ok;
-  const Pages larger = allocate_pages(std::max(bytes, 2 * pages.bytes));
-  if (larger.data == nullptr) {
-    return fail(Status::out_of_memory, "out of memory for %zu bytes of intermediates", bytes);
-  }
-  if (kept > 0) std::memcpy(larger.data, pages.data, kept);
-  release_pages(pages);
-  pages = larger;
-  return Status::ok;
 }
 
 }  // namespace fusewright::runtime

@@ -2,11 +2,9 @@
 
 #include <cstddef>
 
-#include <fusewright/runtime/status.h>
-
 namespace fusewright::runtime {
 
-/// A run of whole pages from the operating system.
+/// A run of memory: whole pages from the operating system, or what a `Queue` gave.
 struct Pages {
   void* data = nullptr;
   size_t bytes = 0;
@@ -17,9 +15,5 @@ struct Pages {
 Pages allocate_pages(size_t bytes);
 
 void release_pages(Pages pages);
-
-/// Makes `pages` hold at least `bytes`, of which the first `kept` stay as they are. Growing at
-/// least doubles them. Nothing changes if memory is exhausted.
-Status reserve(Pages& pages, size_t bytes, size_t kept = 0);
 
 }  // namespace fusewright::runtime

@@ -126,6 +126,9 @@ struct Step {
   int32_t target;          ///< The storage that a copy, or a check's faults, go to.
 };
 
+/// Whose driver runs a program's kernels. With none they run on the CPU.
+enum class Vendor : int32_t { none, cuda, rocm };
+
 struct Program {
   uint64_t weights_layout;  ///< A hash of what lies where in the weights.
   int64_t weights_bytes;
@@ -139,6 +142,9 @@ struct Program {
   int32_t blocks;
   DimIndex arena_bytes;
   int32_t most_arguments;  ///< An upper bound on the kernel arguments of all steps together.
+  int32_t most_faults;     ///< That one check can write.
+  Vendor vendor;
+  Text target;  ///< For a GPU, as `--target` spells it.
 
   template <typename T>
   std::span<const T> operator[](Table<T> table) const {
@@ -165,7 +171,8 @@ struct View {
 };
 
 /// Halide's `argv` calling convention. The kernels know their strides and extents from the scalars,
-/// and read only the address from a `halide_buffer_t`.
+/// and read only the address from a `halide_buffer_t`. A kernel for a GPU takes its `GpuQueue`
+/// first: it is host code that works out the geometry and makes the launches.
 using KernelEntry = int (*)(void** arguments);
 
 }  // namespace fusewright::runtime

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cinttypes>
-#include <cstring>
 #include <utility>
 
 #include <fusewright/runtime/dims.h>
@@ -16,9 +15,10 @@ size_t most_symbols(std::span<const Region> regions) {
 
 }  // namespace
 
-RegionRunner::RegionRunner(const Executable& outer, const Control& control)
+RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queue& queue)
     : outer_(*outer.program),
       control_(control),
+      queue_(queue),
       operands_(control.operands.count),
       outputs_(control.results.count),
       results_(control.results.count),
@@ -29,13 +29,13 @@ RegionRunner::RegionRunner(const Executable& outer, const Control& control)
   for (int i = 0; i < control.regions.count; ++i) {
     const auto* program =
         reinterpret_cast<const Program*>(outer_[outer_[control.regions][i].program].data());
-    executors_[i] = create<Executor>(Executable{program, outer.kernels, outer.weights});
+    executors_[i] = create<Executor>(Executable{program, outer.kernels, outer.weights}, queue);
   }
 }
 
 RegionRunner::~RegionRunner() {
   for (Executor* executor : executors_) destroy(executor);
-  for (const Pages& pages : memory_) release_pages(pages);
+  for (const Pages& pages : memory_) queue_.release(pages);
 }
 
 RegionRunner::operator bool() const {
@@ -44,7 +44,12 @@ RegionRunner::operator bool() const {
          output_addresses_;
 }
 
-bool RegionRunner::condition() const { return *static_cast<const char*>(operands_[0].data) != 0; }
+Status RegionRunner::read_condition(bool& holds) {
+  uint8_t byte = 0;
+  const Status status = queue_.read(&byte, operands_[0].data, 1);
+  holds = byte != 0;
+  return status;
+}
 
 Status RegionRunner::call(int region, const int64_t* dims, int64_t iteration) {
   std::ranges::transform(outer_[outer_[control_.regions][region].sizes], symbols_.data(),
@@ -60,7 +65,9 @@ Status RegionRunner::call(int region, const int64_t* dims, int64_t iteration) {
 }
 
 Status RegionRunner::branch(const int64_t* dims) {
-  const Status status = call(condition() ? 0 : 1, dims, 0);
+  bool holds = false;
+  Status status = read_condition(holds);
+  if (status == Status::ok) status = call(holds ? 0 : 1, dims, 0);
   std::ranges::copy(outputs_, results_.data());
   return status;
 }
@@ -72,12 +79,16 @@ Status RegionRunner::loop(const int64_t* dims) {
     results_[i].size.bytes = 0;
     results_[i].size.shape[0] = 0;
   }
-  for (int64_t iteration = 0; iteration < dims[control_.trips] && condition(); ++iteration) {
+  for (int64_t iteration = 0; iteration < dims[control_.trips]; ++iteration) {
+    bool holds = false;
+    Status status = read_condition(holds);
+    if (status != Status::ok) return status;
+    if (!holds) break;
     if (iteration == max_extent - 1) {
       return fail(Status::bad_data, "%s has not ended after %" PRId64 " iterations",
                   outer_.text(control_.name), iteration);
     }
-    Status status = call(0, dims, iteration);
+    status = call(0, dims, iteration);
     for (int i = control_.carried; i < control_.results.count && status == Status::ok; ++i) {
       status = collect(i, iteration);
     }
@@ -101,13 +112,13 @@ Status RegionRunner::collect(int result, int64_t iteration) {
                 outer_.text(control_.name), result - control_.carried, iteration);
   }
   Pages& memory = memory_[result];
-  const Status status = reserve(memory, stack.bytes + part.bytes, stack.bytes);
+  Status status = queue_.reserve(memory, stack.bytes + part.bytes, stack.bytes);
   if (status != Status::ok) return status;
-  std::memcpy(static_cast<char*>(memory.data) + stack.bytes, data, part.bytes);
+  status = queue_.copy(static_cast<char*>(memory.data) + stack.bytes, data, part.bytes);
   stack.bytes += part.bytes;
   ++stack.shape[0];
   results_[result].data = memory.data;
-  return Status::ok;
+  return status;
 }
 
 }  // namespace fusewright::runtime

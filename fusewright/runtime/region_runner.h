@@ -10,7 +10,7 @@ namespace fusewright::runtime {
 class RegionRunner {
  public:
   /// `control` belongs to the program of `outer`.
-  RegionRunner(const Executable& outer, const Control& control);
+  RegionRunner(const Executable& outer, const Control& control, Queue& queue);
   RegionRunner(const RegionRunner&) = delete;
   RegionRunner& operator=(const RegionRunner&) = delete;
   ~RegionRunner();
@@ -28,12 +28,13 @@ class RegionRunner {
   Status loop(const int64_t* dims);
 
  private:
-  [[nodiscard]] bool condition() const;
+  Status read_condition(bool& holds);
   Status call(int region, const int64_t* dims, int64_t iteration);
   Status collect(int result, int64_t iteration);
 
   const Program& outer_;
   const Control& control_;
+  Queue& queue_;
   std::array<Executor*, 2> executors_{};
   HeapArray<View> operands_;
   HeapArray<View> outputs_;  // of the last call

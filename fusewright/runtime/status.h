@@ -13,6 +13,9 @@ enum class Status : uint8_t {
   bad_weights = 4,
   out_of_memory = 5,
   unsupported_cpu = 6,
+  no_gpu = 7,     ///< No driver, or no device.
+  wrong_gpu = 8,  ///< The device cannot run the architecture that was compiled for.
+  gpu_error = 9,  ///< Anything else that the driver reports.
 };
 
 /// Replaces this thread's error message, and returns `status`.

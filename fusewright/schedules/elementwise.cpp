@@ -1,30 +1,8 @@
-#include <algorithm>
-
-#include <fusewright/dsl/anchor.h>
-#include <fusewright/dsl/halide_ir.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/survey.h>
 
 namespace fusewright {
-namespace {
-
-/// The output axis along which an operand is contiguous, if `inner` runs across that operand's
-/// rows.
-std::optional<int> transposed_axis(const Kernel& k, int inner) {
-  for (const ir::Read& read : ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))))) {
-    if (read.index.size() < 2) continue;
-    const Axes last = axes_in(read.index.back(), k.rank());
-    const auto crosses = [&](const Expr& coordinate) {
-      return ir::as_variable(coordinate) == axis_var(inner).name();
-    };
-    if (last.size() == 1 && last[0] < inner && std::ranges::any_of(read.index, crosses)) {
-      return last[0];
-    }
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 void schedule_elementwise(Kernel& k) {
   Halide::Func out = k.output();

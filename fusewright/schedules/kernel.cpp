@@ -7,9 +7,7 @@
 
 namespace fusewright {
 
-int Kernel::lanes(DType dtype) const {
-  return (16 << static_cast<int>(setup_.isa)) / size_of(dtype);
-}
+int Kernel::lanes(DType dtype) const { return (16 << static_cast<int>(isa())) / size_of(dtype); }
 
 int Kernel::knob(const std::string& name, const std::vector<int>& values) {
   require(!values.empty(), "knob {:?} has no values", name);
@@ -45,9 +43,16 @@ const Stage& Kernel::stage(const std::string& name) const {
   fail("there is no stage {:?}; the stages are {}", name, names);
 }
 
-std::vector<const Stage*> Kernel::stages_in_use() {
+std::vector<const Stage*> Kernel::stages_in_use() const {
   std::set<std::string> used;
-  for (const Halide::Func& func : ir::reachable(output())) used.insert(func.name());
+  const auto use = [&](const Halide::Func& root) {
+    for (const Halide::Func& func : ir::reachable(root)) used.insert(func.name());
+  };
+  if (output_) {
+    use(*output_);
+  } else {
+    for (const Tensor& result : results()) use(result.func());
+  }
   std::vector<const Stage*> stages;
   for (const Stage& stage : trace_.stages) {
     if (used.contains(stage.func.name())) stages.push_back(&stage);
@@ -68,11 +73,14 @@ Halide::Stage Kernel::write(const Index& at, const std::map<const Stage*, Expr>&
     return anchor == anchors.end() ? Expr() : anchor->second;
   };
   std::vector<Expr> values;
+  for (const Tensor& result : results()) values.push_back(ir::expand(result(at), known));
+  return write_values(at, values);
+}
+
+Halide::Stage Kernel::write_values(const Index& at, const std::vector<Expr>& values) {
   std::vector<Expr> untouched;
-  for (const Tensor& result : results()) {
-    values.push_back(ir::expand(result(at), known));
-    untouched.push_back(Halide::undef(halide_type(result.dtype())));
-  }
+  untouched.reserve(values.size());
+  for (const Expr& value : values) untouched.push_back(Halide::undef(value.type()));
   if (!output_) define_output(untouched);
   Halide::Func out = output();
   out(halide_order(at)) = Halide::Tuple(values);

@@ -7,22 +7,30 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
 #include <fusewright/dsl/trace.h>
-#include <fusewright/runtime/isa.h>
 #include <fusewright/schedules/config.h>
 
 namespace fusewright {
 
-/// One pipeline while it is being scheduled: the merged algorithms of a group, for one instruction
-/// set and one setting of the knobs. An op's `schedule` receives it.
+/// What a GPU kernel of the SparseFlow library must be like. A model's kernels are `plain`.
+enum class GpuStyle : uint8_t {
+  plain,
+  any_geometry,        ///< Its threads share nothing.
+  matrix_instructions  ///< For f16 and bf16. Whoever launches it must check it on the device first.
+};
+
+/// One pipeline while it is being scheduled: the merged algorithms of a group, for one processor
+/// and one setting of the knobs. An op's `schedule` receives it.
 class Kernel {
  public:
   struct Setup {
     std::vector<Tensor> results;   ///< All of one shape. They share the loop nest.
     const Node* anchor = nullptr;  ///< The node whose stages `stage` finds.
-    Isa isa = Isa::baseline;
+    Processor processor;
     Config config;
     std::set<std::string> constant_buffers;
+    GpuStyle style = GpuStyle::plain;
   };
   /// A tensor that is computed once, at compile time, and the argument that it then arrives in.
   struct Precomputed {
@@ -34,7 +42,9 @@ class Kernel {
 
   /// How many elements fit in a vector register.
   [[nodiscard]] int lanes(DType dtype = DType::f32) const;
-  [[nodiscard]] Isa isa() const { return setup_.isa; }
+  [[nodiscard]] Isa isa() const { return setup_.processor.isa; }
+  [[nodiscard]] const Processor& processor() const { return setup_.processor; }
+  [[nodiscard]] GpuStyle style() const { return setup_.style; }
 
   /// Declares a choice and reads it. The first value is the default.
   int knob(const std::string& name, const std::vector<int>& values);
@@ -56,15 +66,17 @@ class Kernel {
   [[nodiscard]] const std::vector<Tensor>& results() const { return setup_.results; }
 
   /// The stages that the output depends on, producers first.
-  [[nodiscard]] std::vector<const Stage*> stages_in_use();
+  [[nodiscard]] std::vector<const Stage*> stages_in_use() const;
 
   /// Makes everything that read `stage` read `replacement`.
   void replace(const Stage& stage, const Tensor& replacement);
 
   /// In place of the plain definition of `output`: adds an update that stores the results at `at`,
   /// where each anchor is known to have the value given. The updates together must cover the
-  /// output.
+  /// output, each element once.
   Halide::Stage write(const Index& at, const std::map<const Stage*, Expr>& anchors);
+  /// The same, given the value of each result.
+  Halide::Stage write_values(const Index& at, const std::vector<Expr>& values);
 
   /// Whether `tensor` depends on the model's weights alone.
   [[nodiscard]] bool is_constant(const Tensor& tensor) const;

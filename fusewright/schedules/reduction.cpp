@@ -2,49 +2,15 @@
 #include <bit>
 #include <ranges>
 
-#include <fusewright/dsl/anchor.h>
-#include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/survey.h>
 
 namespace fusewright {
 namespace {
 
 using Halide::TailStrategy;
-
-std::vector<const Stage*> reductions_in(Kernel& k) {
-  std::vector<const Stage*> stages = k.stages_in_use();
-  std::erase_if(stages, [](const Stage* stage) { return !stage->reduction; });
-  return stages;
-}
-
-/// The output axes along which no reduction changes.
-Axes swept_axes(const Kernel& k) {
-  Axes kept;
-  for (const Tensor& result : k.results()) {
-    for (const ir::Read& read : ir::reads_in(ir::expand(result(axis_vars(k.rank()))))) {
-      if (read.from_buffer || !k.trace().find_stage(read.source)->reduction) continue;
-      for (const Expr& coordinate : read.index) kept = joined(kept, axes_in(coordinate, k.rank()));
-    }
-  }
-  return without(axis_range(0, k.rank()), kept);
-}
-
-/// Whether a reduction walks along memory, so that its own axis is the one to vectorize.
-bool runs_along_memory(const Stage& stage) {
-  const Reduction& reduction = stage.reduction.value();
-  if ((3 - reduction.extents().back()).is_nonnegative() || find_windowed(stage) != nullptr) {
-    return false;
-  }
-  const std::string last = ir::as_variable(reduction.variables().back());
-  const auto contiguous = [&](const ir::Read& read) {
-    return read.from_buffer && !read.index.empty() &&
-           ir::variables_in(read.index.back()).contains(last);
-  };
-  return std::ranges::any_of(ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank())))),
-                             contiguous);
-}
 
 /// What one row costs: the longest reduction, or the sweep over the output.
 Shape row_work(Kernel& k, const Axes& swept) {

@@ -13,7 +13,9 @@
 // math.h is written in the dialect, so this comes first.
 #include <fusewright/generators/gpu/device/dialect.h>
 
-// A block of its own keeps the order.
+// Blocks of their own keep the order.
+#include <fusewright/generators/gpu/device/operations.h>
+//
 #include <fusewright/generators/gpu/device/math.h>
 
 namespace fusewright::test {

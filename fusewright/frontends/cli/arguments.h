@@ -30,6 +30,8 @@ struct Arguments {
   std::vector<std::string> must_fuse;  ///< Each is names between commas.
 };
 
+inline bool names_gpu(const std::string& target) { return target != "host" && target != "x86-64"; }
+
 /// A command line that makes no sense, whatever the files hold.
 class UsageError : public std::runtime_error {
  public:

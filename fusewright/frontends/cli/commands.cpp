@@ -14,16 +14,13 @@ namespace fusewright::cli {
 namespace {
 
 /// The time of a call, in microseconds, for many calls, in ascending order.
-std::vector<double> time_calls(Session& session, Session::Call& call, double seconds) {
+std::vector<double> time_calls(Session& session, Session::Call& call, double seconds, bool on_gpu) {
   using Clock = std::chrono::steady_clock;
-  const auto time = [&](int calls) {
-    const Clock::time_point start = Clock::now();
-    for (int i = 0; i < calls; ++i) session.run_prepared(call);
-    return std::chrono::duration<double, std::micro>(Clock::now() - start).count() / calls;
-  };
-  // Warming up faults the pages in. Calls too short for the clock are then timed in batches.
+  const auto time = [&](int calls) { return session.time(call, calls) * 1e6; };
+  // Warming up faults the pages in. Calls too short for the clock, or for the wait at the end of a
+  // GPU's work not to count, are then timed in batches.
   time(2);
-  const int batch = static_cast<int>(std::clamp(20 / time(1), 1.0, 1000.0));
+  const int batch = static_cast<int>(std::clamp((on_gpu ? 2000 : 20) / time(1), 1.0, 1000.0));
   std::vector<double> samples;
   const auto end = Clock::now() + std::chrono::duration<double>(seconds);
   while (Clock::now() < end || samples.size() < 5) samples.push_back(time(batch));
@@ -69,7 +66,9 @@ int bench(const Arguments& arguments) {
   const CompiledModel model = fusewright::compile(graph, compile_options(arguments));
   Session session(model);
   Session::Call call = session.prepare(feed);
-  const std::vector<double> times = time_calls(session, call, arguments.seconds);
+  const std::vector<double> times =
+      time_calls(session, call, arguments.seconds, model.gpu.has_value());
+  const std::string isa = to_string(model.gpu ? Processor(*model.gpu) : host_isa());
 
   const auto percentile = [&](size_t p) { return times[(times.size() - 1) * p / 100]; };
   std::map<std::string, int64_t> dims;
@@ -83,13 +82,13 @@ int bench(const Arguments& arguments) {
            {"kernels", model.report.kernels},
            {"intermediate_bytes", session.intermediate_bytes(call)},
            {"threads", runtime::thread_count()},
-           {"isa", name_of(host_isa())},
+           {"isa", isa},
            {"dims", dims}});
     return 0;
   }
   fmt::print("{:.2f} us a call (10%: {:.2f}, 90%: {:.2f}); kernels={} threads={} isa={}",
              percentile(50), percentile(10), percentile(90), model.report.kernels,
-             runtime::thread_count(), name_of(host_isa()));
+             runtime::thread_count(), isa);
   for (const auto& [name, size] : dims) fmt::print(" {}={}", name, size);
   fmt::print("\n");
   return 0;

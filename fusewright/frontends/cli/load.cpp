@@ -164,6 +164,7 @@ std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) 
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
   if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
+  if (names_gpu(arguments.target)) options.gpu = parse_gpu(arguments.target);
   options.fusion = arguments.fusion;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;

@@ -6,12 +6,21 @@
 #include <filesystem>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/dsl/processor.h>
 #include <fusewright/frontends/cli/arguments.h>
 #include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/thread_pool.h>
 
 namespace fusewright::cli {
 namespace {
+
+/// What is wrong with a value of --target, or "".
+std::string check_target(const std::string& target) try {
+  if (cli::names_gpu(target)) parse_gpu(target);
+  return "";
+} catch (const Error& error) {
+  return fmt::format("{}; or a CPU, with host or x86-64", error.what());
+}
 
 enum ExitStatus : uint8_t { users_fault = 1, wrong_usage = 2, our_bug = 3 };
 
@@ -148,8 +157,11 @@ class CommandLine {
                "For op:NAME, the type of each operand");
     repeatable(command, "--attr", arguments_.attrs, "NAME=VALUE", "For op:NAME, an attribute");
 
-    command->add_option("--target", arguments_.target, "This CPU, or any x86-64 CPU")
-        ->check(CLI::IsMember({"host", "x86-64"}));
+    command
+        ->add_option(
+            "--target", arguments_.target,
+            "host, x86-64 (any such CPU), cuda:sm_90, rocm:gfx942 and the like, or gpu-emulator")
+        ->check(check_target);
     command->add_option("--threads", arguments_.threads, "Threads for a call")
         ->check(CLI::Range(1, runtime::max_threads));
     add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},

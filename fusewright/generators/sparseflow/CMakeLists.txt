@@ -30,12 +30,41 @@ endfunction()
 generate_kernels(masked_matmul f32 f16 bf16)
 generate_kernels(gather_rows u32 u16)
 
+foreach(tool device_source device_image)
+  add_executable(sparseflow_${tool} ${tool}.cpp)
+  target_link_libraries(sparseflow_${tool} PRIVATE fusewright)
+  set_target_properties(sparseflow_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+set(device_source ${output_dir}/sparseflow.cu)
+set(device_driver ${CMAKE_CURRENT_SOURCE_DIR}/gather_concat_device.h)
+file(GLOB prelude ../gpu/device/*.h)
+add_custom_command(OUTPUT ${device_source}
+  COMMAND sparseflow_device_source ${device_driver} ${device_source}
+  DEPENDS sparseflow_device_source fusewright ${device_driver} ${prelude}
+  VERBATIM)
+
+function(compile_device_source name target file)
+  add_custom_command(OUTPUT image_${name}.c
+    COMMAND sparseflow_device_image ${device_source} ${target} ${output_dir}/sparseflow.${file}
+            fusewright_image_${name} image_${name}.c
+    DEPENDS ${device_source}
+    VERBATIM)
+  set(kernels ${kernels} ${CMAKE_CURRENT_BINARY_DIR}/image_${name}.c PARENT_SCOPE)
+endfunction()
+compile_device_source(ptx cuda:sm_80 ptx)
+foreach(architecture sm_80 sm_90)
+  compile_device_source(${architecture} cuda:${architecture} ${architecture}.cubin)
+endforeach()
+foreach(architecture gfx90a gfx942 gfx1100)
+  compile_device_source(${architecture} rocm:${architecture} ${architecture}.hsaco)
+endforeach()
+
 add_library(sparseflow STATIC
-  gather_concat.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
+  gather_concat.cpp launchers.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
 add_library(Fusewright::sparseflow ALIAS sparseflow)
 target_include_directories(sparseflow PRIVATE ${PROJECT_SOURCE_DIR} INTERFACE ${output_dir})
 target_compile_options(sparseflow PRIVATE -O2 -fno-exceptions -fno-rtti)
-target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m)
+target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_library(sparseflow_shared SHARED sparseflow.h)
 target_link_libraries(sparseflow_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,sparseflow>)

@@ -1,5 +1,4 @@
-// The Halide generators of the SparseFlow library. They define no kernel: each builds a graph of
-// one op, and takes it through the compiler's own merging and scheduling.
+// The Halide generators of the SparseFlow library for x86.
 #include <Halide.h>
 
 #include <algorithm>
@@ -8,7 +7,7 @@
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/generators/kernel_abi.h>
-#include <fusewright/ops/ops.h>
+#include <fusewright/generators/sparseflow/graphs.h>
 
 namespace fusewright {
 namespace {
@@ -68,13 +67,7 @@ class OpGenerator : public Halide::Generator<Derived> {
 /// (M, K, N, a, b, mask, out). The op's schedule obeys any mask, so one kernel serves all patterns.
 class MaskedMatmul : public OpGenerator<MaskedMatmul> {
  public:
-  void configure() {
-    Graph graph;
-    const Value a = graph.input("a", {element(), {"M", "K"}});
-    const Value b = graph.input("b", {element(), {"K", "N"}});
-    graph.output("c", masked_matmul(a, b, graph.input("mask", i32({ceil_div("M", 32)})), 2, 4));
-    declare(graph);
-  }
+  void configure() { declare(sparseflow::matmul_graph(element(), 2, 4)); }
 
   void generate() { define(); }
 };
@@ -84,11 +77,7 @@ class MaskedMatmul : public OpGenerator<MaskedMatmul> {
 class GatherRows : public OpGenerator<GatherRows> {
  public:
   void configure() {
-    Graph graph;
-    const Value table = graph.input("table", {element(), {"rows", "width"}});
-    const Value ids = graph.input("ids", i64({"batch", "lookups"}));
-    graph.output("out", gather(table, ids, 0, BadIds::zeros));
-    declare(graph);
+    declare(sparseflow::gather_graph(element()));
     stride_ = add_input<int32_t>("stride");
   }
 

@@ -1,7 +1,8 @@
-/* The SparseFlow kernels for x86-64, ABI v0.3. Link libsparseflow with -lpthread -lm.
+/* The SparseFlow kernels, ABI v0.3. Link libsparseflow with -lpthread -lm.
  *
  * Matrices are dense, row-major and contiguous, aligned only to their element, and never aliased.
- * Any thread may call any function at any time. Each picks AVX-512, AVX2 or SSE2 at run time. */
+ * The x86 functions come first. Any thread may call them at any time, and each picks AVX-512, AVX2
+ * or SSE2 at run time. */
 #ifndef SPARSEFLOW_H
 #define SPARSEFLOW_H
 
@@ -141,6 +142,83 @@ int32_t sparseflow_check_inactive_rows_bf16(const sparseflow_bf16* A, const int3
 /* The threads that a call may use. With 0, the default, that is FUSEWRIGHT_NUM_THREADS or else the
  * CPUs that the process has. */
 void sparseflow_set_threads(int32_t count);
+
+/* On a GPU.
+ *
+ * sparseflow.ptx, the .cubin files and the .hsaco files hold a kernel of the same name and
+ * arguments for each sparseflow_gpu_matmul and sparseflow_gpu_gather_concat function above. These
+ * use no shared memory, and are right with any grid and any block.
+ *
+ * Beside each product is <its name>_tiled, with the same arguments, which uses shared memory and
+ * for f16 and bf16 matrix instructions. It needs blocks of 256 x 1 x 1 threads, in a grid of G x 1
+ * x 1. Any G is right, and ceil(M / (128 m / n)) * ceil(N / 128) gives each block one tile.
+ *
+ * The functions below launch them. They load the vendor's driver, with dlopen: link -ldl. Each
+ * returns 0 or the cause of its failure, and sparseflow_error gives that thread's last message. */
+enum { SPARSEFLOW_CUDA = 1, SPARSEFLOW_ROCM = 2 };
+enum {
+  SPARSEFLOW_BAD_ARGUMENT = 1,
+  SPARSEFLOW_BAD_SIZES = 2,
+  SPARSEFLOW_OUT_OF_MEMORY = 5,
+  SPARSEFLOW_NO_GPU = 7,    /* no driver, or no device */
+  SPARSEFLOW_WRONG_GPU = 8, /* no kernels for its architecture */
+  SPARSEFLOW_GPU_ERROR = 9
+};
+const char* sparseflow_error(void);
+
+/* The kernels, loaded in one context. It is for one thread at a time. */
+typedef struct sparseflow_gpu sparseflow_gpu;
+
+/* Uses the current CUDA context or HIP device. `image` is NULL for the kernels that the library
+ * holds, or sparseflow.cu compiled for another GPU; that must stay until the handle is closed. */
+int sparseflow_gpu_open(int32_t vendor, const void* image, sparseflow_gpu** gpu);
+void sparseflow_gpu_close(sparseflow_gpu* gpu);
+
+/* A launcher takes device pointers, queues one kernel on `stream` (a CUstream, a hipStream_t or
+ * NULL), and does not wait for it. A product uses the tiled kernel if M and N are at least 64 and K
+ * at least 16. Before a handle first uses matrix instructions for a pattern and a type, it checks
+ * them against the plain kernel and waits for that. If they differ it warns on standard error, and
+ * keeps to the plain one. */
+int sparseflow_launch_matmul_f32(sparseflow_gpu* gpu, void* stream, int32_t n, int32_t m,
+                                 const float* A, const float* B, float* C, const int32_t* rowMask,
+                                 int32_t M, int32_t N, int32_t K);
+int sparseflow_launch_matmul_f16(sparseflow_gpu* gpu, void* stream, int32_t n, int32_t m,
+                                 const sparseflow_f16* A, const sparseflow_f16* B,
+                                 sparseflow_f16* C, const int32_t* rowMask, int32_t M, int32_t N,
+                                 int32_t K);
+int sparseflow_launch_matmul_bf16(sparseflow_gpu* gpu, void* stream, int32_t n, int32_t m,
+                                  const sparseflow_bf16* A, const sparseflow_bf16* B,
+                                  sparseflow_bf16* C, const int32_t* rowMask, int32_t M, int32_t N,
+                                  int32_t K);
+
+/* For the _n launchers, `segments` is in device memory too. */
+int sparseflow_launch_gather_concat_2_f32(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                          sparseflow_segment b, float* out, int64_t batch,
+                                          int32_t* bad_id);
+int sparseflow_launch_gather_concat_2_f16(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                          sparseflow_segment b, sparseflow_f16* out, int64_t batch,
+                                          int32_t* bad_id);
+int sparseflow_launch_gather_concat_2_bf16(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                           sparseflow_segment b, sparseflow_bf16* out,
+                                           int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_3_f32(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                          sparseflow_segment b, sparseflow_segment c, float* out,
+                                          int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_3_f16(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                          sparseflow_segment b, sparseflow_segment c,
+                                          sparseflow_f16* out, int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_3_bf16(sparseflow_gpu* gpu, void* stream, sparseflow_segment a,
+                                           sparseflow_segment b, sparseflow_segment c,
+                                           sparseflow_bf16* out, int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_n_f32(sparseflow_gpu* gpu, void* stream,
+                                          const sparseflow_segment* segments, int32_t count,
+                                          float* out, int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_n_f16(sparseflow_gpu* gpu, void* stream,
+                                          const sparseflow_segment* segments, int32_t count,
+                                          sparseflow_f16* out, int64_t batch, int32_t* bad_id);
+int sparseflow_launch_gather_concat_n_bf16(sparseflow_gpu* gpu, void* stream,
+                                           const sparseflow_segment* segments, int32_t count,
+                                           sparseflow_bf16* out, int64_t batch, int32_t* bad_id);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include <fusewright/generators/gpu/device/dialect.h>
+
+namespace fusewright::emulator {
+
+inline constexpr uint32_t most_threads = 1024;
+
+/// Runs the blocks one at a time, in a random order. Each thread runs until it must wait, and the
+/// next is drawn at random, so a kernel that lacks a barrier reads junk. A fault ends the process.
+void run_grid(const FwKernel& kernel, void* const* arguments,
+              const std::array<uint32_t, 6>& geometry);
+
+}  // namespace fusewright::emulator

@@ -1,0 +1,148 @@
+#include <fusewright/generators/gpu/toolchain.h>
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+#include <sstream>
+
+#include <fusewright/dsl/type.h>
+#include <fusewright/generators/files.h>
+#include <fusewright/generators/process.h>
+#include <fusewright/runtime/environment.h>
+
+namespace fusewright::gpu {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+/// The first of `candidates` that exists, or "". One without a slash is looked for on PATH.
+std::string find_program(const Words& candidates) {
+  for (const std::string& candidate : candidates) {
+    std::istringstream folders(
+        candidate.find('/') == std::string::npos ? runtime::read_environment().path : ".");
+    for (std::string folder; std::getline(folders, folder, ':');) {
+      const fs::path path = fs::path(folder) / candidate;
+      if (access(path.c_str(), X_OK) == 0) return path;
+    }
+  }
+  return "";
+}
+
+std::string find_device_compiler(const Gpu& gpu) {
+  const runtime::Environment environment = runtime::read_environment();
+  if (environment.gpu_compiler != nullptr) {
+    std::string chosen = find_program({environment.gpu_compiler});
+    require(!chosen.empty(), "FUSEWRIGHT_GPU_COMPILER is {:?}, and there is no such program",
+            environment.gpu_compiler);
+    return chosen;
+  }
+  const bool cuda = gpu.vendor() == runtime::Vendor::cuda;
+  Words candidates = cuda ? Words{fs::path(environment.cuda_path) / "bin/nvcc", "nvcc"}
+                          : Words{fs::path(environment.rocm_path) / "llvm/bin/clang", "amdclang"};
+  for (int version = 24; version >= 17; --version) {
+    candidates.push_back(fmt::format("clang-{}", version));
+  }
+  std::string found = find_program(joined(candidates, {"clang"}));
+  require(!found.empty(), "there is no compiler for {}: install {}, or LLVM's clang ({})",
+          to_string(gpu), cuda ? "the CUDA Toolkit" : "ROCm",
+          cuda ? "apt-get install clang-19" : "apt-get install clang-19 lld-19");
+  return found;
+}
+
+std::string version_of(const std::string& program) {
+  static std::mutex mutex;
+  static std::map<std::string, std::string> versions;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = versions.try_emplace(program);
+  if (is_new) entry->second = run_process({program, "--version"}).output;
+  return entry->second;
+}
+
+DeviceCompiler emulator_compiler(const Gpu& gpu) {
+  // The kernels share a process with the emulator, and so must have its AddressSanitizer.
+  const std::string compiler = find_program({FUSEWRIGHT_HOST_COMPILER});
+  require(!compiler.empty(), "the GPU emulator needs {}, the compiler that built it",
+          FUSEWRIGHT_HOST_COMPILER);
+  const bool cuda = gpu.vendor() == runtime::Vendor::cuda;
+  Words command{compiler,
+                "-x",
+                "c++",
+                "-std=c++17",
+                "-O1",
+                "-w",
+                "-shared",
+                "-fPIC",
+                "-nostdlib",
+                "-fsanitize=address",
+                "-fno-sanitize-address-use-after-scope",
+                "-fno-exceptions",
+                "-fno-strict-aliasing",
+                "-fno-math-errno",
+                "-ffp-contract=off",
+                fmt::format("-DFW_WARP={}", gpu.warp()),
+                cuda               ? "-DFW_MMA"
+                : gpu.warp() == 64 ? "-DFW_MFMA"
+                                   : "-DFW_WMMA"};
+  if (host_isa() >= Isa::avx2) command = joined(command, {"-mavx2", "-mfma", "-mf16c"});
+  return {command, version_of(compiler)};
+}
+
+}  // namespace
+
+DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
+  if (gpu.emulated) return emulator_compiler(gpu);
+  const std::string compiler = find_device_compiler(gpu);
+  const std::string version = version_of(compiler);
+  if (version.starts_with("nvcc")) {
+    require(gpu.vendor() == runtime::Vendor::cuda, "nvcc cannot compile for {}", to_string(gpu));
+    return {{compiler, "-x", "cu", "-std=c++17", "-w", "--fmad=false", ptx ? "-ptx" : "-cubin",
+             "-arch=" + gpu.architecture},
+            version,
+            ptx};
+  }
+  const Words common{compiler,
+                     "-std=c++17",
+                     "-O3",
+                     "-w",
+                     "-ffp-contract=off",
+                     "-fno-strict-aliasing",
+                     "-fno-math-errno",
+                     "--cuda-device-only",
+                     "-nogpuinc",
+                     "-nogpulib"};
+  if (gpu.vendor() == runtime::Vendor::rocm) {
+    // Version 4 is the one that every HIP runtime from 4.1 on loads.
+    return {
+        joined(common, {"-x", "hip", "--offload-arch=" + gpu.architecture, "--no-gpu-bundle-output",
+                        "-mcode-object-version=4", "-fuse-cuid=none"}),
+        version};
+  }
+  // The driver compiles PTX for any later architecture, which this clang may not know.
+  const int level = std::stoi(gpu.architecture.substr(3));
+  const int known = level >= 90 ? 90 : level >= 80 ? 80 : 70;
+  return {joined(common,
+                 {"-x", "cuda", fmt::format("--cuda-gpu-arch=sm_{}", known),
+                  "--cuda-path=/nonexistent", "--cuda-feature=+ptx80", "-fuse-cuid=none", "-S"}),
+          version, true};
+}
+
+const std::string& prelude() {
+  static const std::string text = [] {
+    std::string all;
+    for (const char* name : {"dialect.h", "operations.h", "math.h", "tiles.h"}) {
+      all += map_file(support_file(std::string("device/") + name)).bytes;
+      all += '\n';
+    }
+    return all;
+  }();
+  return text;
+}
+
+std::string driver_for(const Gpu& gpu) {
+  return gpu.emulated ? support_file("libemulator-driver.so").string() : "";
+}
+
+}  // namespace fusewright::gpu

@@ -1,0 +1,61 @@
+// CUDA's driver API and HIP's module API differ in little but their names, so one table holds
+// either. The library is loaded when it is first needed: nothing links against it.
+#pragma once
+
+#include <cstddef>
+
+#include <fusewright/runtime/program.h>
+#include <fusewright/runtime/status.h>
+
+namespace fusewright::runtime {
+
+/// Each function returns the vendor's code, which is 0 for success.
+struct GpuDriver {
+  Vendor vendor;
+  int (*init)(unsigned flags);
+  int (*device_count)(int* count);
+  int (*current_device)(int* device);
+  int (*device_name)(char* name, int size, int device);
+  int (*allocate)(void** memory, size_t bytes);
+  int (*free)(void* memory);
+  int (*upload)(void* to, const void* from, size_t bytes, void* stream);
+  int (*download)(void* to, const void* from, size_t bytes, void* stream);
+  int (*copy)(void* to, const void* from, size_t bytes, void* stream);
+  int (*synchronize)(void* stream);
+  int (*load_module)(void** module, const void* image);
+  int (*unload_module)(void* module);
+  int (*find_kernel)(void** kernel, void* module, const char* name);
+  int (*launch)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+                void** arguments, void** extra);
+
+  // CUDA's alone.
+  int (*current_context)(void** context);
+  int (*set_context)(void* context);
+  int (*retain_primary_context)(void** context, int device);
+  int (*cuda_error_name)(int code, const char** name);
+  // HIP's alone.
+  const char* (*hip_error_name)(int code);
+
+  /// Fails with the driver's name for `code`, unless that is 0. `action` completes "cannot".
+  Status check(int code, const char* action) const;
+};
+
+/// A driver that is initialised and has a device. `library` may be null: then it is the one that
+/// FUSEWRIGHT_GPU_DRIVER names, or else the vendor's.
+Status load_gpu_driver(Vendor vendor, const char* library, GpuDriver& driver);
+
+/// What memory and modules belong to: a CUDA context, or a HIP device.
+struct GpuContext {
+  void* handle = nullptr;
+  int device = 0;
+
+  bool operator==(const GpuContext&) const = default;
+};
+
+/// The calling thread's. A thread that has none is given `fallback`, or without one the primary
+/// context of the first device, which CUDA's runtime would give it too.
+Status current_gpu_context(const GpuDriver& driver, const GpuContext& fallback,
+                           GpuContext& context);
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+
+#include <fusewright/runtime/pages.h>
+#include <fusewright/runtime/program.h>
+#include <fusewright/runtime/status.h>
+
+namespace fusewright::runtime {
+
+/// Where an executor's tensors live and its kernels run, in order. This one is the host, where each
+/// request is done when it returns; `GpuQueue` is the other.
+class Queue {
+ public:
+  static Queue& host();
+
+  /// Makes the queue usable from the calling thread.
+  virtual Status enter();
+  virtual Status allocate(size_t bytes, Pages& pages);
+  virtual void release(Pages pages);
+  virtual Status copy(void* to, const void* from, size_t bytes);
+  /// Copies to the host's memory, once all earlier requests are done.
+  virtual Status read(void* to, const void* from, size_t bytes);
+  virtual Status run(KernelEntry kernel, void** arguments);
+
+  /// Makes `pages` hold at least `bytes`, of which the first `kept` stay as they are. Growing at
+  /// least doubles them. Nothing changes if memory is exhausted.
+  Status reserve(Pages& pages, size_t bytes, size_t kept = 0);
+
+ protected:
+  // A virtual destructor would need the C++ runtime's operator delete.
+  ~Queue() = default;
+};
+
+}  // namespace fusewright::runtime

@@ -1,0 +1,97 @@
+#include <algorithm>
+
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/gpu/families.h>
+#include <fusewright/schedules/gpu/grid.h>
+#include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/survey.h>
+
+namespace fusewright::gpu {
+namespace {
+
+using Write = std::function<Halide::Stage(const Index&)>;
+
+/// The elements of one thread. If the rows are of a fixed length, they divide it.
+int vector_width(Kernel& k, const Dim& extent) {
+  constexpr int most_lanes = 8;
+  const int bytes = k.knob("thread_bytes", {16, 4, 8, 32});
+  int width = std::clamp(bytes / size_of(k.results()[0].dtype()), 1, most_lanes);
+  while (extent.is_constant() && extent % width != 0) width /= 2;
+  return width;
+}
+
+/// Ends the loops (lane, thread, block), in which `at` counts vectors along `inner`.
+void write_vectors(Halide::RDom loop, Index at, int inner, const Dim& extent, int width,
+                   const Write& write) {
+  at[inner] = at[inner] * width + loop.x;
+  if (extent % width != 0) {
+    loop.where(at[inner] < extent);
+    at[inner] = within(at[inner], extent);
+  }
+  Halide::Stage stage = write(at);
+  if (width > 1) stage.vectorize(loop.x);
+  stage.gpu_threads(loop.y).gpu_blocks(loop.z);
+}
+
+/// A block has 32 x 8 vectors, so that it uses whole lines of the cache in both directions.
+void transpose_tiles(Kernel& k, int inner, int across) {
+  const int columns = k.knob("transpose_columns", {8, 4, 16});
+  const int rows = block_threads / columns;
+  const Shape& shape = k.shape();
+  const int width = vector_width(k, shape[inner]);
+  const Dim vectors = ceil_div(shape[inner], width);
+  const Items tiles(
+      with(with(shape, inner, ceil_div(vectors, columns)), across, ceil_div(shape[across], rows)),
+      1);
+  Halide::RDom loop = domain({width, block_threads, tiles.loop_extent()});
+  Index at = tiles.at(loop.z, 0);
+  at[across] = at[across] * rows + loop.y / columns;
+  at[inner] = at[inner] * columns + loop.y % columns;
+  for (const auto& [axis, extent] : {std::pair(across, shape[across]), std::pair(inner, vectors)}) {
+    loop.where(at[axis] < extent);
+    at[axis] = within(at[axis], extent);
+  }
+  write_vectors(loop, at, inner, shape[inner], width,
+                [&](const Index& i) { return k.write(i, {}); });
+}
+
+}  // namespace
+
+void spread(Kernel& k, const Shape& shape, const Write& write, const Body& wanted) {
+  const std::optional<int> inner = innermost_axis(shape);
+  if (!inner && !wanted) {
+    write(Index(shape.size(), 0));
+    return;
+  }
+  const int axis = inner.value_or(static_cast<int>(shape.size()) - 1);
+  const int width = wanted && axis + 1 != std::ssize(shape) ? 1 : vector_width(k, shape[axis]);
+  const Items vectors(with(shape, axis, ceil_div(shape[axis], width)), block_threads);
+  Halide::RDom loop = domain({width, block_threads, vectors.loop_extent()});
+  const Index at = vectors.at(loop.z, loop.y);
+  loop.where(vectors.exists(loop.z, loop.y));
+  if (wanted) loop.where(ir::expand(wanted(vectors.nearest(loop.z, loop.y))));
+  write_vectors(loop, at, axis, shape[axis], width, write);
+}
+
+void schedule_elementwise(Kernel& k) {
+  const std::optional<int> inner = innermost_axis(k.shape());
+  if (const std::optional<int> across = inner ? transposed_axis(k, *inner) : std::nullopt) {
+    transpose_tiles(k, *inner, *across);
+  } else {
+    spread(k, k.shape(), [&](const Index& at) { return k.write(at, {}); });
+  }
+}
+
+void schedule_join(Kernel& k, const Stage& stage) {
+  require(stage.join.has_value(), "stage {:?} is no join", stage.name);
+  const int axis = stage.join->axis;
+  for (const Join::Part& part : stage.join->parts) {
+    spread(k, part.tensor.shape(), [&](const Index& at) {
+      return k.write(with(at, axis, at[axis] + part.offset),
+                     {{&stage, ir::expand(part.tensor(at))}});
+    });
+  }
+}
+
+}  // namespace fusewright::gpu

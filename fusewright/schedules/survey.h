@@ -1,0 +1,24 @@
+// What a kernel's reads say about the loops that suit it, on any processor.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+/// The output axis along which an operand is contiguous, if `inner` runs across that operand's
+/// rows.
+std::optional<int> transposed_axis(const Kernel& k, int inner);
+
+/// The reductions that the results depend on, producers first.
+std::vector<const Stage*> reductions_in(const Kernel& k);
+
+/// The output axes along which no reduction changes.
+Axes swept_axes(const Kernel& k);
+
+/// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.
+bool runs_along_memory(const Stage& stage);
+
+}  // namespace fusewright
