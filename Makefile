@@ -3,11 +3,13 @@
 #   make         the command, the compiler's library and the SparseFlow kernels, under build/
 #   make demo    compile a DLRM, show what was fused, check it and time it
 #   make conformance   run the node test cases of the `onnx` package
+#   make gpu-bundle    a folder that tests and times the kernels on a machine with a GPU
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
 # CI turns this on. A newer compiler's new warning should not stop anyone else's build.
 WERROR ?= OFF
+GPU_TARGETS ?= cuda:sm_90 rocm:gfx942
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros
@@ -16,7 +18,7 @@ SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test conformance lint format bench clean packages
+.PHONY: all demo test conformance lint format bench gpu-bundle clean packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -51,6 +53,10 @@ format: .venv/lint.installed
 bench: all .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
 	python bench/run.py --build build --dlrm $(DLRM)
+
+gpu-bundle: all
+	cmake --build build --target gpu_cases
+	python tools/make_gpu_bundle.py build build/gpu-bundle --targets $(GPU_TARGETS)
 
 clean:
 	rm -rf build

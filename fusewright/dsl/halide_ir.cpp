@@ -156,6 +156,20 @@ Expr depending_on(const Expr& variable, const Expr& value) {
   return branch(variable == variable, value, make_zero(value.type()));
 }
 
+Expr promise_within(const Expr& position, const Expr& last) {
+  return Call::make(position.type(), Call::promise_clamped, {position, 0, last},
+                    Call::PureIntrinsic);
+}
+
+Expr substitute(const Expr& value, const Index& variables, const Index& replacements) {
+  std::map<std::string, Expr> by_name;
+  for (size_t i = 0; i < variables.size(); ++i)
+    by_name[as_variable(variables[i])] = replacements[i];
+  return Halide::Internal::substitute(by_name, common_subexpression_elimination(value));
+}
+
+Expr condition_of(const Halide::RDom& domain) { return domain.domain().predicate(); }
+
 Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments) {
   return Call::make(halide_type(result), name, arguments, Call::PureExtern);
 }
@@ -239,6 +253,12 @@ std::vector<std::string> buffers_read(const Halide::Func& func) {
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement) {
   caller.function().substitute_calls(original.function(), replacement.function());
+}
+
+void expand_last_update(const Halide::Func& func, const Resolver& resolver) {
+  for (Expr& value : func.function().update(func.num_update_definitions() - 1).values()) {
+    value = common_subexpression_elimination(expand(value, resolver));
+  }
 }
 
 Loops loops_of(const Halide::Stage& stage) {

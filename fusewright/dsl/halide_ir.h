@@ -33,6 +33,15 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
 /// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
 Expr depending_on(const Expr& variable, const Expr& value);
 
+/// `position`, which Halide may take to lie in [0, last] when it works out what producers compute.
+/// Its own form of this lasts to the end of lowering, and keeps vectors from being masked.
+Expr promise_within(const Expr& position, const Expr& last);
+
+/// `value` with each of the `variables` replaced, all at once.
+Expr substitute(const Expr& value, const Index& variables, const Index& replacements);
+/// All that `where` has asked of a domain.
+Expr condition_of(const Halide::RDom& domain);
+
 /// A call of a function of the device source's dialect.
 Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments);
 
@@ -75,6 +84,9 @@ std::vector<std::string> buffers_read(const Halide::Func& func);
 /// Makes `caller` read `replacement` wherever it read `original`.
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);
+/// Expands the values of the last update of `func`.
+void expand_last_update(const Halide::Func& func, const Resolver& resolver);
+
 /// What a scheduled pipeline needs, read off its lowered loops. Its sizes must be constants.
 struct Footprint {
   int64_t tasks = 1;    ///< The most iterations of a parallel loop, or blocks of a launch.

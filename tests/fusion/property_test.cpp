@@ -107,18 +107,40 @@ void check_graph(const Graph& graph) {
   }
 }
 
+void check_on_gpu(const Graph& graph) {
+  INFO(to_string(graph));
+  CHECK_NOTHROW(check_against_reference(graph, {{}}, {{.gpu = parse_gpu("gpu-emulator:gfx942")}}));
+}
+
+void check_graphs(void (*check)(const Graph&), size_t most_ops = SIZE_MAX) {
+  const uint64_t seed = doctest::getContextOptions()->rand_seed;
+  std::vector<const OpDef*> ops = registered_ops();
+  std::erase_if(ops, [](const OpDef* op) { return op->name.starts_with("test_"); });
+  std::ranges::shuffle(ops, Random(seed));
+  constexpr size_t ops_in_a_graph = 3;
+  for (size_t first = 0; first < std::min(ops.size(), most_ops); first += ops_in_a_graph) {
+    INFO("seed ", seed, ", graph ", first);
+    const size_t count = std::min(ops_in_a_graph, ops.size() - first);
+    check(RandomGraph(seed * 1000 + first).build(std::span(ops).subspan(first, count)));
+  }
+}
+
 TEST_SUITE("property") {
   TEST_CASE("random graphs over all ops give the same values fused and unfused") {
-    const uint64_t seed = doctest::getContextOptions()->rand_seed;
-    std::vector<const OpDef*> ops = registered_ops();
-    std::erase_if(ops, [](const OpDef* op) { return op->name.starts_with("test_"); });
-    std::ranges::shuffle(ops, Random(seed));
-    constexpr size_t ops_in_a_graph = 3;
-    for (size_t first = 0; first < ops.size(); first += ops_in_a_graph) {
-      INFO("seed ", seed, ", graph ", first);
-      const size_t count = std::min(ops_in_a_graph, ops.size() - first);
-      check_graph(RandomGraph(seed * 1000 + first).build(std::span(ops).subspan(first, count)));
-    }
+    check_graphs(check_graph);
+  }
+}
+
+TEST_SUITE("gpu") {
+  TEST_CASE("random graphs match the reference on the GPU emulator") {
+    check_graphs(check_on_gpu, 15);
+  }
+}
+
+// It takes minutes, so ctest leaves it out.
+TEST_SUITE("gpu_property") {
+  TEST_CASE("random graphs over all ops match the reference on the GPU emulator") {
+    check_graphs(check_on_gpu);
   }
 }
 

@@ -31,31 +31,22 @@ std::vector<Dim::Bindings> awkward_sizes(const std::vector<std::string>& symbols
   return sizes;
 }
 
-void check_examples(const std::vector<CompileOptions>& settings) {
-  for (const OpDef* op : registered_ops()) {
-    if (op->name.starts_with("test_")) continue;
-    SUBCASE(op->name.c_str()) {
-      CHECK(!op->examples.empty());
-      for (const Example& example : op->examples) {
-        const Graph graph = graph_of(*op, example);
-        INFO(to_string(graph));
-        check_against_reference(graph, awkward_sizes(graph.symbols()), settings);
+TEST_SUITE("ops") {
+  TEST_CASE(
+      "every op's examples match the reference on every instruction set and the GPU emulator") {
+    std::vector<CompileOptions> settings{{.gpu = parse_gpu("gpu-emulator")}};
+    for (const Isa isa : runnable_isas()) settings.push_back({.isas = {isa}});
+    for (const OpDef* op : registered_ops()) {
+      if (op->name.starts_with("test_")) continue;
+      SUBCASE(op->name.c_str()) {
+        CHECK(!op->examples.empty());
+        for (const Example& example : op->examples) {
+          const Graph graph = graph_of(*op, example);
+          INFO(to_string(graph));
+          CHECK_NOTHROW(check_against_reference(graph, awkward_sizes(graph.symbols()), settings));
+        }
       }
     }
-  }
-}
-
-TEST_SUITE("ops") {
-  TEST_CASE("every op's examples match the reference on every instruction set") {
-    std::vector<CompileOptions> settings;
-    for (const Isa isa : runnable_isas()) settings.push_back({.isas = {isa}});
-    check_examples(settings);
-  }
-}
-
-TEST_SUITE("gpu_ops") {
-  TEST_CASE("every op's examples match the reference on the GPU emulator") {
-    check_examples({{.gpu = parse_gpu("gpu-emulator")}});
   }
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/gpu/passes.h>
@@ -44,10 +45,22 @@ class Reindexer : public IRMutator {
   bool keeps_alignment_;
 };
 
+/// The most elements that `allocation` can need, if there is a bound that an array could have.
+std::optional<int> most_elements(const Allocate& allocation, const Lets& lets) {
+  constexpr int64_t too_many = 1 << 24;
+  int64_t elements = 1;
+  for (const Expr& extent : allocation.extents) {
+    const Expr limit = constant_limit(lets.close(extent));
+    if (!limit.defined()) return std::nullopt;
+    elements *= std::max<int64_t>(as_const_int(limit).value(), 1);
+    if (elements >= too_many) return std::nullopt;
+  }
+  return elements + allocation.padding;
+}
+
 /// `body` with an array of constant size, in place of `allocation`.
-Stmt with_array(const Allocate& allocation, MemoryType memory, const Stmt& body) {
-  return Allocate::make(allocation.name, allocation.type, memory,
-                        {allocation.constant_allocation_size() + allocation.padding}, const_true(),
+Stmt with_array(const Allocate& allocation, int elements, MemoryType memory, const Stmt& body) {
+  return Allocate::make(allocation.name, allocation.type, memory, {elements}, const_true(),
                         Reindexer(allocation.name, narrow_index, true).mutate(body));
 }
 
@@ -61,10 +74,11 @@ class InsideThread : public IRMutator {
   }
 
   Stmt visit(const Allocate* allocation) override {
-    require(allocation->constant_allocation_size() > 0,
+    const std::optional<int> elements = most_elements(*allocation, {});
+    require(elements.has_value(),
             "stage {:?} is computed inside one GPU thread, so its size there must be a constant",
             allocation->name);
-    return with_array(*allocation, MemoryType::Stack, mutate(allocation->body));
+    return with_array(*allocation, *elements, MemoryType::Stack, mutate(allocation->body));
   }
 
   Stmt visit(const Atomic* atomic) override {
@@ -126,10 +140,12 @@ class PhaseMaker {
   }
 
   Stmt allocate(const Allocate& allocation) {
+    const std::optional<int> most = most_elements(allocation, lets_);
     const Stmt body = divide(allocation.body);
-    if (allocation.constant_allocation_size() > 0 && allocation.memory_type != MemoryType::Heap) {
+    if (most && allocation.memory_type != MemoryType::Heap) {
       const bool divided = allocation.memory_type == MemoryType::Register;
-      return with_array(allocation, divided ? MemoryType::Register : MemoryType::GPUShared, body);
+      return with_array(allocation, *most, divided ? MemoryType::Register : MemoryType::GPUShared,
+                        body);
     }
     Expr elements = Expr(int64_t{1});
     for (const Expr& extent : allocation.extents) elements *= max(lets_.close(extent), 0);

@@ -59,25 +59,43 @@ class RegisterDivider : public IRMutator {
   }
 
   Stmt visit(const For* loop) override {
-    if (loop->for_type != ForType::GPUThread) return under(loop->extent, loop);
+    if (loop->for_type != ForType::GPUThread) {
+      return For::make(loop->name, mutate(loop->min), mutate(loop->extent), loop->for_type,
+                       loop->partition_policy, loop->device_api,
+                       under(loop->extent > 0, loop->body));
+    }
     const ScopedValue<int> in_phase(threads_, static_cast<int>(as_const_int(loop->extent).value()));
-    const ScopedValue<bool> whole_warps(diverged_, threads_ % warp_ != 0);
     return IRMutator::visit(loop);
   }
 
-  Stmt visit(const IfThenElse* test) override { return under(test->condition, test); }
+  Stmt visit(const IfThenElse* test) override {
+    return IfThenElse::make(mutate(test->condition), under(test->condition, test->then_case),
+                            under(!test->condition, test->else_case));
+  }
 
   Expr visit(const Call* call) override {
     if (!call->is_intrinsic(Call::if_then_else)) return IRMutator::visit(call);
-    return under(call->args[0], call);
+    std::vector<Expr> parts{mutate(call->args[0]), under(call->args[0], call->args[1])};
+    if (call->args.size() > 2) parts.push_back(under(!call->args[0], call->args[2]));
+    return Call::make(call->type, call->name, parts, call->call_type);
   }
 
-  /// Visits `node`, whose parts run or not as `control` says.
-  template <typename Node>
-  auto under(const Expr& control, const Node* node) -> decltype(IRMutator::visit(node)) {
-    const bool differs = expr_uses_var(lets_.close(control), thread_variable);
-    const ScopedValue<bool> nested(diverged_, diverged_ || differs);
-    return IRMutator::visit(node);
+  /// Visits `part`, which runs only where `condition` holds.
+  template <typename Part>
+  Part under(const Expr& condition, const Part& part) {
+    const Expr closed = lets_.close(condition);
+    if (!expr_uses_var(closed, thread_variable)) return mutate(part);
+    conditions_.push_back(closed);
+    Part result = mutate(part);
+    conditions_.pop_back();
+    return result;
+  }
+
+  /// Halide may have used a condition on the thread to simplify an index.
+  [[nodiscard]] bool may_be_here(int thread) const {
+    return std::ranges::none_of(conditions_, [&](const Expr& condition) {
+      return is_const_zero(for_thread(condition, thread));
+    });
   }
 
   Stmt visit(const Store* store) override {
@@ -97,7 +115,8 @@ class RegisterDivider : public IRMutator {
 
     const Expr index = narrow_index(lets_.close(load->index));
     const std::optional<int64_t> first = as_const_int(for_thread(index, 0));
-    if (!first || diverged_ || load->type.is_vector()) refuse(load->name);
+    const bool whole_warps = threads_ > 0 && threads_ % warp_ == 0 && conditions_.empty();
+    if (!first || !whole_warps || load->type.is_vector()) refuse(load->name);
     for (int thread = 0; thread < threads_; ++thread) {
       const std::optional<int64_t> place = as_const_int(for_thread(index, thread));
       if (!place || *place % share != *first % share || *place / share / warp_ != thread / warp_) {
@@ -122,13 +141,16 @@ class RegisterDivider : public IRMutator {
       return base.defined() ? Ramp::make(base, ramp->stride, ramp->lanes) : base;
     }
     const Expr index = narrow_index(lets_.close(whole));
-    Expr local = for_thread(index, 0);
+    int first = 0;
+    while (first + 1 < threads_ && !may_be_here(first)) ++first;
+    Expr local = for_thread(index - first * share, first);
     const Expr excess = simplify(
         common_subexpression_elimination(index - local - int_variable(thread_variable) * share));
     for (int thread = 0; thread < threads_ && !is_const_zero(excess); ++thread) {
-      if (!is_const_zero(for_thread(excess, thread))) return {};
+      if (!is_const_zero(for_thread(excess, thread)) && may_be_here(thread)) return {};
     }
-    return as_const_int(local).value_or(0) < share ? local : Expr();
+    const int64_t place = as_const_int(local).value_or(0);
+    return place >= 0 && place < share ? local : Expr();
   }
 
   [[noreturn]] static void refuse(const std::string& name) {
@@ -141,8 +163,8 @@ class RegisterDivider : public IRMutator {
   Lets lets_;
   int warp_;
   std::map<std::string, int> shares_;
-  int threads_ = 0;        // of the phase; 0 between phases
-  bool diverged_ = false;  // some threads of a warp may not be here
+  int threads_ = 0;               // of the phase; 0 between phases
+  std::vector<Expr> conditions_;  // those round this point that differ between threads
 };
 
 }  // namespace

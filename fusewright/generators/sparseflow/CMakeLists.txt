@@ -63,7 +63,7 @@ add_library(sparseflow STATIC
   gather_concat.cpp launchers.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
 add_library(Fusewright::sparseflow ALIAS sparseflow)
 target_include_directories(sparseflow PRIVATE ${PROJECT_SOURCE_DIR} INTERFACE ${output_dir})
-target_compile_options(sparseflow PRIVATE -O2 -fno-exceptions -fno-rtti)
+target_compile_options(sparseflow PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-fno-exceptions;-fno-rtti>")
 target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m ${CMAKE_DL_LIBS})
 
 add_library(sparseflow_shared SHARED sparseflow.h)

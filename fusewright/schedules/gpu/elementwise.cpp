@@ -17,12 +17,39 @@ int vector_width(Kernel& k, const Dim& extent) {
   constexpr int most_lanes = 8;
   const int bytes = k.knob("thread_bytes", {16, 4, 8, 32});
   int width = std::clamp(bytes / size_of(k.results()[0].dtype()), 1, most_lanes);
+  // The spans of a thread have no mask for a row's last vector.
+  const auto has_spans = [](const Stage& stage) { return stage.spans.has_value(); };
+  if (!extent.is_constant() && std::ranges::any_of(k.trace().stages, has_spans)) return 1;
   while (extent.is_constant() && extent % width != 0) width /= 2;
   return width;
 }
 
+/// The element `at` of a stage of `reduce_spans`, as a stage that one thread of `loop` computes.
+Expr own_spans(Kernel& k, const Stage& stage, const Index& at, const Halide::RDom& loop,
+               int width) {
+  const Reduction& spans = stage.spans.value();
+  const Index own = axis_vars(3);
+  const Index here = halide_order(variables_of(loop));
+  Index element;
+  for (const Expr& coordinate : at) element.push_back(ir::substitute(coordinate, here, own));
+  Halide::RDom step = domain({spans.extents()[0]});
+  step.where(ir::substitute(ir::condition_of(spans.domain),
+                            joined(axis_vars(stage.type.rank()), spans.variables()),
+                            joined(element, {step.x})));
+
+  Halide::Func total = fusewright::stage(stage.name + "_own");
+  total(halide_order(own)) = identity_of(spans.combiner, stage.type.dtype);
+  total(halide_order(own)) =
+      combine(spans.combiner, total(halide_order(own)), spans.term(element, {step.x}));
+  const Halide::Var lane = axis_var(2);
+  total.compute_at(k.output(), loop.y).bound(lane, 0, width);
+  total.bound_extent(axis_var(0), 1).bound_extent(axis_var(1), 1);
+  if (width > 1) total.vectorize(lane).update().reorder(lane, step.x).vectorize(lane);
+  return total(halide_order(here));
+}
+
 /// Ends the loops (lane, thread, block), in which `at` counts vectors along `inner`.
-void write_vectors(Halide::RDom loop, Index at, int inner, const Dim& extent, int width,
+void write_vectors(Kernel& k, Halide::RDom loop, Index at, int inner, const Dim& extent, int width,
                    const Write& write) {
   at[inner] = at[inner] * width + loop.x;
   if (extent % width != 0) {
@@ -30,6 +57,11 @@ void write_vectors(Halide::RDom loop, Index at, int inner, const Dim& extent, in
     at[inner] = within(at[inner], extent);
   }
   Halide::Stage stage = write(at);
+  ir::expand_last_update(k.output(), [&](const ir::Read& read) {
+    const Stage* source = k.trace().find_stage(read.source);
+    const bool loose = source != nullptr && source->spans && !ir::is_placed(source->func);
+    return loose ? own_spans(k, *source, read.index, loop, width) : Expr();
+  });
   if (width > 1) stage.vectorize(loop.x);
   stage.gpu_threads(loop.y).gpu_blocks(loop.z);
 }
@@ -52,7 +84,7 @@ void transpose_tiles(Kernel& k, int inner, int across) {
     loop.where(at[axis] < extent);
     at[axis] = within(at[axis], extent);
   }
-  write_vectors(loop, at, inner, shape[inner], width,
+  write_vectors(k, loop, at, inner, shape[inner], width,
                 [&](const Index& i) { return k.write(i, {}); });
 }
 
@@ -71,7 +103,7 @@ void spread(Kernel& k, const Shape& shape, const Write& write, const Body& wante
   const Index at = vectors.at(loop.z, loop.y);
   loop.where(vectors.exists(loop.z, loop.y));
   if (wanted) loop.where(ir::expand(wanted(vectors.nearest(loop.z, loop.y))));
-  write_vectors(loop, at, axis, shape[axis], width, write);
+  write_vectors(k, loop, at, axis, shape[axis], width, write);
 }
 
 void schedule_elementwise(Kernel& k) {

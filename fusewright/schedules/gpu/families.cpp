@@ -40,7 +40,7 @@ void spread_loops(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loo
 void place_remaining_stages(Kernel& k) {
   for (const Stage* stage : k.stages_in_use()) {
     Halide::Func func = stage->func;
-    if (!func.has_update_definition() || ir::is_placed(func) || stage->spans) continue;
+    if (!func.has_update_definition() || ir::is_placed(func)) continue;
     func.compute_root();
     for (int update = -1; update < func.num_update_definitions(); ++update) {
       Halide::Stage definition = update < 0 ? Halide::Stage(func) : func.update(update);

@@ -14,7 +14,7 @@ namespace fusewright::gpu {
 void schedule_family(Kernel& k, Family family);
 
 /// For maps, reindexing and gathers: each thread has 16 bytes of the output, next to those of the
-/// thread before it.
+/// thread before it. It computes what it needs of a `reduce_spans` in its registers.
 void schedule_elementwise(Kernel& k);
 
 /// For gather-concat and any other join: the same for each part, all in one launch.
@@ -46,7 +46,7 @@ void spread(Kernel& k, const Shape& shape, const std::function<Halide::Stage(con
 void spread_loops(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loops);
 
 /// Gives each stage with updates that has no place yet launches of its own, with a thread for each
-/// of its independent iterations. One of `reduce_spans` is computed by the thread that reads it.
+/// of its independent iterations.
 void place_remaining_stages(Kernel& k);
 
 /// What `find_faults` computes for the checks of `trace`, scheduled.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/loops.h>
 
@@ -32,10 +33,7 @@ Index Items::nearest(const Expr& group, const Expr& slot) const {
 }
 
 Expr within(const Expr& position, const Dim& extent) {
-  // Halide's public form of this lasts to the end of lowering, and keeps vectors from being masked.
-  using Halide::Internal::Call;
-  return Call::make(position.type(), Call::promise_clamped, {position, 0, max(extent - 1, 0)},
-                    Call::PureIntrinsic);
+  return ir::promise_within(position, max(extent - 1, 0));
 }
 
 Index locate(const Expr& flat, const Shape& shape) {

@@ -37,8 +37,7 @@ class Items {
   DType counter_;
 };
 
-/// `position`, which Halide may take to lie in [0, extent) when it works out what producers
-/// compute.
+/// `position`, with a promise that it lies in [0, extent) wherever it is used.
 Expr within(const Expr& position, const Dim& extent);
 
 /// The coordinates of an element that exists.

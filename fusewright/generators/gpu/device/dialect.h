@@ -63,7 +63,8 @@ enum FwWhat { fw_thread_id, fw_block_id, fw_block_extent, fw_grid_extent };
 #if defined(__CUDA_ARCH__)
 
 #define FW_WARP 32
-#define FW_AT_MOST(threads) __attribute__((launch_bounds(threads)))
+// Unless it is told that one will do, ptxas spills to fit more blocks on a processor.
+#define FW_AT_MOST(threads) __attribute__((launch_bounds(threads, 1)))
 #if __CUDA_ARCH__ >= 800
 #define FW_MMA
 #endif

@@ -44,7 +44,7 @@ FW_FUNCTION void fw_load_matrices(u32* out, const u16* row) {
 template <bool Brain>
 FW_FUNCTION void fw_mma(f32* c, const u32* a, const u32* b) {
 #ifdef FW_EMULATED
-  const FwExchange<FwLanes<u32, 6>> all({{a[0], a[1], a[2], a[3], b[0], b[1]}});
+  const FwExchange all(FwLanes<u32, 6>{{a[0], a[1], a[2], a[3], b[0], b[1]}});
   const i32 lane = fw_position(fw_thread_id, 0) % 32;
   for (i32 e = 0; e < 4; ++e) {
     const i32 i = lane / 4 + e / 2 * 8;
@@ -110,7 +110,7 @@ using FwTerms = FwLanes<u16, fw_terms>;
 template <bool Brain>
 FW_FUNCTION void fw_matrix_instruction(f32* c, FwTerms a, FwTerms b) {
 #ifdef FW_EMULATED
-  const FwExchange<FwLanes<FwTerms, 2>> all({{a, b}});
+  const FwExchange all(FwLanes<FwTerms, 2>{{a, b}});
   const i32 lane = fw_position(fw_thread_id, 0) % FW_WARP;
   for (i32 e = 0; e < fw_results; ++e) {
     const i32 i = FW_WARP == 64 ? lane / 16 * 4 + e : e * 2 + lane / 16;

@@ -1,0 +1,161 @@
+"""The launchers and compiled graphs, with drivers that are absent, empty or stand-ins."""
+
+import ctypes
+import re
+from ctypes import byref, c_int32, c_int64, c_void_p
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from device import GpuError, first_library
+from harness import BUILD, check_against_oracle, floats, fusewright, run, save_model, shell
+from kernels import Launchers
+
+LIBRARY = BUILD / "sparseflow/libsparseflow.so"
+STREAM = 0x5EED
+# For each vendor: a target, its number in an image, and that of a GPU that we have nothing for.
+GPUS = {"cuda": ("cuda:sm_90", 90, 70), "hip": ("rocm:gfx942", 0x4C, 0x2C)}
+LAYERS = """(float[n, 4] x) => (float[n, 2] y) <float[4, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}> {
+    weights = Softmax(x)
+    product = MatMul(weights, w)
+    y = Softmax<axis = 0>(product)
+}"""
+
+
+@pytest.fixture(params=GPUS)
+def vendor(request, monkeypatch):
+    driver = BUILD / f"tests/libstand_in_{request.param}.so"
+    if not driver.exists():
+        pytest.skip("the vendor's headers are not installed")
+    monkeypatch.setenv("FUSEWRIGHT_GPU_DRIVER", str(driver))
+    monkeypatch.setenv("STAND_IN_MACHINE", str(GPUS[request.param][1]))
+    return request.param
+
+
+def requests(capfd):
+    return [line for line in capfd.readouterr().out.splitlines() if "primary" not in line]
+
+
+def matmul_arguments(*sizes):
+    return [*[c_void_p(256)] * 4, *map(c_int32, sizes)]
+
+
+@pytest.mark.parametrize("is_cuda", [True, False])
+def test_no_driver(is_cuda, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_GPU_DRIVER", "/nowhere/libdriver.so")
+    with pytest.raises(GpuError, match=r"error 7: there is no \w+ driver: .*nowhere.*; install"):
+        Launchers(LIBRARY, is_cuda)
+
+
+@pytest.mark.parametrize("library", ["/usr/local/cuda/lib64/stubs/libcuda.so", "libamdhip64.so.5"])
+def test_a_real_library_and_no_device(library, monkeypatch):
+    if first_library([library]) is None or Path("/dev/kfd").exists():
+        pytest.skip("the library is not installed, or there is a device")
+    monkeypatch.setenv("FUSEWRIGHT_GPU_DRIVER", library)
+    with pytest.raises(GpuError, match=r"error 7: the \w+ driver finds no device"):
+        Launchers(LIBRARY, "cuda" in library)
+
+
+def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
+    launchers = Launchers(LIBRARY, vendor == "cuda")
+    has_binary = vendor == "hip" or (LIBRARY.parent / "sparseflow.sm_90.cubin").exists()
+    assert requests(capfd) == ["load" if has_binary else "load PTX"]
+    launch = launchers.launcher("matmul_f32", 2, 4, stream=STREAM)
+    for sizes in ((4096, 4096, 4096), (0, 8, 8), (8, 4096, 8)):
+        launch(matmul_arguments(*sizes))
+    assert requests(capfd) == [
+        "launch sparseflow_gpu_matmul_2_4_f32_tiled, 512 x 256, on 0x5eed",
+        "launch sparseflow_gpu_matmul_2_4_f32, 8 x 256, on 0x5eed",
+    ]
+    with pytest.raises(GpuError, match="error 2: M, N and K are 1, -1 and 1"):
+        launch(matmul_arguments(1, -1, 1))
+    with pytest.raises(GpuError, match="error 1: there is no pattern 3:4"):
+        launchers.launcher("matmul_f32", 3, 4)(matmul_arguments(1, 1, 1))
+
+
+def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch):
+    monkeypatch.setenv("STAND_IN_MEMORY", "1000")
+    with pytest.raises(GpuError, match="error 5: the GPU is out of memory"):
+        Launchers(LIBRARY, vendor == "cuda").launcher("matmul_f16", 2, 4)(
+            matmul_arguments(99, 99, 99)
+        )
+    monkeypatch.setenv("STAND_IN_MACHINE", str(GPUS[vendor][2]))
+    with pytest.raises(GpuError, match=r'error 8: .*compiled for .*the device is "Stand-in"'):
+        Launchers(LIBRARY, vendor == "cuda")
+    monkeypatch.delenv("STAND_IN_MACHINE")
+    with pytest.raises(GpuError, match=r"error 7: .*finds no device"):
+        Launchers(LIBRARY, vendor == "cuda")
+
+
+def test_a_compiled_graph_keeps_to_the_stream_and_never_waits(vendor, tmp_path, capfd):
+    model = save_model(tmp_path, LAYERS)
+    fusewright("compile", model, "-o", tmp_path, "--name", "m", "--target", GPUS[vendor][0])
+    shell("cc", "-std=c99", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", tmp_path / "m.h")
+    libraries = (tmp_path / "libm.a", "-lpthread", "-lm", "-ldl")
+    shell("cc", "-shared", "-u", "m_run", "-Wl,--no-undefined", *libraries, "-o", tmp_path / "m.so")
+    library = ctypes.CDLL(str(tmp_path / "m.so"))
+    opened, context = c_void_p(), c_void_p()
+    assert library.m_open(bytes(tmp_path / "m.weights"), byref(opened)) == 0
+    assert requests(capfd) == ["allocate", "upload", "wait"]
+    assert library.m_create_context(opened, c_void_p(STREAM), byref(context)) == 0
+    for _ in range(2):
+        capfd.readouterr()
+        assert library.m_run(context, byref(c_int64(100)), c_void_p(256), c_void_p(512)) == 0
+    launches = requests(capfd)
+    assert len(launches) == 3
+    assert all(re.fullmatch(r"launch .*, on 0x5eed", line) for line in launches)
+    library.m_destroy_context(context)
+    library.m_close(opened)
+
+
+def test_what_the_command_says_of_a_device_that_will_not_do(vendor, tmp_path):
+    target, _, other = GPUS[vendor]
+    command = ("bench", save_model(tmp_path, LAYERS), "--target", target, "--dim", "n=1000")
+    for cause, setting in {
+        "there is no": {"FUSEWRIGHT_GPU_DRIVER": "/nowhere.so"},
+        "finds no device": {"STAND_IN_MACHINE": 0},
+        f'compiled for {target}, and the device is "Stand-in"': {"STAND_IN_MACHINE": other},
+        "out of memory": {"STAND_IN_MEMORY": 1000},
+    }.items():
+        assert cause in fusewright(*command, status=1, **setting).stderr
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    model = save_model(tmp_path, LAYERS)
+    nothing = {"PATH": tmp_path, "CUDA_PATH": tmp_path, "ROCM_PATH": tmp_path}
+    for target, advice in (("cuda:sm_90", "the CUDA Toolkit"), ("rocm:gfx90a", "ROCm")):
+        errors = fusewright("verify", model, "--target", target, status=1, **nothing).stderr
+        assert f"install {advice}, or LLVM's clang (apt-get install clang-19" in errors
+    fusewright("verify", model, **nothing)
+    assert "is no GPU target" in fusewright("verify", model, "--target", "cuda", status=2).stderr
+
+
+def test_a_dlrm_on_the_emulator(dlrm, dlrm_feed):
+    for batch in (0, 1, 70):
+        check_against_oracle(dlrm, dlrm_feed(batch), "--target", "gpu-emulator")
+    feed = dlrm_feed(3000)
+    feed["ids"][2, [2500, 2900]] = 10**12
+    on_cpu = run(dlrm, feed, status=1)
+    assert "position [2, 2500]" in on_cpu
+    assert run(dlrm, feed, "--target", "gpu-emulator", status=1) == on_cpu
+
+
+def test_control_flow_and_sizes_from_data_on_the_emulator(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[n] x, int64 trips, bool flag) => (float[n] y, float[t, n] all, int64[1, k] at) {
+            last, all = Loop(trips, , x) <body = body (int64 i, bool go, float[n] a)
+                                             => (bool more, float[n] b, float[n] seen) {
+                more = Identity(go)
+                b = Add(a, x)
+                seen = Neg(a)
+            }>
+            y = If(flag) <then_branch = yes () => (float[n] r) { r = Relu(last) },
+                          else_branch = no () => (float[n] s) { s = Neg(last) }>
+            at = NonZero(y)
+        }""",
+    )
+    for flag in (True, False):
+        feed = {"x": floats(300), "trips": np.array(3), "flag": np.array(flag)}
+        check_against_oracle(model, feed, "--target", "gpu-emulator")

@@ -1,0 +1,50 @@
+"""Make the folder that tests and times the kernels on a machine with a GPU, and nothing else."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+LIMIT_BYTES = 40_000_000
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("folder", type=Path, help="its old contents are replaced")
+    parser.add_argument("--targets", nargs="+", required=True, help="to compile whole graphs for")
+    parser.add_argument("--models", nargs="*", default=[], help="ONNX files to add to the graphs")
+    parser.add_argument("--no-examples", action="store_true", help="leave out the ops' examples")
+    arguments = parser.parse_args()
+    folder: Path = arguments.folder
+    if folder.exists() and any(folder.iterdir()) and not (folder / "check_gpu.py").exists():
+        sys.exit(f"{folder} holds something else than a bundle")
+
+    shutil.rmtree(folder, ignore_errors=True)
+    scripts = Path(__file__).parent / "gpu_bundle"
+    shutil.copytree(scripts, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for path in (arguments.build / "sparseflow").iterdir():
+        if path.suffix in (".so", ".ptx", ".cubin", ".hsaco"):
+            shutil.copy(path, folder)
+    for target in arguments.targets:
+        graphs = folder / "graphs" / target.replace(":", "-")
+        examples = [] if arguments.no_examples else ["examples"]
+        command = [
+            arguments.build / "tests/gpu_cases",
+            target,
+            graphs,
+            *examples,
+            *arguments.models,
+        ]
+        subprocess.run(command, check=True)
+
+    size = sum(path.stat().st_size for path in folder.rglob("*"))
+    print(f"{folder}: {size / 1e6:.1f} MB; on a machine with a GPU, run: python3 check_gpu.py")
+    if size > LIMIT_BYTES:
+        sys.exit(f"that is over {LIMIT_BYTES / 1e6:.0f} MB; name fewer targets or models")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
