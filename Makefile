@@ -56,7 +56,9 @@ bench: all .venv/bench.installed $(DLRM)
 
 gpu-bundle: all
 	cmake --build build --target gpu_cases
-	python tools/make_gpu_bundle.py build build/gpu-bundle --targets $(GPU_TARGETS)
+	python examples/make_dlrm.py --small build/models/small-dlrm.onnx
+	python tools/make_gpu_bundle.py build build/gpu-bundle --targets $(GPU_TARGETS) \
+	  --models build/models/small-dlrm.onnx
 
 clean:
 	rm -rf build

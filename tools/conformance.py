@@ -105,11 +105,11 @@ def difference(got: NDArray[Any], expected: NDArray[Any], case: TestCase) -> str
 
 
 def run_data_set(
-    fusewright: Path, case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
+    run: Sequence[str], case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any], folder: Path
 ) -> Verdict:
     assert case.model is not None
     onnx.save(case.model, folder / "model.onnx")
-    command = [str(fusewright), "run", "model.onnx", "--output-dir", "."]
+    command = [*run, "model.onnx", "--output-dir", "."]
     for number, (port, value) in enumerate(zip(case.model.graph.input, inputs, strict=True)):
         onnx.save_tensor(numpy_helper.from_array(as_array(value)), folder / f"{number}.pb")
         command += ["--input", f"{port.name}={number}.pb"]
@@ -131,18 +131,21 @@ def run_data_set(
     return Verdict("passed")
 
 
-def run_case(fusewright: Path, case: TestCase) -> Verdict:
+def run_case(run: Sequence[str], case: TestCase) -> Verdict:
     for inputs, outputs in case.data_sets or ():
         with tempfile.TemporaryDirectory() as folder:
-            verdict = run_data_set(fusewright, case, inputs, outputs, Path(folder))
+            verdict = run_data_set(run, case, inputs, outputs, Path(folder))
         if verdict.kind != "passed":
             return verdict
     return Verdict("passed")
 
 
-def run_cases(fusewright: Path, cases: Sequence[TestCase]) -> Iterator[Verdict]:
+def run_cases(
+    fusewright: Path, cases: Sequence[TestCase], target: str = "host"
+) -> Iterator[Verdict]:
+    run = [str(fusewright.resolve()), "run", "--target", target]
     with ThreadPoolExecutor(cpu_count()) as pool:
-        yield from pool.map(partial(run_case, fusewright.resolve()), cases)
+        yield from pool.map(partial(run_case, run), cases)
 
 
 def sample(cases: Sequence[TestCase], count: int, seed: int = 0) -> list[TestCase]:
@@ -153,6 +156,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fusewright", type=Path, help="the command")
     parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    parser.add_argument("--target", default="host", help="as for the command")
     parser.add_argument("--at-least", type=float, default=0.85, metavar="SHARE", help="must pass")
     arguments = parser.parse_args()
 
@@ -160,7 +164,8 @@ def main() -> int:
     if not cases:
         parser.error(f"no case has {arguments.only!r} in its name")
     tally: Counter[str] = Counter()
-    for case, verdict in zip(cases, run_cases(arguments.fusewright, cases), strict=True):
+    verdicts = run_cases(arguments.fusewright, cases, arguments.target)
+    for case, verdict in zip(cases, verdicts, strict=True):
         tally[verdict.kind] += 1
         if verdict.kind != "passed":
             print(f"{verdict.kind} {case.name}: {verdict.detail}", flush=True)

@@ -69,8 +69,7 @@ class FootprintReader : public IRMutator {
 };
 
 Footprint footprint_on(const Gpu& device, const Halide::Func& output) {
-  const gpu::Launches launches =
-      gpu::lower_launches(output, output.infer_arguments(), device.warp());
+  const gpu::Launches launches = gpu::lower_launches(output, output.infer_arguments(), device);
   Footprint footprint{.launches = static_cast<int>(launches.all.size())};
   for (const gpu::Launch& launch : launches.all) {
     footprint.tasks = std::max(footprint.tasks, as_const_int(launch.blocks).value_or(1));

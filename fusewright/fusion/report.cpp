@@ -42,23 +42,28 @@ void add_edges(const Group& group, const std::map<Value, int>& homes, FusionRepo
 }
 
 void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions& options,
-               FusionReport& report) {
+               const std::optional<Gpu>& gpu, FusionReport& report) {
   const auto users = users_in(graph);
   const std::set<const Node*> shared = shared_nodes(grouping.groups);
   std::map<Value, int> homes;
   for (const Group& group : grouping.groups) {
     if (const std::optional<Control>& control = group.anchor->control) {
       for (size_t i = 0; i < group.regions.size(); ++i) {
-        add_graph(*control->regions[i].body, group.regions[i], options, report);
+        add_graph(*control->regions[i].body, group.regions[i], options, gpu, report);
       }
       continue;
     }
-    Validation validation = validate_fusion(describe(group, shared), graph, users);
+    FusedOperation fused = describe(group, shared);
+    if (gpu) add_schedule(fused, group, *gpu);
+    Validation validation = validate_fusion(fused, graph, users);
     ensure(validation.errors.empty(), "the group of {} is invalid: {}", group.anchor->describe(),
            fmt::join(validation.errors, "; "));
     report.kernels += static_cast<int>(group.outputs_by_shape().size());
     FusionReport::Entry& entry = report.groups.emplace_back(entry_for(group));
-    if (entry.launches_saved > 0) entry.warnings = std::move(validation.warnings);
+    if (gpu) entry.geometry = fused.ir.compute;
+    if (entry.launches_saved > 0 || fused.ir.compute.shared_bytes > most_shared_bytes) {
+      entry.warnings = std::move(validation.warnings);
+    }
     add_edges(group, homes, report);
     for (const Value& output : group.outputs)
       homes[output] = static_cast<int>(report.groups.size()) - 1;
@@ -121,9 +126,9 @@ std::optional<std::string> FusionReport::why_apart(const std::vector<std::string
 }
 
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options) {
+                    const FusionOptions& options, const std::optional<Gpu>& gpu) {
   FusionReport report{.refused = prepared.rejected};
-  add_graph(prepared.graph, grouping, options, report);
+  add_graph(prepared.graph, grouping, options, gpu, report);
   return report;
 }
 
@@ -147,6 +152,10 @@ std::string to_string(const FusionReport& report) {
                           entry.bytes_saved);
     }
     text += paragraph(entry.nodes);
+    if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
+      text += fmt::format("      {} blocks of {} threads, {} shared bytes\n", grid->blocks,
+                          grid->threads_per_block, grid->shared_bytes);
+    }
     for (const std::string& warning : entry.warnings)
       text += fmt::format("      warning: {}\n", warning);
   }

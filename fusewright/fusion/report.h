@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/fusion/group.h>
+#include <fusewright/fusion/ir.h>
 #include <fusewright/fusion/prepare.h>
 
 namespace fusewright {
@@ -19,6 +19,7 @@ struct FusionReport {
     int launches_saved = 0;
     Dim bytes_saved;  ///< Of traffic to and from memory.
     std::vector<std::string> warnings;
+    std::optional<FusionIr::Compute> geometry;  ///< On a GPU, for symbols of `typical_extent`.
   };
   /// A value that passes from one of the model's nodes to another.
   struct Edge {
@@ -37,9 +38,10 @@ struct FusionReport {
   [[nodiscard]] std::optional<std::string> why_apart(const std::vector<std::string>& nodes) const;
 };
 
-/// Validates each group on the way. An error there is a bug of ours, and is thrown.
+/// Validates each group on the way. An error there is a bug of ours, and is thrown. With `gpu`, it
+/// first schedules the group for that.
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options);
+                    const FusionOptions& options, const std::optional<Gpu>& gpu = std::nullopt);
 
 /// The groups that are kernels, those in regions included, in the order of the report's.
 std::vector<const Group*> kernel_groups(const Grouping& grouping);

@@ -9,9 +9,6 @@ namespace {
 using Variable = FusionIr::Variable;
 using Users = std::vector<std::vector<const Node*>>;
 
-// What every CUDA device gives a block without being asked.
-constexpr int64_t most_shared_bytes = 48 << 10;
-
 class Validator {
  public:
   Validator(const FusionIr& ir, const Graph& graph, const Users& users)

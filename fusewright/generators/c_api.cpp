@@ -85,6 +85,7 @@ constexpr const char* gpu_note =
  * context that is current. Every buffer is a device pointer. A run queues its kernels on the stream
  * that its context was given, a CUstream or a hipStream_t or NULL, and may return before they end.
  * It waits for them only to read a check of ids, a condition, or an extent that depends on data.
+ * The stream must outlive the context.
  *
 )";
 

@@ -61,7 +61,7 @@ CompiledModel compile(const Graph& graph, const CompileOptions& options) {
 
 FusionReport explain(const Graph& graph, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
-  return report(prepared, group(prepared.graph, options.fusion), options.fusion);
+  return report(prepared, group(prepared.graph, options.fusion), options.fusion, options.gpu);
 }
 
 FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {

@@ -39,7 +39,8 @@ struct CompiledModel {
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
 
-/// The `report` that `compile` would give, without generating the kernels.
+/// The `report` that `compile` would give, without generating the kernels. For a GPU it also has
+/// what their schedules need.
 FusionReport explain(const Graph& graph, const CompileOptions& options = {});
 /// One group of that report, counted from 1, with its schedule for the GPU or else the widest
 /// instruction set.

@@ -83,7 +83,7 @@ void compile(const std::vector<std::string>& words) {
   // be allocated or a launch that failed, must stay.
   Halide::Module module(words[3], target.without_feature(Halide::Target::NoAsserts));
   if (processor.gpu) {
-    const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, processor.gpu->warp());
+    const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, *processor.gpu);
     const std::string image =
         compile_device_source(gpu::print_kernels(launches), std::span(words).subspan(6));
     module.append(gpu::host_function(launches, image, words[3]));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cinttypes>
 
 namespace fusewright::runtime {
 namespace {
@@ -95,8 +96,10 @@ Status GpuQueue::load(const void* image, void*& module) {
     return out_of_host_memory();
   }
   const Status status = driver.check(code, "load a kernel");
-  // An invalid image, none for this GPU, bad or too new PTX, and a failure to link.
-  constexpr std::array mismatches{200, 209, 218, 222, 303};
+  // An invalid image, none for this GPU, bad PTX, an invalid source, and a failure to link.
+  constexpr std::array mismatches{200, 209, 218, 300, 303};
+  constexpr int ptx_too_new = 222;
+  if (code == ptx_too_new) append_error(": the driver is older than the compiler");
   if (std::ranges::count(mismatches, code) == 0) return status;
   std::array<char, 256> name{};
   driver.device_name(name.data(), name.size() - 1, device_.context.device);
@@ -151,6 +154,16 @@ int fusewright_gpu_launch(GpuQueue* queue, const void* image, const char* name, 
   return static_cast<int>(queue->launch(image, name, blocks, threads, arguments.data()));
 }
 
-int fusewright_gpu_scratch(GpuQueue* queue, int32_t slot, int64_t bytes, void** memory) {
+int fusewright_gpu_scratch(GpuQueue* queue, int32_t slot, int64_t bytes, int64_t counted,
+                           void** memory) {
+  using fusewright::runtime::Status;
+  // A last block may have 1023 spare threads.
+  if (constexpr int64_t most = INT32_MAX - 1023; counted > most) {
+    return static_cast<int>(
+        fail(Status::bad_dims,
+             "on a GPU the working copy of a scan, a sort or a scatter can have %" PRId64
+             " elements, not %" PRId64,
+             most, counted));
+  }
   return static_cast<int>(queue->scratch(slot, bytes, *memory));
 }

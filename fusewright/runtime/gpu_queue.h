@@ -74,6 +74,7 @@ extern "C" {
 /// Each of the `count` values is a pointer, or a narrower number in the low bytes.
 int fusewright_gpu_launch(fusewright::runtime::GpuQueue* queue, const void* image, const char* name,
                           int32_t blocks, int32_t threads, uint64_t* values, int32_t count);
+/// `counted` is how many elements of it are counted in 32 bits.
 int fusewright_gpu_scratch(fusewright::runtime::GpuQueue* queue, int32_t slot, int64_t bytes,
-                           void** memory);
+                           int64_t counted, void** memory);
 }

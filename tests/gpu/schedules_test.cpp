@@ -138,6 +138,35 @@ TEST_SUITE("gpu") {
                             {emulated(), emulated({}, "gfx942")});
   }
 
+  TEST_CASE("attention fits in shared memory whatever its heads, and blocks reuse their scratch") {
+    const auto attend = [](const TensorType& queries, const Dim& keys) {
+      Graph g;
+      const Value k = g.input("k", {queries.dtype, with(queries.shape, 2, keys)});
+      g.output("y", attention(g.input("q", queries), k, k));
+      return g;
+    };
+    for (const TensorType& queries : {f32({1, 1, 20, 128}), f64({1, 1, 20, 96})}) {
+      check_against_reference(attend(queries, "m"), {{{"m", 192}}, {{"m", 448}}, {{"m", 512}}},
+                              {emulated()});
+    }
+    check_against_reference(attend(f32({1, 1030, 1, 2}), 700), {{}}, {emulated()});
+  }
+
+  TEST_CASE("spare threads read no bag") {
+    Graph g;
+    const Value table = g.input("table", f32({11, 8}));
+    const Value ids = g.input("ids", i32({20}));
+    const Value bags = embedding_bag(table, ids, g.input("offsets", i32({9})), "mean");
+    g.output("y", concat({bags, transpose(g.input("x", f32({3, 9})))}, 1));
+    check_against_reference(g, {{}}, {emulated()});
+  }
+
+  TEST_CASE("a float that is out of range wraps round") {
+    const auto narrow = [](const std::vector<Value>& x) { return cast(x[0], DType::u8); };
+    check_values(compute_with(narrow, {Array(f32({3}), Numbers{-1, 256.5, 7})}, emulated()),
+                 {255, 0, 7});
+  }
+
   TEST_CASE("gather-concat is one launch for all tables") {
     Graph g;
     std::vector<Value> parts;
@@ -164,6 +193,8 @@ TEST_SUITE("gpu") {
     const FusionResult large = apply_fusion(greedy, {}, parse_gpu("rocm:gfx942"));
     CHECK_CONTAINS(validate_fusion(large.operations.at(0), large.original).warnings.at(0),
                    "it needs 51456 bytes of shared memory");
+    CHECK_CONTAINS(to_string(explain(greedy, emulated({}, "gfx942"))),
+                   "warning: it needs 51456 bytes");
   }
 
   TEST_CASE("a user's op is right with Halide's own GPU directives, and with none") {
@@ -180,7 +211,7 @@ TEST_SUITE("gpu") {
     CHECK_CONTAINS(refusal([](Value x) { return smooth({8, "registers"}, x); }),
                    "is used by another");
     CHECK_CONTAINS(refusal([](Value x) { return smooth({1024}, x); }),
-                   "a block can have at most 65536");
+                   "a block can have at most 49152");
     CHECK_CONTAINS(refusal([](Value x) { return calls_the_host(x); }),
                    R"("tgammaf" cannot be computed on a GPU)");
   }

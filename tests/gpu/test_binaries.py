@@ -133,8 +133,8 @@ def test_the_library(kind):
 
 
 FAMILIES = """(float[n, 512] x, float[512, 512] w, float[2048, 512] many, float[1, 8, 20, 20] image,
-               float[16, 8, 3, 3] filters, float[2, n, 64] q, int64[n] ids)
-           => (float[n, 512] a, float[2048, 1024] b, float[1, 16, 20, 20] c, float[2, n, 64] d,
+               float[16, 8, 3, 3] filters, float[2, n, 128] q, int64[n] ids)
+           => (float[n, 512] a, float[2048, 1024] b, float[1, 16, 20, 20] c, float[2, n, 128] d,
                float[n, 1024] e, float[512, n] f) {
     product = MatMul(x, w)
     active = Gelu(product)

@@ -1,6 +1,7 @@
 """The launchers and compiled graphs, with drivers that are absent, empty or stand-ins."""
 
 import ctypes
+import json
 import re
 from ctypes import byref, c_int32, c_int64, c_void_p
 from pathlib import Path
@@ -35,6 +36,19 @@ def vendor(request, monkeypatch):
 
 def requests(capfd):
     return [line for line in capfd.readouterr().out.splitlines() if "primary" not in line]
+
+
+def open_library(folder):
+    """Links and opens the model "m", with a context on STREAM."""
+    shell("cc", "-std=c99", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", folder / "m.h")
+    libraries = (folder / "libm.a", "-lpthread", "-lm", "-ldl")
+    shell("cc", "-shared", "-u", "m_run", "-Wl,--no-undefined", *libraries, "-o", folder / "m.so")
+    library = ctypes.CDLL(str(folder / "m.so"))
+    library.m_error.restype = ctypes.c_char_p
+    opened, context = c_void_p(), c_void_p()
+    assert library.m_open(bytes(folder / "m.weights"), byref(opened)) == 0
+    assert library.m_create_context(opened, c_void_p(STREAM), byref(context)) == 0
+    return library, opened, context
 
 
 def matmul_arguments(*sizes):
@@ -91,14 +105,8 @@ def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch
 def test_a_compiled_graph_keeps_to_the_stream_and_never_waits(vendor, tmp_path, capfd):
     model = save_model(tmp_path, LAYERS)
     fusewright("compile", model, "-o", tmp_path, "--name", "m", "--target", GPUS[vendor][0])
-    shell("cc", "-std=c99", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", tmp_path / "m.h")
-    libraries = (tmp_path / "libm.a", "-lpthread", "-lm", "-ldl")
-    shell("cc", "-shared", "-u", "m_run", "-Wl,--no-undefined", *libraries, "-o", tmp_path / "m.so")
-    library = ctypes.CDLL(str(tmp_path / "m.so"))
-    opened, context = c_void_p(), c_void_p()
-    assert library.m_open(bytes(tmp_path / "m.weights"), byref(opened)) == 0
+    library, opened, context = open_library(tmp_path)
     assert requests(capfd) == ["allocate", "upload", "wait"]
-    assert library.m_create_context(opened, c_void_p(STREAM), byref(context)) == 0
     for _ in range(2):
         capfd.readouterr()
         assert library.m_run(context, byref(c_int64(100)), c_void_p(256), c_void_p(512)) == 0
@@ -107,6 +115,14 @@ def test_a_compiled_graph_keeps_to_the_stream_and_never_waits(vendor, tmp_path, 
     assert all(re.fullmatch(r"launch .*, on 0x5eed", line) for line in launches)
     library.m_destroy_context(context)
     library.m_close(opened)
+
+
+def test_a_scan_that_is_too_large_to_count_is_refused(vendor, tmp_path):
+    flags = ("--shape", "f32[m,n]", "--target", GPUS[vendor][0], "-o", tmp_path, "--name", "m")
+    fusewright("compile", "op:cumsum", *flags)
+    library, _, context = open_library(tmp_path)
+    assert library.m_run(context, (c_int64 * 2)(65536, 32768), c_void_p(256), c_void_p(512)) == 2
+    assert b"can have 2147482624 elements" in library.m_error()
 
 
 def test_what_the_command_says_of_a_device_that_will_not_do(vendor, tmp_path):
@@ -129,6 +145,23 @@ def test_a_missing_compiler_is_named(tmp_path):
         assert f"install {advice}, or LLVM's clang (apt-get install clang-19" in errors
     fusewright("verify", model, **nothing)
     assert "is no GPU target" in fusewright("verify", model, "--target", "cuda", status=2).stderr
+
+
+def test_explain_has_the_geometry(tmp_path):
+    flags = ("--target", "rocm:gfx942", "--dim", "n=100000", "--json")
+    report = json.loads(fusewright("explain", save_model(tmp_path, LAYERS), *flags).stdout)
+    figures = [(g["blocks"], g["threads"], g["shared_bytes"]) for g in report["groups"]]
+    assert figures[0] == (391, 256, 0)  # a thread for each row
+    assert figures[1] == (1563, 256, 16 * (68 + 16) * 4)  # tiles of 64 x 16
+
+
+def test_a_rebuild_gives_the_same_bytes(tmp_path):
+    model = save_model(tmp_path, LAYERS)
+    for target in ("cuda:sm_90", "rocm:gfx942"):
+        for name in "ab":
+            flags = ("-o", tmp_path / name, "--name", "m", "--target", target)
+            fusewright("compile", model, *flags, FUSEWRIGHT_CACHE_DIR=tmp_path / f"cache-{name}")
+        assert (tmp_path / "a/libm.a").read_bytes() == (tmp_path / "b/libm.a").read_bytes()
 
 
 def test_a_dlrm_on_the_emulator(dlrm, dlrm_feed):

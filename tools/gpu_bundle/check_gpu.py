@@ -6,14 +6,12 @@ The exit status is 0 only if everything ran and passed.
 """
 
 import argparse
-import contextlib
 import functools
 import os
-import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from types import FrameType
 
 import kernels
 import timings
@@ -45,15 +43,21 @@ class Report:
     def attempt(self, title: str, work: Callable[[], Iterable[str] | None]) -> None:
         try:
             self.say(*(work() or [f"- passed: {title}"]))
-        except GpuError as error:
+        except Exception as error:  # A peer's too: the rest is still worth running.
             self.fail(f"{title}: {error}")
 
 
 def check_kernels(device: Device, images: list[Path], report: Report) -> None:
     loaded = []
     for image in images:
-        with contextlib.suppress(GpuError):
+        try:
             loaded.append((image.name, device.load(image)))
+        except GpuError as error:
+            # Of the binaries only one suits a device, but PTX must suit all.
+            if image.suffix == ".ptx":
+                report.fail(f"{image.name}: {error}")
+            else:
+                report.say(f"- skipped: {image.name}: {error}")
     if not loaded:
         raise GpuError("no image of the library suits this device")
     for name, module in loaded:
@@ -65,7 +69,7 @@ def check_kernels(device: Device, images: list[Path], report: Report) -> None:
             report.attempt(f"{name}, tiled kernels, {dtype}", check)
 
 
-def find_graphs(device: Device) -> Graphs | None:
+def find_graphs(device: Device, report: Report) -> Graphs | None:
     """Those that were compiled for this device."""
     for folder in sorted((HERE / "graphs").iterdir(), reverse=True):
         graphs = Graphs(device, folder)
@@ -73,6 +77,7 @@ def find_graphs(device: Device) -> Graphs | None:
             graphs.check("fused")
         except GpuError as error:
             if "compiled for" in str(error) or "driver" in str(error):
+                report.say(f"- skipped: {folder.name}: {error}")
                 continue
         return graphs
     return None
@@ -86,7 +91,7 @@ def run(report: Report, image: Path | None, small: bool) -> None:
     check_kernels(device, images, report)
     launchers = kernels.Launchers(HERE / "libsparseflow.so", device.is_cuda, image)
     report.attempt("the launchers", lambda: kernels.check_launchers(device, launchers))
-    graphs = find_graphs(device)
+    graphs = find_graphs(device, report)
     if graphs is None:
         report.fail("no graphs for this device; make the bundle with GPU_TARGETS")
     else:
@@ -110,12 +115,14 @@ def main() -> int:
     arguments = parser.parse_args()
     report = Report(arguments.report)
 
-    def give_up(_signal: int, _frame: FrameType | None) -> None:
+    def give_up() -> None:
         report.fail(f"stopped after {LIMIT_SECONDS} seconds")
         os._exit(1)
 
-    signal.signal(signal.SIGALRM, give_up)
-    signal.alarm(LIMIT_SECONDS)
+    # A signal's handler could not run while a kernel hangs.
+    timer = threading.Timer(LIMIT_SECONDS, give_up)
+    timer.daemon = True
+    timer.start()
     try:
         run(report, arguments.image, arguments.small)
     except GpuError as error:

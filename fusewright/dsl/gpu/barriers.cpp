@@ -24,9 +24,12 @@ class ArrayFinder : public IRVisitor {
 
 class BarrierPlacer {
  public:
-  explicit BarrierPlacer(const Stmt& phases) { phases.accept(&arrays_); }
+  BarrierPlacer(const Stmt& phases, const std::vector<Slice>& slices) {
+    phases.accept(&arrays_);
+    for (const Slice& slice : slices) arrays_.shared.insert(slice.name);
+  }
 
-  /// Different blocks never conflict in global memory, so only shared memory carries over.
+  /// Different blocks never conflict in a tensor, so only a block's own memory carries over.
   Stmt repeat_for_blocks(const Stmt& phases) {
     Accesses pending;
     return repeat(phases, pending,
@@ -106,6 +109,8 @@ class BarrierPlacer {
 
 }  // namespace
 
-Stmt place_barriers(const Stmt& phases) { return BarrierPlacer(phases).repeat_for_blocks(phases); }
+Stmt place_barriers(const Stmt& phases, const std::vector<Slice>& slices) {
+  return BarrierPlacer(phases, slices).repeat_for_blocks(phases);
+}
 
 }  // namespace fusewright::gpu

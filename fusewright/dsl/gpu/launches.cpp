@@ -14,7 +14,8 @@ using namespace Halide::Internal;
 
 // Both vendors pass 4 KB of arguments, which is 512 pointers.
 constexpr size_t most_parameters = 512;
-constexpr int64_t most_shared_bytes = 64 << 10;
+// Enough blocks to fill a GPU, if each needs scratch memory of its own.
+constexpr int most_slices = 1024;
 
 /// Halide leaves GPU loops alone if they are said to run on the host, except in one pass that wants
 /// them in a form of its own. That pass skips whatever is inside a loop of this name.
@@ -65,8 +66,7 @@ LoweredFunc lower_with_gpu_loops(Halide::Pipeline pipeline,
 class Surveyor : public IRVisitor {
  public:
   explicit Surveyor(Launch& launch) : launch_(launch) {
-    bound_.push(block_variable);
-    bound_.push(thread_variable);
+    for (const char* name : {block_variable, thread_variable, resident_variable}) bound_.push(name);
   }
 
  private:
@@ -131,7 +131,7 @@ Launch survey(const Stmt& body, const Expr& blocks = 1) {
 /// out again by each launch that needs them, so that its parameters are the pipeline's own.
 class Splitter {
  public:
-  Splitter(Launches& result, int warp) : result_(result), warp_(warp) {
+  Splitter(Launches& result, const Gpu& gpu) : result_(result), gpu_(gpu) {
     for (const LoweredArgument& argument : result.arguments) {
       if (argument.is_output()) outputs_.insert(argument.name);
       if (argument.is_scalar()) on_host_.insert(argument.name);
@@ -157,6 +157,7 @@ class Splitter {
     Stmt body;
     Expr blocks;
     int threads;
+    std::vector<Slice> slices;  ///< A part that has any is a launch of its own.
   };
   static constexpr const char* part_variable = "block_of_part";
 
@@ -177,6 +178,7 @@ class Splitter {
       Expr elements = Expr(int64_t{1});
       for (const Expr& extent : allocation->extents) elements *= max(extent, 0);
       allocate(allocation->name, (elements + allocation->padding) * allocation->type.bytes());
+      steps_.back().counted = for_host(allocation->name, elements);
       walk(allocation->body);
     } else if (loop != nullptr && loop->name.ends_with(shield_name())) {
       within({loop->name, loop->min}, loop->body);
@@ -224,10 +226,12 @@ class Splitter {
       flat = flatten(statement, index, lets_,
                      [&](const Expr& extent) { return host_knows(extent) ? extent : Expr(); });
     }
-    const Phases phases = make_phases(flat.body, index, lets_);
-    Part part{divide_registers(phases.body, lets_, warp_), flat.count, phases.threads};
+    const Phases phases = make_phases(flat.body, lets_);
+    Part part{divide_registers(phases.body, lets_, gpu_.warp()), flat.count, phases.threads,
+              phases.slices};
     enclose(part);
-    for (const auto& [name, bytes] : phases.slices) allocate(name, bytes * part.blocks);
+    for (const auto& [name, bytes] : phases.slices)
+      allocate(name, bytes * min(part.blocks, most_slices));
 
     // The updates of the output do not overlap, so they can be one launch.
     const Launch alone = survey(part.body);
@@ -279,11 +283,14 @@ class Splitter {
     Scope<Interval> ranges;
     ranges.push(thread_variable, {0, threads - 1});
     ranges.push(block_variable, {0, INT32_MAX});
-    const Stmt body = place_barriers(choose(parts_, int_variable(block_variable)));
+    const Stmt body =
+        place_barriers(choose(parts_, int_variable(block_variable)), parts_[0].slices);
 
     const Expr blocks = blocks_of(parts_);
     Launch& launch = result_.all.emplace_back(survey(simplify(body, true, ranges), blocks));
     launch.threads = threads;
+    if (!parts_[0].slices.empty()) launch.most_resident = most_slices;
+    const int64_t most_shared_bytes = (gpu_.vendor() == runtime::Vendor::cuda ? 48 : 64) << 10;
     require(launch.parameters.size() <= most_parameters,
             "a GPU kernel can take {} tensors and sizes, not {}", most_parameters,
             launch.parameters.size());
@@ -296,7 +303,7 @@ class Splitter {
   }
 
   Launches& result_;
-  int warp_;
+  const Gpu& gpu_;
   std::set<std::string> outputs_, on_host_;
   Lets lets_;
   std::vector<Enclosure> enclosures_;
@@ -308,10 +315,10 @@ class Splitter {
 }  // namespace
 
 Launches lower_launches(Halide::Pipeline pipeline, const std::vector<Halide::Argument>& arguments,
-                        int warp) {
+                        const Gpu& gpu) {
   const LoweredFunc lowered = lower_with_gpu_loops(pipeline, arguments);
   Launches launches{.arguments = lowered.args};
-  launches.steps = Splitter(launches, warp).steps_of(simplify(lower_intrinsics(lowered.body)));
+  launches.steps = Splitter(launches, gpu).steps_of(simplify(lower_intrinsics(lowered.body)));
   return launches;
 }
 

@@ -8,11 +8,15 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
+
 namespace fusewright::gpu {
 
-// What the body of a launch has beyond the IR of a CPU pipeline: two variables, and extern calls.
+// What the body of a launch has beyond the IR of a CPU pipeline: three variables, and extern calls.
 inline constexpr const char* block_variable = "fw_block";
 inline constexpr const char* thread_variable = "fw_thread";
+/// The block that really runs, and acts as one `block_variable` after another.
+inline constexpr const char* resident_variable = "fw_resident";
 inline constexpr const char* barrier_call = "fw_barrier";
 /// (value, lane): the value of that thread of the warp.
 inline constexpr const char* shuffle_call = "fw_shuffle";
@@ -33,6 +37,7 @@ struct Launch {
   /// `MemoryType::GPUShared` are the block's, and the others the thread's.
   Halide::Internal::Stmt body;
   Halide::Expr blocks;
+  int most_resident = INT32_MAX;  ///< No more blocks may be started. Fewer always may.
   int threads = 1;
   std::vector<Parameter> parameters;
   int64_t shared_bytes = 0;
@@ -49,6 +54,8 @@ struct HostStep {
   Halide::Expr first;
   Halide::Expr extent;  ///< In bytes, for memory.
   std::vector<HostStep> body;
+  Halide::Expr counted =
+      Halide::Expr(int64_t{0});  ///< The elements of the memory that 32-bit loops run over.
 };
 
 struct Launches {
@@ -60,6 +67,6 @@ struct Launches {
 /// What has no `gpu_blocks` runs in one block, and what has no `gpu_threads` in one thread, so any
 /// schedule is right. This changes the schedule: a pipeline can be lowered once.
 Launches lower_launches(Halide::Pipeline pipeline, const std::vector<Halide::Argument>& arguments,
-                        int warp);
+                        const Gpu& gpu);
 
 }  // namespace fusewright::gpu

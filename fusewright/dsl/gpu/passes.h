@@ -53,7 +53,7 @@ struct Flat {
 Flat flatten(const Stmt& loop, const Expr& index, Lets lets,
              const std::function<Expr(const Expr&)>& limit);
 
-/// Memory that each block needs of a size that is not constant. It lies in global memory.
+/// Memory that each resident block needs, of a size that is not constant. It lies in global memory.
 struct Slice {
   std::string name;
   Expr bytes;
@@ -66,7 +66,7 @@ struct Phases {
   int threads = 1;
   std::vector<Slice> slices;
 };
-Phases make_phases(const Stmt& block, const Expr& block_index, const Lets& lets);
+Phases make_phases(const Stmt& block, const Lets& lets);
 
 /// Halide sizes a block's stage in `MemoryType::Register` for all its threads. This gives each
 /// thread its own share, and turns a read of another's share into a shuffle.
@@ -77,6 +77,6 @@ Expr narrow_index(const Expr& index);
 
 /// What one thread does: each phase becomes a condition, after a barrier where it needs one. The
 /// result may be run again, for another block.
-Stmt place_barriers(const Stmt& phases);
+Stmt place_barriers(const Stmt& phases, const std::vector<Slice>& slices);
 
 }  // namespace fusewright::gpu

@@ -91,8 +91,7 @@ class InsideThread : public IRMutator {
 
 class PhaseMaker {
  public:
-  PhaseMaker(Expr block_index, Lets lets)
-      : block_index_(std::move(block_index)), lets_(std::move(lets)) {}
+  explicit PhaseMaker(Lets lets) : lets_(std::move(lets)) {}
 
   Phases run(const Stmt& block) {
     result_.body = divide(block);
@@ -151,19 +150,18 @@ class PhaseMaker {
     for (const Expr& extent : allocation.extents) elements *= max(lets_.close(extent), 0);
     elements = common_subexpression_elimination(elements + allocation.padding);
     result_.slices.push_back({allocation.name, elements * allocation.type.bytes()});
-    const auto in_slice = [&](const Expr& index) { return index + elements * block_index_; };
+    const auto in_slice = [&](const Expr& index) {
+      return index + elements * int_variable(resident_variable);
+    };
     return Reindexer(allocation.name, in_slice, false).mutate(body);
   }
 
-  Expr block_index_;
   Lets lets_;
   Phases result_;
 };
 
 }  // namespace
 
-Phases make_phases(const Stmt& block, const Expr& block_index, const Lets& lets) {
-  return PhaseMaker(block_index, lets).run(block);
-}
+Phases make_phases(const Stmt& block, const Lets& lets) { return PhaseMaker(lets).run(block); }
 
 }  // namespace fusewright::gpu

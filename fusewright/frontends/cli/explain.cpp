@@ -20,6 +20,11 @@ Json to_json(const FusionReport& report) {
          {"launches_saved", entry.launches_saved},
          {"bytes_saved", bytes.is_constant() ? Json(bytes.value()) : Json(to_string(bytes))},
          {"warnings", entry.warnings}});
+    if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
+      json["groups"].back().update({{"blocks", grid->blocks},
+                                    {"threads", grid->threads_per_block},
+                                    {"shared_bytes", grid->shared_bytes}});
+    }
   }
   for (const auto& [nodes, reason] : report.refused) {
     json["refused"].push_back({{"nodes", nodes}, {"reason", reason}});

@@ -58,7 +58,8 @@ class HostWriter {
     const Expr address = Load::make(Halide::UInt(64), cell, 0, {}, {}, const_true(), {});
     return LetStmt::make(
         cell, list_of({make_zero(Halide::UInt(64))}),
-        Block::make(call_runtime("fusewright_gpu_scratch", {slots_++, step.extent, pointer(cell)}),
+        Block::make(call_runtime("fusewright_gpu_scratch",
+                                 {slots_++, step.extent, step.counted, pointer(cell)}),
                     LetStmt::make(step.name, reinterpret(Halide::Handle(), address), rest)));
   }
 
@@ -72,8 +73,8 @@ class HostWriter {
           Halide::cast<uint64_t>(reinterpret(Halide::UInt(value.type().bits()), value)));
     }
     return call_runtime("fusewright_gpu_launch",
-                        {image_, kernel_name(which), launch.blocks, launch.threads, list_of(words),
-                         static_cast<int>(words.size())});
+                        {image_, kernel_name(which), min(launch.blocks, launch.most_resident),
+                         launch.threads, list_of(words), static_cast<int>(words.size())});
   }
 
   const Launches& launches_;

@@ -65,6 +65,7 @@ class Printer {
     }
     values_.variables[block_variable] = {"block"};
     values_.variables[thread_variable] = {"thread"};
+    values_.variables[resident_variable] = {"i32(fw_position(fw_block_id, 0))"};
   }
 
   std::string for_blocks(const std::string& head) {

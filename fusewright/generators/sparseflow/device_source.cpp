@@ -61,7 +61,7 @@ gpu::Launch launch_of(const Graph& high, GpuStyle style, const Names& order) {
   const Halide::Pipeline pipeline(kernel.output());
   use_constrained_shapes(pipeline);
 
-  const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, any.warp());
+  const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, any);
   ensure(launches.steps.size() == 1, "a kernel of the library must be one launch");
   gpu::Launch launch = launches.all.at(0);
   launch.parameters.clear();

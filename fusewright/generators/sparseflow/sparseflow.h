@@ -151,7 +151,8 @@ void sparseflow_set_threads(int32_t count);
  *
  * Beside each product is <its name>_tiled, with the same arguments, which uses shared memory and
  * for f16 and bf16 matrix instructions. It needs blocks of 256 x 1 x 1 threads, in a grid of G x 1
- * x 1. Any G is right, and ceil(M / (128 m / n)) * ceil(N / 128) gives each block one tile.
+ * x 1. Any G is right, and ceil(M / (128 m / n)) * ceil(N / 128) gives each block one tile. The
+ * matrix instructions of gfx90a take subnormal inputs for zero.
  *
  * The functions below launch them. They load the vendor's driver, with dlopen: link -ldl. Each
  * returns 0 or the cause of its failure, and sparseflow_error gives that thread's last message. */
@@ -172,6 +173,7 @@ typedef struct sparseflow_gpu sparseflow_gpu;
 /* Uses the current CUDA context or HIP device. `image` is NULL for the kernels that the library
  * holds, or sparseflow.cu compiled for another GPU; that must stay until the handle is closed. */
 int sparseflow_gpu_open(int32_t vendor, const void* image, sparseflow_gpu** gpu);
+/* Wait for your streams first. */
 void sparseflow_gpu_close(sparseflow_gpu* gpu);
 
 /* A launcher takes device pointers, queues one kernel on `stream` (a CUstream, a hipStream_t or

@@ -8,13 +8,13 @@
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/gpu/products.h>
 #include <fusewright/schedules/gpu/rows.h>
+#include <fusewright/schedules/survey.h>
 
 namespace fusewright::gpu {
 namespace {
 
 constexpr int height = Tile::side;
 constexpr int row_threads = block_threads / height;
-constexpr int strip_bytes = 32 << 10;
 
 class Attention {
  public:
@@ -71,6 +71,16 @@ class Attention {
     return at(block, row, within(first_column(block) + column, k_.shape()[last_]));
   }
 
+  /// In the shared memory that the four slabs and the totals of the rows leave.
+  [[nodiscard]] int keys_that_fit(const Tile& first_tile) const {
+    const int bytes = std::max(size_of(first_.type.dtype), size_of(second_.type.dtype));
+    const auto totals = static_cast<int>(reductions_in(k_).size()) - 2;
+    const int taken =
+        first_tile.shared_bytes(bytes) + tile_.shared_bytes(bytes) + totals * block_threads * bytes;
+    const int tiles = (portable_shared_bytes - taken) / (height * first_tile.width() * bytes);
+    return tiles * first_tile.width();
+  }
+
   /// [block, row, key]. Spare rows repeat the last, and spare keys fill the last tile.
   [[nodiscard]] Tensor strip_of_scores() const {
     const DType dtype = first_.type.dtype;
@@ -93,7 +103,7 @@ class Attention {
         tile.multiply({product(grid_), tiles}, dtype, first_.reduction.value().extents()[0], left,
                       right, each_tile);
 
-    const int room = strip_bytes / height / size_of(dtype);
+    const int room = keys_that_fit(tile);
     const bool fits = k_.trace().when(room - keys_);
     const Dim length = fits && !keys_.is_constant() ? Dim(room) : max(tiles, 1) * tile.width();
     const Tensor strip(stage("strip"), {dtype, {product(grid_), height, length}});

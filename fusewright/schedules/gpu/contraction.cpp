@@ -72,9 +72,9 @@ Tile choose_tile(Kernel& k, const std::vector<const Stage*>& stages, const Layou
   };
   Tile tile{lines("thread_rows", layout.rows), lines("thread_columns", layout.columns),
             k.knob("tile_terms", {16, 8, 32})};
-  constexpr int shared_bytes = 48 << 10;
+  const int element_bytes = size_of(stages[0]->type.dtype);
   while (tile.terms > 1 &&
-         tile.terms * (tile.height() + tile.width() + 32) * bytes > shared_bytes) {
+         tile.shared_bytes(element_bytes) * std::ssize(stages) > portable_shared_bytes) {
     tile.terms /= 2;
   }
   return tile;

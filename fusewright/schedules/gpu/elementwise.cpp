@@ -12,6 +12,23 @@ namespace {
 
 using Write = std::function<Halide::Stage(const Index&)>;
 
+/// The loops of a launch in which each thread has one vector.
+struct Loops {
+  Loops(int width, const Items& blocks)
+      : width(width),
+        all(domain({width, 1, block_threads, blocks.loop_extent()})),
+        lane(all[0]),
+        once(all[1]),
+        thread(all[2]),
+        block(all[3]) {}
+
+  int width;
+  Halide::RDom all;
+  Halide::RVar lane;
+  Halide::RVar once;  ///< Inside the conditions on the thread: the level for its own stages.
+  Halide::RVar thread, block;
+};
+
 /// The elements of one thread. If the rows are of a fixed length, they divide it.
 int vector_width(Kernel& k, const Dim& extent) {
   constexpr int most_lanes = 8;
@@ -25,11 +42,10 @@ int vector_width(Kernel& k, const Dim& extent) {
 }
 
 /// The element `at` of a stage of `reduce_spans`, as a stage that one thread of `loop` computes.
-Expr own_spans(Kernel& k, const Stage& stage, const Index& at, const Halide::RDom& loop,
-               int width) {
+Expr own_spans(Kernel& k, const Stage& stage, const Index& at, const Loops& loop) {
   const Reduction& spans = stage.spans.value();
   const Index own = axis_vars(3);
-  const Index here = halide_order(variables_of(loop));
+  const Index here{loop.block, loop.thread, loop.lane};
   Index element;
   for (const Expr& coordinate : at) element.push_back(ir::substitute(coordinate, here, own));
   Halide::RDom step = domain({spans.extents()[0]});
@@ -42,28 +58,28 @@ Expr own_spans(Kernel& k, const Stage& stage, const Index& at, const Halide::RDo
   total(halide_order(own)) =
       combine(spans.combiner, total(halide_order(own)), spans.term(element, {step.x}));
   const Halide::Var lane = axis_var(2);
-  total.compute_at(k.output(), loop.y).bound(lane, 0, width);
+  total.compute_at(k.output(), loop.once).bound(lane, 0, loop.width);
   total.bound_extent(axis_var(0), 1).bound_extent(axis_var(1), 1);
-  if (width > 1) total.vectorize(lane).update().reorder(lane, step.x).vectorize(lane);
+  if (loop.width > 1) total.vectorize(lane).update().reorder(lane, step.x).vectorize(lane);
   return total(halide_order(here));
 }
 
-/// Ends the loops (lane, thread, block), in which `at` counts vectors along `inner`.
-void write_vectors(Kernel& k, Halide::RDom loop, Index at, int inner, const Dim& extent, int width,
+/// Ends the loops, in which `at` counts vectors along `inner`.
+void write_vectors(Kernel& k, Loops loop, Index at, int inner, const Dim& extent,
                    const Write& write) {
-  at[inner] = at[inner] * width + loop.x;
-  if (extent % width != 0) {
-    loop.where(at[inner] < extent);
+  at[inner] = at[inner] * loop.width + loop.lane;
+  if (extent % loop.width != 0) {
+    loop.all.where(at[inner] < extent);
     at[inner] = within(at[inner], extent);
   }
   Halide::Stage stage = write(at);
   ir::expand_last_update(k.output(), [&](const ir::Read& read) {
     const Stage* source = k.trace().find_stage(read.source);
     const bool loose = source != nullptr && source->spans && !ir::is_placed(source->func);
-    return loose ? own_spans(k, *source, read.index, loop, width) : Expr();
+    return loose ? own_spans(k, *source, read.index, loop) : Expr();
   });
-  if (width > 1) stage.vectorize(loop.x);
-  stage.gpu_threads(loop.y).gpu_blocks(loop.z);
+  if (loop.width > 1) stage.vectorize(loop.lane);
+  stage.gpu_threads(loop.thread).gpu_blocks(loop.block);
 }
 
 /// A block has 32 x 8 vectors, so that it uses whole lines of the cache in both directions.
@@ -76,16 +92,15 @@ void transpose_tiles(Kernel& k, int inner, int across) {
   const Items tiles(
       with(with(shape, inner, ceil_div(vectors, columns)), across, ceil_div(shape[across], rows)),
       1);
-  Halide::RDom loop = domain({width, block_threads, tiles.loop_extent()});
-  Index at = tiles.at(loop.z, 0);
-  at[across] = at[across] * rows + loop.y / columns;
-  at[inner] = at[inner] * columns + loop.y % columns;
+  Loops loop(width, tiles);
+  Index at = tiles.at(loop.block, 0);
+  at[across] = at[across] * rows + loop.thread / columns;
+  at[inner] = at[inner] * columns + loop.thread % columns;
   for (const auto& [axis, extent] : {std::pair(across, shape[across]), std::pair(inner, vectors)}) {
-    loop.where(at[axis] < extent);
+    loop.all.where(at[axis] < extent);
     at[axis] = within(at[axis], extent);
   }
-  write_vectors(k, loop, at, inner, shape[inner], width,
-                [&](const Index& i) { return k.write(i, {}); });
+  write_vectors(k, loop, at, inner, shape[inner], [&](const Index& i) { return k.write(i, {}); });
 }
 
 }  // namespace
@@ -99,11 +114,11 @@ void spread(Kernel& k, const Shape& shape, const Write& write, const Body& wante
   const int axis = inner.value_or(static_cast<int>(shape.size()) - 1);
   const int width = wanted && axis + 1 != std::ssize(shape) ? 1 : vector_width(k, shape[axis]);
   const Items vectors(with(shape, axis, ceil_div(shape[axis], width)), block_threads);
-  Halide::RDom loop = domain({width, block_threads, vectors.loop_extent()});
-  const Index at = vectors.at(loop.z, loop.y);
-  loop.where(vectors.exists(loop.z, loop.y));
-  if (wanted) loop.where(ir::expand(wanted(vectors.nearest(loop.z, loop.y))));
-  write_vectors(k, loop, at, axis, shape[axis], width, write);
+  Loops loop(width, vectors);
+  const Index at = vectors.at(loop.block, loop.thread);
+  loop.all.where(vectors.exists(loop.block, loop.thread));
+  if (wanted) loop.all.where(ir::expand(wanted(vectors.nearest(loop.block, loop.thread))));
+  write_vectors(k, loop, at, axis, shape[axis], write);
 }
 
 void schedule_elementwise(Kernel& k) {

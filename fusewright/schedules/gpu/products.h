@@ -35,6 +35,10 @@ struct Tile {
 
   [[nodiscard]] int height() const { return side * rows; }
   [[nodiscard]] int width() const { return side * columns; }
+  /// The most that its two slabs take, with their padding.
+  [[nodiscard]] int shared_bytes(int element_bytes) const {
+    return terms * ((height() + width()) * element_bytes + 2 * 16);
+  }
 
   /// The sums over `length` terms for each of `tiles`, computed at `level`. Read them at
   /// `Sweep::sum`.

@@ -37,7 +37,8 @@ std::pair<Expr, Expr> position_of(const Tile& tile, const Index& sum) {
     };
     return {ask("fw_tile_row"), ask("fw_tile_column")};
   }
-  return {line_of(thread / Tile::side, sum[1] / vector_lanes, sum[1] % vector_lanes, tile.rows),
+  const int run = std::min(tile.rows, vector_lanes);
+  return {line_of(thread / Tile::side, sum[1] / run, sum[1] % run, tile.rows),
           line_of(thread % Tile::side, sum[2], sum[3], tile.columns)};
 }
 
