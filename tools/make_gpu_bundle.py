@@ -23,7 +23,7 @@ def main() -> int:
 
     shutil.rmtree(folder, ignore_errors=True)
     scripts = Path(__file__).parent / "gpu_bundle"
-    shutil.copytree(scripts, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(scripts, folder, ignore=shutil.ignore_patterns("__pycache__", "time_*"))
     for path in (arguments.build / "sparseflow").iterdir():
         if path.suffix in (".so", ".ptx", ".cubin", ".hsaco"):
             shutil.copy(path, folder)

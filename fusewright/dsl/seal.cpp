@@ -124,12 +124,12 @@ void seal(Definition& definition, const Processor& processor, RenameLets& rename
 
 }  // namespace
 
-void seal(const Halide::Func& output, const Processor& processor) {
+void seal(const Halide::Func& output, const Processor& processor, bool scheduled) {
   RenameLets rename;
   for (Halide::Func func : ir::reachable(output)) {
     Function function = func.function();
     if (function.has_extern_definition()) continue;
-    if (!processor.gpu && func.has_update_definition() && !ir::is_placed(func)) {
+    if (scheduled && func.has_update_definition() && !ir::is_placed(func)) {
       func.compute_root();
     }
     seal(function.definition(), processor, rename);

@@ -11,10 +11,10 @@ namespace fusewright {
 ///
 /// - floating-point arithmetic follows IEEE 754, except inside `mul_add`. Halide's default assumes
 ///   that there is no NaN or infinity, and real attention masks hold -inf;
-/// - on a CPU every Func with updates has a place in the loop nest. Halide would inline it
-/// silently;
+/// - every Func with updates has a place in the loop nest, if the pipeline is `scheduled`. Halide
+/// would inline it silently;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
-void seal(const Halide::Func& output, const Processor& processor);
+void seal(const Halide::Func& output, const Processor& processor, bool scheduled = true);
 
 }  // namespace fusewright

@@ -14,15 +14,19 @@ namespace {
 
 using Variable = FusionIr::Variable;
 
-void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Value>& outputs) {
+void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Value>& outputs,
+                const Dim::Bindings& sizes) {
   Trace trace(std::vector<bool>{});
+  const auto bind = [&](const std::string& symbol) {
+    trace.bind(symbol, sizes.contains(symbol) ? sizes.at(symbol) : typical_extent);
+  };
   for (const Node* node : group.nodes) {
-    for (const std::string& symbol : node->symbols()) trace.bind(symbol, typical_extent);
+    std::ranges::for_each(node->symbols(), bind);
   }
   std::vector<Tensor> inputs;
   std::set<std::string> constants;
   for (const Value& input : group.inputs) {
-    for (const std::string& symbol : input.node().symbols()) trace.bind(symbol, typical_extent);
+    std::ranges::for_each(input.node().symbols(), bind);
     inputs.push_back(trace.argument(input.type()));
     if (storage_of(input).node().constant) constants.insert(trace.buffers.back().name());
   }
@@ -32,7 +36,7 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   Kernel kernel(trace, {{tensors.begin() + std::ssize(values), tensors.end()},
                         group.anchor,
                         fused.kernel.processor,
-                        {},
+                        fused.kernel.config,
                         constants});
   schedule(kernel, group);
 
@@ -59,6 +63,15 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   fused.kernel.launches += footprint.launches - 1;
   ir.compute.atomics |= footprint.atomics;
   fused.kernel.knobs.insert(kernel.knobs().begin(), kernel.knobs().end());
+}
+
+void add_kernels(FusedOperation& fused, const Group& group, const Processor& processor,
+                 const Config& config, const Dim::Bindings& sizes) {
+  fused.kernel.processor = processor;
+  fused.kernel.config = config;
+  for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
+    if (product(outputs[0].shape()) != 0) add_kernel(fused, group, outputs, sizes);
+  }
 }
 
 }  // namespace
@@ -107,11 +120,16 @@ FusedOperation describe(const Group& group, const std::set<const Node*>& shared)
   return fused;
 }
 
-void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor) {
-  fused.kernel.processor = processor;
-  for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
-    if (product(outputs[0].shape()) != 0) add_kernel(fused, group, outputs);
-  }
+void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor,
+                  const Config& config) {
+  add_kernels(fused, group, processor, config, {});
+}
+
+std::string loop_nest_of(const Group& group, const Processor& processor, const Config& config,
+                         const Dim::Bindings& sizes) {
+  FusedOperation fused = describe(group);
+  add_kernels(fused, group, processor, config, sizes);
+  return fused.kernel.loop_nest;
 }
 
 std::set<const Node*> shared_nodes(const std::vector<Group>& groups) {
@@ -157,7 +175,9 @@ std::string to_string(const FusedOperation& fused) {
                         ir.memory.register_bytes, ir.memory.scratch_bytes);
   }
   for (const auto& [name, values] : fused.kernel.knobs) {
-    text += fmt::format("  {} = {} of {}\n", name, values[0], values);
+    text += fmt::format(
+        "  {} = {} of {}\n", name,
+        fused.kernel.config.contains(name) ? fused.kernel.config.at(name) : values[0], values);
   }
   return text + "loop nest\n" + fused.kernel.loop_nest;
 }

@@ -55,7 +55,8 @@ struct FusionIr {
 struct KernelSpec {
   Processor processor;
   int launches = 1;
-  Knobs knobs;            ///< The schedule's choices. The first value of each was taken.
+  Knobs knobs;            ///< The schedule's choices,
+  Config config;          ///< and those of which it did not take the first value.
   std::string loop_nest;  ///< As Halide prints it.
 };
 
@@ -76,7 +77,12 @@ FusedOperation describe(const Group& group, const std::set<const Node*>& shared 
 
 /// Schedules the group for `processor`, and reads the rest off the result. The figures are for
 /// symbols of `typical_extent`.
-void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor);
+void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor,
+                  const Config& config = {});
+
+/// The loops of a group at these sizes, as Halide prints them.
+std::string loop_nest_of(const Group& group, const Processor& processor, const Config& config,
+                         const Dim::Bindings& sizes);
 
 /// The nodes that are in more than one of `groups`.
 std::set<const Node*> shared_nodes(const std::vector<Group>& groups);

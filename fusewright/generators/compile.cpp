@@ -6,6 +6,7 @@
 #include <fusewright/generators/arena.h>
 #include <fusewright/generators/image.h>
 #include <fusewright/generators/session.h>
+#include <fusewright/generators/tuning/sites.h>
 
 namespace fusewright {
 namespace {
@@ -17,10 +18,13 @@ std::vector<Processor> processors_of(const CompileOptions& options) {
   return {isas.begin(), isas.end()};
 }
 
-CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& options) {
+}  // namespace
+
+CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   const Grouping grouping = group(prepared.graph, options.fusion);
   FusionReport validated = report(prepared, grouping, options.fusion);
-  Plan plan = make_plan(prepared.graph, grouping, processors_of(options), options.knobs);
+  KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn);
+  Plan plan = make_plan(prepared.graph, grouping, generator);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
   const Weights weights = build_weights(plan, kernels);
@@ -31,8 +35,6 @@ CompiledModel compile_prepared(const Prepared& prepared, const CompileOptions& o
   return {plan.signature, std::move(validated), plan.knobs, write_image(plan, weights, kernels),
           kernels,        weights.bytes,        options.gpu};
 }
-
-}  // namespace
 
 Prepared prepare(const Graph& graph, const CompileOptions& options) {
   require(!options.isas.empty(), "there is no instruction set to compile for");
@@ -48,7 +50,7 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
                                .fusion = {.aggressiveness = Aggressiveness::conservative,
                                           .trace_gather_concat_fusion = false},
                                .progress = options.progress};
-    return Session(compile_prepared({std::move(constants)}, plain)).run({});
+    return Session(compile(Prepared{std::move(constants)}, plain)).run({});
   };
   Prepared prepared = prepare(graph, options.dims, options.fusion, evaluate);
   if (options.dump) options.dump(graph, prepared.graph);
@@ -56,7 +58,7 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
 }
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options) {
-  return compile_prepared(prepare(graph, options), options);
+  return compile(prepare(graph, options), options);
 }
 
 FusionReport explain(const Graph& graph, const CompileOptions& options) {
@@ -71,7 +73,12 @@ FusedOperation explain_group(const Graph& graph, int number, const CompileOption
   require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
           groups.size());
   FusedOperation fused = describe(*groups[number - 1]);
-  add_schedule(fused, *groups[number - 1], processors_of(options).back());
+  const Processor processor = processors_of(options).back();
+  Config knobs = options.knobs;
+  for (const Tuned& tuned : tuned_for(*groups[number - 1], processor, options.records)) {
+    if (typical_value(tuned.nonnegative) >= 0) knobs = tuned.record->candidate.knobs;
+  }
+  add_schedule(fused, *groups[number - 1], processor, knobs);
   return fused;
 }
 

@@ -7,7 +7,7 @@
 #include <fusewright/fusion/ir.h>
 #include <fusewright/fusion/report.h>
 #include <fusewright/generators/kernel_cache.h>
-#include <fusewright/schedules/config.h>
+#include <fusewright/schedules/records.h>
 
 namespace fusewright {
 
@@ -21,6 +21,10 @@ struct CompileOptions {
   Dim::Bindings dims;
   /// Knobs to set in every kernel that has them.
   Config knobs;
+  /// What tuning found. A kernel gets a variant for the sizes near each that has a winner.
+  std::vector<Record> records;
+  /// Told of each winning record that no longer suits its kernel.
+  Warn warn = warn_on_stderr;
   Progress progress;
   /// Shown the graph as it was given, and as fusion gets it.
   std::function<void(const Graph& high, const Graph& mid)> dump;
@@ -48,5 +52,7 @@ FusedOperation explain_group(const Graph& graph, int number, const CompileOption
 
 /// The mid-level graph that `compile` would fuse.
 Prepared prepare(const Graph& graph, const CompileOptions& options);
+/// The rest of `compile`.
+CompiledModel compile(const Prepared& prepared, const CompileOptions& options);
 
 }  // namespace fusewright

@@ -7,8 +7,10 @@
 #include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/generators/tuning/sites.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>
+#include <fusewright/schedules/unscheduled.h>
 
 namespace fusewright {
 
@@ -45,8 +47,9 @@ namespace {
 class GroupTrace {
  public:
   GroupTrace(const Group& group, const std::vector<Value>& outputs,
-             std::optional<std::vector<bool>> answers)
+             std::optional<std::vector<bool>> answers, const Dim::Bindings& sizes = {})
       : trace(std::move(answers)), origin_(group.anchor->describe()) {
+    for (const auto& [symbol, size] : sizes) trace.bind(symbol, size);
     std::vector<Tensor> inputs;
     for (const Value& value : group.inputs) {
       inputs.push_back(trace.argument(value.type(), value.label()));
@@ -76,15 +79,18 @@ class GroupTrace {
   }
 
   GeneratedKernel finish(const Halide::Func& output, const Shape& shape, const Processor& processor,
-                         bool symbolic = true) {
-    seal(output, processor);
+                         bool symbolic = true, const Autoscheduler& autoscheduler = {}) {
+    seal(output, processor, autoscheduler.name.empty());
     const std::vector<std::string> buffers = ir::buffers_read(output);
     std::vector<uint8_t> bytes;
     Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
-    GeneratedKernel kernel{
-        {{bytes.begin(), bytes.end()}, processor, static_cast<int>(symbols.size()), origin_},
-        symbols};
+    GeneratedKernel kernel{{{bytes.begin(), bytes.end()},
+                            processor,
+                            static_cast<int>(symbols.size()),
+                            origin_,
+                            autoscheduler},
+                           symbols};
     for (const std::string& name : buffers) kernel.inputs.push_back(arguments_.at(name));
     return kernel;
   }
@@ -127,28 +133,62 @@ std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>
 }
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
-                                             const std::vector<Processor>& processors,
-                                             const Config& config, RecipeBook& recipes) {
+                                             const Processor& processor, const Config& config,
+                                             RecipeBook& recipes) {
   std::vector<GeneratedKernel> variants;
-  if (product(outputs[0].shape()) == 0) return variants;
-  for (const Processor& processor : std::views::reverse(processors)) {
-    for (std::optional answers = std::vector<bool>{}; answers;) {
-      GroupTrace traced(group, outputs, answers);
-      Kernel kernel(traced.trace,
-                    {traced.results, group.anchor, processor, config, traced.constants});
-      schedule(kernel, group);
-      for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
+  for (std::optional answers = std::vector<bool>{}; answers;) {
+    GroupTrace traced(group, outputs, answers);
+    Kernel kernel(traced.trace,
+                  {traced.results, group.anchor, processor, config, traced.constants});
+    schedule(kernel, group);
+    for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
 
-      GeneratedKernel& variant =
-          variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), processor));
-      variant.knobs = kernel.knobs();
-      for (const auto& [nonnegative, answer] : traced.trace.questions) {
-        if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
-      }
-      answers = next_answers(traced.trace.questions);
+    GeneratedKernel& variant =
+        variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), processor));
+    variant.knobs = kernel.knobs();
+    for (const auto& [nonnegative, answer] : traced.trace.questions) {
+      if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
     }
+    answers = next_answers(traced.trace.questions);
   }
   return variants;
+}
+
+/// An autoscheduler needs sizes, and may count on them.
+GeneratedKernel autoschedule(const Group& group, const std::vector<Value>& outputs,
+                             const Processor& processor, const Tuned& tuned) {
+  const Record& record = *tuned.record;
+  const std::string& name = record.candidate.autoscheduler;
+  require(!processor.gpu && (name == "Adams2019" || name == "Mullapudi2016"),
+          "there is no autoscheduler {:?} for {}", name, to_string(processor));
+  GroupTrace traced(group, outputs, std::nullopt, tuned.sizes);
+  Kernel kernel(traced.trace, {traced.results, group.anchor, processor});
+  leave_unscheduled(kernel);
+  GeneratedKernel made =
+      traced.finish(kernel.output(), kernel.shape(), processor, true, {name, record.threads});
+  require(made.symbols.empty(), "an autoscheduler cannot be told the sizes {}", made.symbols);
+  return made;
+}
+
+/// The variants of each kernel of a group, from `make(outputs)`.
+template <typename Make>
+GeneratedGroup for_each_kernel(const Group& group, const Make& make) {
+  GeneratedGroup generated;
+  for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
+    generated.kernels.push_back(product(outputs[0].shape()) == 0 ? std::vector<GeneratedKernel>{}
+                                                                 : make(outputs));
+  }
+  return generated;
+}
+
+void append_variants(GeneratedGroup& all, const GeneratedGroup& more, const Dim& nonnegative = 0) {
+  all.kernels.resize(more.kernels.size());
+  for (size_t i = 0; i < more.kernels.size(); ++i) {
+    for (GeneratedKernel variant : more.kernels[i]) {
+      variant.nonnegative = min(variant.nonnegative, nonnegative);
+      all.kernels[i].push_back(std::move(variant));
+    }
+  }
 }
 
 std::optional<GeneratedCheck> generate_check(const Group& group,
@@ -169,10 +209,22 @@ std::optional<GeneratedCheck> generate_check(const Group& group,
 
 }  // namespace
 
-KernelGenerator::KernelGenerator(std::vector<Processor> processors, Config config)
+Knobs GeneratedGroup::knobs() const {
+  Knobs all;
+  for (const std::vector<GeneratedKernel>& variants : kernels) {
+    for (const GeneratedKernel& variant : variants)
+      all.insert(variant.knobs.begin(), variant.knobs.end());
+  }
+  return all;
+}
+
+KernelGenerator::KernelGenerator(std::vector<Processor> processors, Config config,
+                                 std::vector<Record> records, Warn warn)
     : recipes_(std::make_unique<RecipeBook>()),
       processors_(std::move(processors)),
-      config_(std::move(config)) {}
+      config_(std::move(config)),
+      records_(std::move(records)),
+      warn_(std::move(warn)) {}
 
 KernelGenerator::~KernelGenerator() = default;
 
@@ -182,11 +234,43 @@ GeneratedGroup KernelGenerator::generate(const Group& group) {
   // A check's complaints name the nodes.
   if (is_new || generated.check) generated.check = generate_check(group, processors_);
   if (is_new) {
-    for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
-      generated.kernels.push_back(generate_kernel(group, outputs, processors_, config_, *recipes_));
+    for (const Processor& processor : std::views::reverse(processors_)) {
+      append_variants(generated, generate_for(group, processor));
     }
   }
   return generated;
+}
+
+GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor& processor) {
+  const auto with = [&](const Config& config) {
+    return for_each_kernel(group, [&](const std::vector<Value>& outputs) {
+      return generate_kernel(group, outputs, processor, config, *recipes_);
+    });
+  };
+  const GeneratedGroup general = with(config_);
+  GeneratedGroup all;
+  for (const Tuned& tuned : tuned_for(group, processor, records_)) {
+    const Candidate& candidate = tuned.record->candidate;
+    const auto left_to_halide = [&](const std::vector<Value>& outputs) {
+      return std::vector{autoschedule(group, outputs, processor, tuned)};
+    };
+    try {
+      for (const auto& [name, value] : candidate.knobs) {
+        require(general.knobs().contains(name), "the schedule has no knob {:?}", name);
+      }
+      Config config = config_;
+      config.insert(candidate.knobs.begin(), candidate.knobs.end());
+      append_variants(
+          all,
+          candidate.autoscheduler.empty() ? with(config) : for_each_kernel(group, left_to_halide),
+          tuned.nonnegative);
+      if (tuned.nonnegative.is_nonnegative()) return all;
+    } catch (const Error& error) {
+      warn_(fmt::format("{}: the record is not used: {}", tuned.record->origin, error.what()));
+    }
+  }
+  append_variants(all, general);
+  return all;
 }
 
 }  // namespace fusewright

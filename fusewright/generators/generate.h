@@ -9,7 +9,7 @@
 
 #include <fusewright/fusion/group.h>
 #include <fusewright/generators/kernel_cache.h>
-#include <fusewright/schedules/config.h>
+#include <fusewright/schedules/records.h>
 
 namespace fusewright {
 
@@ -46,22 +46,31 @@ struct GeneratedGroup {
   /// For each entry of `Group::outputs_by_shape`, every variant that the schedule asks for, for
   /// each processor. The first whose conditions hold is the one to run.
   std::vector<std::vector<GeneratedKernel>> kernels;
+
+  /// All that its schedules declared.
+  [[nodiscard]] Knobs knobs() const;
 };
 
 /// Schedules groups. A model repeats its layers, so groups of equal structure are traced once.
 class KernelGenerator {
  public:
-  KernelGenerator(std::vector<Processor> processors, Config config);
+  KernelGenerator(std::vector<Processor> processors, Config config,
+                  std::vector<Record> records = {}, Warn warn = warn_on_stderr);
   KernelGenerator(const KernelGenerator&) = delete;
   KernelGenerator& operator=(const KernelGenerator&) = delete;
   ~KernelGenerator();
 
   GeneratedGroup generate(const Group& group);
+  [[nodiscard]] const std::optional<Gpu>& gpu() const { return processors_.front().gpu; }
 
  private:
+  GeneratedGroup generate_for(const Group& group, const Processor& processor);
+
   std::unique_ptr<RecipeBook> recipes_;
   std::vector<Processor> processors_;
   Config config_;
+  std::vector<Record> records_;
+  Warn warn_;
   std::map<std::string, GeneratedGroup> by_structure_;
 };
 

@@ -71,7 +71,14 @@ std::string run_worker(const KernelSource& source) {
     std::ranges::copy(gpu::find_compiler(*source.processor.gpu).command,
                       std::back_inserter(command));
   }
+  const auto& [autoscheduler, threads] = source.autoscheduler;
+  if (!autoscheduler.empty())
+    command.insert(command.end(), {autoscheduler, std::to_string(threads)});
   const auto [status, output] = run_process(command);
+  // Kernels check no bounds, and only our own schedules are known to keep within them.
+  require(autoscheduler.empty() ||
+              (status == 0 && output.find("guaranteed to fail") == std::string::npos),
+          "{}: {} has no schedule for it: {}", source.origin, autoscheduler, output);
   require(status != 1, "{}: {}", source.origin, output);
   ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,
          output);
@@ -90,15 +97,17 @@ std::string toolchain_of(const Processor& processor) {
 }  // namespace
 
 KernelSource::KernelSource(std::string pipeline, Processor processor, int scalars,
-                           std::string origin)
+                           std::string origin, Autoscheduler autoscheduler)
     : pipeline(std::move(pipeline)),
       processor(std::move(processor)),
       scalars(scalars),
-      origin(std::move(origin)) {
+      origin(std::move(origin)),
+      autoscheduler(std::move(autoscheduler)) {
   static const std::string build = digest(map_file(worker()).bytes);
-  name =
-      "fusewright_kernel_" + digest(fmt::format("{} {} {} {}", build, toolchain_of(this->processor),
-                                                scalars, digest(this->pipeline)));
+  name = "fusewright_kernel_" +
+         digest(fmt::format("{} {} {} {} {} {}", build, this->autoscheduler.name,
+                            this->autoscheduler.threads, toolchain_of(this->processor), scalars,
+                            digest(this->pipeline)));
 }
 
 std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>& sources,

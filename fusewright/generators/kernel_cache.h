@@ -8,14 +8,22 @@
 
 namespace fusewright {
 
+/// One of Halide's, for a pipeline that has no schedule and constant sizes.
+struct Autoscheduler {
+  std::string name;  ///< Empty for none.
+  int threads = 1;
+};
+
 /// A scheduled pipeline, ready for Halide to lower.
 struct KernelSource {
-  KernelSource(std::string pipeline, Processor processor, int scalars, std::string origin);
+  KernelSource(std::string pipeline, Processor processor, int scalars, std::string origin,
+               Autoscheduler autoscheduler = {});
 
   std::string pipeline;  ///< Serialized.
   Processor processor;
   int scalars;
   std::string origin;  ///< For messages.
+  Autoscheduler autoscheduler;
   /// A hash of all that decides the machine code, the worker's build included. It is the kernel's
   /// symbol and its key in the cache, so kernels of equal structure are compiled once.
   std::string name;

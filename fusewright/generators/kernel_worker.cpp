@@ -1,6 +1,7 @@
 // Compiles one serialized pipeline to an object file:
 //
-//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS [PRELUDE COMPILER…]
+//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS [PRELUDE COMPILER… | AUTOSCHEDULER
+//     THREADS]
 //
 // The pipeline's first output is the kernel. Its second lists the extents, innermost first, of the
 // input buffers in the order of their names, and then of the result. The kernel takes SCALARS int32
@@ -8,7 +9,9 @@
 // launches what COMPILER makes of the device source, which starts with the file PRELUDE. Exit
 // status 1 means that the pipeline was refused.
 #include <Halide.h>
+#include <dlfcn.h>
 
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <span>
@@ -60,6 +63,31 @@ std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents
   return arguments;
 }
 
+/// The sizes, which are constants, become its estimates.
+void autoschedule(Halide::Pipeline pipeline, const Halide::Target& target, const std::string& name,
+                  const std::string& threads) {
+  Halide::Func output = pipeline.outputs()[0];
+  const Halide::Parameter result = output.output_buffers()[0].parameter();
+  for (int d = 0; d < output.dimensions(); ++d) {
+    output.set_estimate(output.args()[d], 0,
+                        Halide::Internal::simplify(result.extent_constraint(d)));
+  }
+  for (auto input : Halide::Internal::infer_arguments({}, {output.function()})) {
+    for (int d = 0; d < input.param.dimensions(); ++d) {
+      input.param.set_min_constraint_estimate(d, 0);
+      input.param.set_extent_constraint_estimate(
+          d, Halide::Internal::simplify(input.param.extent_constraint(d)));
+    }
+  }
+  // The plug-ins lie beside Halide's library.
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&Halide::get_host_target), &library);
+  std::string file = fmt::format("libautoschedule_{}.so", name);
+  std::ranges::transform(file, file.begin(), [](unsigned char c) { return std::tolower(c); });
+  Halide::load_plugin(std::filesystem::path(library.dli_fname).parent_path() / file);
+  static_cast<void>(pipeline.apply_autoscheduler(target, {name, {{"parallelism", threads}}}));
+}
+
 std::string compile_device_source(const std::string& kernels, std::span<const std::string> words) {
   const ScratchDirectory scratch;
   write_file(scratch / "kernel.cu", {map_file(words[0]).bytes, kernels});
@@ -88,6 +116,7 @@ void compile(const std::vector<std::string>& words) {
         compile_device_source(gpu::print_kernels(launches), std::span(words).subspan(6));
     module.append(gpu::host_function(launches, image, words[3]));
   } else {
+    if (words.size() > 6) autoschedule(pipeline, target, words[6], words.at(7));
     const Halide::Module lowered = pipeline.compile_to_module(
         arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
     for (const auto& function : lowered.functions()) module.append(function);

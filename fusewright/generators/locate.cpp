@@ -15,9 +15,11 @@ std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
   // The groups are pinned, so that making their results outputs changes no kernel.
   const Graph exposed =
       fused_graph(prepared.graph, grouping, [](const Group&) { return true; }, true);
-  const std::vector<Array> got =
-      Session(compile(exposed, {.isas = options.isas, .gpu = options.gpu, .knobs = options.knobs}))
-          .run(feed);
+  const std::vector<Array> got = Session(compile(exposed, {.isas = options.isas,
+                                                           .gpu = options.gpu,
+                                                           .knobs = options.knobs,
+                                                           .records = options.records}))
+                                     .run(feed);
   const std::vector<Array> expected = evaluate_reference(exposed, feed);
 
   const std::vector<const Group*> numbered = kernel_groups(grouping);

@@ -176,11 +176,9 @@ std::vector<int> Plan::Step::buffers() const {
   return joined(joined(all, operands), results);
 }
 
-Plan make_plan(const Graph& graph, const Grouping& grouping,
-               const std::vector<Processor>& processors, const Config& config) {
-  KernelGenerator generator(processors, config);
+Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator) {
   Plan plan = Planner(graph, generator, false).run(grouping);
-  for (Plan* each : with_regions(plan)) each->gpu = processors.front().gpu;
+  for (Plan* each : with_regions(plan)) each->gpu = generator.gpu();
   return plan;
 }
 

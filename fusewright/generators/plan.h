@@ -55,8 +55,7 @@ struct Plan {
 
 /// Schedules each group and gives each stored value a buffer. A kernel writes a graph's output in
 /// place, and a view shares its operand's buffer. Offsets are not yet set.
-Plan make_plan(const Graph& graph, const Grouping& grouping,
-               const std::vector<Processor>& processors, const Config& config);
+Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator);
 
 /// `plan` and the plans of all regions in it.
 std::vector<Plan*> with_regions(Plan& plan);

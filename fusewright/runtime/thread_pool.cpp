@@ -1,6 +1,6 @@
 // A fork-join pool for loops that last microseconds. Each thread starts on a fixed share of the
 // indices, so that it meets the same weights on every call, and then takes what others have left.
-// The caller can finish a loop alone, so a worker that is asleep, or lost in a fork, delays
+// The caller can finish a loop alone, so a worker that is asleep delays
 // nothing.
 #include <fusewright/runtime/thread_pool.h>
 
@@ -64,6 +64,15 @@ class Pool {
     status = status_.load(std::memory_order_relaxed);
     busy_.store(false, std::memory_order_release);
     return true;
+  }
+
+  /// A forked process has none of the workers, and starts its own.
+  void forget_workers() {
+    gate_ = 0;
+    sleepers_ = 0;
+    last_id_ = 0;
+    started_ = 0;
+    busy_ = false;
   }
 
  private:
@@ -145,6 +154,7 @@ class Pool {
 };
 
 constinit Pool pool;
+const int watches_forks = pthread_atfork(nullptr, nullptr, [] { pool.forget_workers(); });
 constinit std::atomic<int> chosen_threads{0};
 
 /// Field `field` of a one-line file of numbers, or 0 if it is absent or no number.

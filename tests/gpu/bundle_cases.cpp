@@ -1,85 +1,37 @@
 // Compiles whole graphs for the GPU bundle, and works out their references:
 //
 //     gpu_cases TARGET FOLDER [examples] [MODEL.onnx…]
-//
-// It writes cases.so, which has the C API of each, their weights, and cases.json, which says where
-// in cases.bin their inputs and expected outputs are.
 #include <iostream>
-#include <nlohmann/json.hpp>
 
 #include <fusewright/dsl/reference.h>
 #include <fusewright/frontends/onnx/import.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/library.h>
-#include <fusewright/generators/process.h>
+#include <fusewright/generators/gpu/cases.h>
 #include <fusewright/generators/sample_inputs.h>
 #include <fusewright/ops/nn.h>
 
 namespace fusewright {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-class CaseWriter {
+class Cases {
  public:
-  CaseWriter(Gpu gpu, std::filesystem::path folder)
-      : gpu_(std::move(gpu)), folder_(std::move(folder)) {
-    make_directories(folder_);
-  }
+  Cases(Gpu gpu, const std::filesystem::path& folder) : gpu_(std::move(gpu)), writer_(folder) {}
 
   void add(const std::string& name, const Graph& graph, CompileOptions options = {}) {
     options.gpu = gpu_;
-    const CompiledModel model = compile(graph, options);
-    for (const std::string& file : write_library(model, scratch_.path(), name)) {
-      if (file.ends_with(".weights")) std::filesystem::copy(scratch_ / file, folder_ / file);
-    }
-    link_ = joined(link_, {"-u", name + "_run", scratch_ / ("lib" + name + ".a")});
-
-    Json& entry = cases_[name] = {{"symbols", model.signature.symbols}, {"inputs", Json::array()}};
-    entry["dims"] = Json::object();
     Dim::Bindings dims;
-    for (const std::string& symbol : model.signature.symbols) {
+    for (const std::string& symbol : graph.symbols()) {
       const int size = symbol == "keys" ? 600 : std::array{67, 15, 33}[dims.size() % 3];
       dims[symbol] = size;
-      entry["dims"][symbol] = size;
     }
     const Feed feed = sample_inputs(graph, {}, dims);
-    for (const auto& [input, type] : model.signature.inputs) {
-      entry["inputs"].push_back(store(input, feed.at(input)));
-    }
-    auto output = graph.outputs().begin();
-    for (const Array& expected : evaluate_reference(graph, feed)) {
-      entry["outputs"].push_back(store(output++->name, expected));
-    }
+    writer_.add(name, compile(graph, options), dims, feed, evaluate_reference(graph, feed));
   }
 
-  void finish() const {
-    write_file(folder_ / "cases.json", {cases_.dump(1)});
-    write_file(folder_ / "cases.bin", {data_});
-    const auto [status, output] =
-        run_process(joined(link_, {"-lpthread", "-lm", "-ldl", "-o", folder_ / "cases.so"}));
-    require(status == 0, "cc failed: {}", output);
-  }
+  void finish() const { writer_.finish(); }
 
  private:
-  Json store(const std::string& name, const Array& array) {
-    const Tolerance tolerance = reference_tolerance(array);
-    Json place{{"name", name},
-               {"dtype", to_string(array.dtype())},
-               {"offset", data_.size()},
-               {"bytes", array.bytes()},
-               {"relative", tolerance.relative},
-               {"absolute", tolerance.absolute}};
-    data_.append(static_cast<const char*>(array.data()), array.bytes());
-    return place;
-  }
-
   Gpu gpu_;
-  std::filesystem::path folder_;
-  ScratchDirectory scratch_;
-  std::vector<std::string> link_{"cc", "-shared", "-s"};
-  Json cases_;
-  std::string data_;
+  gpu::CaseWriter writer_;
 };
 
 /// Bad ids give zeros, as in the library's kernel that this is timed beside.
@@ -102,7 +54,7 @@ Graph long_rows() {
 }
 
 /// Several to a graph, so that their kernels compile side by side.
-void add_examples(CaseWriter& writer) {
+void add_examples(Cases& writer) {
   constexpr size_t ops_in_a_graph = 16;
   const std::vector<const OpDef*> ops = registered_ops();
   for (size_t first = 0; first < ops.size(); first += ops_in_a_graph) {
@@ -131,7 +83,7 @@ void add_examples(CaseWriter& writer) {
 int main(int argc, char** argv) try {
   using namespace fusewright;
   require(argc >= 3, "usage: gpu_cases TARGET FOLDER [examples] [MODEL.onnx…]");
-  CaseWriter writer(parse_gpu(argv[1]), argv[2]);
+  Cases writer(parse_gpu(argv[1]), argv[2]);
   writer.add("fused", two_lookups());
   writer.add("unfused", two_lookups(), {.fusion = {.enable_fusion = false}});
   writer.add("long_rows", long_rows(),

@@ -158,6 +158,8 @@ TEST_SUITE("gpu") {
     const Value ids = g.input("ids", i32({20}));
     const Value bags = embedding_bag(table, ids, g.input("offsets", i32({9})), "mean");
     g.output("y", concat({bags, transpose(g.input("x", f32({3, 9})))}, 1));
+    const Value one = embedding_bag(table, g.input("id", i32({1})), g.input("at", i32({9})), "sum");
+    g.output("z", matmul(one, g.input("w", f32({8, 5}))));
     check_against_reference(g, {{}}, {emulated()});
   }
 

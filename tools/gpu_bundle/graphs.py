@@ -1,4 +1,4 @@
-"""Runs the compiled graphs that `gpu_cases` wrote, through their C API."""
+"""Runs the compiled graphs that `gpu::CaseWriter` wrote, through their C API."""
 
 import ctypes
 import json
@@ -49,7 +49,7 @@ class Graphs:
     def runner(self, name: str, dims: dict[str, int], buffers: Sequence[int]) -> Callable[[], None]:
         """`buffers` are the inputs, then the outputs."""
         model, context = c_void_p(), c_void_p()
-        self.call(name, "open", bytes(self.folder / f"{name}.weights"), byref(model))
+        self.call(name, "open", bytes(self.folder / self.cases[name]["weights"]), byref(model))
         self.call(name, "create_context", model, None, byref(context))
         symbols = [dims[symbol] for symbol in self.cases[name]["symbols"]]
         sizes = [(c_int64 * len(symbols))(*symbols)] if symbols else []

@@ -183,7 +183,8 @@ class Splitter {
     } else if (loop != nullptr && loop->name.ends_with(shield_name())) {
       within({loop->name, loop->min}, loop->body);
     } else if (loop != nullptr && loop->for_type == ForType::Serial &&
-               has_loop(loop->body, ForType::GPUBlock)) {
+               (has_loop(loop->body, ForType::GPUBlock) ||
+                has_loop(loop->body, ForType::GPUThread))) {
       on_host_.insert(loop->name);
       HostStep step{HostStep::loop,
                     0,
@@ -219,13 +220,25 @@ class Splitter {
     steps_.push_back({.kind = HostStep::allocate, .name = name, .extent = for_host(name, bytes)});
   }
 
+  /// Loops over threads that are in no block get as many blocks as they need.
+  [[nodiscard]] Flat into_blocks(const Stmt& statement) const {
+    constexpr int threads = 256;
+    const auto* loop = statement.as<For>();
+    if (loop == nullptr || !is_gpu(loop->for_type) || !host_knows(loop->extent))
+      return {1, statement};
+    const auto limit = [&](const Expr& extent) { return host_knows(extent) ? extent : Expr(); };
+    const Expr block = int_variable(part_variable);
+    if (loop->for_type == ForType::GPUBlock) return flatten(statement, block, lets_, limit);
+
+    const Expr item = block * threads + int_variable("slot");
+    const auto [count, body] = flatten(statement, item, lets_, limit);
+    return {(count + threads - 1) / threads,
+            For::make("slot", 0, threads, ForType::GPUThread, Halide::Partition::Never,
+                      Halide::DeviceAPI::Host, IfThenElse::make(item < count, body))};
+  }
+
   void add_part(const Stmt& statement) {
-    const Expr index = int_variable(part_variable);
-    Flat flat{1, statement};
-    if (const auto* loop = statement.as<For>(); loop && loop->for_type == ForType::GPUBlock) {
-      flat = flatten(statement, index, lets_,
-                     [&](const Expr& extent) { return host_knows(extent) ? extent : Expr(); });
-    }
+    const Flat flat = into_blocks(statement);
     const Phases phases = make_phases(flat.body, lets_);
     Part part{divide_registers(phases.body, lets_, gpu_.warp()), flat.count, phases.threads,
               phases.slices};

@@ -64,8 +64,8 @@ struct Launches {
   std::vector<Halide::Internal::LoweredArgument> arguments;  ///< The inputs, then the outputs.
 };
 
-/// What has no `gpu_blocks` runs in one block, and what has no `gpu_threads` in one thread, so any
-/// schedule is right. This changes the schedule: a pipeline can be lowered once.
+/// `gpu_threads` outside any `gpu_blocks` gets blocks of its own, and what has neither runs in one
+/// thread, so any schedule is right. This changes the schedule: a pipeline can be lowered once.
 Launches lower_launches(Halide::Pipeline pipeline, const std::vector<Halide::Argument>& arguments,
                         const Gpu& gpu);
 

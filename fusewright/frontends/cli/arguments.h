@@ -23,6 +23,14 @@ struct Arguments {
   BadIds bad_ids = BadIds::error;
   bool json = false;
 
+  std::string records;
+
+  // For `tune`.
+  double budget = 60;
+  int trials = INT32_MAX;
+  bool autoschedulers = true;
+  std::string html, pack;
+
   // For `explain`.
   bool dump = false;
   bool graphviz = false;
@@ -44,6 +52,7 @@ int compile(const Arguments& arguments);
 int explain(const Arguments& arguments);
 int verify(const Arguments& arguments);
 int bench(const Arguments& arguments);
+int tune(const Arguments& arguments);
 int list_ops(const Arguments& arguments);
 
 }  // namespace fusewright::cli

@@ -6,9 +6,11 @@
 #include <charconv>
 #include <chrono>
 #include <regex>
+#include <sstream>
 
 #include <fusewright/frontends/onnx/import.h>
 #include <fusewright/frontends/tensor_file.h>
+#include <fusewright/generators/sparseflow/graphs.h>
 
 namespace fusewright::cli {
 namespace {
@@ -127,6 +129,7 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
   if (!arguments.shapes.empty() || !arguments.attrs.empty()) {
     misuse("--shape and --attr are for op:NAME");
   }
+  if (model == "sparseflow") return sparseflow::library_graph();
   ImportOptions options{read_feed(arguments.binds), feed, arguments.bad_ids};
   Graph graph = import_onnx(model, options);
   // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be
@@ -140,17 +143,31 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
   return graph;
 }
 
-Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments) {
+std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arguments) {
+  constexpr size_t most = 1000;
   const std::vector<std::string> symbols = graph.symbols();
-  Dim::Bindings dims;
+  std::vector all{arguments.models[0] == "sparseflow" ? sparseflow::usual_sizes()
+                                                      : Dim::Bindings{}};
   for (const auto& [name, text] : split_pairs(arguments.dims)) {
-    const int64_t size = parse_number<int32_t>(text).value_or(-1);
-    if (size < 0) misuse("--dim {} needs a size from 0 to {}, not {:?}", name, INT32_MAX, text);
+    std::vector<Dim::Bindings> longer;
+    std::istringstream words(text + ',');
+    for (std::string word; std::getline(words, word, ',');) {
+      const int64_t size = parse_number<int32_t>(word).value_or(-1);
+      if (size < 0) misuse("--dim {} needs a size from 0 to {}, not {:?}", name, INT32_MAX, text);
+      for (const Dim::Bindings& dims : all) longer.emplace_back(dims)[name] = size;
+      if (longer.size() > most) misuse("--dim gives more than {} combinations of sizes", most);
+    }
     require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
             symbols);
-    dims[name] = size;
+    all = std::move(longer);
   }
-  return dims;
+  return all;
+}
+
+Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments) {
+  const std::vector<Dim::Bindings> all = all_dims_for(graph, arguments);
+  if (all.size() > 1) misuse("--dim needs a size; only `tune` takes several");
+  return all[0];
 }
 
 std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) {
@@ -165,6 +182,7 @@ CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
   if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
   if (names_gpu(arguments.target)) options.gpu = parse_gpu(arguments.target);
+  if (!arguments.records.empty()) options.records = read_records(arguments.records);
   options.fusion = arguments.fusion;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;

@@ -19,6 +19,9 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
 /// The sizes from --dim, each of which must name a symbol of `graph`.
 Dim::Bindings dims_for(const Graph& graph, const Arguments& arguments);
 
+/// The same where each may have several sizes: every combination.
+std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arguments);
+
 /// For the commands that have no inputs, where --dim fixes a size in the compiled code.
 std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments);
 

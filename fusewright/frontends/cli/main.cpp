@@ -56,6 +56,8 @@ class CommandLine {
         ->check(CLI::Range(0.0, 3600.0));
     command->add_flag("--json", arguments_.json, "Print JSON");
 
+    add_tune();
+
     add_command("ops", list_ops, "List the ops, and the ONNX ops that can be imported, as Markdown",
                 "ops --plugin libmine.so");
   }
@@ -106,6 +108,29 @@ class CommandLine {
                "Fail unless these share a kernel");
   }
 
+  void add_tune() {
+    CLI::App* command =
+        add("tune", cli::tune, "Search for faster schedules, and record what is found",
+            "tune model.onnx --dim batch=1,128,2048 --records model.jsonl --budget 600");
+    add_inputs(command);
+    command->get_option("--records")->description("The file that trials are appended to");
+    command->get_option("--dim")->description("The sizes to tune for, between commas");
+    command->add_option("--budget", arguments_.budget, "Seconds to search for (60)")
+        ->check(CLI::Range(0.0, 1e7));
+    command->add_option("--trials", arguments_.trials, "The most for one kernel")
+        ->check(CLI::Range(1, INT32_MAX));
+    command->add_flag_callback(
+        "--no-autoschedulers", [this] { arguments_.autoschedulers = false; }, "Try only the knobs");
+    command->add_option("--html", arguments_.html, "Write a page of plots and schedules")
+        ->type_name("FILE");
+    command
+        ->add_option("--pack", arguments_.pack,
+                     "Time nothing: put GPU candidates in a folder, for another machine")
+        ->type_name("DIR")
+        ->excludes("--html")
+        ->excludes("--records");
+  }
+
   /// An option whose value is one of `names`, which are in the order of the enumeration.
   template <typename Enum>
   static void add_choice(CLI::App* command, const char* flag, Enum& field,
@@ -148,7 +173,7 @@ class CommandLine {
   /// A command that works on a model.
   CLI::App* add(const char* name, Action action, const char* about, const char* example) {
     CLI::App* command = add_command(name, action, about, example);
-    command->add_option("MODEL", arguments_.models, "An ONNX file, or op:NAME")
+    command->add_option("MODEL", arguments_.models, "An ONNX file, op:NAME, or sparseflow")
         ->required()
         ->expected(1);
     repeatable(command, "--dim", arguments_.dims, "NAME=SIZE", "The size of a symbolic dim");
@@ -162,6 +187,8 @@ class CommandLine {
             "--target", arguments_.target,
             "host, x86-64 (any such CPU), cuda:sm_90, rocm:gfx942 and the like, or gpu-emulator")
         ->check(check_target);
+    command->add_option("--records", arguments_.records, "Use the schedules that `tune` found")
+        ->type_name("FILE");
     command->add_option("--threads", arguments_.threads, "Threads for a call")
         ->check(CLI::Range(1, runtime::max_threads));
     add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},

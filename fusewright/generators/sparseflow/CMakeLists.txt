@@ -1,4 +1,5 @@
 set(output_dir ${PROJECT_BINARY_DIR}/sparseflow)
+set(SPARSEFLOW_RECORDS "" CACHE FILEPATH "Records of `fusewright tune sparseflow` to build with")
 
 add_executable(sparseflow_generators generators.cpp)
 target_link_libraries(sparseflow_generators PRIVATE fusewright Halide::Generator)
@@ -17,11 +18,11 @@ function(generate_kernels generator)
       set(name fusewright_${generator}_${dtype}_${isa})
       add_custom_command(OUTPUT ${name}.o
         COMMAND sparseflow_generators -g ${generator} -f ${name} -n ${name}-raw -e object -o .
-                target=${${isa}} dtype=${dtype}
+                target=${${isa}} dtype=${dtype} $<$<BOOL:${SPARSEFLOW_RECORDS}>:records=${SPARSEFLOW_RECORDS}>
         COMMAND ${CMAKE_OBJCOPY} --redefine-syms ${imports} ${name}-raw.o ${name}.o
-        DEPENDS sparseflow_generators fusewright ${imports}
+        DEPENDS sparseflow_generators fusewright ${imports} ${SPARSEFLOW_RECORDS}
         BYPRODUCTS ${name}-raw.o
-        VERBATIM)
+        COMMAND_EXPAND_LISTS VERBATIM)
       list(APPEND kernels ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
     endforeach()
   endforeach()

@@ -6,8 +6,10 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/generators/generate.h>
 #include <fusewright/generators/kernel_abi.h>
 #include <fusewright/generators/sparseflow/graphs.h>
+#include <fusewright/generators/tuning/sites.h>
 
 namespace fusewright {
 namespace {
@@ -16,6 +18,7 @@ template <typename Derived>
 class OpGenerator : public Halide::Generator<Derived> {
  public:
   Halide::GeneratorParam<std::string> dtype{"dtype", "f32"};
+  Halide::GeneratorParam<std::string> records{"records", "none"};
 
  protected:
   [[nodiscard]] DType element() const { return parse_dtype(dtype.value()); }
@@ -48,7 +51,8 @@ class OpGenerator : public Halide::Generator<Derived> {
       tensors.push_back(trace.argument(buffer.parameter(), value.type()));
     }
     const Isa isa = *std::ranges::find(all_isas, this->get_target(), halide_target);
-    Kernel kernel(trace, {merge(only, tensors, only.outputs), only.anchor, isa});
+    Kernel kernel(trace,
+                  {merge(only, tensors, only.outputs), only.anchor, isa, tuned_knobs(only, isa)});
     schedule(kernel, only);
     lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
     if (adjust) adjust(kernel.output());
@@ -58,6 +62,26 @@ class OpGenerator : public Halide::Generator<Derived> {
   }
 
  private:
+  /// A kernel of the library has one variant, so it takes the winner that saved the most time.
+  [[nodiscard]] Config tuned_knobs(const Group& only, Isa isa) const {
+    if (records.value() == "none") return {};
+    const std::vector<Record> all = read_records(records.value());
+    std::pair<double, Config> best;
+    for (const Tuned& tuned : tuned_for(only, isa, all)) {
+      const Record& winner = *tuned.record;
+      if (!winner.candidate.autoscheduler.empty()) continue;
+      bool stale = false;
+      KernelGenerator({isa}, {}, {winner}, [&](const std::string& message) {
+        warn_on_stderr(message);
+        stale = true;
+      }).generate(only);
+      if (!stale)
+        best = std::max(best,
+                        {winner.microseconds * (1 / winner.relative - 1), winner.candidate.knobs});
+    }
+    return best.second;
+  }
+
   Graph graph_;
   std::vector<Halide::GeneratorInput<int32_t>*> sizes_;
   std::vector<Halide::GeneratorInput<Halide::Buffer<>>*> inputs_;

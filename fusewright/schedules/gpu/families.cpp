@@ -1,7 +1,6 @@
 #include <fusewright/schedules/gpu/families.h>
 
 #include <fusewright/dsl/halide_ir.h>
-#include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/gpu/products.h>
 #include <fusewright/schedules/survey.h>
 
@@ -22,19 +21,10 @@ void schedule_family(Kernel& k, Family family) {
   }
 }
 
+// Lowering makes the blocks. Halide's own guard for a last block that is not full can end up inside
+// a loop whose bounds are loaded from memory.
 void spread_loops(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loops) {
-  if (loops.empty()) return;
-  Halide::VarOrRVar all = loops[0];
-  for (size_t i = 1; i < loops.size(); ++i) {
-    const Halide::VarOrRVar fused(fmt::format("fused{}", i), all.is_rvar || loops[i].is_rvar);
-    stage.fuse(all, loops[i], fused);
-    all = fused;
-  }
-  const Halide::VarOrRVar block("block", all.is_rvar);
-  const Halide::VarOrRVar thread("thread", all.is_rvar);
-  stage.split(all, block, thread, block_threads, Halide::TailStrategy::GuardWithIf)
-      .gpu_blocks(block)
-      .gpu_threads(thread);
+  for (const Halide::VarOrRVar& loop : loops) stage.gpu_threads(loop);
 }
 
 void place_remaining_stages(Kernel& k) {

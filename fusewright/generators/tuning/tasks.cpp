@@ -1,0 +1,124 @@
+#include <fusewright/generators/tuning/tasks.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/generators/generate.h>
+#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/tuning/sites.h>
+#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/schedules/search.h>
+
+namespace fusewright {
+namespace {
+
+CompileOptions for_this_machine(CompileOptions options) {
+  std::erase_if(options.isas, [](Isa isa) { return isa > host_isa(); });
+  require(!options.isas.empty(), "this CPU has none of the instruction sets to tune for");
+  options.isas = {std::ranges::max(options.isas)};
+  options.records.clear();
+  options.knobs.clear();
+  return options;
+}
+
+Graph graph_of(const Group& group) {
+  Graph graph = group.anchor->graph->successor(Graph::Level::mid);
+  std::map<Value, Value> copies;
+  for (const Value& input : group.inputs) {
+    const std::optional<Array>& constant = storage_of(input).node().constant;
+    copies.emplace(input, constant ? graph.constant(constant->reshaped(input.shape()))
+                                   : graph.input(fmt::format("x{}", copies.size()), input.type()));
+  }
+  for (const Node* member : group.nodes) {
+    Node node = *member;
+    node.pin = Pin{0, group.pattern};
+    std::vector<Value> operands;
+    operands.reserve(node.operands.size());
+    for (const Value& operand : node.operands) operands.push_back(copies.at(operand));
+    for (const Value& made : graph.copy(node, operands))
+      copies.emplace(Value(*member, made.index()), made);
+  }
+  for (const Value& output : group.outputs) {
+    graph.output(fmt::format("y{}", graph.outputs().size()), copies.at(output));
+  }
+  return graph;
+}
+
+/// The symbols that the group uses, if its inputs have them all and `dims` does.
+std::optional<Dim::Bindings> sizes_for(const Group& group, const Dim::Bindings& dims) {
+  Dim::Bindings used;
+  for (const Value& input : group.inputs) {
+    for (const Dim& extent : input.shape()) {
+      for (const std::string& symbol : extent.symbols()) {
+        if (!dims.contains(symbol) || storage_of(input).node().constant) return std::nullopt;
+        used[symbol] = dims.at(symbol);
+      }
+    }
+  }
+  for (const Node* node : group.nodes) {
+    const auto is_known = [&](const std::string& symbol) { return used.contains(symbol); };
+    if (!std::ranges::all_of(node->symbols(), is_known)) return std::nullopt;
+  }
+  return used;
+}
+
+}  // namespace
+
+const Task::Trial& Task::prepare_data() {
+  if (!data) {
+    Feed feed = sample_inputs(alone.graph, {}, dims);
+    std::vector<Array> expected =
+        evaluate_reference(rewrite(alone.graph, {Graph::Level::mid, dims}), feed);
+    data = {std::move(feed), std::move(expected)};
+  }
+  return *data;
+}
+
+CompiledModel Task::compile(const Candidate& candidate, CompileOptions options) const {
+  // It goes the way that it will go as a record.
+  Record record = blank;
+  record.candidate = candidate;
+  record.result = Record::confirmed;
+  record.origin = to_string(candidate);
+  const Group own = fusewright::group(alone.graph, options.fusion).groups.at(0);
+  record.site = site_of(own, parse_processor(blank.site.target), dims);
+  if (candidate != Candidate{defaults_of(knobs)}) options.records = {record};
+  options.warn = [](const std::string& message) { throw Error(message); };
+  options.progress = {};
+  return fusewright::compile(alone, options);
+}
+
+Tasks::Tasks(const Graph& graph, const TuneOptions& given)
+    : options(for_this_machine(given.compile)),
+      processor(options.gpu ? Processor(*options.gpu) : options.isas[0]),
+      prepared(prepare(graph, options)),
+      grouping(group(prepared.graph, options.fusion)) {
+  KernelGenerator generator({processor}, {});
+  for (size_t size = 0; size < given.sizes.size(); ++size) {
+    const Dim::Bindings& dims = given.sizes[size];
+    for (const std::string& symbol : prepared.graph.symbols()) {
+      require(dims.contains(symbol), "tuning needs a size for the dim {:?}", symbol);
+    }
+    for (const auto& [nonnegative, message] : prepared.graph.guards()) {
+      require(!(-nonnegative.substitute(dims) - 1).is_nonnegative(), "{}", message);
+    }
+    for (const Group& each : grouping.groups) {
+      const std::optional<Dim::Bindings> used =
+          each.anchor->control ? std::nullopt : sizes_for(each, dims);
+      if (!used || product(substitute(each.outputs.at(0).shape(), *used)) == 0) continue;
+      const Site site = site_of(each, processor, *used);
+      auto task = std::ranges::find_if(all, [&](const Task& t) { return t.blank.site == site; });
+      if (task == all.end()) {
+        const Record blank{site, describe_site(each, *used), runtime::thread_count()};
+        task = all.insert(
+            all.end(), {&each, {graph_of(each)}, *used, blank, generator.generate(each).knobs()});
+        task->known.about = blank.about;
+      }
+      task->sizes.insert(size);
+      ++task->known.uses;
+    }
+  }
+}
+
+}  // namespace fusewright

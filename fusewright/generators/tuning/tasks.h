@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <set>
+#include <vector>
+
+#include <fusewright/generators/session.h>
+#include <fusewright/generators/tune.h>
+
+namespace fusewright {
+
+/// One site, as a graph of its own that compiles to the very kernel that the whole graph has.
+struct Task {
+  const Group* group;
+  Prepared alone;
+  Dim::Bindings dims;
+  Record blank;  ///< What all its records have in common.
+  Knobs knobs;
+  std::set<size_t> sizes;  ///< Those of `TuneOptions::sizes` at which the graph has it.
+  TunedKernel known;
+
+  /// Made-up inputs, and the reference's outputs for them.
+  struct Trial {
+    Feed feed;
+    std::vector<Array> expected;
+  };
+  std::optional<Trial> data;
+  const Trial& prepare_data();
+
+  /// It throws if the candidate does not suit the kernel.
+  [[nodiscard]] CompiledModel compile(const Candidate& candidate, CompileOptions options) const;
+};
+
+/// The kernels of a graph. Those in regions, and those whose sizes depend on data, are left out.
+struct Tasks {
+  Tasks(const Graph& graph, const TuneOptions& options);
+
+  CompileOptions options;  ///< With the one processor that is tuned for, and no records.
+  Processor processor;
+  Prepared prepared;
+  Grouping grouping;
+  std::deque<Task> all;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,309 @@
+#include <fusewright/generators/tune.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <limits>
+#include <map>
+#include <sstream>
+
+#include <fusewright/dsl/reference.h>
+#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/tuning/child.h>
+#include <fusewright/generators/tuning/tasks.h>
+#include <fusewright/schedules/search.h>
+
+namespace fusewright {
+namespace {
+
+// A smaller difference than this is taken for noise.
+constexpr double margin = 0.03;
+
+/// The medians of rounds in which an incumbent and a challenger take turns.
+struct Race {
+  double microseconds = 0;  ///< The challenger's.
+  double ratio = 0;         ///< Of that to the incumbent's.
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+Race race(Session& incumbent, Session& challenger, Session::Call& call, double seconds) {
+  constexpr double batch_seconds = 0.002;
+  incumbent.time(call, 1);
+  challenger.time(call, 1);
+  const int repeats =
+      static_cast<int>(std::clamp(batch_seconds / incumbent.time(call, 1), 1.0, 1e4));
+  std::vector<double> times;
+  std::vector<double> ratios;
+  for (double spent = 0; spent < seconds || ratios.size() < 7;) {
+    const bool swapped = ratios.size() % 2 == 1;
+    const double first = (swapped ? challenger : incumbent).time(call, repeats);
+    const double second = (swapped ? incumbent : challenger).time(call, repeats);
+    times.push_back(swapped ? first : second);
+    ratios.push_back(swapped ? first / second : second / first);
+    spent += (first + second) * repeats;
+    if (ratios.size() > 1 && std::ranges::min(ratios) > 2) break;
+  }
+  return {median(times) * 1e6, median(ratios)};
+}
+
+// A child answers with a race, or with how a result is wrong.
+std::string encode(const Race& race) { return fmt::format("{} {}", race.microseconds, race.ratio); }
+
+std::optional<Race> decode(const ChildResult& answer) {
+  Race race;
+  std::istringstream text(answer.text);
+  text.imbue(std::locale::classic());
+  const bool read = answer.end == ChildResult::returned && text >> race.microseconds >> race.ratio;
+  return read ? std::optional(race) : std::nullopt;
+}
+
+double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+class Tuner {
+ public:
+  Tuner(const Graph& graph, const TuneOptions& options)
+      : options_(options),
+        clock_(options.clock ? options.clock : steady_seconds),
+        end_(clock_() + options.budget),
+        tasks_(graph, options) {
+    require(!options.records.empty(), "tuning needs a file for its records");
+    if (std::filesystem::exists(options.records)) {
+      records_ = read_records(options.records, options.compile.warn);
+    }
+    for (Task& task : tasks_.all) {
+      std::erase_if(records_, [&](const Record& record) {
+        return record.site == task.blank.site && !is_in_space(task, record.candidate);
+      });
+      learn(task);
+    }
+  }
+
+  TuneResult run() {
+    while (clock_() < end_) {
+      const auto [task, candidate] = choose();
+      if (task == nullptr) break;
+      if (options_.progress) options_.progress(task->known, end_ - clock_());
+      try_candidate(*task, candidate);
+    }
+    TuneResult result;
+    for (size_t size = 0; size < options_.sizes.size() && !options_.cost; ++size) {
+      if (const auto whole = check_whole_graph(size)) result.graph.push_back(*whole);
+    }
+    for (Task& task : tasks_.all) {
+      task.known.schedule = schedule_text(task);
+      result.kernels.push_back(task.known);
+    }
+    std::ranges::sort(result.kernels, std::greater(), [](const TunedKernel& kernel) {
+      return std::pair(kernel.default_us * kernel.uses, kernel.about);
+    });
+    return result;
+  }
+
+ private:
+  static bool is_in_space(const Task& task, const Candidate& candidate) {
+    return std::ranges::all_of(candidate.knobs, [&](const auto& setting) {
+      return task.knobs.contains(setting.first) &&
+             std::ranges::count(task.knobs.at(setting.first), setting.second) > 0;
+    });
+  }
+
+  static Candidate incumbent_of(const Task& task) {
+    return task.known.winner ? task.known.winner->candidate : Candidate{defaults_of(task.knobs)};
+  }
+
+  void learn(Task& task) const {
+    TunedKernel& known = task.known;
+    known.trials.clear();
+    for (const Record& record : records_) {
+      if (record.site != task.blank.site || record.threads != task.blank.threads) continue;
+      known.trials.push_back(record);
+      if (record.has_time() && record.candidate == Candidate{defaults_of(task.knobs)}) {
+        known.default_us = record.microseconds;
+      }
+    }
+    const Record* winner = winner_at(task.blank.site, records_);
+    known.winner = winner != nullptr ? std::optional(*winner) : std::nullopt;
+  }
+
+  void record(Task& task, const Record& record) {
+    append_record(options_.records, record);
+    records_.push_back(record);
+    learn(task);
+  }
+
+  [[nodiscard]] std::optional<Candidate> next_of(const Task& task) const {
+    // An autoscheduler is slow to run and seldom wins, so the knobs have a first turn.
+    constexpr size_t first_turn = 8;
+    const std::vector<Record>& trials = task.known.trials;
+    if (std::ssize(trials) >= options_.most_trials) return std::nullopt;
+    std::vector<Observation> seen;
+    std::vector<std::string> waiting = options_.autoschedulers;
+    for (const Record& trial : trials) {
+      std::erase(waiting, trial.candidate.autoscheduler);
+      if (!trial.candidate.autoscheduler.empty()) continue;
+      seen.push_back({trial.candidate.knobs,
+                      trial.has_time() ? trial.relative : std::numeric_limits<double>::infinity()});
+    }
+    const std::optional<Config> knobs = propose(task.knobs, seen);
+    // Without a default that works there is nothing to compare with.
+    if (task.known.default_us == 0 && knobs != defaults_of(task.knobs)) return std::nullopt;
+    if (!waiting.empty() && !tasks_.processor.gpu && (!knobs || seen.size() >= first_turn)) {
+      return Candidate{{}, waiting[0]};
+    }
+    return knobs ? std::optional(Candidate{*knobs}) : std::nullopt;
+  }
+
+  /// Every default first. Then each kernel gets trials in proportion to its share of the graph's
+  /// time, at the size where that is largest.
+  std::pair<Task*, Candidate> choose() {
+    std::vector<double> totals(options_.sizes.size());
+    for (const Task& task : tasks_.all) {
+      for (const size_t size : task.sizes) totals[size] += time_at_one_size(task);
+    }
+    std::multimap<double, Task*, std::greater<>> by_claim;
+    for (Task& task : tasks_.all) {
+      double claim = task.known.default_us == 0 ? std::numeric_limits<double>::infinity() : 0;
+      for (const size_t size : task.sizes) {
+        claim =
+            std::max(claim, time_at_one_size(task) / totals[size] / std::ssize(task.known.trials));
+      }
+      by_claim.emplace(claim, &task);
+    }
+    for (const auto& [claim, task] : by_claim) {
+      if (const std::optional<Candidate> candidate = next_of(*task)) return {task, *candidate};
+    }
+    return {};
+  }
+
+  static double time_at_one_size(const Task& task) {
+    return task.known.tuned_us() * task.known.uses / std::ssize(task.sizes);
+  }
+
+  [[nodiscard]] ChildLimits limits(double seconds) const {
+    // The emulator's AddressSanitizer reserves terabytes.
+    const std::optional<Gpu>& gpu = tasks_.processor.gpu;
+    return {seconds, gpu && gpu->emulated ? 0 : options_.trial_bytes};
+  }
+
+  Record measure(Task& task, const Candidate& candidate, double seconds) const {
+    const Candidate incumbent = incumbent_of(task);
+    const Task::Trial& data = task.prepare_data();
+    const auto trial = [&] {
+      Session challenger(task.compile(candidate, tasks_.options));
+      Session::Call call = challenger.prepare(data.feed, task.dims);
+      for (Array& output : call.outputs) std::memset(output.data(), 0xfe, output.bytes());
+      challenger.run_prepared(call);
+      for (size_t i = 0; i < call.outputs.size(); ++i) {
+        const Array& expected = data.expected[i];
+        if (const auto problem =
+                difference(call.outputs[i], expected, reference_tolerance(expected))) {
+          return fmt::format("output {}: {}", i, *problem);
+        }
+      }
+      if (options_.cost) {
+        const double cost = options_.cost(candidate);
+        return encode({cost, cost / options_.cost(incumbent)});
+      }
+      Session holder(task.compile(incumbent, tasks_.options));
+      return encode(race(holder, challenger, call, seconds));
+    };
+    const ChildResult answer = run_in_child(trial, limits(options_.trial_seconds));
+
+    Record record = task.blank;
+    record.candidate = candidate;
+    if (const std::optional<Race> timed = decode(answer)) {
+      const bool is_default = candidate == Candidate{defaults_of(task.knobs)};
+      record.microseconds = timed->microseconds;
+      record.relative =
+          is_default ? 1 : timed->ratio * (task.known.winner ? task.known.winner->relative : 1);
+    } else {
+      constexpr std::array failures{Record::wrong, Record::refused, Record::crashed,
+                                    Record::timed_out};
+      constexpr size_t longest = 300;
+      record.result = failures.at(answer.end);
+      record.detail = answer.text.substr(0, longest);
+    }
+    return record;
+  }
+
+  void try_candidate(Task& task, const Candidate& candidate) {
+    const double to_beat = (task.known.winner ? task.known.winner->relative : 1) * (1 - margin);
+    const auto wins = [&](const Record& trial) {
+      return trial.has_time() && trial.relative < to_beat;
+    };
+    Record trial = measure(task, candidate, 0.15);
+    // The best of many measurements is a lucky one, so the second is the one that is kept.
+    if (wins(trial)) trial = measure(task, candidate, 0.5);
+    if (wins(trial)) trial.result = Record::confirmed;
+    record(task, trial);
+  }
+
+  /// A kernel that is faster alone can be slower among the others, which empty the caches.
+  std::optional<TuneResult::Whole> check_whole_graph(size_t size) {
+    const auto has_won = [&](const Task& task) {
+      return task.known.winner && task.sizes.contains(size);
+    };
+    if (std::ranges::none_of(tasks_.all, has_won)) return std::nullopt;
+    const Dim::Bindings& dims = options_.sizes[size];
+    const auto compare = [&] {
+      CompileOptions options = tasks_.options;
+      options.progress = {};
+      Session untuned(compile(tasks_.prepared, options));
+      options.records = records_;
+      Session tuned(compile(tasks_.prepared, options));
+      Session::Call call = tuned.prepare(sample_inputs(tasks_.prepared.graph, {}, dims), dims);
+      return encode(race(untuned, tuned, call, 1));
+    };
+    const ChildLimits generous = limits(options_.trial_seconds * std::ssize(tasks_.all) + 60);
+    std::optional<Race> timed;
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      const ChildResult answer = run_in_child(compare, generous);
+      timed = decode(answer);
+      if (!timed) {
+        options_.compile.warn(fmt::format("the whole graph could not be timed: {}", answer.text));
+        return std::nullopt;
+      }
+      if (timed->ratio < 1 + margin / 3) {
+        return TuneResult::Whole{dims, timed->microseconds / timed->ratio, timed->microseconds};
+      }
+    }
+    for (Task& task : tasks_.all) {
+      while (has_won(task)) {
+        Record withdrawal = task.blank;
+        withdrawal.candidate = incumbent_of(task);
+        withdrawal.result = Record::withdrawn;
+        record(task, withdrawal);
+      }
+    }
+    const double untuned_us = timed->microseconds / timed->ratio;
+    return TuneResult::Whole{dims, untuned_us, untuned_us};
+  }
+
+  [[nodiscard]] std::string schedule_text(const Task& task) const {
+    const Candidate best = incumbent_of(task);
+    if (!best.autoscheduler.empty()) return fmt::format("{} schedules it.\n", best.autoscheduler);
+    return fmt::format("{}\n\n{}", to_string(best),
+                       loop_nest_of(*task.group, tasks_.processor, best.knobs, task.dims));
+  }
+
+  const TuneOptions& options_;
+  std::function<double()> clock_;
+  double end_;
+  Tasks tasks_;
+  std::vector<Record> records_;
+};
+
+}  // namespace
+
+TuneResult tune(const Graph& graph, const TuneOptions& options) {
+  return Tuner(graph, options).run();
+}
+
+}  // namespace fusewright

@@ -1,0 +1,78 @@
+// What tuning has measured, as JSON Lines. No record depends on another or on their order, so files
+// merge by concatenation.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <fusewright/schedules/config.h>
+
+namespace fusewright {
+
+/// One way to schedule a kernel.
+struct Candidate {
+  Config knobs;
+  std::string autoscheduler;  ///< If there is one, it takes the place of our schedule.
+
+  auto operator<=>(const Candidate&) const = default;
+};
+
+std::string to_string(const Candidate& candidate);
+
+/// One kernel, at one size, on one processor.
+struct Site {
+  std::string kernel;  ///< A hash of its ops and how they are wired. It has no name and no size.
+  std::vector<std::vector<int64_t>> shapes;  ///< Of its inputs, then of its outputs.
+  std::vector<int64_t> attributes;           ///< The lists of integers that its ops have.
+  std::string target;
+
+  auto operator<=>(const Site&) const = default;
+};
+
+struct Record {
+  enum Result : uint8_t {
+    timed,
+    confirmed,  ///< It beat the best so far, and did so again.
+    withdrawn,  ///< The whole model was slower with it.
+    wrong,
+    crashed,
+    timed_out,
+    refused,
+  };
+
+  Site site;
+  std::string about;  ///< The ops and their types, for people.
+  int threads = 1;
+  Candidate candidate;
+  Result result = timed;
+  double microseconds = 0;
+  double relative = 0;  ///< Its time over the default schedule's.
+  std::string detail;   ///< Of a failure.
+  std::string origin;   ///< The file and the line that it was read from.
+
+  [[nodiscard]] bool has_time() const { return result == timed || result == confirmed; }
+};
+
+const char* name_of(Record::Result result);
+
+using Warn = std::function<void(const std::string&)>;
+void warn_on_stderr(const std::string& message);
+
+/// A line that cannot be used is reported with its number, and passed over.
+std::vector<Record> read_records(const std::filesystem::path& path,
+                                 const Warn& warn = warn_on_stderr);
+
+/// One line, without its end.
+std::string to_json(const Record& record);
+
+/// Makes the file if there is none. Processes that append to one file do not mix their lines.
+void append_record(const std::filesystem::path& path, const Record& record);
+
+/// The fastest of the confirmed records of `site` that no other record speaks against, or null.
+const Record* winner_at(const Site& site, const std::vector<Record>& records);
+
+}  // namespace fusewright
