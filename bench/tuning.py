@@ -8,6 +8,7 @@ import json
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.parser
@@ -27,6 +28,10 @@ def write_gather_concat(path: Path) -> list[str]:
                {{ {lookups} y = Concat<axis = 1>({rows}) }}"""
     onnx.save(onnx.parser.parse_model(text), path)
     return [str(path)]
+
+
+def read(records: Path) -> list[Any]:
+    return [json.loads(line) for line in records.read_text().splitlines()]
 
 
 def main() -> None:
@@ -68,17 +73,20 @@ def main() -> None:
         }
         for name, model in cases.items():
             records = Path(folder, f"{name}.jsonl")
-            tune(model, records, "--budget", arguments.budget)
-            trials = [json.loads(line) for line in records.read_text().splitlines()]
-            withdrawn = [t["knobs"] for t in trials if t["result"] == "withdrawn"]
+            # Adams2019 gets all the time that it needs, outside the budget.
+            tune(model, records, "--budget", arguments.budget, "--no-autoschedulers")
+            ours = read(records)
+            more = ("--trials", str(len(ours) + 1), "--budget", "1e6", "--trial-seconds", "900")
+            tune(model, records, *more)
+            withdrawn = [t["knobs"] for t in ours if t["result"] == "withdrawn"]
             winners = [
-                t for t in trials if t["result"] == "confirmed" and t["knobs"] not in withdrawn
+                t for t in ours if t["result"] == "confirmed" and t["knobs"] not in withdrawn
             ]
-            best = min(t["relative"] for t in [trials[0], *winners])
-            adams = next(t for t in trials if t.get("autoscheduler") == "Adams2019")
+            best = min(t["relative"] for t in [ours[0], *winners])
+            adams = next(t for t in read(records) if t.get("autoscheduler") == "Adams2019")
             theirs = f"{adams['relative']:.2f}" if "relative" in adams else adams["result"]
             print(
-                f"| {name} | {trials[0]['us']:.0f} | {best:.2f} | {theirs} | {len(trials)} |",
+                f"| {name} | {ours[0]['us']:.0f} | {best:.2f} | {theirs} | {len(ours)} |",
                 flush=True,
             )
 

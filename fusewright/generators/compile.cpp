@@ -72,13 +72,19 @@ FusedOperation explain_group(const Graph& graph, int number, const CompileOption
   const std::vector<const Group*> groups = kernel_groups(grouping);
   require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
           groups.size());
-  FusedOperation fused = describe(*groups[number - 1]);
+  const Group& chosen = *groups[number - 1];
   const Processor processor = processors_of(options).back();
-  Config knobs = options.knobs;
-  for (const Tuned& tuned : tuned_for(*groups[number - 1], processor, options.records)) {
-    if (typical_value(tuned.nonnegative) >= 0) knobs = tuned.record->candidate.knobs;
+  FusedOperation fused = describe(chosen);
+  add_schedule(fused, chosen, processor, options.knobs);
+  for (const Tuned& tuned :
+       tuned_for(chosen, processor, fused.kernel.knobs, options.records, options.warn)) {
+    if (typical_value(tuned.nonnegative) < 0) continue;
+    const auto& [knobs, autoscheduler] = tuned.record.candidate;
+    fused = describe(chosen);
+    add_schedule(fused, chosen, processor, knobs);
+    if (!autoscheduler.empty()) fused.kernel.loop_nest = autoscheduler + " schedules it.\n";
+    break;
   }
-  add_schedule(fused, *groups[number - 1], processor, knobs);
   return fused;
 }
 

@@ -157,16 +157,16 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
 /// An autoscheduler needs sizes, and may count on them.
 GeneratedKernel autoschedule(const Group& group, const std::vector<Value>& outputs,
                              const Processor& processor, const Tuned& tuned) {
-  const Record& record = *tuned.record;
+  const Record& record = tuned.record;
   const std::string& name = record.candidate.autoscheduler;
-  require(!processor.gpu && (name == "Adams2019" || name == "Mullapudi2016"),
-          "there is no autoscheduler {:?} for {}", name, to_string(processor));
+  require(!processor.gpu, "{} is not for a GPU", name);
   GroupTrace traced(group, outputs, std::nullopt, tuned.sizes);
   Kernel kernel(traced.trace, {traced.results, group.anchor, processor});
   leave_unscheduled(kernel);
   GeneratedKernel made =
       traced.finish(kernel.output(), kernel.shape(), processor, true, {name, record.threads});
   require(made.symbols.empty(), "an autoscheduler cannot be told the sizes {}", made.symbols);
+  made.source.origin += fmt::format(", as {} says", record.origin);
   return made;
 }
 
@@ -249,15 +249,12 @@ GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor
   };
   const GeneratedGroup general = with(config_);
   GeneratedGroup all;
-  for (const Tuned& tuned : tuned_for(group, processor, records_)) {
-    const Candidate& candidate = tuned.record->candidate;
+  for (const Tuned& tuned : tuned_for(group, processor, general.knobs(), records_, warn_)) {
+    const Candidate& candidate = tuned.record.candidate;
     const auto left_to_halide = [&](const std::vector<Value>& outputs) {
       return std::vector{autoschedule(group, outputs, processor, tuned)};
     };
     try {
-      for (const auto& [name, value] : candidate.knobs) {
-        require(general.knobs().contains(name), "the schedule has no knob {:?}", name);
-      }
       Config config = config_;
       config.insert(candidate.knobs.begin(), candidate.knobs.end());
       append_variants(
@@ -266,7 +263,7 @@ GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor
           tuned.nonnegative);
       if (tuned.nonnegative.is_nonnegative()) return all;
     } catch (const Error& error) {
-      warn_(fmt::format("{}: the record is not used: {}", tuned.record->origin, error.what()));
+      warn_(fmt::format("{}: the record is not used: {}", tuned.record.origin, error.what()));
     }
   }
   append_variants(all, general);

@@ -10,8 +10,10 @@
 // status 1 means that the pipeline was refused.
 #include <Halide.h>
 #include <dlfcn.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
+#include <csignal>
 #include <iostream>
 #include <map>
 #include <span>
@@ -129,6 +131,7 @@ void compile(const std::vector<std::string>& words) {
 }  // namespace
 
 int main(int argc, char** argv) try {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
   compile({argv, argv + argc});
   return 0;
 } catch (const Error& error) {

@@ -34,7 +34,7 @@ struct TuneOptions {
   /// timed.
   double budget = 60;
   int most_trials = INT32_MAX;  ///< For each kernel.
-  std::vector<std::string> autoschedulers{"Adams2019", "Mullapudi2016"};
+  std::vector<std::string> autoschedulers = all_autoschedulers;
   /// For compiling, checking and timing one candidate.
   double trial_seconds = 60;
   int64_t trial_bytes = int64_t{8} << 30;
@@ -42,7 +42,8 @@ struct TuneOptions {
   std::function<void(const TunedKernel& next, double seconds_left)> progress;
   /// In place of the clock, in seconds.
   std::function<double()> clock;
-  /// In place of timing, in microseconds. It is called in the child process, after the check.
+  /// In place of timing, in microseconds above 0. It is called in the child process, after the
+  /// check.
   std::function<double(const Candidate&)> cost;
 };
 

@@ -127,7 +127,9 @@ class TiledProducts {
   void choose_tile() {
     using Choices = std::vector<int>;
     const Choices heights = k_.isa() == Isa::baseline ? Choices{2, 3} : Choices{6, 4, 8};
-    const Choices widths = k_.isa() == Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
+    Choices widths = k_.isa() == Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
+    // One panel of so few rows has too few sums to hide the latency of a multiply-add.
+    if (k_.isa() == Isa::avx2 && (2 - rows_).is_nonnegative()) std::swap(widths[0], widths[1]);
     height_ = at_most(k_.knob("tile_rows", heights), rows_);
     width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
   }

@@ -37,6 +37,15 @@ std::vector<int64_t> wholes(const Json& json, int64_t least, int64_t most) {
   return values;
 }
 
+Config config_of(const Json& json) {
+  require(json.is_object(), "its knobs are no object");
+  Config config;
+  for (const auto& [name, value] : json.items()) {
+    config[name] = static_cast<int>(whole(value, INT32_MIN, INT32_MAX));
+  }
+  return config;
+}
+
 Record parse(const std::string& line) {
   require(line.size() <= longest_line, "it is longer than {} bytes", longest_line);
   const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
@@ -58,10 +67,8 @@ Record parse(const std::string& line) {
       static_cast<int>(whole(field("threads"), 1, INT32_MAX))};
   for (const Json& shape : field("shapes"))
     record.site.shapes.push_back(wholes(shape, 0, INT32_MAX));
-  require(field("knobs").is_object(), "its \"knobs\" are no object");
-  for (const auto& [name, value] : field("knobs").items()) {
-    record.candidate.knobs[name] = static_cast<int>(whole(value, INT32_MIN, INT32_MAX));
-  }
+  record.candidate.knobs = config_of(field("knobs"));
+  if (json.contains("defaults")) record.defaults = config_of(json["defaults"]);
   record.candidate.autoscheduler = json.value("autoscheduler", "");
   const auto* result = std::ranges::find(results, field("result").get<std::string>());
   require(result != results.end(), "its result is none of {}", results);
@@ -118,8 +125,7 @@ std::vector<Record> read_records(const std::filesystem::path& path, const Warn& 
 }
 
 std::string to_json(const Record& record) {
-  Json json{{"version", version}, {"about", record.about}, {"knobs", Json::object()}};
-  for (const auto& [name, value] : record.candidate.knobs) json["knobs"][name] = value;
+  Json json{{"version", version}, {"about", record.about}, {"knobs", record.candidate.knobs}};
   if (!record.candidate.autoscheduler.empty())
     json["autoscheduler"] = record.candidate.autoscheduler;
   json["result"] = name_of(record.result);
@@ -127,7 +133,8 @@ std::string to_json(const Record& record) {
     json.update({{"us", rounded(record.microseconds)}, {"relative", rounded(record.relative)}});
   }
   if (!record.detail.empty()) json["detail"] = record.detail;
-  json.update({{"target", record.site.target},
+  json.update({{"defaults", record.defaults},
+               {"target", record.site.target},
                {"threads", record.threads},
                {"kernel", record.site.kernel},
                {"shapes", record.site.shapes},
@@ -150,6 +157,25 @@ void append_record(const std::filesystem::path& path, const Record& record) {
   require(written, "cannot write {:?}: {}", path.string(), std::strerror(error));
 }
 
+std::optional<std::string> why_stale(const Record& record, const Knobs& knobs) {
+  const auto& [config, autoscheduler] = record.candidate;
+  if (!autoscheduler.empty() && std::ranges::count(all_autoschedulers, autoscheduler) == 0) {
+    return fmt::format("there is no autoscheduler {:?}", autoscheduler);
+  }
+  for (const auto& [name, value] : config) {
+    if (!knobs.contains(name)) return fmt::format("the schedule has no knob {:?}", name);
+    if (std::ranges::count(knobs.at(name), value) == 0) {
+      return fmt::format("knob {:?} is {} but must be one of {}", name, value, knobs.at(name));
+    }
+  }
+  for (const auto& [name, value] : record.defaults) {
+    if (knobs.contains(name) && knobs.at(name)[0] != value) {
+      return fmt::format("it was timed against {}={}, which is no longer the default", name, value);
+    }
+  }
+  return std::nullopt;
+}
+
 const Record* winner_at(const Site& site, const std::vector<Record>& records) {
   const Record* best = nullptr;
   for (const Record& record : records) {
@@ -157,7 +183,9 @@ const Record* winner_at(const Site& site, const std::vector<Record>& records) {
     const auto objects = [&](const Record& other) {
       return !other.has_time() && other.site == site && other.candidate == record.candidate;
     };
-    const auto rank = [](const Record& r) { return std::tie(r.relative, r.candidate); };
+    const auto rank = [](const Record& r) {
+      return std::tie(r.relative, r.candidate, r.threads, r.microseconds);
+    };
     if ((best == nullptr || rank(record) < rank(*best)) && std::ranges::none_of(records, objects)) {
       best = &record;
     }

@@ -13,6 +13,8 @@
 
 namespace fusewright {
 
+inline const std::vector<std::string> all_autoschedulers{"Adams2019", "Mullapudi2016"};
+
 /// One way to schedule a kernel.
 struct Candidate {
   Config knobs;
@@ -33,6 +35,9 @@ struct Site {
   auto operator<=>(const Site&) const = default;
 };
 
+/// A smaller difference in time than this share is taken for noise.
+inline constexpr double noise_margin = 0.03;
+
 struct Record {
   enum Result : uint8_t {
     timed,
@@ -47,6 +52,7 @@ struct Record {
   Site site;
   std::string about;  ///< The ops and their types, for people.
   int threads = 1;
+  Config defaults;  ///< What the knobs were by default, when it was timed.
   Candidate candidate;
   Result result = timed;
   double microseconds = 0;
@@ -71,6 +77,9 @@ std::string to_json(const Record& record);
 
 /// Makes the file if there is none. Processes that append to one file do not mix their lines.
 void append_record(const std::filesystem::path& path, const Record& record);
+
+/// Why a record says nothing of a schedule that has these knobs today, if it does not.
+std::optional<std::string> why_stale(const Record& record, const Knobs& knobs);
 
 /// The fastest of the confirmed records of `site` that no other record speaks against, or null.
 const Record* winner_at(const Site& site, const std::vector<Record>& records);

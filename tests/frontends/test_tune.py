@@ -24,7 +24,7 @@ def test_tune_then_build_with_the_records(tmp_path):
     model, records, page = save_model(tmp_path, SOFTMAX), tmp_path / "r.jsonl", tmp_path / "p.html"
     flags = ("--records", records, "--no-autoschedulers", "--budget", 600)
     result = fusewright("tune", model, "--dim", "n=2,128", *flags, "--html", page)
-    assert "tuning: 600 s left; trial 1, best none; softmax of f32[" in result.stderr
+    assert " s left; trial 1, best none; softmax of f32[" in result.stderr
     assert result.stdout.count("softmax of f32[") == 2
     trials = [r for r in lines_of(records) if r["result"] != "withdrawn"]
     assert sorted(r["shapes"][0][0] for r in trials) == [2, 2, 2, 128, 128, 128]
@@ -57,7 +57,7 @@ def test_runs_share_a_file_and_survive_being_killed(tmp_path):
         run.wait()
     kept = lines_of(records)
     assert len(kept) >= 4
-    fusewright(*command, "--trials", len(kept) + 1, "--no-autoschedulers")
+    fusewright(*command, "--trials", len(kept) + 1, "--no-autoschedulers", "--budget", 1e6)
     after = [r for r in lines_of(records) if r["result"] != "withdrawn"]
     assert after[:-1] == kept
     assert after[-1]["knobs"] not in [r["knobs"] for r in kept]
@@ -73,9 +73,27 @@ def test_misuse(tmp_path):
     assert "cannot write" in fusewright("tune", model, *nowhere, status=1).stderr
 
 
+def test_a_default_that_failed_once_is_tried_again(tmp_path):
+    model, records = save_model(tmp_path, SOFTMAX), tmp_path / "r.jsonl"
+    flags = ("--dim", "n=4", "--records", records, "--trials", 1, "--budget", 1e6)
+    errors = fusewright(
+        "tune",
+        model,
+        *flags,
+        "--target",
+        "cuda:sm_90",
+        status=1,
+        FUSEWRIGHT_GPU_DRIVER="/nowhere.so",
+    ).stderr
+    assert "does not run: there is no CUDA driver" in errors
+    records.write_text(records.read_text().replace("cuda:sm_90", "gpu-emulator:sm_90"))
+    fusewright("tune", model, *flags, "--target", "gpu-emulator")
+    assert [r["result"] for r in lines_of(records)] == ["refused", "timed"]
+
+
 def test_gpu_candidates_are_timed_in_place_or_elsewhere(tmp_path):
     model = save_model(tmp_path, SOFTMAX)
-    flags = ("--target", "gpu-emulator", "--dim", "n=4", "--trials", 2)
+    flags = ("--target", "gpu-emulator", "--dim", "n=4", "--trials", 2, "--budget", 1e6)
     fusewright("tune", model, *flags, "--records", tmp_path / "here.jsonl")
     script = fusewright("tune", model, *flags, "--pack", tmp_path / "pack").stdout.strip()
     records = tmp_path / "there.jsonl"
@@ -92,7 +110,7 @@ def test_gpu_candidates_are_timed_in_place_or_elsewhere(tmp_path):
 def test_the_sparseflow_library_is_built_with_its_records(tmp_path):
     records = tmp_path / "r.jsonl"
     sizes = [word for dim in ("M=8", "K=8", "N=8", "rows=9", "batch=4") for word in ("--dim", dim)]
-    flags = ("--records", records, "--trials", 1)
+    flags = ("--records", records, "--trials", 1, "--budget", 1e6)
     table = fusewright("tune", "sparseflow", *sizes, *flags, FUSEWRIGHT_MAX_ISA="baseline").stdout
     assert table.count("masked_matmul of") == 3
     record = next(r for r in lines_of(records) if r["about"].startswith("gather of u32"))

@@ -115,6 +115,8 @@ TEST_SUITE("tuning") {
 
   TEST_CASE_FIXTURE(Fixture,
                     "wrong, crashing, hanging and greedy candidates are recorded, and never win") {
+    // This fills the cache, so that only the hang comes near the limit.
+    compile(graph_of(treacherous, 9));
     options.trial_seconds = 10;
     options.trial_bytes = int64_t{1} << 30;
     options.cost = [](const Candidate& c) {
@@ -212,6 +214,38 @@ TEST_SUITE("tuning") {
     CHECK(warnings.find("jsonl:1:") == std::string::npos);
   }
 
+  TEST_CASE_FIXTURE(Fixture,
+                    "a stale winner does not hide the next, and a broken one is found out") {
+    Record outdated = mark(2, 60);
+    outdated.defaults["mark"] = 1;
+    outdated.relative = 0.1;
+    std::string warning;
+    const CompileOptions tuned{.records = {outdated, mark(1, 60)},
+                               .warn = [&](const std::string& text) { warning = text; }};
+    CHECK(mark_at(60, graph_of(telltale, 60), tuned) == 1);
+    CHECK_CONTAINS(warning, "no longer the default");
+
+    append_record(options.records, tuned.records[1]);
+    options.most_trials = 9;
+    CHECK(!tune(graph_of(telltale, 60), options).kernels.at(0).winner);
+  }
+
+  TEST_CASE_FIXTURE(Fixture, "a record does not serve a kernel that cannot have its shapes") {
+    const auto product = [](const Dim& rows, const Dim& columns) {
+      Graph g;
+      const Value a = g.input("a", f32({rows, 24}));
+      g.output("y", matmul(a, g.input("b", f32({24, columns}))));
+      return g;
+    };
+    options.most_trials = 1;
+    options.cost = [](const Candidate&) { return 1; };
+    Record record = tune(product(20, 32), options).kernels.at(0).trials.at(0);
+    record.candidate.knobs["unroll"] = 1;
+    record.result = Record::confirmed;
+    CHECK(compile(product("m", "n"), {.records = {record}}).kernels.size() == 2);
+    CHECK(compile(product("n", "n"), {.records = {record}}).kernels.size() == 1);
+  }
+
   TEST_CASE_FIXTURE(Fixture, "a record of version 1 keeps its meaning") {
     std::ofstream(options.records)
         << R"({"version":1,"knobs":{"mark":2},"result":"confirmed","us":1.0,"relative":0.5,)"
@@ -235,8 +269,9 @@ TEST_SUITE("tuning") {
       check_against_reference(g, {{{"m", 20}}, {{"m", 19}}}, {tuned});
     }
     std::filesystem::remove(options.records);
-    options = {.records = options.records,
-               .cost = [](const Candidate& c) { return c.autoscheduler == "Adams2019" ? 1 : 2; }};
+    options = {.records = options.records, .budget = 1e6, .cost = [](const Candidate& c) {
+                 return c.autoscheduler == "Adams2019" ? 1 : 2;
+               }};
     CHECK(tune(graph_of(telltale, 64), options)
               .kernels.at(0)
               .winner.value()

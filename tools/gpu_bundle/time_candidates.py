@@ -64,8 +64,13 @@ def read(text: str) -> dict[str, Record]:
     for number, line in enumerate(text.splitlines(), 1):
         try:
             record = dict(json.loads(line))
-            known[identity(record)] = record
-        except (ValueError, TypeError):
+            failed = record["result"] not in ("timed", "confirmed")
+            if record["version"] != 1 or not (failed or record["relative"] > 0):
+                raise ValueError
+            # A failure outweighs any time.
+            if failed or identity(record) not in known:
+                known[identity(record)] = record
+        except (ValueError, TypeError, KeyError):
             if line.strip():
                 print(f"line {number} of the records is damaged", file=sys.stderr)
     return known
@@ -90,11 +95,10 @@ def main() -> int:
         return 0
 
     cases = json.loads((HERE / "cases.json").read_text())
-    try:
-        # A machine that can run none of them must not leave a failure on record for each.
-        Graphs(Device(), HERE).check(next(iter(cases)))
-    except GpuError as error:
-        sys.exit(str(error))
+    # A machine that can run none of them must not leave a failure on record.
+    first = next(iter(cases))
+    if "relative" not in (outcome := trial(first, first, arguments.seconds)):
+        sys.exit(f"{outcome['result']}: {outcome.get('detail', '')}")
     path: Path = arguments.records
     known = read(path.read_text("utf-8-sig", "replace")) if path.exists() else {}
     best: dict[str, tuple[str, float]] = {}  # for each site; its first case is the default
@@ -118,7 +122,9 @@ def main() -> int:
             record = blank | outcome
             append(path, record)
             print(f"{record['about']}: {record['knobs']}: {record['result']}", file=sys.stderr)
-        if record["result"] == "confirmed":
+        if name == incumbent and "relative" not in record:
+            sys.exit(f"the default schedule of {blank['about']} does not run")
+        if record["result"] == "confirmed" and record["relative"] < relative:
             best[site] = (name, record["relative"])
     return 0
 

@@ -27,6 +27,7 @@ struct Arguments {
 
   // For `tune`.
   double budget = 60;
+  double trial_seconds = 60;
   int trials = INT32_MAX;
   bool autoschedulers = true;
   std::string html, pack;

@@ -117,6 +117,10 @@ class CommandLine {
     command->get_option("--dim")->description("The sizes to tune for, between commas");
     command->add_option("--budget", arguments_.budget, "Seconds to search for (60)")
         ->check(CLI::Range(0.0, 1e7));
+    command
+        ->add_option("--trial-seconds", arguments_.trial_seconds,
+                     "The limit for one candidate (60)")
+        ->check(CLI::Range(0.001, 1e7));
     command->add_option("--trials", arguments_.trials, "The most for one kernel")
         ->check(CLI::Range(1, INT32_MAX));
     command->add_flag_callback(

@@ -52,7 +52,10 @@ int tune(const Arguments& arguments) {
     require(options.sizes[0].contains(symbol), "say which sizes to tune for, as in --dim {}=1,128",
             symbol);
   }
-  if (!arguments.autoschedulers) options.autoschedulers.clear();
+  options.trial_seconds = arguments.trial_seconds;
+  // The library's kernels take any size, and an autoscheduler's only one.
+  if (!arguments.autoschedulers || arguments.models[0] == "sparseflow")
+    options.autoschedulers.clear();
   if (!arguments.pack.empty()) {
     options.progress = [](const TunedKernel& kernel, double) {
       fmt::print(stderr, "packing: {}\n", kernel.about);
@@ -68,6 +71,10 @@ int tune(const Arguments& arguments) {
   progress.clear();
   fmt::print("{}", to_string(result));
   if (!arguments.html.empty()) write_file(arguments.html, {to_html(result)});
+  for (const TunedKernel& kernel : result.kernels) {
+    if (kernel.default_us > 0 || kernel.trials.empty()) continue;
+    fail("the default schedule of {} does not run: {}", kernel.about, kernel.trials.back().detail);
+  }
   return 0;
 }
 

@@ -62,24 +62,10 @@ class OpGenerator : public Halide::Generator<Derived> {
   }
 
  private:
-  /// A kernel of the library has one variant, so it takes the winner that saved the most time.
   [[nodiscard]] Config tuned_knobs(const Group& only, Isa isa) const {
     if (records.value() == "none") return {};
-    const std::vector<Record> all = read_records(records.value());
-    std::pair<double, Config> best;
-    for (const Tuned& tuned : tuned_for(only, isa, all)) {
-      const Record& winner = *tuned.record;
-      if (!winner.candidate.autoscheduler.empty()) continue;
-      bool stale = false;
-      KernelGenerator({isa}, {}, {winner}, [&](const std::string& message) {
-        warn_on_stderr(message);
-        stale = true;
-      }).generate(only);
-      if (!stale)
-        best = std::max(best,
-                        {winner.microseconds * (1 / winner.relative - 1), winner.candidate.knobs});
-    }
-    return best.second;
+    const Knobs knobs = KernelGenerator({isa}, {}).generate(only).knobs();
+    return tuned_for_all_sizes(only, isa, knobs, read_records(records.value()), warn_on_stderr);
   }
 
   Graph graph_;

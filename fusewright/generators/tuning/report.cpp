@@ -66,9 +66,13 @@ std::string to_string(const TuneResult& result) {
                           kernel.default_us / kernel.tuned_us(), kernel.trials.size(), kernel.uses,
                           kernel.about);
     } else {
-      text += fmt::format("{:>30} {:>6} {:>4}  {}\n",
-                          kernel.trials.empty() ? "not reached" : name_of(kernel.trials[0].result),
-                          kernel.trials.size(), kernel.uses, kernel.about);
+      text +=
+          fmt::format("{:>30} {:>6} {:>4}  {}\n",
+                      kernel.trials.empty() ? "not reached" : name_of(kernel.trials.back().result),
+                      kernel.trials.size(), kernel.uses, kernel.about);
+    }
+    if (kernel.default_us == 0 && !kernel.trials.empty()) {
+      text += fmt::format("{:46}{}\n", "", kernel.trials.back().detail);
     }
     if (kernel.winner) text += fmt::format("{:46}{}\n", "", to_string(kernel.winner->candidate));
   }

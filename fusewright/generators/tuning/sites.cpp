@@ -59,15 +59,42 @@ std::vector<int64_t> values_of(const Shape& shape, const Dim::Bindings& dims) {
 }
 
 bool can_be(const Shape& free, const std::vector<int64_t>& sizes) {
-  return std::ranges::equal(free, sizes, [](const Dim& dim, int64_t size) {
-    return dim.is_constant() ? dim.value() == size : size >= -INT32_MAX && size <= INT32_MAX;
-  });
+  if (free.size() != sizes.size()) return false;
+  for (size_t i = 0; i < free.size(); ++i) {
+    const int64_t expected = free[i].is_constant()
+                                 ? free[i].value()
+                                 : sizes[std::ranges::find(free, free[i]) - free.begin()];
+    if (sizes[i] != expected ||
+        (!free[i].is_constant() && (sizes[i] < -INT32_MAX || sizes[i] > INT32_MAX)))
+      return false;
+  }
+  return true;
+}
+
+/// Those that are of this kernel, at sizes that it can have, and are not stale.
+std::vector<Record> records_of(const Group& group, const Processor& processor, const Knobs& knobs,
+                               const std::vector<Record>& records, const Warn& warn) {
+  const Outline outline(group);
+  const Shape free = sizes_of(outline);
+  const std::string target = to_string(processor);
+  std::vector<Record> own;
+  for (const Record& record : records) {
+    const Site& site = record.site;
+    if (site.kernel != outline.kernel || site.target != target || !can_be(free, sizes_of(site)))
+      continue;
+    const std::optional<std::string> cause = why_stale(record, knobs);
+    if (!cause) own.push_back(record);
+    if (cause && record.result == Record::confirmed) {
+      warn(fmt::format("{}: the record is not used: {}", record.origin, *cause));
+    }
+  }
+  return own;
 }
 
 Tuned neighbourhood(const Record& winner, const Shape& free, const std::set<Site>& sites) {
   const std::vector<int64_t> sizes = sizes_of(winner.site);
   const bool exact = !winner.candidate.autoscheduler.empty();
-  Tuned tuned{&winner};
+  Tuned tuned{winner};
   const auto keep = [&](const Dim& condition) {
     tuned.nonnegative = min(tuned.nonnegative, condition);
   };
@@ -115,25 +142,37 @@ std::string describe_site(const Group& group, const Dim::Bindings& dims) {
   return fmt::format("{} of {}", fmt::join(ops, ", "), fmt::join(types, ", "));
 }
 
-std::vector<Tuned> tuned_for(const Group& group, const Processor& processor,
-                             const std::vector<Record>& records) {
+std::vector<Tuned> tuned_for(const Group& group, const Processor& processor, const Knobs& knobs,
+                             const std::vector<Record>& records, const Warn& warn) {
   if (records.empty()) return {};
-  const Outline outline(group);
-  const Shape free = sizes_of(outline);
-  const std::string target = to_string(processor);
+  const std::vector<Record> own = records_of(group, processor, knobs, records, warn);
+  const Shape free = sizes_of(Outline(group));
   std::set<Site> sites;
-  for (const Record& record : records) {
-    const Site& site = record.site;
-    if (site.kernel == outline.kernel && site.target == target && can_be(free, sizes_of(site))) {
-      sites.insert(site);
-    }
-  }
+  for (const Record& record : own) sites.insert(record.site);
   std::vector<Tuned> all;
   for (const Site& site : sites) {
-    if (const Record* winner = winner_at(site, records))
+    if (const Record* winner = winner_at(site, own))
       all.push_back(neighbourhood(*winner, free, sites));
   }
   return all;
+}
+
+Config tuned_for_all_sizes(const Group& group, const Processor& processor, const Knobs& knobs,
+                           const std::vector<Record>& records, const Warn& warn) {
+  const std::vector<Record> own = records_of(group, processor, knobs, records, warn);
+  std::pair<double, Config> best;
+  for (const Record& record : own) {
+    const auto objects = [&](const Record& other) {
+      return other.candidate == record.candidate &&
+             (!other.has_time() || other.relative > 1 + noise_margin);
+    };
+    if (record.result == Record::confirmed && record.candidate.autoscheduler.empty() &&
+        std::ranges::none_of(own, objects)) {
+      best =
+          std::max(best, {record.microseconds * (1 / record.relative - 1), record.candidate.knobs});
+    }
+  }
+  return best.second;
 }
 
 }  // namespace fusewright

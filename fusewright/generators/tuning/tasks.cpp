@@ -113,6 +113,7 @@ Tasks::Tasks(const Graph& graph, const TuneOptions& given)
         const Record blank{site, describe_site(each, *used), runtime::thread_count()};
         task = all.insert(
             all.end(), {&each, {graph_of(each)}, *used, blank, generator.generate(each).knobs()});
+        task->blank.defaults = defaults_of(task->knobs);
         task->known.about = blank.about;
       }
       task->sizes.insert(size);

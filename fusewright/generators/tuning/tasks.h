@@ -18,6 +18,9 @@ struct Task {
   Knobs knobs;
   std::set<size_t> sizes;  ///< Those of `TuneOptions::sizes` at which the graph has it.
   TunedKernel known;
+  bool tried_default = false;     ///< In this run. One that failed in another may work now.
+  bool trusts_incumbent = false;  ///< It has worked in this run.
+  bool has_won = false;           ///< In this run.
 
   /// Made-up inputs, and the reference's outputs for them.
   struct Trial {

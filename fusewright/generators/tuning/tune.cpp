@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <cstring>
 #include <limits>
 #include <map>
@@ -16,9 +17,6 @@
 
 namespace fusewright {
 namespace {
-
-// A smaller difference than this is taken for noise.
-constexpr double margin = 0.03;
 
 /// The medians of rounds in which an incumbent and a challenger take turns.
 struct Race {
@@ -74,15 +72,7 @@ class Tuner {
         end_(clock_() + options.budget),
         tasks_(graph, options) {
     require(!options.records.empty(), "tuning needs a file for its records");
-    if (std::filesystem::exists(options.records)) {
-      records_ = read_records(options.records, options.compile.warn);
-    }
-    for (Task& task : tasks_.all) {
-      std::erase_if(records_, [&](const Record& record) {
-        return record.site == task.blank.site && !is_in_space(task, record.candidate);
-      });
-      learn(task);
-    }
+    reload(options.compile.warn);
   }
 
   TuneResult run() {
@@ -91,6 +81,7 @@ class Tuner {
       if (task == nullptr) break;
       if (options_.progress) options_.progress(task->known, end_ - clock_());
       try_candidate(*task, candidate);
+      reload([](const std::string&) {});
     }
     TuneResult result;
     for (size_t size = 0; size < options_.sizes.size() && !options_.cost; ++size) {
@@ -107,15 +98,24 @@ class Tuner {
   }
 
  private:
-  static bool is_in_space(const Task& task, const Candidate& candidate) {
-    return std::ranges::all_of(candidate.knobs, [&](const auto& setting) {
-      return task.knobs.contains(setting.first) &&
-             std::ranges::count(task.knobs.at(setting.first), setting.second) > 0;
-    });
+  /// Another run may have added to the file.
+  void reload(const Warn& warn) {
+    if (std::filesystem::exists(options_.records)) records_ = read_records(options_.records, warn);
+    for (Task& task : tasks_.all) {
+      std::erase_if(records_, [&](const Record& record) {
+        const auto cause =
+            record.site == task.blank.site ? why_stale(record, task.knobs) : std::nullopt;
+        if (cause && record.result == Record::confirmed) {
+          warn(fmt::format("{}: the record is not used: {}", record.origin, *cause));
+        }
+        return cause.has_value();
+      });
+      learn(task);
+    }
   }
 
   static Candidate incumbent_of(const Task& task) {
-    return task.known.winner ? task.known.winner->candidate : Candidate{defaults_of(task.knobs)};
+    return task.known.winner ? task.known.winner->candidate : Candidate{task.blank.defaults};
   }
 
   void learn(Task& task) const {
@@ -124,9 +124,8 @@ class Tuner {
     for (const Record& record : records_) {
       if (record.site != task.blank.site || record.threads != task.blank.threads) continue;
       known.trials.push_back(record);
-      if (record.has_time() && record.candidate == Candidate{defaults_of(task.knobs)}) {
+      if (record.candidate == Candidate{task.blank.defaults})
         known.default_us = record.microseconds;
-      }
     }
     const Record* winner = winner_at(task.blank.site, records_);
     known.winner = winner != nullptr ? std::optional(*winner) : std::nullopt;
@@ -142,6 +141,10 @@ class Tuner {
     // An autoscheduler is slow to run and seldom wins, so the knobs have a first turn.
     constexpr size_t first_turn = 8;
     const std::vector<Record>& trials = task.known.trials;
+    // Without a default that works there is nothing to compare with.
+    if (task.known.default_us == 0) {
+      return task.tried_default ? std::nullopt : std::optional(Candidate{task.blank.defaults});
+    }
     if (std::ssize(trials) >= options_.most_trials) return std::nullopt;
     std::vector<Observation> seen;
     std::vector<std::string> waiting = options_.autoschedulers;
@@ -152,8 +155,6 @@ class Tuner {
                       trial.has_time() ? trial.relative : std::numeric_limits<double>::infinity()});
     }
     const std::optional<Config> knobs = propose(task.knobs, seen);
-    // Without a default that works there is nothing to compare with.
-    if (task.known.default_us == 0 && knobs != defaults_of(task.knobs)) return std::nullopt;
     if (!waiting.empty() && !tasks_.processor.gpu && (!knobs || seen.size() >= first_turn)) {
       return Candidate{{}, waiting[0]};
     }
@@ -193,9 +194,10 @@ class Tuner {
   }
 
   Record measure(Task& task, const Candidate& candidate, double seconds) const {
-    const Candidate incumbent = incumbent_of(task);
-    const Task::Trial& data = task.prepare_data();
+    const bool is_default = candidate == Candidate{task.blank.defaults};
+    const Candidate incumbent = is_default ? candidate : incumbent_of(task);
     const auto trial = [&] {
+      const Task::Trial& data = task.prepare_data();
       Session challenger(task.compile(candidate, tasks_.options));
       Session::Call call = challenger.prepare(data.feed, task.dims);
       for (Array& output : call.outputs) std::memset(output.data(), 0xfe, output.bytes());
@@ -209,17 +211,23 @@ class Tuner {
       }
       if (options_.cost) {
         const double cost = options_.cost(candidate);
+        require(cost > 0 && std::isfinite(cost), "the cost is {}, and must be above 0", cost);
         return encode({cost, cost / options_.cost(incumbent)});
       }
       Session holder(task.compile(incumbent, tasks_.options));
       return encode(race(holder, challenger, call, seconds));
     };
-    const ChildResult answer = run_in_child(trial, limits(options_.trial_seconds));
+    ChildResult answer{ChildResult::threw};
+    try {
+      task.prepare_data();
+      answer = run_in_child(trial, limits(options_.trial_seconds));
+    } catch (const Error& error) {
+      answer.text = error.what();
+    }
 
     Record record = task.blank;
     record.candidate = candidate;
     if (const std::optional<Race> timed = decode(answer)) {
-      const bool is_default = candidate == Candidate{defaults_of(task.knobs)};
       record.microseconds = timed->microseconds;
       record.relative =
           is_default ? 1 : timed->ratio * (task.known.winner ? task.known.winner->relative : 1);
@@ -234,14 +242,25 @@ class Tuner {
   }
 
   void try_candidate(Task& task, const Candidate& candidate) {
-    const double to_beat = (task.known.winner ? task.known.winner->relative : 1) * (1 - margin);
+    const bool is_default = candidate == Candidate{task.blank.defaults};
+    task.tried_default |= is_default;
+    // The failure of an incumbent from another run must not be blamed on its challengers.
+    if (!is_default && !task.trusts_incumbent) {
+      const Record check = measure(task, incumbent_of(task), 0);
+      task.trusts_incumbent = check.has_time();
+      if (!check.has_time()) return record(task, check);
+    }
+    const double to_beat =
+        (task.known.winner ? task.known.winner->relative : 1) * (1 - noise_margin);
     const auto wins = [&](const Record& trial) {
-      return trial.has_time() && trial.relative < to_beat;
+      return !is_default && trial.has_time() && trial.relative < to_beat;
     };
     Record trial = measure(task, candidate, 0.15);
     // The best of many measurements is a lucky one, so the second is the one that is kept.
     if (wins(trial)) trial = measure(task, candidate, 0.5);
     if (wins(trial)) trial.result = Record::confirmed;
+    task.has_won |= wins(trial);
+    task.trusts_incumbent |= is_default && trial.has_time() && !task.known.winner;
     record(task, trial);
   }
 
@@ -262,28 +281,28 @@ class Tuner {
       return encode(race(untuned, tuned, call, 1));
     };
     const ChildLimits generous = limits(options_.trial_seconds * std::ssize(tasks_.all) + 60);
-    std::optional<Race> timed;
-    for (int attempt = 0; attempt < 2; ++attempt) {
-      const ChildResult answer = run_in_child(compare, generous);
-      timed = decode(answer);
-      if (!timed) {
-        options_.compile.warn(fmt::format("the whole graph could not be timed: {}", answer.text));
-        return std::nullopt;
-      }
-      if (timed->ratio < 1 + margin / 3) {
-        return TuneResult::Whole{dims, timed->microseconds / timed->ratio, timed->microseconds};
-      }
-    }
+    const auto is_slower = [](const ChildResult& answer) {
+      const std::optional<Race> timed = decode(answer);
+      return timed ? timed->ratio > 1 + noise_margin / 2 : answer.end != ChildResult::threw;
+    };
+    ChildResult answer = run_in_child(compare, generous);
+    if (is_slower(answer)) answer = run_in_child(compare, generous);
+    // What earlier runs found has passed this check already.
+    const auto is_new = [&](const Task& task) { return task.has_won && task.sizes.contains(size); };
+    const bool withdraws = is_slower(answer) && std::ranges::any_of(tasks_.all, is_new);
     for (Task& task : tasks_.all) {
-      while (has_won(task)) {
+      while (withdraws && is_new(task) && task.known.winner) {
         Record withdrawal = task.blank;
         withdrawal.candidate = incumbent_of(task);
         withdrawal.result = Record::withdrawn;
         record(task, withdrawal);
       }
     }
-    const double untuned_us = timed->microseconds / timed->ratio;
-    return TuneResult::Whole{dims, untuned_us, untuned_us};
+    const std::optional<Race> timed = decode(answer);
+    if (!timed)
+      options_.compile.warn(fmt::format("the whole graph could not be timed: {}", answer.text));
+    if (!timed || withdraws) return std::nullopt;
+    return TuneResult::Whole{dims, timed->microseconds / timed->ratio, timed->microseconds};
   }
 
   [[nodiscard]] std::string schedule_text(const Task& task) const {
