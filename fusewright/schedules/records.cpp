@@ -61,10 +61,12 @@ Record parse(const std::string& line) {
   require(field("version") == version, "it is of version {}, and this release reads {}",
           field("version").dump(), version);
 
-  Record record{
-      {field("kernel"), {}, wholes(field("attributes"), INT64_MIN, INT64_MAX), field("target")},
-      json.value("about", ""),
-      static_cast<int>(whole(field("threads"), 1, INT32_MAX))};
+  Record record;
+  record.site.kernel = field("kernel");
+  record.site.target = field("target");
+  record.site.attributes = wholes(field("attributes"), INT64_MIN, INT64_MAX);
+  record.about = json.value("about", "");
+  record.threads = static_cast<int>(whole(field("threads"), 1, INT32_MAX));
   for (const Json& shape : field("shapes"))
     record.site.shapes.push_back(wholes(shape, 0, INT32_MAX));
   record.candidate.knobs = config_of(field("knobs"));

@@ -246,6 +246,20 @@ TEST_SUITE("tuning") {
     CHECK(compile(product("n", "n"), {.records = {record}}).kernels.size() == 1);
   }
 
+  TEST_CASE_FIXTURE(Fixture, "any field of a record may have the wrong type") {
+    const std::string line = to_json(mark(1, 60));
+    for (const char* name : {"version", "about", "knobs", "result", "us", "relative", "defaults",
+                             "target", "threads", "kernel", "shapes", "attributes"}) {
+      // Of two members with one name, the last counts.
+      std::ofstream(options.records)
+          << fmt::format(R"({},"{}":[0.5]}})", line.substr(0, line.size() - 1), name);
+      int warnings = 0;
+      CHECK_MESSAGE(read_records(options.records, [&](const std::string&) { ++warnings; }).empty(),
+                    name);
+      CHECK(warnings == 1);
+    }
+  }
+
   TEST_CASE_FIXTURE(Fixture, "a record of version 1 keeps its meaning") {
     std::ofstream(options.records)
         << R"({"version":1,"knobs":{"mark":2},"result":"confirmed","us":1.0,"relative":0.5,)"

@@ -1,5 +1,7 @@
 #include <fusewright/generators/gpu/print.h>
 
+#include <ranges>
+
 #include <fusewright/dsl/error.h>
 #include <fusewright/generators/gpu/values.h>
 
@@ -147,9 +149,8 @@ class Printer {
   void print_store(const Store& store, const std::vector<const LetStmt*>& lets = {}) {
     Expr all = Call::make(Halide::Int(32), Call::bundle,
                           {store.value, store.index, store.predicate}, Call::PureIntrinsic);
-    for (auto let = lets.rbegin(); let != lets.rend(); ++let) {
-      all = Let::make((*let)->name, (*let)->value, all);
-    }
+    for (const LetStmt* let : std::views::reverse(lets))
+      all = Let::make(let->name, let->value, all);
     all = substitute_in_all_lets(all);
     const std::vector<Expr>& parts = all.as<Call>()->args;
     if (const auto* call = parts[0].as<Call>(); call != nullptr && call->name == tile_call) {

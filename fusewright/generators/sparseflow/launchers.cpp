@@ -24,6 +24,12 @@ constexpr int tile_side = 128;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+/// A kernel's arguments, as a driver takes them.
+template <typename... T>
+std::array<void*, sizeof...(T)> addresses_of(T&... arguments) {
+  return {static_cast<void*>(&arguments)...};
+}
+
 struct Matmul {
   const void* a;
   const void* b;
@@ -130,7 +136,7 @@ class Launcher {
     const auto [n, m] = variants.pattern;
     const int64_t blocks = tiled ? ceil_div(job.m, tile_side * m / n) * ceil_div(job.n, tile_side)
                                  : ceil_div(ceil_div(job.m, 4) * ceil_div(job.n, 4), block_threads);
-    std::array<void*, 7> arguments{&job.a, &job.b, &job.c, &job.mask, &job.m, &job.n, &job.k};
+    auto arguments = addresses_of(job.a, job.b, job.c, job.mask, job.m, job.n, job.k);
     return queue_.launch(image_, (tiled ? variants.tiled : variants.plain).data(), blocks,
                          block_threads, arguments.data());
   }
@@ -191,7 +197,7 @@ int with(sparseflow_gpu* gpu, const Call& call) {
 template <typename... Segments>
 int gather_each(sparseflow_gpu* gpu, void* stream, Element element, void* out, int64_t batch,
                 int32_t* bad_id, Segments... segments) {
-  std::array<void*, sizeof...(segments) + 3> arguments{&segments..., &out, &batch, &bad_id};
+  auto arguments = addresses_of(segments..., out, batch, bad_id);
   const int64_t columns = ((int64_t{segments.width} * segments.lookups) + ...);
   return with(gpu, [&](Launcher& launcher) {
     return launcher.gather(stream, element, sizeof...(segments) - 2, batch * columns,
@@ -203,7 +209,7 @@ int gather_list(sparseflow_gpu* gpu, void* stream, Element element, const void* 
                 int32_t count, void* out, int64_t batch, int32_t* bad_id) {
   // The host cannot see the widths. This fills any GPU, and spare threads end at once.
   constexpr int64_t elements = int64_t{1} << 21;
-  std::array<void*, 5> arguments{&segments, &count, &out, &batch, &bad_id};
+  auto arguments = addresses_of(segments, count, out, batch, bad_id);
   return with(gpu, [&](Launcher& launcher) {
     return launcher.gather(stream, element, 2, elements, arguments.data());
   });

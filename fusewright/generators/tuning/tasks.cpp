@@ -111,8 +111,8 @@ Tasks::Tasks(const Graph& graph, const TuneOptions& given)
       auto task = std::ranges::find_if(all, [&](const Task& t) { return t.blank.site == site; });
       if (task == all.end()) {
         const Record blank{site, describe_site(each, *used), runtime::thread_count()};
-        task = all.insert(
-            all.end(), {&each, {graph_of(each)}, *used, blank, generator.generate(each).knobs()});
+        const Knobs knobs = generator.generate(each).knobs();
+        task = all.insert(all.end(), {&each, {graph_of(each)}, *used, blank, knobs});
         task->blank.defaults = defaults_of(task->knobs);
         task->known.about = blank.about;
       }

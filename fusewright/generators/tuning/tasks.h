@@ -36,7 +36,7 @@ struct Task {
 
 /// The kernels of a graph. Those in regions, and those whose sizes depend on data, are left out.
 struct Tasks {
-  Tasks(const Graph& graph, const TuneOptions& options);
+  Tasks(const Graph& graph, const TuneOptions& given);
 
   CompileOptions options;  ///< With the one processor that is tuned for, and no records.
   Processor processor;
