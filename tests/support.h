@@ -42,6 +42,6 @@ void check_values(const Array& got, const Numbers& expected, Tolerance tolerance
 
 #define CHECK_CONTAINS(text, part)                               \
   do {                                                           \
-    const std::string& whole = (text);                           \
+    const std::string whole = fmt::to_string(text);              \
     CHECK_MESSAGE(whole.find(part) != std::string::npos, whole); \
   } while (false)
