@@ -76,7 +76,14 @@ def main() -> None:
             # Adams2019 gets all the time that it needs, outside the budget.
             tune(model, records, "--budget", arguments.budget, "--no-autoschedulers")
             ours = read(records)
-            more = ("--trials", str(len(ours) + 1), "--budget", "1e6", "--trial-seconds", "900")
+            more = (
+                "--trials",
+                str(max(len(ours), 8) + 1),
+                "--budget",
+                "1e6",
+                "--trial-seconds",
+                "900",
+            )
             tune(model, records, *more)
             withdrawn = [t["knobs"] for t in ours if t["result"] == "withdrawn"]
             winners = [
