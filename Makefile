@@ -4,6 +4,7 @@
 #   make demo    compile a DLRM, show what was fused, check it and time it
 #   make conformance   run the node test cases of the `onnx` package
 #   make gpu-bundle    a folder that tests and times the kernels on a machine with a GPU
+#   make rules   synthesize the sharding rules of the built-in ops again, and their page
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
@@ -18,7 +19,7 @@ SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test conformance lint format bench gpu-bundle clean packages
+.PHONY: all demo test conformance rules lint format bench gpu-bundle clean packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -38,6 +39,12 @@ test: build/build.ninja .venv/test.installed
 
 conformance: all
 	python tools/conformance.py $(FUSEWRIGHT)
+
+rules: all
+	$(FUSEWRIGHT) shard table --synthesize > build/builtin_rules.yaml
+	mv build/builtin_rules.yaml fusewright/sharding/
+	cmake --build build --target fusewright_cli
+	$(FUSEWRIGHT) shard table > docs/sharding-rules.md
 
 lint: build/build.ninja .venv/lint.installed
 	clang-format --dry-run --Werror $(SOURCES)

@@ -1,4 +1,4 @@
-foreach(folder runtime dsl schedules ops fusion generators)
+foreach(folder runtime dsl schedules ops fusion sharding generators)
   add_subdirectory(${folder})
 endforeach()
 
@@ -9,7 +9,7 @@ target_include_directories(fusewright PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fusewright
   PUBLIC fmt::fmt Halide::Halide
   PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
-          fusewright_generators fusewright_frontends fusewright_gpu_lowering fusewright_gpu_printer
+          fusewright_sharding yaml-cpp fusewright_generators fusewright_frontends fusewright_gpu_lowering fusewright_gpu_printer
           fusewright_processes ${CMAKE_DL_LIBS})
 # Workers of the thread pool outlive every call, so the library must never be unloaded.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)

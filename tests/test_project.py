@@ -10,8 +10,9 @@ MAY_USE = {
     "schedules": ["runtime", "dsl"],
     "ops": ["runtime", "dsl", "schedules"],
     "fusion": ["runtime", "dsl", "schedules"],
-    "generators": ["runtime", "dsl", "schedules", "ops", "fusion"],
-    "frontends": ["runtime", "dsl", "schedules", "ops", "fusion", "generators"],
+    "sharding": ["runtime", "dsl", "schedules", "ops"],
+    "generators": ["runtime", "dsl", "schedules", "ops", "fusion", "sharding"],
+    "frontends": ["runtime", "dsl", "schedules", "ops", "fusion", "sharding", "generators"],
 }
 
 
@@ -35,7 +36,7 @@ def test_graphs_are_built_and_run_without_halide_h():
     public = [
         ROOT / "fusewright" / name for name in ("ops/nn.h", "dsl/control.h", "generators/session.h")
     ]
-    reached = {*public, *sources("runtime"), *sources("frontends")}
+    reached = {*public, *sources("runtime"), *sources("sharding"), *sources("frontends")}
     waiting = list(reached)
     while waiting:
         path = waiting.pop()

@@ -12,7 +12,7 @@ namespace {
 
 class AccessReader {
  public:
-  AccessReader(const Node& node, const Trace& trace) : node_(node), trace_(trace) {
+  explicit AccessReader(const Trace& trace) : trace_(trace) {
     for (const Stage& stage : trace.stages) {
       if (!stage.reduction) continue;
       for (const Expr& variable : stage.reduction->variables()) {
@@ -31,7 +31,7 @@ class AccessReader {
       require(buffer != trace_.buffers.end(), "the algorithm reads {:?}, which is no operand",
               read.source);
       Access access{position, static_cast<int>(buffer - trace_.buffers.begin())};
-      const Shape& operand_shape = node_.operands[access.operand].shape();
+      const Shape& operand_shape = trace_.arguments.at(read.source).shape();
       std::set<int> used;
       for (const Expr& coordinate : read.index) {
         const AxisAccess& axis = access.axes.emplace_back(classify(coordinate, result.rank()));
@@ -74,18 +74,17 @@ class AccessReader {
     return access;
   }
 
-  const Node& node_;
   const Trace& trace_;
   std::map<std::string, Combiner> combiners_;
 };
 
-AccessMap opaque_map(const Node& node, int results) {
+AccessMap opaque_map(const Trace& trace, int results) {
   AccessMap map;
   for (int result = 0; result < results; ++result) {
-    for (int operand = 0; operand < std::ssize(node.operands); ++operand) {
+    for (int operand = 0; operand < std::ssize(trace.buffers); ++operand) {
       map.accesses.push_back({.result = result,
                               .operand = operand,
-                              .axes = std::vector<AxisAccess>(node.operands[operand].rank()),
+                              .axes = std::vector<AxisAccess>(trace.buffers[operand].dimensions()),
                               .repeats = true});
     }
   }
@@ -120,6 +119,23 @@ void note_reductions(const Trace& trace, AccessMap& map) {
   if (!all.empty() && std::ranges::count(all, all[0]) == std::ssize(all)) map.rows = all[0];
 }
 
+AccessMap read_accesses(const Trace& trace, const std::vector<Tensor>& results) {
+  const AccessReader reader(trace);
+  AccessMap map;
+  bool transparent = true;
+  for (int i = 0; i < std::ssize(results) && transparent; ++i) {
+    transparent = reader.read(i, results[i], map);
+  }
+  if (transparent) {
+    map.family = family_of(trace, results, map);
+  } else {
+    map = opaque_map(trace, static_cast<int>(results.size()));
+  }
+  map.terms = product(results[0].shape());
+  note_reductions(trace, map);
+  return map;
+}
+
 }  // namespace
 
 Analysis analyze(const Node& node) {
@@ -130,22 +146,22 @@ Analysis analyze(const Node& node) {
     operands.push_back(trace.argument(value.type(), value.label()));
   }
   const std::vector<Tensor> results = trace.run(node, operands);
-
-  Analysis analysis{.guards = trace.guards};
-  const AccessReader reader(node, trace);
-  bool transparent = true;
-  for (int i = 0; i < std::ssize(results); ++i) {
-    analysis.types.push_back(results[i].type());
-    transparent = transparent && reader.read(i, results[i], analysis.access);
-  }
-  if (transparent) {
-    analysis.access.family = family_of(trace, results, analysis.access);
-  } else {
-    analysis.access = opaque_map(node, static_cast<int>(results.size()));
-  }
-  analysis.access.terms = product(results[0].shape());
-  note_reductions(trace, analysis.access);
+  Analysis analysis{.guards = trace.guards, .access = read_accesses(trace, results)};
+  std::ranges::transform(results, std::back_inserter(analysis.types), &Tensor::type);
   return analysis;
+}
+
+AccessMap access_of(Value value) {
+  const std::vector<Value>& inputs = value.graph().inputs();
+  Trace trace;
+  std::map<Value, Tensor> arguments;
+  for (const Value& input : inputs) arguments.emplace(input, trace.argument(input.type()));
+  const Tensor result = trace_value(trace, value, [&](Value source) {
+    return arguments.contains(source) ? arguments.at(source) : trace.argument(source.type());
+  });
+  AccessMap map = read_accesses(trace, {result});
+  std::erase_if(map.accesses, [&](const Access& a) { return a.operand >= std::ssize(inputs); });
+  return map;
 }
 
 }  // namespace fusewright

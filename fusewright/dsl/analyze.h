@@ -16,4 +16,7 @@ struct Analysis {
 /// compiled. It needs the node's op, attributes and operands.
 Analysis analyze(const Node& node);
 
+/// How a value of a mid-level graph reads the graph's inputs, through all the ops between them.
+AccessMap access_of(Value value);
+
 }  // namespace fusewright

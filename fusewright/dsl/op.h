@@ -123,6 +123,13 @@ class Op {
       T op = prototype;
       return list(op, attrs);
     };
+    def.attributes = [prototype] {
+      T op = prototype;
+      const Attrs none;
+      Attributes attributes(none);
+      if constexpr (requires { op.attributes(attributes); }) op.attributes(attributes);
+      return attributes.listed();
+    };
     static_assert(
         requires { &T::algorithm; } || requires { &T::lower; },
         "an op needs a const method `algorithm` or `lower`");

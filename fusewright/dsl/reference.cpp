@@ -4,10 +4,9 @@
 #include <cmath>
 #include <cstring>
 #include <map>
-#include <mutex>
-#include <ranges>
 
 #include <fusewright/dsl/faults.h>
+#include <fusewright/dsl/jit.h>
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/dsl/seal.h>
@@ -18,20 +17,6 @@
 namespace fusewright {
 namespace {
 
-Halide::Buffer<> buffer_over(const Array& array) {
-  std::vector<halide_dimension_t> dims;
-  int64_t stride = 1;
-  for (const Dim& extent : std::views::reverse(array.shape())) {
-    dims.emplace_back(0, static_cast<int32_t>(extent.value()), static_cast<int32_t>(stride));
-    stride *= extent.value();
-  }
-  // Halide takes a null address for a query, and an empty view may have one.
-  static char nothing = 0;
-  void* data = array.size() == 0 ? &nothing : const_cast<void*>(array.data());
-  return Halide::Buffer<>(halide_type(array.dtype()), data, static_cast<int>(dims.size()),
-                          dims.data());
-}
-
 /// Traces `node` afresh, and computes the tensor that `choose` makes of its results.
 std::optional<Array> realize(
     const Node& node, const std::vector<Array>& operands,
@@ -41,7 +26,7 @@ std::optional<Array> realize(
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));
-    trace.buffers.back().set_buffer(buffer_over(operands[i]));
+    trace.buffers.back().set_buffer(Halide::Buffer<>(buffer_over(operands[i])));
     // Halide's bounds checks refuse an empty buffer even where nothing reads it.
     if (operands[i].size() == 0) target.set_feature(Halide::Target::NoAsserts);
   }
@@ -51,11 +36,9 @@ std::optional<Array> realize(
   if (result.size() == 0) return result;
 
   Halide::Func output = compute("output", chosen->shape(), *chosen).func();
-  Halide::Buffer<> buffer = buffer_over(result);
+  Halide::Buffer<> buffer(buffer_over(result));
   seal(output, Isa::baseline);
-  // Halide's JIT shares one runtime, which is not safe to set up from two threads.
-  static std::mutex jit;
-  const std::scoped_lock lock(jit);
+  const std::scoped_lock lock(jit_mutex());
   output.realize(buffer, target);
   return result;
 }

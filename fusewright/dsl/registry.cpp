@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <regex>
 
 namespace fusewright {
 namespace {
@@ -19,6 +20,15 @@ Registry& registry() {
   return *instance;
 }
 
+std::vector<const OpDef*> ops_where(bool is_torch) {
+  const std::scoped_lock lock(registry().mutex);
+  std::vector<const OpDef*> ops;
+  for (const auto& [name, op] : registry().ops) {
+    if (name.starts_with(torch_prefix) == is_torch) ops.push_back(&op);
+  }
+  return ops;
+}
+
 }  // namespace
 
 const OpDef& register_op(OpDef op) {
@@ -28,20 +38,22 @@ const OpDef& register_op(OpDef op) {
 }
 
 const OpDef& find_op(std::string_view name) {
+  // What PyTorch's users and its dispatcher write round the name of a function.
+  static const std::regex qualifiers(
+      R"(^(torch\.)?(ops\.)?(aten(\.|::)|(nn\.)?functional\.|F\.|linalg\.|Tensor\.)?|\.default$)");
+  const std::string bare = std::regex_replace(std::string(name.substr(0, 200)), qualifiers, "");
   const std::scoped_lock lock(registry().mutex);
   const auto& ops = registry().ops;
-  require(ops.count(name) < 2, "two ops are named {:?}; rename one", name);
-  if (const auto found = ops.find(name); found != ops.end()) return found->second;
+  for (const std::string& spelling : {std::string(name), std::string(torch_prefix) + bare, bare}) {
+    require(ops.count(spelling) < 2, "two ops are named {:?}; rename one", spelling);
+    if (const auto found = ops.find(spelling); found != ops.end()) return found->second;
+  }
   std::vector<std::string_view> names;
   for (const auto& [known, op] : ops) names.emplace_back(known);
   fail("there is no op {:?}; the ops are {}", name, fmt::join(names, ", "));
 }
 
-std::vector<const OpDef*> registered_ops() {
-  const std::scoped_lock lock(registry().mutex);
-  std::vector<const OpDef*> ops;
-  for (const auto& [name, op] : registry().ops) ops.push_back(&op);
-  return ops;
-}
+std::vector<const OpDef*> registered_ops() { return ops_where(false); }
+std::vector<const OpDef*> torch_ops() { return ops_where(true); }
 
 }  // namespace fusewright

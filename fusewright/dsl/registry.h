@@ -35,6 +35,11 @@ struct OpInfo {
   bool conversion = false;
   /// It may be numerically unstable, which the validator of fusions warns of.
   bool unstable = false;
+  /// What sharding rules call the operands and the results. By default the operands are `input`,
+  /// `other`, `input2`, `input3` and so on, and the results have only their numbers.
+  std::vector<std::string> operands, results;
+  /// What it computes, in a sentence.
+  std::string about;
   std::vector<Example> examples;
 };
 
@@ -44,6 +49,8 @@ using Random = std::mt19937_64;
 /// is empty here.
 struct OpDef : OpInfo {
   std::function<Attrs(const Attrs&)> complete;
+  /// With their defaults.
+  std::function<std::vector<Attribute>()> attributes;
   std::function<std::vector<Tensor>(const Attrs&, std::span<const Tensor>)> algorithm;
   std::function<void(const Attrs&, Kernel&)> schedule, gpu_schedule;
   /// The same results from simpler ops, or none if this use is already mid-level.
@@ -60,10 +67,16 @@ struct OpDef : OpInfo {
 /// Keeps `op` for the life of the process.
 const OpDef& register_op(OpDef op);
 
-/// Refuses an unknown name with the list of known ones, and a name that two ops claim.
+/// An op that stands for a PyTorch function has its name, after this, and its keyword arguments.
+inline constexpr std::string_view torch_prefix = "torch.";
+
+/// Our op of that name, or else PyTorch's function, however qualified. With `torch.` before the
+/// name, PyTorch's comes first. Refuses an unknown name with the list of known ones, and a name
+/// that two ops claim.
 const OpDef& find_op(std::string_view name);
 
-/// Sorted by name.
+/// Sorted by name: those that are ours or a user's, and those that stand for PyTorch's.
 std::vector<const OpDef*> registered_ops();
+std::vector<const OpDef*> torch_ops();
 
 }  // namespace fusewright

@@ -5,6 +5,7 @@
 #include <regex>
 
 #include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/rewrite.h>
 #include <fusewright/runtime/dims.h>
 
 namespace fusewright {
@@ -102,6 +103,21 @@ std::string Trace::fresh_name(const std::string& hint) {
   std::string name = hint;
   std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
   return fmt::format("{}_{}", name, names_++);
+}
+
+Tensor trace_value(Trace& trace, Value value, const std::function<Tensor(Value)>& source) {
+  const std::vector<bool> needed = needed_by(value.graph(), {value});
+  std::map<Value, Tensor> tensors;
+  for (const Node& node : value.graph().nodes()) {
+    if (!needed[node.id]) continue;
+    std::vector<Tensor> operands;
+    operands.reserve(node.operands.size());
+    for (const Value& operand : node.operands) operands.push_back(tensors.at(operand));
+    const std::vector<Tensor> results =
+        node.op == nullptr ? std::vector{source({node, 0})} : trace.run(node, operands);
+    for (const Value& result : node.results()) tensors.emplace(result, results[result.index()]);
+  }
+  return tensors.at(value);
 }
 
 Expr dim_as(DType dtype, const Dim& dim) {

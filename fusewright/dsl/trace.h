@@ -115,6 +115,10 @@ class Trace {
   int names_ = 0;
 };
 
+/// Runs the algorithm of each node that `value` needs on the tensors of its producers. `source`
+/// gives those of inputs and constants, in the order of the graph.
+Tensor trace_value(Trace& trace, Value value, const std::function<Tensor(Value)>& source);
+
 /// Ties a buffer's mins, extents and strides to a dense, row-major `shape`.
 void lay_out_densely(Halide::Parameter buffer, const Shape& shape);
 

@@ -5,7 +5,7 @@ add_library(fusewright_processes OBJECT files.cpp process.cpp)
 target_include_directories(fusewright_processes PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
-fusewright_layer(generators HALIDE USES ops fusion LIBRARIES fusewright_json fusewright_xxhash SOURCES
+fusewright_layer(generators HALIDE USES ops fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
   arena.cpp c_api.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
   gpu/toolchain.cpp image.cpp
   kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp sample_inputs.cpp session.cpp weights.cpp

@@ -95,8 +95,7 @@ std::string compile_device_source(const std::string& kernels, std::span<const st
   write_file(scratch / "kernel.cu", {map_file(words[0]).bytes, kernels});
   std::vector<std::string> command(words.begin() + 1, words.end());
   command.insert(command.end(), {scratch / "kernel.cu", "-o", scratch / "image"});
-  const auto [status, output] = run_process(command);
-  require(status == 0, "{} failed: {}", command[0], output);
+  run_tool(command);
   return std::string(map_file(scratch / "image").bytes);
 }
 

@@ -15,17 +15,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-void run_tool(const Words& command) {
-  const auto [status, output] = run_process(command);
-  require(status == 0, "{} failed: {}", command[0], output);
-}
-
-/// $CC may be several words, as in "ccache gcc".
-Words c_compiler() {
-  std::istringstream words(runtime::read_environment().cc);
-  return {std::istream_iterator<std::string>(words), {}};
-}
-
 void write_weights(const CompiledModel& model, const std::filesystem::path& path) {
   const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
   const runtime::WeightsHeader header{.layout = program.weights_layout,
@@ -37,6 +26,11 @@ void write_weights(const CompiledModel& model, const std::filesystem::path& path
 }
 
 }  // namespace
+
+std::vector<std::string> c_compiler() {
+  std::istringstream words(runtime::read_environment().cc);
+  return {std::istream_iterator<std::string>(words), {}};
+}
 
 std::vector<std::string> write_library(const CompiledModel& model,
                                        const std::filesystem::path& directory,

@@ -16,4 +16,7 @@ std::vector<std::string> write_library(const CompiledModel& model,
                                        const std::filesystem::path& directory,
                                        const std::string& name);
 
+/// The command that compiles and links C. $CC may be several words, as in "ccache gcc".
+std::vector<std::string> c_compiler();
+
 }  // namespace fusewright

@@ -13,4 +13,12 @@ struct Finished {
 /// Runs a program, found on PATH, to its end. No shell sees the arguments.
 Finished run_process(const std::vector<std::string>& arguments);
 
+/// The same, but it must succeed.
+void run_tool(const std::vector<std::string>& arguments);
+
+/// Runs a program on `input`, and gives its standard output alone. If it takes over `seconds` or
+/// prints over `most_bytes`, it is killed with all that it started, and that is an Error.
+Finished ask_process(const std::vector<std::string>& arguments, const std::string& input,
+                     double seconds, size_t most_bytes);
+
 }  // namespace fusewright

@@ -76,6 +76,7 @@ struct Attention {
 
 const Op<Attention> attention_op{
     {.name = "attention",
+     .operands = {"queries", "keys", "values", "mask"},
      .examples = {{{f32({2, 4, "m", 8}), f32({2, 2, "n", 8}), f32({2, 2, "n", 5}), boolean({"n"})},
                    {{"causal", 1}, {"past", 2}}}}}};
 
@@ -107,6 +108,7 @@ struct Rotary {
 
 const Op<Rotary> rotary_op{
     {.name = "rotary_embedding",
+     .operands = {"input", "cos", "sin"},
      .examples = {{{f32({3, "n", 32}), f32({"n", 16}), f32({"n", 16})}},
                   {{f16({"n", 21}), f16({"n", 9}), f16({"n", 9})}, {{"interleaved", 1}}}}}};
 

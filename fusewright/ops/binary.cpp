@@ -161,6 +161,7 @@ struct Where {
 
 const Op<Where> where_op{{.name = "where",
                           .onnx = "Where",
+                          .operands = {"condition", "input", "other"},
                           .examples = {{{boolean({"n"}), f32({3, "n"}), f32({})}},
                                        {{boolean({37}), bf16({37}), bf16({37})}}}}};
 

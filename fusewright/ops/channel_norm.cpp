@@ -27,6 +27,7 @@ struct BatchNorm {
 
 const Op<BatchNorm> batch_norm_op{
     {.name = "batch_norm",
+     .operands = {"input", "scale", "bias", "mean", "variance"},
      .examples = {
          {{f16({"n", 3, 19}), f32({3}), f32({3}), f32({3}), f32({3})}, {{"epsilon", 2}}}}}};
 
@@ -49,6 +50,7 @@ struct InstanceNorm {
 
 const Op<InstanceNorm> instance_norm_op{{.name = "instance_norm",
                                          .onnx = "InstanceNormalization",
+                                         .operands = {"input", "scale", "bias"},
                                          .examples = {{{f32({2, 3, "n"}), f32({3}), f32({3})}}}}};
 
 struct GroupNorm : InstanceNorm {
@@ -69,6 +71,7 @@ struct GroupNorm : InstanceNorm {
 
 const Op<GroupNorm> group_norm_op{
     {.name = "group_norm",
+     .operands = {"input", "scale", "bias"},
      .examples = {{{f32({"n", 6, 5, 4}), f32({6}), f32({6})}, {{"num_groups", 2}}}}}};
 
 }  // namespace

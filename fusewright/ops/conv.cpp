@@ -42,7 +42,9 @@ struct UnpaddedConv {
 };
 
 const Op<UnpaddedConv> unpadded_conv_op{
-    {.name = "unpadded_conv", .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}}}}};
+    {.name = "unpadded_conv",
+     .operands = {"input", "weight"},
+     .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}}}}};
 
 struct Conv {
   Window window;
@@ -76,6 +78,7 @@ struct Conv {
 
 const Op<Conv> conv_op{{.name = "conv",
                         .onnx = "Conv",
+                        .operands = {"input", "weight", "bias"},
                         .examples = {{{f32({2, 3, Dim("n") + 1, 7}), f32({5, 3, 3, 3}), f32({5})},
                                       {{"strides", Shape{2, 1}}, {"auto_pad", "SAME_LOWER"}}},
                                      {{f16({"n", 4, 37}), f16({8, 1, 5})},
@@ -130,6 +133,7 @@ struct ConvTranspose : Conv {
 const Op<ConvTranspose> conv_transpose_op{
     {.name = "conv_transpose",
      .onnx = "ConvTranspose",
+     .operands = {"input", "weight", "bias"},
      .examples = {{{f32({"n", 4, 5, 6}), f32({4, 3, 3, 2}), f32({6})},
                    {{"strides", Shape{2, 3}}, {"group", 2}, {"pads", Shape{1, 0, 0, 1}}}}}}};
 

@@ -14,7 +14,7 @@ struct Cumulative {
   bool exclusive = false;  // an element's total leaves the element out
   bool reverse = false;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.flag("exclusive", exclusive);
     a.flag("reverse", reverse);
   }

@@ -73,6 +73,7 @@ struct EmbeddingBag : IdPolicy {
 
 const Op<EmbeddingBag> embedding_bag_op{
     {.name = "embedding_bag",
+     .operands = {"input", "ids", "offsets", "weights"},
      .examples = {
          {{f32({11, 37}), i64({"n"}), i64({"m"}), f32({"n"})}},
          {{f16({11, 5}), i32({"n"}), i32({9})}, {{"mode", "mean"}, {"include_last_offset", 1}}},

@@ -8,7 +8,7 @@ struct Gather : IdPolicy {
   int64_t axis = 0;
   void attributes(Attributes& a) {
     IdPolicy::attributes(a);
-    a.integer("axis", axis);
+    a.axis("axis", axis);
   }
 
   [[nodiscard]] Tensor algorithm(const Tensor& table, const Tensor& ids) const {
@@ -47,7 +47,7 @@ struct Gather : IdPolicy {
 
 const Op<Gather> gather_op{
     {.name = "gather",
-
+     .operands = {"input", "ids"},
      .examples = {{{f32({11, 37}), i64({"n"})}},
                   {{f16({3, 50}), i32({2, "n"})}, {{"axis", 1}, {"bad_ids", "clamp"}}},
                   {{f32({5, "n"}), i64({})}, {{"bad_ids", "zeros"}}}}}};
@@ -87,12 +87,13 @@ struct GatherNd {
 const Op<GatherNd> gather_nd_op{
     {.name = "gather_nd",
      .onnx = "GatherND",
+     .operands = {"input", "ids"},
      .examples = {{{f32({5, 7, "n"}), i64({19, 2})}},
                   {{i32({"n", 6}), i64({"n", 3, 1})}, {{"batch_dims", 1}}}}}};
 
 struct GatherElements {
   int64_t axis = 0;
-  void attributes(Attributes& a) { a.integer("axis", axis); }
+  void attributes(Attributes& a) { a.axis("axis", axis); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids) const {
     const int along = normalize_axis(axis, data.rank());
@@ -111,6 +112,7 @@ struct GatherElements {
 const Op<GatherElements> gather_elements_op{
     {.name = "gather_elements",
      .onnx = "GatherElements",
+     .operands = {"input", "ids"},
      .examples = {{{f32({5, 40}), i64({"n", 37})}},
                   {{f16({"n", 6}), i32({"n", 3})}, {{"axis", 1}}}}}};
 

@@ -40,6 +40,7 @@ struct NllLoss {
 
 const Op<NllLoss> nll_loss_op{{.name = "nll_loss",
                                .onnx = "NegativeLogLikelihoodLoss",
+                               .operands = {"input", "targets", "weights"},
                                .examples = {{{f32({"n", 5}), i64({"n"}), f32({5})}}}}};
 
 /// The results are the loss and the log-probabilities.
@@ -54,6 +55,7 @@ struct CrossEntropy : NllLoss {
 const Op<CrossEntropy> cross_entropy_op{
     {.name = "cross_entropy",
      .onnx = "SoftmaxCrossEntropyLoss",
+     .operands = {"input", "targets", "weights"},
      .examples = {{{f32({2, 5, "n"}), i32({2, "n"})}, {{"reduction", "none"}}}}}};
 
 }  // namespace

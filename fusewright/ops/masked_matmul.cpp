@@ -187,6 +187,7 @@ struct MaskedMatmul {
 const Op<MaskedMatmul> masked_matmul_op{
     {.name = "masked_matmul",
      .onnx = "sparseflow::MaskedMatMul",
+     .operands = {"input", "other", "mask"},
      .examples = {{{f32({"m", "k"}), f32({"k", "n"}), i32({ceil_div("m", 32)})}},
                   {{bf16({401, 9}), bf16({9, 70}), i32({13})}, {{"n", 8}, {"m", 32}}}}}};
 

@@ -16,8 +16,8 @@ struct BatchMatmul {
   [[nodiscard]] Tensor algorithm(const Tensor& a, const Tensor& b) const {
     require_dtypes({a, b}, Takes::numbers);
     const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
-    require(a.rank() >= 2 && b.rank() >= 2 && batch_of(a.shape()) == batch_of(b.shape()), "{}",
-            mismatch);
+    require(a.rank() >= 2 && b.rank() == a.rank(), "{}", mismatch);
+    require_shape(b, joined(batch_of(a.shape()), matrix_of(b.shape())), mismatch);
     require_equal(a.extent(-1), b.extent(-2), mismatch);
 
     // The terms are indexed [batch…, row, column, depth].
@@ -86,6 +86,7 @@ struct Gemm {
 const Op<Gemm> gemm_op{
     {.name = "gemm",
      .onnx = "Gemm",
+     .operands = {"input", "other", "bias"},
      .examples = {{{f32({"m", 13}), f32({37, 13}), f32({37})}, {{"transB", 1}}},
                   {{f32({5, "m"}), f32({5, 3})}, {{"transA", 1}, {"alpha", 0.5}}}}}};
 

@@ -8,7 +8,7 @@ struct Softmax {
   int64_t axis = -1;
   bool zero_if_masked = false;  // a row that is all -inf gives zeros, and not NaN
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.flag("zero_if_masked", zero_if_masked);
   }
 
@@ -42,7 +42,7 @@ const Op<Softmax> softmax_op{
 
 struct LogSoftmax {
   int64_t axis = -1;
-  void attributes(Attributes& a) { a.integer("axis", axis); }
+  void attributes(Attributes& a) { a.axis("axis", axis); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     require_dtypes({x}, Takes::floats);
@@ -71,7 +71,7 @@ struct Norm {
   double epsilon = 1e-5;
   int64_t stash_type = 1;  // ONNX's choice of precision for the statistics, which we meet or exceed
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.number("epsilon", epsilon);
     a.integer("stash_type", stash_type);
   }
@@ -110,6 +110,7 @@ struct RmsNorm : Norm {
 
 const Op<RmsNorm> rms_norm_op{{.name = "rms_norm",
                                .onnx = "RMSNormalization",
+                               .operands = {"input", "scale"},
                                .examples = {{{f32({"m", "n"}), f32({"n"})}},
                                             {{bf16({2, 3, 37}), bf16({3, 37})}, {{"axis", 1}}}}}};
 
@@ -137,6 +138,7 @@ struct LayerNorm : Norm {
 
 const Op<LayerNorm> layer_norm_op{{.name = "layer_norm",
                                    .onnx = "LayerNormalization",
+                                   .operands = {"input", "scale", "bias"},
                                    .examples = {{{f32({"m", 70}), f32({70}), f32({70})}},
                                                 {{f16({2, 3, 5}), f16({3, 5})}, {{"axis", 1}}}}}};
 

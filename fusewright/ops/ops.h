@@ -141,6 +141,8 @@ Value scatter_elements(Value data, Value ids, Value updates, int axis = 0,
                        std::string reduction = "none");
 
 Value matmul(Value a, Value b);
+/// The cross products of the vectors that lie along `axis`, whose extent is 3.
+Value cross(Value a, Value b, int axis = -1);
 /// `a · b` for the rows whose bit is set in `mask`, and zeros for the others. It is an error unless
 /// `n` of every `m` rows are set; a last, partial block may have fewer.
 Value masked_matmul(Value a, Value b, Value mask, int n, int m);

@@ -90,6 +90,7 @@ struct Pad {
 
 const Op<Pad> pad_op{
     {.name = "pad",
+     .operands = {"input", "value"},
      .examples = {
          {{f32({"m", "n"}), f32({})}, {{"before", Shape{2, 0}}, {"after", Shape{1, 0}}}},
          {{i8({3, "n"}), i8({})}, {{"before", Shape{-1, 3}}, {"between", Shape{0, 2}}}},

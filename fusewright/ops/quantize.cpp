@@ -8,7 +8,7 @@ struct Quantization {
   int64_t axis = 1;
   int64_t block_size = 0;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.integer("block_size", block_size);
   }
 
@@ -50,6 +50,7 @@ struct Dequantize : Quantization {
 
 const Op<Dequantize> dequantize_op{
     {.name = "dequantize",
+     .operands = {"input", "scale", "zero_point"},
      .examples = {{{i8({"n", 37}), f32({})}},
                   {{u8({5, 19}), f16({5}), u8({5})}, {{"axis", 0}}},
                   {{i8({"n", 19}), f32({"n", 3})}, {{"block_size", 8}}}}}};
@@ -76,6 +77,7 @@ struct Quantize : Quantization {
 
 const Op<Quantize> quantize_op{
     {.name = "quantize",
+     .operands = {"input", "scale", "zero_point"},
      .examples = {{{f32({"n", 37}), f32({}), u8({})}}, {{f16({3, 5}), f16({5}), i16({5})}}}}};
 
 }  // namespace

@@ -23,7 +23,7 @@ struct Reduce {
   std::vector<int64_t> axes;  // none means all
   bool keepdims = false;
   void attributes(Attributes& a) {
-    a.integers("axes", axes);
+    a.axes("axes", axes);
     a.flag("keepdims", keepdims);
   }
 
@@ -104,7 +104,7 @@ struct ArgExtreme {
   bool keepdims = true;
   bool last = false;  // of equal extremes
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.flag("keepdims", keepdims);
     a.flag("select_last_index", last);
   }

@@ -8,7 +8,7 @@ namespace {
 
 struct Transpose {
   std::vector<int64_t> perm;
-  void attributes(Attributes& a) { a.integers("perm", perm); }
+  void attributes(Attributes& a) { a.order("perm", perm); }
 
   [[nodiscard]] Axes order_for(const TensorType& type) const {
     Axes order = perm.empty() ? axis_range(0, type.rank()) : normalize_axes(perm, type.rank());
@@ -46,7 +46,7 @@ std::optional<Value> Transpose::lower(Value x) const {
 
 struct BroadcastTo {
   Shape shape;
-  void attributes(Attributes& a) { a.dims("shape", shape); }
+  void attributes(Attributes& a) { a.result_shape("shape", shape); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const { return broadcast(x, shape); }
 
@@ -63,7 +63,7 @@ struct Slice {
   Shape range{0, 0};  // the start and the count
   int64_t step = 1;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.dims("range", range);
     a.integer("step", step);
   }
@@ -103,7 +103,7 @@ struct Split {
   int64_t axis = 0;
   Shape sizes;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.dims("sizes", sizes);
   }
 
@@ -128,7 +128,7 @@ const Op<Split> split_op{
 
 struct Concat {
   int64_t axis = 0;
-  void attributes(Attributes& a) { a.integer("axis", axis); }
+  void attributes(Attributes& a) { a.axis("axis", axis); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& first, const std::vector<Tensor>& rest) const {
     return join("y", joined(std::vector{first}, rest), normalize_axis(axis, first.rank()));
@@ -141,7 +141,6 @@ struct Concat {
 
 const Op<Concat> concat_op{
     {.name = "concat",
-
      .examples = {{{f32({"n", 64}), f32({"n", 3}), f32({"n", 0}), f32({"n", 21})}, {{"axis", 1}}},
                   {{f16({2, "m"}), f16({2, "n"})}, {{"axis", -1}}},
                   {{i64({2, "m", 19}), i64({2, 1, 19}), i64({2, "n", 19})}, {{"axis", 1}}}}}};

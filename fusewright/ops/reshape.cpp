@@ -43,7 +43,7 @@ Index source_of(const Index& at, const Shape& to, const Shape& from) {
 
 struct Reshape {
   Shape shape;
-  void attributes(Attributes& a) { a.dims("shape", shape); }
+  void attributes(Attributes& a) { a.result_shape("shape", shape); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     const std::string mismatch = fmt::format("cannot reshape {} to {}", x.shape(), shape);

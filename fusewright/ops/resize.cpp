@@ -11,7 +11,7 @@ namespace {
 /// `x` at positions along `axis`. One beyond either end reads that end.
 struct Sample {
   int64_t axis = 0;
-  void attributes(Attributes& a) { a.integer("axis", axis); }
+  void attributes(Attributes& a) { a.axis("axis", axis); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& positions) const {
     const int along = normalize_axis(axis, x.rank());
@@ -30,14 +30,16 @@ struct Sample {
   }
 };
 
-const Op<Sample> sample_op{{.name = "sample", .examples = {{{f32({5, 19}), i32({"n", 2})}}}}};
+const Op<Sample> sample_op{{.name = "sample",
+                            .operands = {"input", "positions"},
+                            .examples = {{{f32({5, 19}), i32({"n", 2})}}}}};
 
 struct Resize {
   int64_t axis = -1;
   Dim extent = 1;
   Resampling how;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.dim("extent", extent);
     a.choice("mode", how.mode, {"nearest", "linear", "cubic"});
     a.choice("coordinate_transformation_mode", how.coordinate_transformation_mode,

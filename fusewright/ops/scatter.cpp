@@ -59,7 +59,7 @@ struct ScatterElements : Scatter {
   int64_t axis = 0;
   void attributes(Attributes& a) {
     Scatter::attributes(a);
-    a.integer("axis", axis);
+    a.axis("axis", axis);
   }
 
   [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids,
@@ -88,6 +88,7 @@ struct ScatterElements : Scatter {
 const Op<ScatterElements> scatter_elements_op{
     {.name = "scatter_elements",
      .onnx = "ScatterElements",
+     .operands = {"input", "ids", "updates"},
      .examples = {
          {{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}},
          {{f16({"n", 6}), i32({"n", 9}), f16({"n", 9})}, {{"axis", 1}, {"reduction", "add"}}}}}};
@@ -122,6 +123,7 @@ struct ScatterNd : Scatter {
 const Op<ScatterNd> scatter_nd_op{
     {.name = "scatter_nd",
      .onnx = "ScatterND",
+     .operands = {"input", "ids", "updates"},
      .examples = {{{f32({5, 7, "m"}), i64({"n", 2}), f32({"n", "m"})}, {{"reduction", "max"}}}}}};
 
 }  // namespace

@@ -12,7 +12,7 @@ struct Sort {
   int64_t axis = -1;
   bool descending = false;
   void attributes(Attributes& a) {
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.flag("descending", descending);
   }
 
@@ -79,6 +79,7 @@ struct Sort {
 
 const Op<Sort> sort_op{
     {.name = "sort",
+     .results = {"values", "indices"},
      .examples = {{{f32({"m", "n"})}}, {{i8({37, 3})}, {{"axis", 0}, {"descending", 1}}}}}};
 
 struct TopK {
@@ -87,7 +88,7 @@ struct TopK {
   bool largest = true;
   void attributes(Attributes& a) {
     a.dim("k", k);
-    a.integer("axis", axis);
+    a.axis("axis", axis);
     a.flag("largest", largest);
   }
 
@@ -100,7 +101,9 @@ struct TopK {
   }
 };
 
-const Op<TopK> top_k_op{{.name = "top_k", .examples = {{{f16({"n", 19})}, {{"k", 3}}}}}};
+const Op<TopK> top_k_op{{.name = "top_k",
+                         .results = {"values", "indices"},
+                         .examples = {{{f16({"n", 19})}, {{"k", 3}}}}}};
 
 }  // namespace
 

@@ -37,6 +37,13 @@ struct Arguments {
   bool graphviz = false;
   std::optional<int> kernel, max_kernels;
   std::vector<std::string> must_fuse;  ///< Each is names between commas.
+
+  // For `shard`.
+  std::string format = "text";
+  std::string proposer;
+  double answer_seconds = 120;
+  int rounds = 4;
+  bool synthesize = false;
 };
 
 inline bool names_gpu(const std::string& target) { return target != "host" && target != "x86-64"; }
@@ -55,5 +62,10 @@ int verify(const Arguments& arguments);
 int bench(const Arguments& arguments);
 int tune(const Arguments& arguments);
 int list_ops(const Arguments& arguments);
+int shard_sweep(const Arguments& arguments);
+int shard_rules(const Arguments& arguments);
+int shard_prompt(const Arguments& arguments);
+int shard_check(const Arguments& arguments);
+int shard_table(const Arguments& arguments);
 
 }  // namespace fusewright::cli

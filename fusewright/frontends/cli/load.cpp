@@ -55,13 +55,6 @@ Shape parse_list(const std::string& text) {
   return list;
 }
 
-/// `i64[4, n]`; or `4,n`, which is f32.
-TensorType parse_type(const std::string& text) {
-  const size_t bracket = text.find('[');
-  if (bracket == 0 || bracket == std::string::npos) return f32(parse_list(text));
-  return {parse_dtype(text.substr(0, bracket)), parse_list(text.substr(bracket))};
-}
-
 /// Reads `text` as the kind of value that the attribute's default is.
 Attr parse_attr(const std::string& text, const Attr& fallback) {
   if (std::holds_alternative<std::string>(fallback)) return text;
@@ -87,12 +80,9 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
                            ? graph.constant(bound.at(name), name)
                            : graph.input(name, {type.dtype, substitute(type.shape, fixed)}));
   }
-  Attrs defaults = op.complete({});
-  Attrs attrs;
-  if (defaults.contains("bad_ids")) attrs["bad_ids"] = name_of(arguments.bad_ids);
-  for (const auto& [name, text] : split_pairs(arguments.attrs)) {
-    attrs[name] = parse_attr(text, defaults[name]);
-  }
+  const Attrs defaults = op.complete({});
+  Attrs attrs = parse_attrs(arguments.attrs, defaults);
+  if (defaults.contains("bad_ids")) attrs.emplace("bad_ids", name_of(arguments.bad_ids));
   graph.name_next(op.name);
   for (const Value& result : graph.apply(op, operands, attrs)) {
     graph.output(fmt::format("output_{}", graph.outputs().size()), result);
@@ -117,6 +107,19 @@ Progress log_progress() {
 }
 
 }  // namespace
+
+TensorType parse_type(const std::string& text) {
+  const size_t bracket = text.find('[');
+  if (bracket == 0 || bracket == std::string::npos) return f32(parse_list(text));
+  return {parse_dtype(text.substr(0, bracket)), parse_list(text.substr(bracket))};
+}
+
+Attrs parse_attrs(const std::vector<std::string>& pairs, Attrs defaults) {
+  Attrs attrs;
+  for (const auto& [name, text] : split_pairs(pairs))
+    attrs[name] = parse_attr(text, defaults[name]);
+  return attrs;
+}
 
 Feed read_feed(const std::vector<std::string>& pairs) {
   Feed feed;

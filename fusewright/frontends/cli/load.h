@@ -12,6 +12,12 @@ namespace fusewright::cli {
 /// Reads the files of NAME=FILE pairs.
 Feed read_feed(const std::vector<std::string>& pairs);
 
+/// `i64[4, n]`; or `4,n`, which is f32.
+TensorType parse_type(const std::string& text);
+
+/// Reads each NAME=VALUE as the kind of value that its default is.
+Attrs parse_attrs(const std::vector<std::string>& pairs, Attrs defaults);
+
 /// The graph that `model` names. Inputs that a shape depends on are fixed at their values in
 /// `feed`, and leave it.
 Graph load_graph(const std::string& model, const Arguments& arguments, Feed& feed);

@@ -57,6 +57,7 @@ class CommandLine {
     command->add_flag("--json", arguments_.json, "Print JSON");
 
     add_tune();
+    add_shard();
 
     add_command("ops", list_ops, "List the ops, and the ONNX ops that can be imported, as Markdown",
                 "ops --plugin libmine.so");
@@ -83,7 +84,7 @@ class CommandLine {
   using Action = int (*)(const Arguments&);
 
   static void repeatable(CLI::App* command, const char* flag, std::vector<std::string>& values,
-                         const char* form, const char* about) {
+                         const char* form, const std::string& about) {
     command->add_option(flag, values, about)->type_name(form)->allow_extra_args(false);
   }
 
@@ -135,6 +136,63 @@ class CommandLine {
         ->excludes("--records");
   }
 
+  void add_shard() {
+    CLI::App* shard =
+        app_.add_subcommand("shard", "Find and check sharding rules, and plan with them");
+    shard->require_subcommand(1);
+    shard->footer("Example:\n  fusewright shard rules torch.sum");
+    const auto add_on = [&](const char* subject, const char* name, Action action, const char* about,
+                            const char* example) {
+      CLI::App* command = add_command(name, action, about, example, shard);
+      const bool is_op = subject == std::string_view("OP");
+      command
+          ->add_option(subject, arguments_.models,
+                       is_op ? "PyTorch's name for it, ours, or op:NAME" : "")
+          ->required()
+          ->expected(1);
+      if (is_op) add_operands(command, "To start from this use,");
+      return command;
+    };
+    add_on("FILE", "sweep", shard_sweep,
+           "List the valid strategies for each JSON line of op, kwargs and shapes",
+           "shard sweep cases.jsonl");
+    add_on("OP", "prompt", shard_prompt, "Print a prompt that asks a language model for rules",
+           "shard prompt cross");
+    add_on("FILE", "check", shard_check, "Test proposed rules, and list what they miss",
+           "shard check gather.yaml");
+
+    CLI::App* command = add_on("OP", "rules", shard_rules, "Synthesize an op's conditional rules",
+                               "shard rules torch.gather --format yaml");
+    command->add_option("--format", arguments_.format, "How to print them (text)")
+        ->check(CLI::IsMember({"text", "yaml", "json"}));
+    command->add_flag("--json", arguments_.json, "The same as --format json");
+    command->add_flag_callback(
+        "--yaml", [this] { arguments_.format = "yaml"; }, "The same as --format yaml");
+    CLI::Option* proposer =
+        command
+            ->add_option("--proposer", arguments_.proposer,
+                         "Check the rules of a shell command that answers prompts")
+            ->type_name("COMMAND");
+    command->add_option("--rounds", arguments_.rounds, "The most prompts (4)")
+        ->check(CLI::Range(1, 100))
+        ->needs(proposer);
+    command->add_option("--timeout", arguments_.answer_seconds, "Seconds for each answer (120)")
+        ->check(CLI::Range(0.001, 1e6))
+        ->needs(proposer);
+
+    command = add_command("table", shard_table, "Print the rules of all ops as Markdown",
+                          "shard table --plugin libmine.so", shard);
+    CLI::Option* afresh = command->add_flag("--synthesize", arguments_.synthesize,
+                                            "Find them afresh, and print them as they are stored");
+    command->add_option("OP", arguments_.models, "Only these")->needs(afresh);
+  }
+
+  void add_operands(CLI::App* command, const std::string& when) {
+    repeatable(command, "--shape", arguments_.shapes, "f32[2,n]",
+               when + " the type of each operand");
+    repeatable(command, "--attr", arguments_.attrs, "NAME=VALUE", when + " an attribute");
+  }
+
   /// An option whose value is one of `names`, which are in the order of the enumeration.
   template <typename Enum>
   static void add_choice(CLI::App* command, const char* flag, Enum& field,
@@ -165,8 +223,9 @@ class CommandLine {
                {"conservative", "medium", "aggressive"}, "How much may be recomputed (medium)");
   }
 
-  CLI::App* add_command(const char* name, Action action, const char* about, const char* example) {
-    CLI::App* command = app_.add_subcommand(name, about);
+  CLI::App* add_command(const char* name, Action action, const char* about, const char* example,
+                        CLI::App* parent = nullptr) {
+    CLI::App* command = (parent != nullptr ? *parent : app_).add_subcommand(name, about);
     command->footer(fmt::format("Example:\n  fusewright {}", example));
     command->callback([this, action] { action_ = action; });
     repeatable(command, "--plugin", arguments_.plugins, "LIBRARY",
@@ -182,9 +241,7 @@ class CommandLine {
         ->expected(1);
     repeatable(command, "--dim", arguments_.dims, "NAME=SIZE", "The size of a symbolic dim");
     repeatable(command, "--bind", arguments_.binds, "NAME=FILE", "Fix an input at compile time");
-    repeatable(command, "--shape", arguments_.shapes, "f32[2,n]",
-               "For op:NAME, the type of each operand");
-    repeatable(command, "--attr", arguments_.attrs, "NAME=VALUE", "For op:NAME, an attribute");
+    add_operands(command, "For op:NAME,");
 
     command
         ->add_option(

@@ -59,9 +59,8 @@ void CaseWriter::add(const std::string& name, const CompiledModel& model, const 
 void CaseWriter::finish() const {
   write_file(folder_ / "cases.json", {fmt::format("{{\n{}\n}}\n", fmt::join(cases_, ",\n"))});
   write_file(folder_ / "cases.bin", {data_});
-  const auto [status, output] =
-      run_process(joined(link_, {"-lpthread", "-lm", "-ldl", "-o", folder_ / "cases.so"}));
-  require(status == 0, "cc failed: {}", output);
+  run_tool(joined(joined(c_compiler(), link_),
+                  {"-lpthread", "-lm", "-ldl", "-o", folder_ / "cases.so"}));
 }
 
 }  // namespace fusewright::gpu

@@ -26,7 +26,7 @@ class CaseWriter {
  private:
   std::filesystem::path folder_;
   ScratchDirectory scratch_;
-  std::vector<std::string> link_{"cc", "-shared", "-s"};
+  std::vector<std::string> link_{"-shared", "-s"};
   std::vector<std::string> cases_;  // members of a JSON object
   std::string data_;
   std::map<std::string, size_t> offsets_;  // by digest

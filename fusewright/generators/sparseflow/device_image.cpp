@@ -37,8 +37,7 @@ int main(int argc, char** argv) try {
   std::filesystem::remove(image);
   std::string contents;
   if (const auto compiler = compiler_for(parse_gpu(argv[2]), image)) {
-    const auto [status, output] = run_process(joined(compiler->command, {argv[1], "-o", image}));
-    require(status == 0, "{} failed: {}", compiler->command[0], output);
+    run_tool(joined(compiler->command, {argv[1], "-o", image}));
     contents = ".incbin \"" + std::regex_replace(image, std::regex(R"(["\\])"), R"(\$&)") + '"';
   }
   const std::string assembly = fmt::format(

@@ -287,21 +287,24 @@ class Tuner {
     };
     ChildResult answer = run_in_child(compare, generous);
     if (is_slower(answer)) answer = run_in_child(compare, generous);
-    // What earlier runs found has passed this check already.
-    const auto is_new = [&](const Task& task) { return task.has_won && task.sizes.contains(size); };
-    const bool withdraws = is_slower(answer) && std::ranges::any_of(tasks_.all, is_new);
-    for (Task& task : tasks_.all) {
-      while (withdraws && is_new(task) && task.known.winner) {
-        Record withdrawal = task.blank;
-        withdrawal.candidate = incumbent_of(task);
-        withdrawal.result = Record::withdrawn;
-        record(task, withdrawal);
+    if (is_slower(answer)) {
+      // This run's winners go first. An earlier run may have been killed before it checked its own.
+      const auto is_new = [&](const Task& task) { return task.has_won && has_won(task); };
+      const bool only_new = std::ranges::any_of(tasks_.all, is_new);
+      for (Task& task : tasks_.all) {
+        while (only_new ? is_new(task) : has_won(task)) {
+          Record withdrawal = task.blank;
+          withdrawal.candidate = incumbent_of(task);
+          withdrawal.result = Record::withdrawn;
+          record(task, withdrawal);
+        }
       }
+      return check_whole_graph(size);
     }
     const std::optional<Race> timed = decode(answer);
     if (!timed)
       options_.compile.warn(fmt::format("the whole graph could not be timed: {}", answer.text));
-    if (!timed || withdraws) return std::nullopt;
+    if (!timed) return std::nullopt;
     return TuneResult::Whole{dims, timed->microseconds / timed->ratio, timed->microseconds};
   }
 

@@ -1,0 +1,11 @@
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS builtin_rules.yaml)
+file(READ builtin_rules.yaml rules)
+file(CONFIGURE OUTPUT builtin_rules.inc CONTENT "R\"yaml(@rules@)yaml\"\n" @ONLY)
+
+fusewright_layer(sharding USES ops LIBRARIES fusewright_json yaml-cpp SOURCES
+  builtin_rules.cpp cases.cpp check.cpp discover.cpp justify.cpp learn.cpp operator.cpp parse.cpp
+  placement.cpp print.cpp proposal.cpp proposer.cpp rule.cpp simulation.cpp synthesize.cpp
+  variants.cpp vocabulary.cpp)
+target_include_directories(fusewright_sharding PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_precompile_headers(fusewright_sharding PRIVATE <fmt/format.h> <fmt/ranges.h> <algorithm>
+  <deque> <functional> <map> <memory> <optional> <random> <set> <span> <variant>)
