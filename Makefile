@@ -19,7 +19,7 @@ SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test conformance rules lint format bench gpu-bundle clean packages
+.PHONY: all demo test conformance rules lint format bench gpu-bundle clean packages mpi
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -33,7 +33,7 @@ demo: build/build.ninja $(DLRM)
 	@printf 'unfused: ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128 --no-fusion
 	@printf 'fused:   ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128
 
-test: build/build.ninja .venv/test.installed
+test: mpi .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
 
@@ -46,7 +46,7 @@ rules: all
 	cmake --build build --target fusewright_cli
 	$(FUSEWRIGHT) shard table > docs/sharding-rules.md
 
-lint: build/build.ninja .venv/lint.installed
+lint: mpi .venv/lint.installed
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check
 	ruff format --check
@@ -57,7 +57,7 @@ format: .venv/lint.installed
 	clang-format -i $(SOURCES)
 	ruff format
 
-bench: all .venv/bench.installed $(DLRM)
+bench: all mpi .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
 	python bench/run.py --build build --dlrm $(DLRM)
 
@@ -72,6 +72,11 @@ clean:
 
 packages:
 	@tools/install-packages.sh requirements/debian.txt
+
+# Only the tests and the benchmarks need MPI. CMake must look again once it is there.
+mpi: build/build.ninja
+	@tools/install-packages.sh requirements/debian-mpi.txt
+	@grep -q ranks_tests build/build.ninja || cmake build
 
 .venv/created: | packages
 	$(PYTHON) -m venv .venv

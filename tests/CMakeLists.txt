@@ -1,15 +1,28 @@
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 set(cache FUSEWRIGHT_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel-cache)
 
+add_library(test_support OBJECT support.cpp)
+target_link_libraries(test_support PUBLIC fusewright fusewright_doctest)
+target_include_directories(test_support PUBLIC .)
+target_compile_options(test_support PUBLIC -O0)
+
 file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
-add_executable(unit_tests main.cpp support.cpp ${sources})
-target_link_libraries(unit_tests PRIVATE fusewright fusewright_doctest)
-target_include_directories(unit_tests PRIVATE .)
-target_compile_options(unit_tests PRIVATE -O0)
+add_executable(unit_tests main.cpp ${sources})
+target_link_libraries(unit_tests PRIVATE test_support)
 foreach(suite ops property sharding gpu tuning schedules fusion generators dsl runtime)
   add_test(NAME ${suite} COMMAND unit_tests --test-suite=${suite})
   set_tests_properties(${suite} PROPERTIES ENVIRONMENT ${cache})
 endforeach()
+
+add_test(NAME rule_drift COMMAND sh -c "$0 shard table --synthesize | diff $1 -"
+  $<TARGET_FILE:fusewright_cli> ${PROJECT_SOURCE_DIR}/fusewright/sharding/builtin_rules.yaml)
+
+find_package(MPI COMPONENTS C)
+if(MPI_FOUND)
+  add_executable(ranks_tests mpi/ranks.cpp)
+  target_link_libraries(ranks_tests PRIVATE test_support MPI::MPI_C)
+  target_compile_definitions(ranks_tests PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+endif()
 
 # The ABI is tested from C, against both libraries, with each instruction set that the CPU has.
 foreach(library sparseflow sparseflow_shared)
@@ -42,6 +55,8 @@ if(hip_headers)
 endif()
 
 set(pytest ${Python_EXECUTABLE} -m pytest)
-add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu --ignore tests/mpi WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME gpu_end_to_end COMMAND ${pytest} tests/gpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(end_to_end gpu_end_to_end PROPERTIES ENVIRONMENT "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR}")
+add_test(NAME mpi_end_to_end COMMAND ${pytest} tests/mpi WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(end_to_end gpu_end_to_end mpi_end_to_end
+  PROPERTIES ENVIRONMENT "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR}")

@@ -1,9 +1,11 @@
 #include <fusewright/dsl/array.h>
 
 #include <Halide.h>
+#include <sys/mman.h>
 
 #include <cmath>
 #include <cstring>
+#include <mutex>
 
 #include <fusewright/runtime/pages.h>
 
@@ -78,7 +80,19 @@ bool agree(const Array& got, const Array& expected, int64_t i, Tolerance toleran
   return std::abs(a - b) <= tolerance.absolute + tolerance.relative * std::abs(b);
 }
 
+void drop_pages(const char* first, size_t bytes) {
+  constexpr uintptr_t page = 4096;
+  const uintptr_t before = reinterpret_cast<uintptr_t>(first) % page;
+  if (bytes > 0) madvise(const_cast<char*>(first) - before, before + bytes, MADV_DONTNEED);
+}
+
 }  // namespace
+
+struct Array::Runs {
+  size_t bytes, pitch;
+  std::once_flag once;
+  std::shared_ptr<const void> dense;
+};
 
 Array::Array(TensorType type, std::shared_ptr<const void> data, int64_t size)
     : type_(std::move(type)), data_(std::move(data)), size_(size) {}
@@ -99,7 +113,59 @@ Array Array::view(TensorType type, std::shared_ptr<const void> data) {
 
 Array Array::reshaped(Shape shape) const {
   require(product(shape) == size_, "cannot reshape {} to {}", type_, shape);
-  return view({type_.dtype, std::move(shape)}, data_);
+  Array other = *this;
+  other.type_.shape = std::move(shape);
+  return other;
+}
+
+Array Array::mapped(TensorType type, std::shared_ptr<const void> data) {
+  Array array = view(std::move(type), std::move(data));
+  array.is_mapped_ = true;
+  return array;
+}
+
+Array Array::sliced(int axis, int64_t start, int64_t count) const {
+  const int64_t extent = shape().at(axis).value();
+  require(start >= 0 && count >= 0 && start + count <= extent,
+          "{} has no {} positions from {} on axis {}", type_, count, start, axis);
+  const size_t slab = bytes_of({dtype(), without(shape(), axis_range(0, axis + 1))}).value();
+  const char* first = static_cast<const char*>(data()) + start * slab;
+  Array part = view({dtype(), with(shape(), axis, count)}, {runs_ ? runs_->dense : data_, first});
+  part.is_mapped_ = is_mapped_ && !runs_;
+  if (count < extent && part.bytes() > count * slab)
+    part.runs_ = std::make_shared<Runs>(count * slab, extent * slab);
+  return part;
+}
+
+const void* Array::gathered() const {
+  std::call_once(runs_->once, [&] {
+    runs_->dense = allocate(type_);
+    copy_to(const_cast<void*>(runs_->dense.get()));
+  });
+  return runs_->dense.get();
+}
+
+std::string Array::identity() const {
+  return fmt::format("{}+{}/{};", data_.get(), bytes(), runs_ ? runs_->bytes : bytes());
+}
+
+void Array::copy_to(void* target) const {
+  constexpr size_t chunk = size_t{1} << 24U;
+  const size_t run = runs_ ? runs_->bytes : chunk;
+  const auto* source = static_cast<const char*>(data_.get());
+  const char* kept = source;
+  for (size_t done = 0; done < bytes(); done += run, source += runs_ ? runs_->pitch : chunk) {
+    const size_t count = std::min(run, bytes() - done);
+    std::memcpy(static_cast<char*>(target) + done, source, count);
+    const size_t resident = source + count - kept;
+    if (!is_mapped_ || (resident < chunk && done + count < bytes())) continue;
+    drop_pages(kept, resident);
+    kept += resident;
+  }
+}
+
+void Array::unload() const {
+  if (is_mapped_ && !runs_) drop_pages(static_cast<const char*>(data_.get()), bytes());
 }
 
 double Array::number(int64_t i) const { return load<double>(*this, i); }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <fusewright/dsl/type.h>
@@ -20,17 +21,28 @@ class Array {
   Array(TensorType type, const std::vector<double>& values);
   /// Over memory that is someone else's, and need not be aligned. The pointer may own it.
   static Array view(TensorType type, std::shared_ptr<const void> data);
+  /// The same over a file that is mapped read-only, whose pages can be dropped and read again.
+  static Array mapped(TensorType type, std::shared_ptr<const void> data);
 
   [[nodiscard]] const TensorType& type() const { return type_; }
   [[nodiscard]] DType dtype() const { return type_.dtype; }
   [[nodiscard]] const Shape& shape() const { return type_.shape; }
   [[nodiscard]] int64_t size() const { return size_; }
   [[nodiscard]] size_t bytes() const { return size_ * size_of(type_.dtype); }
-  [[nodiscard]] const void* data() const { return data_.get(); }
-  [[nodiscard]] void* data() { return const_cast<void*>(data_.get()); }
+  [[nodiscard]] const void* data() const { return runs_ ? gathered() : data_.get(); }
+  [[nodiscard]] void* data() { return const_cast<void*>(std::as_const(*this).data()); }
+  /// Equal for arrays that are sure to hold the same bytes. It reads none.
+  [[nodiscard]] std::string identity() const;
 
   /// The same elements under another shape.
   [[nodiscard]] Array reshaped(Shape shape) const;
+  /// `count` positions of `axis`, from `start`. Nothing is read or copied until `data` is called.
+  [[nodiscard]] Array sliced(int axis, int64_t start, int64_t count) const;
+
+  /// Unlike copying from `data`, this keeps nothing of a mapped file or of a slice in memory.
+  void copy_to(void* target) const;
+  /// Drops the pages of a mapped file from this process.
+  void unload() const;
 
   /// Element `i` in row-major order, converted. These suit small tensors and tests.
   [[nodiscard]] double number(int64_t i) const;
@@ -40,11 +52,16 @@ class Array {
   void set_integer(int64_t i, int64_t value);
 
  private:
+  struct Runs;
+
   Array(TensorType type, std::shared_ptr<const void> data, int64_t size);
+  [[nodiscard]] const void* gathered() const;
 
   TensorType type_;
   std::shared_ptr<const void> data_;
   int64_t size_;
+  bool is_mapped_ = false;
+  std::shared_ptr<Runs> runs_;  // if the elements do not lie together at `data_`
 };
 
 /// Tensors by the names of a graph's inputs.

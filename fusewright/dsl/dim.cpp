@@ -120,7 +120,7 @@ bool Dim::is_nonnegative() const {
 }
 
 Dim Dim::substitute(const Bindings& bindings) const {
-  if (bindings.empty()) return *this;
+  if (bindings.empty() || is_constant()) return *this;
   const auto lookup = [&](const std::string& name) {
     const auto bound = bindings.find(name);
     return bound == bindings.end() ? Dim(name) : bound->second;

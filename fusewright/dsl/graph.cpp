@@ -86,6 +86,7 @@ std::set<std::string> Node::symbols() const {
   }
   if (!control) return names;
   note(control->trips);
+  for (const Transfer& transfer : control->transfers) std::ranges::for_each(transfer.shape, note);
   for (const Region& region : control->regions) {
     for (const auto& [symbol, size] : region.sizes) note(size);
   }
@@ -104,6 +105,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   outputs_ = std::move(other.outputs_);
   guards_ = std::move(other.guards_);
   definers_ = std::move(other.definers_);
+  last_collective_ = other.last_collective_;
   next_name_ = std::move(other.next_name_);
   new_symbols_ = other.new_symbols_;
   for (Node& node : nodes_) node.graph = this;
@@ -213,10 +215,17 @@ std::vector<Value> Graph::add(Node node) {
       node.awaits.push_back(definer);
     }
   }
+  const bool is_collective =
+      node.control && (node.control->kind == Control::exchange ||
+                       std::ranges::any_of(node.control->regions, [](const Region& region) {
+                         return region.body->last_collective() != nullptr;
+                       }));
+  if (is_collective && last_collective_ != nullptr) node.awaits.push_back(last_collective_);
   node.graph = this;
   node.id = static_cast<int>(nodes_.size());
   node.enclosed = false;
   const Node& added = nodes_.emplace_back(std::move(node));
+  if (is_collective) last_collective_ = &added;
   if (added.control) {
     for (const std::string& symbol : added.control->defines) definers_[symbol] = &added;
   }

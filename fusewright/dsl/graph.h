@@ -13,6 +13,7 @@
 #include <fusewright/dsl/access_map.h>
 #include <fusewright/dsl/array.h>
 #include <fusewright/dsl/registry.h>
+#include <fusewright/runtime/placement.h>
 
 namespace fusewright {
 
@@ -44,6 +45,13 @@ class Value {
   int index_;
 };
 
+/// What one rank holds of an operand.
+struct Shard {
+  Value value;
+  Shape whole;  ///< The shape of all of it.
+  Shape start;  ///< Where this part begins in that.
+};
+
 /// A graph inside a node. Its inputs stand for the node's operands, in order.
 struct Region {
   std::shared_ptr<const Graph> body;
@@ -52,9 +60,16 @@ struct Region {
   Dim::Bindings sizes;
 };
 
-/// What a node has that the executor runs, and not a kernel. control.h makes such nodes.
+/// A tensor that the ranks of a sharded graph pass from one placement to another.
+struct Transfer {
+  runtime::Placement from, to;
+  Shape shape;  ///< Of the whole tensor.
+};
+
+/// What a node has that the executor runs, and not a kernel. control.h makes such nodes, and
+/// partitioning makes the exchanges.
 struct Control {
-  enum Kind : uint8_t { measure, branch, loop };
+  enum Kind : uint8_t { measure, branch, loop, exchange };
   Kind kind = measure;
   std::vector<Region> regions;
   std::vector<std::string> defines;  ///< Symbols whose values are known once it has run.
@@ -63,6 +78,10 @@ struct Control {
   Dim trips;
   std::string iteration;
   int carried = 0;
+
+  // An exchange has a transfer for each operand, and a number that is the same on all ranks.
+  std::vector<Transfer> transfers;
+  int number = 0;
 };
 
 /// A choice of the user's that some nodes are to be one kernel.
@@ -94,8 +113,9 @@ struct Node {
   /// Of a fused node, whose inputs stand for the operands. It lowers to this, pinned.
   std::shared_ptr<const Graph> body;
   std::optional<Control> control;
-  std::vector<const Node*> awaits;  ///< The nodes that define the symbols which it uses.
-  bool enclosed = false;            ///< It was a draft for a region, and is no part of this graph.
+  std::vector<const Node*>
+      awaits;             ///< Those that define its symbols, and the collective before it.
+  bool enclosed = false;  ///< It was a draft for a region, and is no part of this graph.
 
   [[nodiscard]] std::vector<Value> results() const;
   /// The nodes that must run before it, which may repeat.
@@ -155,6 +175,10 @@ class Graph {
   /// The nodes that define those symbols of `dim` that depend on data.
   [[nodiscard]] std::vector<const Node*> definers(const Dim& dim) const;
 
+  /// The last node that other ranks take part in, if any do. Each such node awaits the one before,
+  /// and is never dead, so all ranks run them in one order.
+  [[nodiscard]] const Node* last_collective() const { return last_collective_; }
+
   /// Adds a node of another graph of the same level, on operands of unchanged types. Unlike
   /// `apply`, it does not trace the op again.
   std::vector<Value> copy(const Node& node, std::vector<Value> operands);
@@ -175,6 +199,7 @@ class Graph {
   std::vector<GraphOutput> outputs_;
   std::vector<Guard> guards_;
   std::map<std::string, const Node*> definers_;
+  const Node* last_collective_ = nullptr;
   std::string next_name_;
   int new_symbols_ = 0;
   int depth_ = 0;  // of ops being lowered inside one another

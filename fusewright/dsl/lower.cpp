@@ -14,10 +14,10 @@ constexpr size_t small_constant_bytes = 64;
 /// What decides a node's results, besides its op and operands.
 std::string settings_of(const Node& node) {
   if (const std::optional<Array>& data = node.constant) {
-    const auto* bytes = static_cast<const char*>(data->data());
-    return to_string(data->type()) + (data->bytes() <= small_constant_bytes
-                                          ? std::string(bytes, data->bytes())
-                                          : fmt::format("{}", fmt::ptr(bytes)));
+    return to_string(data->type()) +
+           (data->bytes() <= small_constant_bytes
+                ? std::string(static_cast<const char*>(data->data()), data->bytes())
+                : data->identity());
   }
   std::string text;
   for (const auto& [name, attr] : node.attrs) text += to_string(attr) + ";";

@@ -70,6 +70,8 @@ inline std::vector<Value> with_optional(std::vector<Value> operands, std::option
 ///     void gpu_schedule(Kernel&) const;         optional: the same on a GPU
 ///     std::optional<Array> draw(int operand, std::span<const TensorType>, Random&) const;
 ///                                               optional: valid values for made-up inputs
+///     Value sharded(const std::vector<Shard>&) const;
+///                                               optional: a rank's work under `sharded_rules`
 template <typename T>
 class Op {
  public:
@@ -154,6 +156,11 @@ class Op {
     if constexpr (requires { &T::draw; }) {
       def.draw = [with](const Attrs& attrs, int operand, std::span<const TensorType> types,
                         Random& random) { return with(attrs).draw(operand, types, random); };
+    }
+    if constexpr (requires { &T::sharded; }) {
+      def.sharded = [with](const Attrs& attrs, const std::vector<Shard>& operands) {
+        return with(attrs).sharded(operands);
+      };
     }
     return def;
   }

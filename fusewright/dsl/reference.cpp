@@ -112,6 +112,7 @@ Arrays repeat(const Node& node, const Dim::Bindings& sizes, Arrays operands) {
 /// Adds the symbols that the node defines to `sizes`.
 Arrays evaluate_control(const Node& node, Dim::Bindings& sizes, const Arrays& operands) {
   const Control& control = node.control.value();
+  require(control.kind != Control::exchange, "the part of one rank has no reference");
   if (control.kind == Control::measure) {
     const int64_t x = std::clamp(operands[0].integer(0), -runtime::max_extent, runtime::max_extent);
     sizes[control.defines[0]] = max(Dim(x), 0);

@@ -16,6 +16,7 @@ namespace fusewright {
 class Kernel;
 class Tensor;
 class Value;
+struct Shard;
 
 /// One use of an op. Examples enrol an op in the test suites, which try each symbol at several
 /// sizes.
@@ -38,6 +39,8 @@ struct OpInfo {
   /// What sharding rules call the operands and the results. By default the operands are `input`,
   /// `other`, `input2`, `input3` and so on, and the results have only their numbers.
   std::vector<std::string> operands, results;
+  /// The sharding rules that hold if each rank runs the op's `sharded` method in its place.
+  std::vector<std::string> sharded_rules;
   /// What it computes, in a sentence.
   std::string about;
   std::vector<Example> examples;
@@ -55,6 +58,8 @@ struct OpDef : OpInfo {
   std::function<void(const Attrs&, Kernel&)> schedule, gpu_schedule;
   /// The same results from simpler ops, or none if this use is already mid-level.
   std::function<std::vector<Value>(const Attrs&, std::span<const Value>)> lower;
+  /// What a rank computes under one of `sharded_rules`.
+  std::function<Value(const Attrs&, const std::vector<Shard>&)> sharded;
   /// Random values that are valid for an operand, or none if any will do.
   std::function<std::optional<Array>(const Attrs&, int operand, std::span<const TensorType>,
                                      Random&)>

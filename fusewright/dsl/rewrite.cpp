@@ -16,6 +16,7 @@ Node rewrite_control(Node node, const RewriteOptions& options) {
   for (TensorType& type : node.types) type.shape = substitute(type.shape, options.dims);
   Control& control = node.control.value();
   control.trips = control.trips.substitute(options.dims);
+  for (Transfer& each : control.transfers) each.shape = substitute(each.shape, options.dims);
   for (Region& region : control.regions) {
     for (auto& [symbol, size] : region.sizes) size = size.substitute(options.dims);
     if (options.regions) region.body = std::make_shared<Graph>(options.regions(*region.body));
@@ -65,6 +66,7 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
               const RewriteOptions& options, bool whole) {
   std::vector<Value> roots;
   std::ranges::transform(outputs, std::back_inserter(roots), &GraphOutput::value);
+  if (whole && graph.last_collective() != nullptr) roots.emplace_back(*graph.last_collective(), 0);
   const std::vector<bool> needed = needed_by(graph, roots);
 
   Graph target = graph.successor(options.level);

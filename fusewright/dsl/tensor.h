@@ -16,7 +16,7 @@ namespace fusewright {
 using Halide::Expr;
 
 /// One coordinate for each axis, in NumPy's order. `only`, `without`, `with` and `joined` edit it.
-using Index = std::vector<Expr>;
+using Index = PerAxis<Expr>;
 using Body = std::function<Expr(const Index&)>;
 
 /// A Halide Func with its type. Halide lists the innermost axis first; `halide_order` is the one

@@ -5,6 +5,10 @@
 
 namespace fusewright {
 
+void refuse_axis(size_t axis, size_t rank) {
+  fail("there is no axis {} in a shape or an index of rank {}", static_cast<ptrdiff_t>(axis), rank);
+}
+
 std::string to_string(DType dtype) { return name_of(dtype); }
 
 std::string to_string(const TensorType& type) {

@@ -10,8 +10,29 @@
 
 namespace fusewright {
 
+[[noreturn]] void refuse_axis(size_t axis, size_t rank);
+
+/// One entry for each axis. An algorithm may be tried on ranks that its author did not think of, so
+/// asking for an axis that is not there is an Error.
+template <typename T>
+struct PerAxis : std::vector<T> {
+  using std::vector<T>::vector;
+  PerAxis(std::vector<T> entries) : std::vector<T>(std::move(entries)) {}
+
+  T& operator[](size_t axis) { return this->data()[checked(axis)]; }
+  const T& operator[](size_t axis) const { return this->data()[checked(axis)]; }
+  T& back() { return (*this)[this->size() - 1]; }
+  [[nodiscard]] const T& back() const { return (*this)[this->size() - 1]; }
+
+ private:
+  [[nodiscard]] size_t checked(size_t axis) const {
+    if (axis >= this->size()) refuse_axis(axis, this->size());
+    return axis;
+  }
+};
+
 /// Extents in NumPy's order: the last axis is contiguous.
-using Shape = std::vector<Dim>;
+using Shape = PerAxis<Dim>;
 using Axes = std::vector<int>;
 
 struct TensorType {

@@ -90,7 +90,7 @@ Array decode(const MappedFile& file) {
   require(bytes_of(header.type) == rest.size(), "{} takes {} bytes but there are {}", header.type,
           bytes_of(header.type), rest.size());
   if (header.big_endian || header.fortran_order) return rearrange(header, rest);
-  return Array::view(header.type, {file.owner, rest.data()});
+  return Array::mapped(header.type, {file.owner, rest.data()});
 }
 
 std::string header(const TensorType& type) {

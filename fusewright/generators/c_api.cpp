@@ -1,10 +1,12 @@
 #include <fusewright/generators/c_api.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <regex>
 #include <set>
 
+#include <fusewright/generators/files.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {
@@ -13,14 +15,14 @@ namespace {
 constexpr const char* header_template =
     R"(/* The model "{name}", compiled by Fusewright. Link lib{name}.a with -lpthread -lm{more_libraries}.
  *
-{gpu_note} * Buffers are the caller's: dense, row-major, aligned to their element, and no output may overlap
+{gpu_note}{ranks_note} * Buffers are the caller's: dense, row-major, aligned to their element, and no output may overlap
  * another buffer. Functions return {NAME}_OK or the cause of their failure, and never abort. */
 #ifndef {NAME}_FUSEWRIGHT_H
 #define {NAME}_FUSEWRIGHT_H
 
 #include <stddef.h>
 #include <stdint.h>
-
+{communicator}
 #ifdef __cplusplus
 extern "C" {{
 #endif
@@ -35,7 +37,9 @@ enum {{
   {NAME}_UNSUPPORTED_CPU = 6,
   {NAME}_NO_GPU = 7,    /* no driver, or no device */
   {NAME}_WRONG_GPU = 8, /* not the architecture that the model was compiled for */
-  {NAME}_GPU_ERROR = 9
+  {NAME}_GPU_ERROR = 9,
+  {NAME}_BAD_RANKS = 10, /* too few or too many, or with different models or sizes */
+  {NAME}_LOST_RANK = 11
 }};
 
 /* The weights. Any number of threads may share one. */
@@ -53,14 +57,14 @@ typedef struct {name}_context {name}_context;
 {size_fields}}} {name}_sizes;
 
 /* {weights_note} */
-int {name}_open(const char* weights_path, {name}_model** model);
+{open_declaration}
 void {name}_close({name}_model* model);
 
 int {name}_create_context(const {name}_model* model, {stream_parameter}{name}_context** context);
 void {name}_destroy_context({name}_context* context);
 
 /* The shape and the size of every buffer that the caller gives. */
-int {name}_get_sizes({dims_parameter}{name}_sizes* sizes);
+int {name}_get_sizes({model_parameter}{dims_parameter}{name}_sizes* sizes);
 
 /* A call allocates nothing if the context has seen sizes as large. After a failure the outputs are
  * unspecified, and the context is still usable. A buffer of no bytes may be null. */
@@ -89,6 +93,37 @@ constexpr const char* gpu_note =
  *
 )";
 
+constexpr const char* ranks_note =
+    R"( * It is sharded over {0} ranks. All of them open it and run it together, with the same dims and
+ * inputs, and get the same status and message. The contexts of a model share its communicator, so
+ * their runs must not overlap. Define FUSEWRIGHT_NO_MPI to bring a communicator that is not MPI's.
+ *
+)";
+
+/// How a model is opened: the declaration, and then the definition.
+constexpr std::array open_templates{
+    "int {name}_open(const char* weights_path, {name}_model** model);",
+    R"(int {name}_open(const char* weights_path, {name}_model** model) {{
+  return fusewright_v1_{gpu}open(image0, kernels0, weights_path, (void**)model);
+}})"};
+
+constexpr std::array open_sharded_templates{
+    R"(int {name}_open_with(const char* weights_path, const fusewright_communicator* communicator,
+    {name}_model** model);
+#ifndef FUSEWRIGHT_NO_MPI
+/* `comm` must outlive the model. */
+static inline int {name}_open(const char* weights_path, MPI_Comm comm, {name}_model** model) {{
+  const fusewright_communicator communicator = fusewright_over_mpi(comm);
+  return {name}_open_with(weights_path, &communicator, model);
+}}
+#endif)",
+    R"(static const fusewright_v1_part parts[] = {{{parts}}};
+int {name}_open_with(const char* weights_path, const fusewright_communicator* communicator,
+    {name}_model** model) {{
+  return fusewright_v1_open_sharded(parts, {ranks}, fusewright_v1_{gpu}open, fusewright_v1_{gpu}close,
+                                    weights_path, communicator, (void**)model);
+}})"};
+
 constexpr const char* view_template =
     R"(/* An output whose shape depends on the data. {0}_run fills this in. The elements belong to the
  * context, and stay until its next call. */
@@ -99,23 +134,19 @@ typedef struct {{
 
 )";
 
-constexpr const char* source_template = R"(#include "{name}.h"
+constexpr const char* source_template = R"(#define FUSEWRIGHT_NO_MPI
+#include "{name}.h"
 #include "model-abi.h"
 
-{kernel_declarations}
-static int (*const kernels[])(void**) = {{{kernel_table}0}};
-static const uint64_t image[] = {{{image}}};
-
-int {name}_open(const char* weights_path, {name}_model** model) {{
-  return fusewright_v1_{gpu}open(image, kernels, weights_path, (void**)model);
-}}
+{tables}
+{open_definition}
 void {name}_close({name}_model* model) {{ fusewright_v1_{gpu}close(model); }}
 int {name}_create_context(const {name}_model* model, {stream_parameter}{name}_context** context) {{
   return fusewright_v1_{gpu}create_context(model, {stream}(void**)context);
 }}
 void {name}_destroy_context({name}_context* context) {{ fusewright_v1_{gpu}destroy_context(context); }}
-int {name}_get_sizes({dims_parameter}{name}_sizes* sizes) {{
-  return fusewright_v1_sizes(image, (const int64_t*){dims}, sizes);
+int {name}_get_sizes({model_parameter}{dims_parameter}{name}_sizes* sizes) {{
+  return fusewright_v1_sizes({image}, (const int64_t*){dims}, sizes);
 }}
 int {name}_run({parameters}) {{
   const void* const inputs[] = {{{inputs}0}};
@@ -184,12 +215,46 @@ std::string c_type(DType dtype) {
                      8 * size_of(dtype));
 }
 
+std::string tables_of(const std::vector<CompiledModel>& parts) {
+  std::string text;
+  for (size_t rank = 0; rank < parts.size(); ++rank) {
+    std::string entries;
+    for (const KernelObject& kernel : parts[rank].kernels) {
+      text += fmt::format("int {}_argv(void**);\n", kernel.name);
+      entries += kernel.name + "_argv, ";
+    }
+    text += fmt::format(
+        "static int (*const kernels{0}[])(void**) = {{{1}0}};\n"
+        "static const uint64_t image{0}[] = {{{2:#x}}};\n",
+        rank, entries, fmt::join(parts[rank].image, ",\n"));
+  }
+  return text;
+}
+
+std::string weights_note(const CApiOptions& options) {
+  if (!options.has_weights) return "This model has no weights file: pass NULL.";
+  if (!options.is_sharded)
+    return fmt::format("Maps {}.weights, which must not change while it is open.", options.name);
+  return fmt::format("Given the path of {0}.weights, rank r maps {0}.weights.r and needs no other.",
+                     options.name);
+}
+
+std::string communicator_source() {
+  return fmt::format("\n{}\n#ifndef FUSEWRIGHT_NO_MPI\n{}#endif\n",
+                     map_file(support_file("communicator.h")).bytes,
+                     map_file(support_file("over_mpi.h")).bytes);
+}
+
 }  // namespace
 
-CApi generate_c_api(const CompiledModel& model, const std::string& name) {
-  require(std::regex_match(name, std::regex("[A-Za-z][A-Za-z0-9_]{0,99}")),
+void require_identifier(const std::string& name) {
+  require(name.size() <= 100 && std::regex_match(name, std::regex("[A-Za-z][A-Za-z0-9_]*")),
           "the name {:?} must be a C identifier: a letter, then letters, digits and _", name);
-  const Signature& signature = model.signature;
+}
+
+CApi generate_c_api(const std::vector<CompiledModel>& parts, const CApiOptions& options) {
+  const auto& [name, signature, notes, is_sharded, has_weights] = options;
+  const CompiledModel& model = parts.at(0);
   std::string upper = name;
   std::ranges::transform(name, upper.begin(), [](unsigned char c) { return std::toupper(c); });
 
@@ -214,9 +279,10 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
     for (const auto& [label, type] : ports) {
       const std::string identifier = port_names(label);
       const bool viewed = signature.depends_on_data(type);
-      parameters +=
-          fmt::format(",\n    {}{}* {} {}", qualifier, viewed ? name + "_view" : c_type(type.dtype),
-                      identifier, comment(fmt::format("{:?}: {}", label, type)));
+      parameters += fmt::format(",\n    {}{}* {} {}", qualifier,
+                                viewed ? name + "_view" : c_type(type.dtype), identifier,
+                                comment(fmt::format("{:?}: {}{}", label, type,
+                                                    notes.contains(label) ? notes.at(label) : "")));
       if (viewed) view_struct = fmt::format(fmt::runtime(view_template), name);
       if (!viewed) size_fields += fmt::format("  {}_size {};\n", name, identifier);
       list += identifier + ", ";
@@ -226,12 +292,17 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
   const std::string inputs = declare(signature.inputs, "const ");
   const std::string outputs = declare(signature.outputs, "");
 
-  std::string declarations;
-  std::string table;
-  for (const KernelObject& kernel : model.kernels) {
-    declarations += fmt::format("int {}_argv(void**);\n", kernel.name);
-    table += kernel.name + "_argv, ";
-  }
+  std::string list;
+  for (size_t rank = 0; rank < parts.size(); ++rank)
+    list += fmt::format("{{image{0}, kernels{0}}}, ", rank);
+  const auto open = [&](size_t which) {
+    using fmt::arg;
+    return fmt::format(
+        fmt::runtime((is_sharded ? open_sharded_templates : open_templates).at(which)),
+        arg("name", name), arg("gpu", model.gpu ? "gpu_" : ""), arg("parts", list),
+        arg("ranks", parts.size()));
+  };
+  const std::string tables = tables_of(parts);
   const auto fill = [&](const char* text) {
     using fmt::arg;
     return fmt::format(
@@ -246,12 +317,12 @@ CApi generate_c_api(const CompiledModel& model, const std::string& name) {
         arg("view_struct", view_struct),
         arg("size_fields", size_fields.empty() ? "  char unused;\n" : size_fields),
         arg("parameters", parameters), arg("inputs", inputs), arg("outputs", outputs),
-        arg("kernel_declarations", declarations), arg("kernel_table", table),
-        arg("image", fmt::format("{:#x}", fmt::join(model.image, ",\n"))),
-        arg("weights_note",
-            model.weights.size() > 0
-                ? fmt::format("Maps {}.weights, which must not change while it is open.", name)
-                : "This model has no weights file: pass NULL."));
+        arg("tables", tables), arg("open_declaration", open(0)), arg("open_definition", open(1)),
+        arg("ranks_note", is_sharded ? fmt::format(fmt::runtime(ranks_note), parts.size()) : ""),
+        arg("communicator", is_sharded ? communicator_source() : ""),
+        arg("model_parameter", is_sharded ? fmt::format("const {}_model* model, ", name) : ""),
+        arg("image", is_sharded ? "fusewright_v1_image_of(model)" : "image0"),
+        arg("weights_note", weights_note(options)));
   };
   return {fill(header_template), fill(source_template)};
 }

@@ -22,7 +22,7 @@ class ImageWriter {
         words_(words_for(sizeof(runtime::Program))) {}
 
   std::vector<uint64_t> write() {
-    runtime::Program program{weights_.layout, weights_.bytes.size()};
+    runtime::Program program{weights_.layout, weights_.bytes.size(), 0, 0, 1};
     program.symbols = table(symbols_, [&](const std::string& name) { return text(name); });
     program.guards = table(plan_.guards, [&](const Guard& each) { return guard(each); });
     int buffer = 0;
@@ -146,6 +146,16 @@ class ImageWriter {
             control.carried};
   }
 
+  Table<runtime::Transfer> transfers(const Plan::Step& step) {
+    if (step.kind != runtime::Step::exchange) return {};
+    const Node& node = *step.control;
+    return table(axis_range(0, static_cast<int>(node.operands.size())), [&](int i) {
+      const auto& [from, to, shape] = node.control.value().transfers[i];
+      return runtime::Transfer{
+          from, to, dims(shape), size_of(node.types[i].dtype), step.operands[i], step.results[i]};
+    });
+  }
+
   runtime::Variant variant(const Plan::Call& call) {
     arguments_ += static_cast<int32_t>(call.symbols.size() + call.buffers.size() + 1);
     const auto kernel =
@@ -169,7 +179,9 @@ class ImageWriter {
             table(controls, std::identity()),
             table(step.blocks, std::identity()),
             step.source,
-            step.target};
+            step.target,
+            transfers(step),
+            step.control != nullptr ? step.control->control.value().number : 0};
   }
 
   const Plan& plan_;

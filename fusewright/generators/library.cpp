@@ -2,11 +2,13 @@
 
 #include <cstring>
 #include <iterator>
+#include <set>
 #include <sstream>
 
 #include <fusewright/generators/c_api.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/process.h>
+#include <fusewright/generators/sharded.h>
 #include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/weights_file.h>
 
@@ -25,6 +27,48 @@ void write_weights(const CompiledModel& model, const std::filesystem::path& path
              {start, {static_cast<const char*>(model.weights.data()), model.weights.bytes()}});
 }
 
+/// Writes the header and the archive beside the files of `weights`, and moves all out of `scratch`.
+Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& options,
+              const Words& weights, const ScratchDirectory& scratch) {
+  const std::string& name = options.name;
+  const CApi api = generate_c_api(parts, options);
+  const Words files = joined(Words{name + ".h", "lib" + name + ".a"}, weights);
+  write_file(scratch / files[0], {api.header});
+  write_file(scratch / "entry.c", {api.source});
+  write_file(scratch / "model-abi.h", {map_file(support_file("model_abi.h")).bytes});
+  Words objects{scratch / (name + "-entry.o")};
+  run_tool(joined(c_compiler(), {"-O1", "-fPIC", "-fno-strict-aliasing", "-c", scratch / "entry.c",
+                                 "-o", objects[0]}));
+  std::set<std::string> written;
+  for (const CompiledModel& part : parts) {
+    for (const KernelObject& kernel : part.kernels) {
+      if (!written.insert(kernel.name).second) continue;
+      write_file(objects.emplace_back(scratch / (kernel.name + ".o")), {kernel.bytes});
+    }
+  }
+
+  const std::string archive = scratch / files[1];
+  write_file(archive, {map_file(support_file("libruntime.a")).bytes});
+  run_tool(joined(Words{"ar", "rsD", archive}, objects));
+  run_tool({"objcopy", "-D", "--redefine-syms", support_file("kernel_imports.txt"), archive});
+  scratch.publish(files, scratch.path().parent_path());
+  return files;
+}
+
+/// For each port of which a rank has only a part, how it is placed.
+std::map<std::string, std::string> notes_on_ports(const sharding::GraphPlan& plan) {
+  std::map<std::string, std::string> notes;
+  const auto note = [&](const std::string& name, const sharding::Placement& placement) {
+    if (placement != sharding::Placement{})
+      notes[name] = fmt::format("; this rank's part, as {}", placement);
+  };
+  for (const Value& input : plan.graph->inputs())
+    note(input.label(), plan.steps[input.node().id].choice.outputs[0]);
+  auto placement = plan.steps.back().choice.inputs.begin();
+  for (const GraphOutput& output : plan.graph->outputs()) note(output.name, *placement++);
+  return notes;
+}
+
 }  // namespace
 
 std::vector<std::string> c_compiler() {
@@ -35,29 +79,34 @@ std::vector<std::string> c_compiler() {
 std::vector<std::string> write_library(const CompiledModel& model,
                                        const std::filesystem::path& directory,
                                        const std::string& name) {
-  const CApi api = generate_c_api(model, name);
+  require_identifier(name);
   make_directories(directory);
   const ScratchDirectory scratch(directory);
-  Words files{name + ".h", "lib" + name + ".a"};
-  write_file(scratch / files[0], {api.header});
-  write_file(scratch / "entry.c", {api.source});
-  write_file(scratch / "model-abi.h", {map_file(support_file("model_abi.h")).bytes});
-  Words objects{scratch / (name + "-entry.o")};
-  run_tool(joined(c_compiler(), {"-O1", "-fPIC", "-fno-strict-aliasing", "-c", scratch / "entry.c",
-                                 "-o", objects[0]}));
-  for (const KernelObject& kernel : model.kernels) {
-    write_file(objects.emplace_back(scratch / (kernel.name + ".o")), {kernel.bytes});
-  }
+  Words weights;
+  if (model.weights.size() > 0)
+    write_weights(model, scratch / weights.emplace_back(name + ".weights"));
+  return publish({model},
+                 {.name = name, .signature = model.signature, .has_weights = !weights.empty()},
+                 weights, scratch);
+}
 
-  const std::string archive = scratch / files[1];
-  write_file(archive, {map_file(support_file("libruntime.a")).bytes});
-  run_tool(joined(Words{"ar", "rsD", archive}, objects));
-  run_tool({"objcopy", "-D", "--redefine-syms", support_file("kernel_imports.txt"), archive});
-  if (model.weights.size() > 0) {
-    write_weights(model, scratch / files.emplace_back(name + ".weights"));
+std::vector<std::string> write_library(const sharding::ShardPlan& plan,
+                                       const CompileOptions& options,
+                                       const std::filesystem::path& directory,
+                                       const std::string& name) {
+  require_identifier(name);
+  make_directories(directory);
+  const ScratchDirectory scratch(directory);
+  std::vector<CompiledModel> parts;
+  Words weights;
+  for (int rank = 0; rank < plan.options.ranks; ++rank) {
+    CompiledModel& part = parts.emplace_back(compile(plan, rank, options));
+    write_weights(part, scratch / weights.emplace_back(fmt::format("{}.weights.{}", name, rank)));
+    part.weights = Array(u8({0}));  // All of them may not fit in this machine's memory.
   }
-  scratch.publish(files, directory);
-  return files;
+  return publish(parts,
+                 {name, signature_of(*plan.main.graph), notes_on_ports(plan.main), true, true},
+                 weights, scratch);
 }
 
 }  // namespace fusewright

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <fusewright/generators/compile.h>
+#include <fusewright/sharding/plan.h>
 
 namespace fusewright {
 
@@ -13,6 +14,13 @@ namespace fusewright {
 /// library. It runs `cc` (or $CC), `ar` and `objcopy`. On failure it leaves the directory's files
 /// as they were.
 std::vector<std::string> write_library(const CompiledModel& model,
+                                       const std::filesystem::path& directory,
+                                       const std::string& name);
+
+/// The same for all the ranks of a plan. The archive serves any of them, and rank r has
+/// NAME.weights.r. It needs no MPI: that comes in where the header is compiled.
+std::vector<std::string> write_library(const sharding::ShardPlan& plan,
+                                       const CompileOptions& options,
                                        const std::filesystem::path& directory,
                                        const std::string& name);
 

@@ -54,7 +54,7 @@ class Planner {
   void add_control(const Group& group) {
     const Node& node = *group.anchor;
     const Control& control = node.control.value();
-    constexpr std::array kinds{Step::measure, Step::branch, Step::loop};
+    constexpr std::array kinds{Step::measure, Step::branch, Step::loop, Step::exchange};
     Plan::Step step{.kind = kinds.at(control.kind), .control = &node};
     for (const Value& operand : node.operands) step.operands.push_back(buffer_of(operand));
     for (const Value& result : node.results()) step.results.push_back(buffer_of(result));

@@ -7,6 +7,7 @@
 #include <fusewright/generators/loaded_kernel.h>
 #include <fusewright/generators/runtime_error.h>
 #include <fusewright/runtime/dims.h>
+#include <fusewright/runtime/exchange.h>
 #include <fusewright/runtime/executor.h>
 
 namespace fusewright {
@@ -25,10 +26,16 @@ std::vector<int64_t> dims_of(const runtime::Program& program, const Session::Cal
   return values;
 }
 
+/// Tells the other ranks, who would otherwise wait for this one.
+[[noreturn]] void abandon(runtime::Ranks& ranks, const Error& error) {
+  ranks.leave(runtime::Ranks::call, runtime::fail(runtime::Status::bad_data, "%s", error.what()));
+  throw Error(runtime::last_error());
+}
+
 }  // namespace
 
 struct Session::State {
-  explicit State(const CompiledModel& model)
+  State(const CompiledModel& model, const fusewright_communicator& communicator)
       : signature(model.signature),
         image(model.image),
         weights(model.weights),
@@ -36,7 +43,8 @@ struct Session::State {
         entries(entries_of(kernels)),
         device(model.gpu ? std::make_unique<gpu::DeviceMemory>(*model.gpu) : nullptr),
         queue(device ? device->queue() : runtime::Queue::host()),
-        executor({&program(), entries.data(), device ? device->upload(0, weights) : weights.data()},
+        executor({&program(), entries.data(), device ? device->upload(0, weights) : weights.data(),
+                  communicator},
                  queue),
         inputs(signature.inputs.size()),
         outputs(signature.outputs.size()),
@@ -95,7 +103,22 @@ struct Session::State {
   std::vector<runtime::View> views;
 };
 
-Session::Session(const CompiledModel& model) : state_(std::make_unique<State>(model)) {}
+Session::Session(const CompiledModel& model)
+    : state_(std::make_unique<State>(model, fusewright_communicator{})) {
+  require(state_->program().world == 1,
+          "the model is sharded for {} ranks, and needs a communicator", state_->program().world);
+}
+
+Session::Session(const CompiledModel& model, const fusewright_communicator& communicator) {
+  runtime::Ranks ranks(communicator);
+  try {
+    state_ = std::make_unique<State>(model, communicator);
+  } catch (const Error& error) {
+    abandon(ranks, error);
+  }
+  throw_unless_ok(ranks.leave(runtime::Ranks::call, ranks.join(state_->program())));
+}
+
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -137,9 +160,21 @@ double Session::time(Call& call, int repeats) {
 }
 
 std::vector<Array> Session::run(const Feed& feed) {
-  Call call = prepare(feed);
+  Call call;
+  try {
+    call = prepare(feed);
+  } catch (const Error& error) {
+    if (runtime::Exchange* exchange = state_->executor.exchange())
+      abandon(exchange->ranks(), error);
+    throw;
+  }
   run_prepared(call);
   return call.outputs;
+}
+
+int64_t Session::bytes_sent() const {
+  const runtime::Exchange* exchange = state_->executor.exchange();
+  return exchange == nullptr ? 0 : exchange->bytes_sent();
 }
 
 }  // namespace fusewright

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <fusewright/generators/compile.h>
+#include <fusewright/runtime/communicator.h>
 
 namespace fusewright {
 
@@ -21,6 +22,9 @@ class Session {
   };
 
   explicit Session(const CompiledModel& model);
+  /// For one rank's part of a sharded model; `fusewright_over_mpi` makes a communicator. All ranks
+  /// make and run their sessions together, and an Error in either is thrown on all.
+  Session(const CompiledModel& model, const fusewright_communicator& communicator);
   Session(Session&& other) noexcept;
   Session& operator=(Session&& other) noexcept;
   ~Session();
@@ -38,6 +42,8 @@ class Session {
   /// The mean seconds of so many runs in a row. It leaves out the copies to and from a GPU, and
   /// the outputs of `call` are unspecified afterwards.
   double time(Call& call, int repeats);
+  /// The bytes of tensors that this rank has sent to others, in all its runs.
+  [[nodiscard]] int64_t bytes_sent() const;
 
  private:
   struct State;

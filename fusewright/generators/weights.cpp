@@ -3,7 +3,6 @@
 #include <HalideRuntime.h>
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 
 #include <fusewright/generators/arena.h>
@@ -26,13 +25,12 @@ void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& 
   for (halide_buffer_t& buffer : buffers) arguments.push_back(&buffer);
   require(LoadedKernel(object).entry()(arguments.data()) == 0,
           "out of memory while packing weights");
+  for (const int input : recipe.buffers) plan.buffers[input].constant.value().unload();
 }
 
 /// Equal for buffers that are sure to hold the same bytes.
 std::string identity_of(const Plan& plan, const Plan::Buffer& buffer) {
-  if (buffer.constant) {
-    return fmt::format("{}+{};", buffer.constant->data(), buffer.constant->bytes());
-  }
+  if (buffer.constant) return buffer.constant->identity();
   std::string identity = buffer.recipe.value().source.name;
   for (const int input : buffer.recipe->buffers) identity += identity_of(plan, plan.buffers[input]);
   return identity;
@@ -63,7 +61,7 @@ Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects) {
   Array bytes(u8({size}));
   for (const auto& [owner, buffer] : distinct) {
     void* target = static_cast<char*>(bytes.data()) + buffer->offset.value();
-    if (buffer->constant) std::memcpy(target, buffer->constant->data(), buffer->constant->bytes());
+    if (buffer->constant) buffer->constant->copy_to(target);
     if (const std::optional<Plan::Call>& recipe = buffer->recipe) {
       run_recipe(*owner, *recipe,
                  *std::ranges::find(objects, recipe->source.name, &KernelObject::name), target);

@@ -44,7 +44,8 @@ struct UnpaddedConv {
 const Op<UnpaddedConv> unpadded_conv_op{
     {.name = "unpadded_conv",
      .operands = {"input", "weight"},
-     .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}}}}};
+     .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}},
+                  {{f32({"n", 4, 7}), f32({6, 2, 3})}, {{"group", 2}}}}}};
 
 struct Conv {
   Window window;
@@ -58,9 +59,13 @@ struct Conv {
 
   [[nodiscard]] std::vector<WindowAxis> axes_of(Value x, Value weights) const {
     const Shape taps = spatial(weights.shape());
-    require(kernel_shape.empty() || !is_constant(taps) ||
-                taps == Shape(kernel_shape.begin(), kernel_shape.end()),
-            "kernel_shape is {} but the weights are {}", kernel_shape, weights.shape());
+    const std::string mismatch =
+        fmt::format("kernel_shape is {} but the weights are {}", kernel_shape, weights.shape());
+    require(kernel_shape.empty() || kernel_shape.size() == taps.size(), "{}", mismatch);
+    for (size_t i = 0; i < kernel_shape.size(); ++i) {
+      for (const int sign : {1, -1})
+        x.graph().add_guard({(taps[i] - kernel_shape[i]) * sign, mismatch});
+    }
     return window_axes(window, x.type(), taps);
   }
 

@@ -50,6 +50,8 @@ struct EmbeddingBag : IdPolicy {
     });
   }
 
+  [[nodiscard]] Value sharded(const std::vector<Shard>& operands) const;
+
   static void check_offsets(const Tensor& offsets, const Dim& count) {
     require_ids(offsets);
     const auto valid = [&](const Index& i) {
@@ -74,10 +76,18 @@ struct EmbeddingBag : IdPolicy {
 const Op<EmbeddingBag> embedding_bag_op{
     {.name = "embedding_bag",
      .operands = {"input", "ids", "offsets", "weights"},
+     .sharded_rules = {"S(0), R, ... -> P(sum) WHEN mode != 'max'"},
      .examples = {
          {{f32({11, 37}), i64({"n"}), i64({"m"}), f32({"n"})}},
          {{f16({11, 5}), i32({"n"}), i32({9})}, {{"mode", "mean"}, {"include_last_offset", 1}}},
          {{f32({11, 16}), i64({20}), i64({"m"})}, {{"mode", "max"}}}}}};
+
+Value EmbeddingBag::sharded(const std::vector<Shard>& operands) const {
+  std::vector<Value> local;
+  std::ranges::transform(operands, std::back_inserter(local), &Shard::value);
+  local[1] = shifted(local[1], operands[0], 0);
+  return embedding_bag_op.all({{name_of(BadIds::zeros)}, mode, include_last_offset}, local)[0];
+}
 
 }  // namespace
 

@@ -39,6 +39,12 @@ struct Gather : IdPolicy {
     return reshape(slice(table, along, id < 0 ? rows + id : id, 1), shape);
   }
 
+  [[nodiscard]] Value sharded(const std::vector<Shard>& operands) const {
+    const Shard& table = operands[0];
+    const int along = normalize_axis(axis, table.value.rank());
+    return gather(table.value, shifted(operands[1].value, table, along), along, BadIds::zeros);
+  }
+
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
     if (operand != 1) return std::nullopt;
     return draw_ids(types[1], {types[0].shape[normalize_axis(axis, types[0].rank())]}, random);
@@ -48,6 +54,7 @@ struct Gather : IdPolicy {
 const Op<Gather> gather_op{
     {.name = "gather",
      .operands = {"input", "ids"},
+     .sharded_rules = {"S(axis), R -> P(sum)"},
      .examples = {{{f32({11, 37}), i64({"n"})}},
                   {{f16({3, 50}), i32({2, "n"})}, {{"axis", 1}, {"bad_ids", "clamp"}}},
                   {{f32({5, "n"}), i64({})}, {{"bad_ids", "zeros"}}}}}};

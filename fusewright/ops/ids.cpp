@@ -6,6 +6,50 @@
 #include <fusewright/ops/ops.h>
 
 namespace fusewright {
+namespace {
+
+void check_rows(const Tensor& ids, const std::string& table, const Dim& rows) {
+  require_ids(ids);
+  require_each(ids, [&](const Index& i) { return in_range(ids(i), rows); },
+               {"id ", " at position ",
+                fmt::format(" is out of range for table {:?}, which has {} rows", table, rows)});
+}
+
+struct ShiftIds : IdPolicy {
+  Shape rows{1, 0, 1};  // how many there are, the first of this run, and its length
+  std::string table;
+  void attributes(Attributes& a) {
+    IdPolicy::attributes(a);
+    a.dims("rows", rows);
+    a.text("table", table);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& ids) const {
+    require(rows.size() == 3, "the rows must be [all, start, count] but are {}", rows);
+    require_at_least(rows[0], 1, fmt::format("table {:?} has no rows", table));
+    bad_ids == "error" ? check_rows(ids, table, rows[0]) : require_ids(ids);
+    return compute("y", ids.shape(), [&](const Index& i) {
+      // Counted from 1, so that the 0 of a bad id lies before every run.
+      const Expr row = look_up(ids(i), rows[0], [](const Expr& r) { return r + 1; }) - 1 - rows[1];
+      return Halide::select(row < 0, rows[2], row);
+    });
+  }
+
+  std::optional<Array> draw(int /*operand*/, std::span<const TensorType> types,
+                            Random& random) const {
+    return draw_ids(types[0], {rows[0]}, random);
+  }
+};
+
+const Op<ShiftIds> shift_ids_op{
+    {.name = "shift_ids", .examples = {{{i64({"n", 3})}, {{"rows", Shape{11, 4, 4}}}}}}};
+
+}  // namespace
+
+Value IdPolicy::shifted(Value ids, const Shard& table, int axis) const {
+  const Shape rows{table.whole[axis], table.start[axis], table.value.shape()[axis]};
+  return shift_ids_op({*this, rows, table.value.label()}, ids);
+}
 
 // Ids are compared at 64 bits: narrowing first would make a huge one look valid.
 Expr in_range(const Expr& id, const Expr& rows) {
@@ -34,12 +78,7 @@ Array draw_ids(const TensorType& type, const Shape& limits, Random& random) {
 }
 
 void check_ids(const Tensor& ids, const Tensor& table, int axis) {
-  require_ids(ids);
-  const Dim& rows = table.extent(axis);
-  require_each(
-      ids, [&](const Index& i) { return in_range(ids(i), rows); },
-      {"id ", " at position ",
-       fmt::format(" is out of range for table {:?}, which has {} rows", table.label(), rows)});
+  check_rows(ids, table.label(), table.extent(axis));
 }
 
 const char* name_of(BadIds policy) {

@@ -28,6 +28,9 @@ struct IdPolicy {
   /// `read` of the row that `id` names, or what stands in for that.
   [[nodiscard]] Expr look_up(const Expr& id, const Dim& rows,
                              const std::function<Expr(const Expr& row)>& read) const;
+  /// `ids` as rows of one rank's run of `table`. Those of other ranks are out of its range, so a
+  /// lookup that gives zeros for them is this rank's part of a sum.
+  [[nodiscard]] Value shifted(Value ids, const Shard& table, int axis) const;
 };
 
 /// The axes of `data`, after its first `batch_dims`, that the last axis of `ids` has coordinates

@@ -83,7 +83,8 @@ struct Pad {
     });
   }
 
-  [[nodiscard]] std::optional<Value> lower(Value x, std::optional<Value> /*value*/) const {
+  [[nodiscard]] std::optional<Value> lower(Value x, std::optional<Value> value) const {
+    require(!value || product(value->shape()) == 1, "the value must be one element");
     return std::ranges::any_of(axes_of(x.type()), &Axis::changes) ? std::nullopt : std::optional(x);
   }
 };
@@ -95,6 +96,8 @@ const Op<Pad> pad_op{
          {{f32({"m", "n"}), f32({})}, {{"before", Shape{2, 0}}, {"after", Shape{1, 0}}}},
          {{i8({3, "n"}), i8({})}, {{"before", Shape{-1, 3}}, {"between", Shape{0, 2}}}},
          {{f32({"n", 5})}, {{"before", Shape{0, 11}}, {"after", Shape{0, 9}}, {"mode", "reflect"}}},
+         {{f32({3, 4, "n"})},
+          {{"before", Shape{0, 1, 0}}, {"after", Shape{2, 0, 0}}, {"mode", "edge"}}},
          {{f16({4, 19})}, {{"before", Shape{1, 2}}, {"mode", "wrap"}}}}}};
 
 }  // namespace

@@ -50,6 +50,12 @@ Environment read_environment() {
   environment.gpu_compiler = variable("FUSEWRIGHT_GPU_COMPILER");
   if (const char* path = variable("CUDA_PATH")) environment.cuda_path = path;
   if (const char* path = variable("ROCM_PATH")) environment.rocm_path = path;
+  if (const char* mpicc = variable("MPICC")) environment.mpicc = mpicc;
+  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
+    if (const char* text = variable(name))
+      environment.launched_ranks = static_cast<int>(std::strtol(text, nullptr, 10));
+  }
+  environment.has_launcher = environment.launched_ranks > 0 || variable("PMIX_RANK") != nullptr;
   environment.no_gather_concat = is_set("FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION");
   environment.trace_gather_concat = is_set("FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION");
   return environment;

@@ -19,6 +19,10 @@ struct Environment {
   const char* cuda_path = "/usr/local/cuda";  ///< CUDA_PATH
   const char* rocm_path = "/opt/rocm";        ///< ROCM_PATH
 
+  const char* mpicc = "mpicc";  ///< MPICC
+  bool has_launcher = false;    ///< One of the next two is set, or PMIX_RANK.
+  int launched_ranks = 0;       ///< OMPI_COMM_WORLD_SIZE or PMI_SIZE
+
   bool no_gather_concat = false;     ///< FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION
   bool trace_gather_concat = false;  ///< FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION
 

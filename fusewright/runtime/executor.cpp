@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <fusewright/runtime/dims.h>
+#include <fusewright/runtime/exchange.h>
 #include <fusewright/runtime/isa.h>
 #include <fusewright/runtime/region_runner.h>
 
@@ -39,10 +40,12 @@ void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_
 
 }  // namespace
 
-Executor::Executor(const Executable& executable, Queue& queue)
+Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchange)
     : executable_(executable),
       program_(*executable.program),
       queue_(&queue),
+      owns_exchange_(program_.world > 1),
+      exchange_(owns_exchange_ ? create<Exchange>(executable.communicator, queue) : exchange),
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
@@ -57,9 +60,11 @@ Executor::~Executor() {
   queue_->release(arena_);
   for (const Pages& block : blocks_) queue_->release(block);
   for (RegionRunner* runner : runners_) destroy(runner);
+  if (owns_exchange_) destroy(exchange_);
 }
 
 Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs) {
+  if (owns_exchange_ && (exchange_ == nullptr || !*exchange_)) return out_of_memory_for_context();
   settled_ = 0;
   Status status = queue_->enter();
   if (status == Status::ok) status = start(symbols);
@@ -70,7 +75,7 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
     const Port& port = program_[program_.outputs][i];
     if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
   }
-  return status;
+  return owns_exchange_ ? exchange_->ranks().leave(Ranks::call, status) : status;
 }
 
 Pages& Executor::memory_of(size_t output) const {
@@ -84,6 +89,7 @@ View Executor::view_of(const Placed& tensor) const {
 
 Status Executor::start(const int64_t* symbols) {
   const auto given = static_cast<size_t>(program_.given_symbols);
+  if (symbols == nullptr && given > 0) return fail(Status::bad_argument, "dims is a null pointer");
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
   if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
       !faults_ || !runners_) {
@@ -181,6 +187,14 @@ Status Executor::execute(int position) {
     if (const Status status = settle_checks(position); status != Status::ok) return status;
     return step.kind == Step::measure ? measure(step) : run_regions(step, runners_[position]);
   }
+  if (step.kind == Step::exchange) {
+    if (exchange_ == nullptr)
+      return fail(Status::bad_ranks, "the part of one rank cannot run alone");
+    Status status = settle_checks(position);
+    if (status == Status::ok) status = reserve_blocks(step);
+    return status == Status::ok ? exchange_->run(program_, step, dims_.data(), buffers_.data())
+                                : status;
+  }
   if (dims_[step.bytes] == 0) return Status::ok;
   if (const Status status = reserve_blocks(step); status != Status::ok) return status;
 
@@ -203,7 +217,7 @@ Status Executor::measure(const Step& step) {
 
 Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   const Control& control = program_[step.control][0];
-  if (runner == nullptr) runner = create<RegionRunner>(executable_, control, *queue_);
+  if (runner == nullptr) runner = create<RegionRunner>(executable_, control, *queue_, exchange_);
   if (runner == nullptr || !*runner) {
     destroy(std::exchange(runner, nullptr));
     return out_of_memory_for_context();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <fusewright/runtime/communicator.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/queue.h>
 
@@ -13,9 +14,11 @@ namespace fusewright::runtime {
 struct Executable {
   const Program* program;
   const KernelEntry* kernels;
-  const void* weights;  ///< Where the kernels can read them.
+  const void* weights;                     ///< Where the kernels can read them.
+  fusewright_communicator communicator{};  ///< If the program is one of several ranks'.
 };
 
+class Exchange;
 class RegionRunner;
 
 /// Runs an executable, for one thread at a time. It keeps its memory and the plan for the last
@@ -23,7 +26,8 @@ class RegionRunner;
 /// leaves it usable.
 class Executor {
  public:
-  Executor(const Executable& executable, Queue& queue);
+  /// That of a region shares the `exchange` of the one that it lies in.
+  Executor(const Executable& executable, Queue& queue, Exchange* exchange = nullptr);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
@@ -31,9 +35,12 @@ class Executor {
   /// `symbols`, `inputs` and `outputs` follow the order of the program's tables. An output that the
   /// program hands over is a `View` to fill, which is valid until the next call. Tensors are in
   /// the queue's memory, and on a GPU the last kernels may still be running when this returns.
+  /// The ranks of a sharded model call it together, and all get the same status and message.
   Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs);
 
   [[nodiscard]] const Program& program() const { return program_; }
+  /// Null unless there are other ranks.
+  [[nodiscard]] Exchange* exchange() const { return exchange_; }
   /// The memory of an output that is handed over. The caller may swap it for other memory.
   [[nodiscard]] Pages& memory_of(size_t output) const;
 
@@ -60,6 +67,8 @@ class Executor {
   Executable executable_;
   const Program& program_;
   Queue* queue_;
+  bool owns_exchange_;
+  Exchange* exchange_;
   int settled_ = 0;             // the steps before this have had their checks read
   bool defers_checks_ = false;  // until something else has to wait for the GPU
   bool planned_ = false;

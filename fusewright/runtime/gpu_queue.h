@@ -34,15 +34,13 @@ class GpuQueue final : public Queue {
   void release(Pages pages) override;
   Status copy(void* to, const void* from, size_t bytes) override;
   Status read(void* to, const void* from, size_t bytes) override;
+  Status write(void* to, const void* from, size_t bytes) override;
   Status run(KernelEntry kernel, void** arguments) override;
 
-  /// Copies from the host's memory.
-  Status write(void* to, const void* from, size_t bytes);
-  /// The same into new memory, which the caller must release.
+  /// Writes into new memory, which the caller must release.
   Status place(const void* from, size_t bytes, Pages& pages);
   Status finish();
 
-  [[nodiscard]] const GpuDevice& device() const { return device_; }
   void use_stream(void* stream) { stream_ = stream; }
 
   /// Images and names are known by their addresses, and must outlive the queue. Each is loaded

@@ -48,6 +48,7 @@ int fusewright_v1_create_context(const void* model, void** context) {
 void fusewright_v1_destroy_context(void* context) { destroy(static_cast<Executor*>(context)); }
 
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes) {
+  if (image == nullptr) return code(null_argument("model"));
   const Program& program = *static_cast<const Program*>(image);
   if (symbols == nullptr && program.given_symbols > 0) return code(null_argument("dims"));
   if (sizes == nullptr) return code(null_argument("sizes"));
@@ -70,8 +71,6 @@ int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* 
                       void* const* outputs) {
   if (context == nullptr) return code(null_argument("context"));
   Executor& executor = *static_cast<Executor*>(context);
-  if (symbols == nullptr && executor.program().given_symbols > 0)
-    return code(null_argument("dims"));
   return code(executor.run(symbols, inputs, outputs));
 }
 

@@ -25,6 +25,19 @@ void fusewright_v1_gpu_close(void* model);
 int fusewright_v1_gpu_create_context(const void* model, void* stream, void** context);
 void fusewright_v1_gpu_destroy_context(void* context);
 
+/* Opens the part of this rank, with one of the two pairs above. All ranks call it together. */
+struct fusewright_communicator;
+typedef int (*fusewright_v1_opener)(const void*, int (*const*)(void**), const char*, void**);
+typedef struct {
+  const void* image;
+  int (*const* kernels)(void**);
+} fusewright_v1_part;
+int fusewright_v1_open_sharded(const fusewright_v1_part* parts, int world,
+                               fusewright_v1_opener open, void (*close)(void*),
+                               const char* weights_path,
+                               const struct fusewright_communicator* communicator, void** model);
+const void* fusewright_v1_image_of(const void* model);
+
 /* `sizes` is an array of the generated header's `NAME_size`: the inputs, then the outputs that
  * are the caller's buffers. */
 int fusewright_v1_sizes(const void* image, const int64_t* symbols, void* sizes);

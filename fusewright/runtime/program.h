@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <span>
 
+#include <fusewright/runtime/placement.h>
+
 namespace fusewright::runtime {
 
 inline constexpr int max_rank = 12;
@@ -113,9 +115,17 @@ struct Control {
   int32_t carried;  ///< The operands of a loop that each iteration replaces. They come first.
 };
 
+/// A tensor that goes from one placement to another. Partial ones are f32 or f64.
+struct Transfer {
+  Placement from, to;
+  Table<DimIndex> shape;  ///< Of the whole tensor.
+  int32_t element_bytes;
+  int32_t source, target;  ///< The storage of this rank's parts.
+};
+
 struct Step {
   /// `measure` reads an int64 x, and the next two unknown symbols become max(x, 0) and max(-x, 0).
-  enum Kind : int32_t { launch, check, copy, measure, branch, loop };
+  enum Kind : int32_t { launch, check, copy, measure, branch, loop, exchange };
   Kind kind;
   DimIndex bytes;  ///< What a kernel or a copy writes. It is skipped if that is nothing.
   Table<Variant> variants;
@@ -124,6 +134,8 @@ struct Step {
   Table<int32_t> blocks;   ///< The storage in blocks that it is the first to write.
   int32_t source;          ///< The storage that a copy or a measure reads.
   int32_t target;          ///< The storage that a copy, or a check's faults, go to.
+  Table<Transfer> transfers;
+  int32_t number;  ///< Of an exchange. It is the same on all ranks.
 };
 
 /// Whose driver runs a program's kernels. With none they run on the CPU.
@@ -132,6 +144,8 @@ enum class Vendor : int32_t { none, cuda, rocm };
 struct Program {
   uint64_t weights_layout;  ///< A hash of what lies where in the weights.
   int64_t weights_bytes;
+  uint64_t identity;  ///< What the programs of all the ranks of one sharded model have in common.
+  int32_t rank, world;
   Table<Text> symbols;  ///< Those that the caller gives, then those that steps define, in order.
   Table<DimStep> dims;
   Table<Guard> guards;

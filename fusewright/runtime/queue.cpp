@@ -28,6 +28,8 @@ Status Queue::copy(void* to, const void* from, size_t bytes) {
 
 Status Queue::read(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 
+Status Queue::write(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
+
 Status Queue::run(KernelEntry kernel, void** arguments) {
   if (kernel(arguments) == 0) return Status::ok;
   return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");

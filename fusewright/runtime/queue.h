@@ -21,6 +21,8 @@ class Queue {
   virtual Status copy(void* to, const void* from, size_t bytes);
   /// Copies to the host's memory, once all earlier requests are done.
   virtual Status read(void* to, const void* from, size_t bytes);
+  /// Copies from the host's memory, which is free again when this returns.
+  virtual Status write(void* to, const void* from, size_t bytes);
   virtual Status run(KernelEntry kernel, void** arguments);
 
   /// Makes `pages` hold at least `bytes`, of which the first `kept` stay as they are. Growing at

@@ -15,7 +15,8 @@ size_t most_symbols(std::span<const Region> regions) {
 
 }  // namespace
 
-RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queue& queue)
+RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queue& queue,
+                           Exchange* exchange)
     : outer_(*outer.program),
       control_(control),
       queue_(queue),
@@ -29,7 +30,8 @@ RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queu
   for (int i = 0; i < control.regions.count; ++i) {
     const auto* program =
         reinterpret_cast<const Program*>(outer_[outer_[control.regions][i].program].data());
-    executors_[i] = create<Executor>(Executable{program, outer.kernels, outer.weights}, queue);
+    executors_[i] =
+        create<Executor>(Executable{program, outer.kernels, outer.weights}, queue, exchange);
   }
 }
 

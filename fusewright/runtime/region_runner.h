@@ -10,7 +10,7 @@ namespace fusewright::runtime {
 class RegionRunner {
  public:
   /// `control` belongs to the program of `outer`.
-  RegionRunner(const Executable& outer, const Control& control, Queue& queue);
+  RegionRunner(const Executable& outer, const Control& control, Queue& queue, Exchange* exchange);
   RegionRunner(const RegionRunner&) = delete;
   RegionRunner& operator=(const RegionRunner&) = delete;
   ~RegionRunner();

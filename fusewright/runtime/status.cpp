@@ -8,7 +8,7 @@
 namespace fusewright::runtime {
 namespace {
 
-thread_local std::array<char, 2048> message;
+thread_local std::array<char, longest_error> message;
 
 void append(const char* format, va_list arguments) {
   const size_t used = std::strlen(message.data());

@@ -13,10 +13,15 @@ enum class Status : uint8_t {
   bad_weights = 4,
   out_of_memory = 5,
   unsupported_cpu = 6,
-  no_gpu = 7,     ///< No driver, or no device.
-  wrong_gpu = 8,  ///< The device cannot run the architecture that was compiled for.
-  gpu_error = 9,  ///< Anything else that the driver reports.
+  no_gpu = 7,      ///< No driver, or no device.
+  wrong_gpu = 8,   ///< The device cannot run the architecture that was compiled for.
+  gpu_error = 9,   ///< Anything else that the driver reports.
+  bad_ranks = 10,  ///< The wrong number of ranks, or ranks that have different models or sizes.
+  lost_rank = 11,  ///< The communicator failed.
 };
+
+/// In bytes, with the NUL.
+inline constexpr int longest_error = 2048;
 
 /// Replaces this thread's error message, and returns `status`.
 [[gnu::format(printf, 2, 3)]] Status fail(Status status, const char* format, ...);

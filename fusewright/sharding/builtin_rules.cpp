@@ -21,13 +21,9 @@ const std::map<std::string, Texts>& stored() {
   return rules;
 }
 
-bool has_operands(const OpDef* op) {
-  return std::ranges::any_of(op->examples, [](const Example& e) { return !e.operands.empty(); });
-}
-
 Texts synthesized(const OpDef& op) {
   Texts texts;
-  if (!has_operands(&op)) return texts;
+  if (!has_operands(op)) return texts;
   for (const StatedRule& stated : synthesize_rules(op).rules)
     texts.push_back(to_string(stated.rule));
   return texts;
@@ -57,8 +53,9 @@ std::string generate_rules(const std::vector<const OpDef*>& ops) {
 std::string rules_page() {
   std::map<std::pair<std::string, Texts>, Texts> ops_by_rules;
   for (const OpDef* op : registered_ops()) {
-    if (!has_operands(op)) continue;
-    const Texts rules = stored().contains(op->name) ? stored().at(op->name) : synthesized(*op);
+    if (!has_operands(*op)) continue;
+    Texts rules = stored().contains(op->name) ? stored().at(op->name) : synthesized(*op);
+    for (const std::string& rule : op->sharded_rules) rules.push_back(rule + "  # by its rewrite");
     ops_by_rules[{category_of(*op), rules}].push_back(op->name);
   }
   std::vector<std::pair<std::pair<std::string, Texts>, Texts>> groups;

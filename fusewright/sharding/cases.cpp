@@ -13,7 +13,7 @@ namespace fusewright::sharding {
 namespace {
 
 constexpr int steps = 500;
-constexpr size_t most_bases = 44;
+constexpr size_t most_bases = 34;
 constexpr size_t most_variadic_operands = 5;
 
 /// A measure of how long the case takes to simulate.
@@ -114,14 +114,15 @@ std::vector<std::string> settings_of(const Operator& op, const Case& use) {
   return all;
 }
 
-/// Those of a rank above `usual_rank` come last, and only a few.
+/// The seeds come first. Those of a rank above `usual_rank` come last, and only a few.
 std::vector<Case> in_order_of_coverage(const Operator& op, const std::vector<Case>& pool,
-                                       int usual_rank) {
+                                       int usual_rank, size_t seeds) {
   std::vector<std::vector<std::string>> settings;
   settings.reserve(pool.size());
   for (const Case& use : pool) settings.push_back(settings_of(op, use));
   std::set<std::string> covered;
-  std::vector<Case> chosen;
+  std::vector<Case> chosen(pool.begin(), pool.begin() + std::ptrdiff_t(seeds));
+  for (size_t i = 0; i < seeds; ++i) covered.insert(settings[i].begin(), settings[i].end());
   const auto choose = [&](size_t count, bool high) {
     for (; count > 0; --count) {
       std::pair<int64_t, size_t> best{0, 0};
@@ -136,7 +137,7 @@ std::vector<Case> in_order_of_coverage(const Operator& op, const std::vector<Cas
       covered.insert(settings[best.second].begin(), settings[best.second].end());
     }
   };
-  choose(most_bases - 2, false);
+  choose(most_bases - 2 - std::min(seeds, most_bases / 2), false);
   choose(2, true);
   return chosen;
 }
@@ -163,18 +164,18 @@ CaseSource::CaseSource(const Operator& op, Hints hints)
   variadic_ = admit(op_, many).has_value();
 
   for (Case& use : seeds_) use = elements_of(use) > most_elements_ ? vary(use, 0) : use;
-  std::vector<Case> pool = seeds_;
+  pool_ = seeds_;
   std::set<std::vector<std::string>> seen;
   for (int i = 0; i < steps; ++i) {
     std::optional<Case> next =
-        step(i % 3 == 0 ? seeds_[pick(seeds_.size())] : pool[pick(pool.size())]);
+        step(i % 3 == 0 ? seeds_[pick(seeds_.size())] : pool_[pick(pool_.size())]);
     while (next && seen.insert(settings_of(op, *next)).second) {
-      pool.push_back(*next);
+      pool_.push_back(*next);
       next->operands.pop_back();
       next = next->operands.empty() ? std::nullopt : admit(op, *next);
     }
   }
-  bases_ = in_order_of_coverage(op, pool, highest_rank_);
+  bases_ = in_order_of_coverage(op, pool_, highest_rank_, seeds_.size());
 }
 
 int64_t CaseSource::some_extent() {
@@ -411,12 +412,22 @@ std::optional<Case> CaseSource::repair(const Example& use, int tries) {
 std::optional<Case> CaseSource::step(const Case& from) {
   Example use = from;
   for (size_t changes = 1 + pick(2); changes > 0; --changes) {
-    switch (pick(8)) {
+    switch (pick(10)) {
       case 0:
       case 1: insert_axis(use); break;
       case 2:
       case 3: remove_axis(use); break;
       case 4: change_arity(use); break;
+      case 5:
+        // A short last axis may be part of the op's meaning, as that of coordinates is.
+        if (use.operands.size() > 1 && use.operands[1].rank() > 0)
+          use.operands[1].shape.back() = 1 + pick(3);
+        break;
+      case 6: {
+        const Shape other = use.operands[pick(use.operands.size())].shape;
+        use.operands[pick(use.operands.size())].shape = other;
+        break;
+      }
       default: change_kwarg(use);
     }
   }

@@ -25,12 +25,16 @@ class CaseSource {
   /// Uses that differ in ranks, keyword arguments or the number of operands, so that each needs a
   /// compilation. Each covers the most pairs of such settings that the earlier ones do not.
   [[nodiscard]] const std::vector<Case>& bases() const { return bases_; }
+  /// All the uses that the bases were picked from.
+  [[nodiscard]] const std::vector<Case>& pool() const { return pool_; }
   /// Whether the operator takes any number of operands.
   [[nodiscard]] bool is_variadic() const { return variadic_; }
 
   /// Other extents, which need no compilation. With no `twists` those that were equal stay so; each
   /// twist may make one of them 1, unequal to its partner, or equal to another.
   Case vary(const Case& base, int twists);
+  /// With a rank, a keyword argument or the number of operands changed, if that is valid.
+  std::optional<Case> step(const Case& from);
   /// The use itself if it is valid, or else with other extents, if so many tries find some.
   std::optional<Case> repair(const Example& use, int tries);
   /// The valid cases that have one extent larger by 1.
@@ -49,12 +53,11 @@ class CaseSource {
   void remove_axis(Example& use);
   void change_kwarg(Example& use);
   void change_arity(Example& use);
-  std::optional<Case> step(const Case& from);
 
   const Operator& op_;
   Hints hints_;
   Random random_;
-  std::vector<Case> seeds_, bases_;
+  std::vector<Case> seeds_, pool_, bases_;
   int highest_rank_ = 4;
   int64_t most_elements_ = 1200;
   bool variadic_ = false;

@@ -100,6 +100,25 @@ std::string consequence(const Claim& claim, const std::vector<std::string>& part
 
 }  // namespace
 
+bool reads_forbid(const AccessMap& map, int result, const Strategy& strategy) {
+  const Placement::Kind kind = strategy.output.kind;
+  const int dim = strategy.output.index;
+  return std::ranges::any_of(map.accesses, [&](const Access& access) {
+    const Placement& input = strategy.inputs[access.operand];
+    if (access.result != result) return false;
+    if (input.kind != Placement::sharded) {
+      return kind == Placement::sharded &&
+             std::ranges::any_of(access.axes, [&](const AxisAccess& read) {
+               return read.kind != AxisAccess::data && read.kind != AxisAccess::opaque &&
+                      std::ranges::count(read.axes, dim) > 0;
+             });
+    }
+    const AxisAccess& read = access.axes[input.index];
+    return read.kind == AxisAccess::window || read.kind == AxisAccess::data ||
+           (read.kind == AxisAccess::output && strategy.output != shard(read.axes[0]));
+  });
+}
+
 AccessMap access_map_of(const Operator& op, const Example& use) {
   if (op.def == nullptr) return {};
   Graph graph(Graph::Level::mid);

@@ -11,6 +11,11 @@ namespace fusewright::sharding {
 /// Of the op as a whole, through all that it lowers to. Empty for a function.
 AccessMap access_map_of(const Operator& op, const Example& use);
 
+/// Whether the reads speak against a strategy for one result: a dim that is cut is read through a
+/// window, at positions that are data, or by another dim than the result's; or an operand that is
+/// not cut is read by that dim.
+bool reads_forbid(const AccessMap& map, int result, const Strategy& strategy);
+
 /// One of "reduction", "indexing", "elementwise", "cross-dim" and "normalization", going by its
 /// examples. Empty for a function.
 std::string category_of(const Operator& op);

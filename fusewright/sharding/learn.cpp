@@ -168,11 +168,23 @@ class Template {
         conjunction = extended(conjunction, atom);
       }
     }
-    for (size_t k = 0; k < names_.kwargs.size(); ++k) {
-      if (names_.kwargs[k].kind == Attribute::text && !pinned.contains(static_cast<int>(k)))
+    for (int k = 0; k < std::ssize(names_.kwargs); ++k) {
+      const Attribute::Kind kind = names_.kwargs[k].kind;
+      if (pinned.contains(k)) continue;
+      const bool is_number = kind == Attribute::integer || kind == Attribute::number;
+      if (kind == Attribute::text ||
+          (is_number && varies(k, all_) && !varies(k, conjunction.where)))
         return false;
     }
     return true;
+  }
+
+  [[nodiscard]] bool varies(int kwarg, const Bits& where) const {
+    std::set<std::vector<double>> values;
+    for (size_t i = 0; i < instances_.size() && values.size() < 2; ++i) {
+      if (where.has(i)) values.insert(instances_[i].target.first->facts.kwargs[kwarg].numbers);
+    }
+    return values.size() > 1;
   }
 
   /// Among many comparisons, some conjunction singles out any few cases by chance.
@@ -376,7 +388,20 @@ bool is_telling(const Names& names, const Observation& seen, const Strategy& str
   }
   if (has_parts && (facts.shapes[0].empty() || std::ranges::any_of(facts.shapes, has_one)))
     return false;
+  // An op that is told the shape of its result can make a shard of it from replicated inputs.
+  if (strategy.output.kind == Placement::sharded &&
+      strategy.inputs == Placements(strategy.inputs.size()))
+    return true;
   if (std::ranges::binary_search(seen.valid, Strategy{strategy.inputs, {}})) return false;
+  for (size_t i = 0; i < strategy.inputs.size(); ++i) {
+    const auto holds_with = [&](Placement::Kind kind) {
+      return follows(seen.valid,
+                     {with(strategy.inputs, static_cast<int>(i), {kind}), strategy.output});
+    };
+    const bool is_unread =
+        holds_with(Placement::sum) && holds_with(Placement::max) && holds_with(Placement::min);
+    if (is_unread && (strategy.inputs[i] != Placement{} || (i == 0 && has_parts))) return false;
+  }
   return std::ranges::none_of(names.kwargs, [&](const Attribute& kwarg) {
     return seen.use.attrs.at(kwarg.name) == Attr(0.0) && kwarg.value != Attr(0.0);
   });

@@ -99,6 +99,10 @@ const Attribute* Names::find_kwarg(std::string_view kwarg) const {
   return found == kwargs.end() ? nullptr : &*found;
 }
 
+bool has_operands(const OpDef& op) {
+  return std::ranges::any_of(op.examples, [](const Example& e) { return !e.operands.empty(); });
+}
+
 Names names_of(const OpDef& op) {
   Names names{op.name, op.operands, op.results, op.attributes()};
   for (Attribute& kwarg : names.kwargs) {

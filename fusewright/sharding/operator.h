@@ -25,6 +25,9 @@ struct Names {
   [[nodiscard]] const Attribute* find_kwarg(std::string_view kwarg) const;
 };
 
+/// Whether some example has operands, from which synthesis can start.
+bool has_operands(const OpDef& op);
+
 Names names_of(const OpDef& op);
 
 /// An operator, made ready for operands of given types and for given keyword arguments.
@@ -39,6 +42,8 @@ struct Binding {
   /// Valid values for an operand that does not take all.
   std::function<std::optional<Array>(int operand, Random&)> draw;
   int64_t terms = 0;  ///< Of its largest reduction, if that is known.
+  /// Does the compiling that the first `run` would. Any thread may call it.
+  std::function<void()> warm_up;
 };
 
 /// One use of an operator: fixed shapes, every keyword argument, and the shape of the result.

@@ -1,7 +1,9 @@
 #include <fusewright/sharding/placement.h>
 
+#include <algorithm>
 #include <array>
-#include <cstring>
+#include <cctype>
+#include <cstdlib>
 
 namespace fusewright::sharding {
 
@@ -26,21 +28,25 @@ Shape local_shape(const Shape& shape, const Placement& placement, int world, int
 }
 
 Array shard_of(const Array& array, int axis, int world, int rank) {
-  const Shape& shape = array.shape();
-  const TensorType type{array.dtype(), local_shape(shape, shard(axis), world, rank)};
-  const int64_t rows = product(only(shape, axis_range(0, axis))).value();
-  const int64_t slab = bytes_of({array.dtype(), without(shape, axis_range(0, axis + 1))}).value();
-  const int64_t extent = shape[axis].value();
-  const char* first =
-      static_cast<const char*>(array.data()) + runtime::shard_start(extent, world, rank) * slab;
-  if (rows == 1) return Array::view(type, {std::make_shared<Array>(array), first});
+  const int64_t extent = array.shape()[axis].value();
+  return array.sliced(axis, runtime::shard_start(extent, world, rank),
+                      runtime::shard_extent(extent, world, rank));
+}
 
-  Array part(type);
-  const int64_t run = type.shape[axis].value() * slab;
-  for (int64_t row = 0; row < rows && run > 0; ++row) {
-    std::memcpy(static_cast<char*>(part.data()) + row * run, first + row * extent * slab, run);
+Placement parse_placement(std::string_view text) {
+  std::string wanted;
+  for (const unsigned char c : text)
+    wanted += std::isspace(c) != 0 ? "" : std::string(1, static_cast<char>(std::toupper(c)));
+  const int index = wanted.size() > 2 && wanted.size() < 12
+                        ? static_cast<int>(std::strtol(&wanted[2], nullptr, 10))
+                        : 0;
+  for (int kind = Placement::replicated; kind <= Placement::whole; ++kind) {
+    const Placement placement{static_cast<Placement::Kind>(kind), index};
+    const auto upper = [](unsigned char c) { return std::toupper(c); };
+    if (std::ranges::equal(to_string(placement), wanted, {}, upper)) return placement;
   }
-  return part;
+  fail("{:?} is no placement; they are R, S(dim), W(rank), P(sum), P(avg), P(max) and P(min)",
+       text);
 }
 
 }  // namespace fusewright::sharding

@@ -24,13 +24,14 @@ struct Strategy {
 
 /// `R`, `S(1)`, `P(sum)`; and `W(2)` for a tensor that rank 2 holds whole.
 std::string to_string(const Placement& placement);
+Placement parse_placement(std::string_view text);
 /// For example `S(1), S(0) -> P(sum)`.
 std::string to_string(const Strategy& strategy);
 
 /// What `rank` holds of a tensor of this shape.
 Shape local_shape(const Shape& shape, const Placement& placement, int world, int rank);
 
-/// The run of `axis` that `rank` holds. Along the first axis it shares the elements of `array`.
+/// The run of `axis` that `rank` holds.
 Array shard_of(const Array& array, int axis, int world, int rank);
 
 }  // namespace fusewright::sharding

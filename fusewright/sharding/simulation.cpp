@@ -15,14 +15,14 @@ const Placements partials{{Placement::sum}, {Placement::avg}, {Placement::max}, 
 /// In [0, 1), by a formula that does not depend on the standard library.
 double unit(Random& random) { return static_cast<double>(random() >> 11U) * 0x1p-53; }
 
-/// Never zero, which would be a pole of too many ops.
+/// Never zero, which would be a pole of too many ops that give floats.
 double magnitude(bool integral, Random& random) {
   return integral ? 1 + static_cast<double>(random() % 4) : 0.05 + 2 * unit(random);
 }
 
 double random_sign(Random& random) { return random() % 2 == 0 ? 1 : -1; }
 
-Array draw_values(const TensorType& type, size_t number, Random& random) {
+Array draw_values(const TensorType& type, size_t number, bool with_zeros, Random& random) {
   constexpr std::array scales{1.0, 1.0, 1.0, 1.0, 6.0, 0.2};
   const size_t style = number % scales.size();
   // In later rounds, operands of one sign meet those of the other.
@@ -33,6 +33,7 @@ Array draw_values(const TensorType& type, size_t number, Random& random) {
     double value = is_float(type.dtype) ? magnitude(style == 0, random) * scales.at(style)
                                         : static_cast<double>(random() % 10);
     if (type.dtype == DType::boolean) value = static_cast<double>(random() % 2);
+    if (with_zeros && style == 0 && random() % 3 == 0) value = 0;
     if (has_sign) value *= style == 2 || style == 3 ? sign : random_sign(random);
     array.set_number(i, value);
   }
@@ -122,7 +123,8 @@ Simulation::Draw& Simulation::draw(size_t number) {
     for (const TensorType& type : case_.operands) {
       const std::optional<Array> valid =
           unsplit_.draw(static_cast<int>(draw.inputs.size()), random);
-      Array& array = draw.inputs.emplace_back(valid ? *valid : draw_values(type, number, random));
+      Array& array = draw.inputs.emplace_back(
+          valid ? *valid : draw_values(type, number, !is_float(unsplit_.result.dtype), random));
       for (int64_t i = 0; !valid && limit > 0 && is_integer(type.dtype) && i < array.size(); ++i) {
         array.set_integer(i, static_cast<int64_t>(random() % limit));
       }
@@ -296,6 +298,12 @@ Placements Simulation::outputs_of(const Placements& inputs) {
   }
   std::ranges::sort(outputs);
   return outputs;
+}
+
+bool Simulation::fits(const Strategy& strategy) {
+  const auto [kind, axis] = strategy.output;
+  return (kind != Placement::sharded || (axis >= 0 && axis < std::ssize(case_.output))) &&
+         prepare(strategy, nullptr);
 }
 
 std::optional<Failure> Simulation::test(const Strategy& strategy) {

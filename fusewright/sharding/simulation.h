@@ -36,6 +36,8 @@ class Simulation {
   /// that are left out.
   Placements outputs_of(const Placements& inputs);
   std::optional<Failure> test(const Strategy& strategy);
+  /// Whether the shapes allow it. That needs no compilation.
+  bool fits(const Strategy& strategy);
   /// Of every combination of input placements, in order. Only floats are tried as partial.
   std::vector<Strategy> strategies();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <thread>
 
 #include <fusewright/sharding/justify.h>
 #include <fusewright/sharding/learn.h>
@@ -12,9 +13,12 @@ namespace fusewright::sharding {
 namespace {
 
 /// The sweeps try about this many combinations of placements in all.
-constexpr int64_t sweep_budget = 40'000;
+constexpr int64_t sweep_budget = 28'000;
 constexpr size_t swept_cases = 240;
-constexpr size_t fresh_cases = 130;
+constexpr size_t fresh_cases = 100;
+constexpr size_t screened_cases = 150;
+constexpr int screened_steps = 20;
+constexpr int most_false_alarms = 3;
 constexpr int rounds = 8;
 /// An alternative is kept if it held on so many fresh cases, of up to `searches` made for it.
 constexpr int confirmations = 16;
@@ -43,6 +47,7 @@ class Synthesis {
   Synthesis(const Operator& op, const CaseSource::Hints& hints) : op_(op), source_(op, hints) {}
 
   RuleSet run() {
+    const std::jthread compiler = compile_ahead();
     sweep();
     for (int round = 1; !unsettled_.empty(); ++round) {
       for (const Form& form : unsettled_)
@@ -66,6 +71,19 @@ class Synthesis {
   }
 
  private:
+  /// Compiling takes about as long as simulating, so another thread does it meanwhile.
+  [[nodiscard]] std::jthread compile_ahead() const {
+    std::vector<std::function<void()>> tasks;
+    for (const Case& base : source_.bases()) tasks.push_back(op_.bind(base).warm_up);
+    return std::jthread([tasks](const std::stop_token& stop) {
+      try {
+        for (size_t i = 0; i < tasks.size() && tasks[i] && !stop.stop_requested(); ++i) tasks[i]();
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first run meets it again
+      }
+    });
+  }
+
   /// A third of the bases is held back for validation.
   void sweep() {
     const std::vector<Case>& bases = source_.bases();
@@ -107,9 +125,10 @@ class Synthesis {
                                       access_map_of(op_, use));
   }
 
-  void test(const Case& use, std::span<Candidate> candidates) {
-    const int world = source_.pick(4) == 0 ? 5 + static_cast<int>(source_.pick(3))
-                                           : 2 + static_cast<int>(source_.pick(3));
+  void test(const Case& use, std::span<Candidate> candidates, int ranks = 0) {
+    const int any = source_.pick(4) == 0 ? 5 + static_cast<int>(source_.pick(3))
+                                         : 2 + static_cast<int>(source_.pick(3));
+    const int world = ranks > 0 ? ranks : any;
     const Facts facts(op_, use, world);
     std::optional<Simulation> simulation;
     bool is_news = false;
@@ -144,14 +163,81 @@ class Synthesis {
       test(source_.vary(bases[i % bases.size()], static_cast<int>(i / bases.size() % 4)),
            candidates);
     }
+    screen(candidates);
     for (Candidate& candidate : candidates) search_near(candidate);
     for (Candidate& candidate : candidates) vary_kwargs(candidate, candidates);
 
     for (auto candidate = candidates.rbegin(); candidate != candidates.rend(); ++candidate) {
       if (candidate->failures > 0 && !is_last) unsettled_.insert(candidate->form);
-      if (candidate->failures == 0 && candidate->met.size() >= fewest_confirmations) continue;
       auto& alternatives = drafts_[candidate->form][candidate->draft].alternatives;
+      if (candidate->failures == 0 && candidate->met.size() >= fewest_confirmations) {
+        pin_integers(*candidate, alternatives[candidate->alternative]);
+        continue;
+      }
       alternatives.erase(alternatives.begin() + std::ptrdiff_t(candidate->alternative));
+    }
+  }
+
+  /// Another value of an integer may need shapes that were never hit upon, as a convolution's
+  /// groups do. The rule then claims only the value that was tested.
+  void pin_integers(const Candidate& candidate, std::vector<Expression>& conjunction) const {
+    for (const Attribute& kwarg : op_.kwargs) {
+      if (kwarg.kind != Attribute::integer || kwarg.name == result_kwarg) continue;
+      const auto value_in = [&](const Case& use) {
+        return std::get<int64_t>(use.attrs.at(kwarg.name));
+      };
+      const auto is_about_it = [&](const Expression& test) {
+        return test.operands[0].spelling == kwarg.name;
+      };
+      const int64_t value = value_in(candidate.met[0]);
+      if (std::ranges::count(candidate.met, value, value_in) < std::ssize(candidate.met) ||
+          std::ranges::any_of(conjunction, is_about_it)) {
+        continue;
+      }
+      conjunction.push_back(parse_condition(fmt::format("{} == {}", kwarg.name, value), op_));
+    }
+  }
+
+  /// Most wrong rules cut operands so that they no longer fit, or against the way they are read.
+  /// That shows without compiling, so far more ranks and keyword arguments can be tried. Only a
+  /// case that looks wrong is run.
+  void screen(std::span<Candidate> candidates) {
+    const auto is_open = [](const Candidate& c) {
+      return c.failures == 0 && (c.form.output == Placement::sharded ||
+                                 std::ranges::count(c.form.inputs, Placement::sharded) > 0);
+    };
+    int false_alarms = 0;
+    const auto look_at = [&](const Case& use) {
+      const Facts facts(op_, use, 2);
+      Simulation simulation(op_, use, 2);
+      std::optional<AccessMap> reads;
+      const auto looks_wrong = [&](const Claim& claim) {
+        const Strategy strategy{claim.inputs, claim.output.value()};
+        if (!simulation.fits(strategy)) return true;
+        if (false_alarms >= most_false_alarms) return false;
+        if (!reads) reads = access_map_of(op_, use);
+        return reads_forbid(*reads, 0, strategy) &&
+               is_telling(op_, {use, facts, {strategy}}, strategy);
+      };
+      for (const Candidate& candidate : candidates) {
+        if (!is_open(candidate) ||
+            std::ranges::none_of(claims_of(candidate.rule, facts), looks_wrong))
+          continue;
+        test(use, candidates, 2);
+        false_alarms += candidate.failures == 0;
+      }
+    };
+    const std::vector<Case>& pool = source_.pool();
+    for (size_t i = 0;
+         i < std::min(pool.size(), screened_cases) && std::ranges::any_of(candidates, is_open);
+         ++i) {
+      look_at(source_.vary(pool[screened_++ % pool.size()], static_cast<int>(i % 2)));
+    }
+    for (const Candidate& candidate : candidates) {
+      for (int i = 0; i < screened_steps && is_open(candidate) && !candidate.met.empty(); ++i) {
+        if (const auto use = source_.step(candidate.met[source_.pick(candidate.met.size())]))
+          look_at(*use);
+      }
     }
   }
 
@@ -172,20 +258,47 @@ class Synthesis {
     }
   }
 
-  /// Tries another value of each keyword argument that had only one wherever the candidate held.
+  /// The values of `kwarg` that these cases lack: all those of a flag or a choice, and of any other
+  /// a second.
+  [[nodiscard]] std::vector<Attr> unmet_values(const Attribute& kwarg,
+                                               const std::vector<Case>& met) const {
+    const auto value_in = [&](const Case& use) { return use.attrs.at(kwarg.name); };
+    const auto is_met = [&](const Attr& value) {
+      return std::ranges::count(met, value, value_in) > 0;
+    };
+    std::vector<Attr> values;
+    if (kwarg.kind == Attribute::flag || kwarg.kind == Attribute::choice) {
+      values = all_values(kwarg, 1);
+    } else if (std::ranges::count(met, value_in(met[0]), value_in) == std::ssize(met)) {
+      const auto other = std::ranges::find_if_not(source_.bases(), is_met, value_in);
+      if (other != source_.bases().end()) values = {value_in(*other)};
+    }
+    std::erase_if(values, is_met);
+    return values;
+  }
+
+  /// Among few cases, one keyword argument may seem to decide what another does. Each result of an
+  /// op is a function of its own.
   void vary_kwargs(const Candidate& candidate, std::span<Candidate> all) {
     for (const Attribute& kwarg : op_.kwargs) {
-      if (candidate.met.empty() || candidate.failures > 0) return;
-      const auto value_in = [&](const Case& use) { return use.attrs.at(kwarg.name); };
-      const Attr only = value_in(candidate.met[0]);
-      const auto differs = [&](const Case& use) { return value_in(use) != only; };
-      const auto other = std::ranges::find_if(source_.bases(), differs);
-      if (other == source_.bases().end() || std::ranges::any_of(candidate.met, differs)) continue;
-      Example changed = candidate.met[0];
-      changed.attrs[kwarg.name] = value_in(*other);
-      const std::optional<Case> use = source_.repair(changed, 200);
-      if (!use || claims_of(candidate.rule, Facts(op_, *use, 2)).empty()) continue;
-      for (int i = 0; i < 4; ++i) test(source_.vary(*use, i / 2), all);
+      std::map<std::string, std::vector<Case>> by_result;
+      for (const Case& use : candidate.met) {
+        const auto result = use.attrs.find(result_kwarg);
+        by_result[result == use.attrs.end() || kwarg.name == result_kwarg
+                      ? ""
+                      : fusewright::to_string(result->second)]
+            .push_back(use);
+      }
+      for (const auto& [result, met] : by_result) {
+        for (const Attr& value : unmet_values(kwarg, met)) {
+          if (candidate.failures > 0) return;
+          Example changed = met[0];
+          changed.attrs[kwarg.name] = value;
+          const std::optional<Case> use = source_.repair(changed, 200);
+          if (!use || claims_of(candidate.rule, Facts(op_, *use, 2)).empty()) continue;
+          for (int i = 0; i < 3; ++i) test(source_.vary(*use, i / 2), all);
+        }
+      }
     }
   }
 
@@ -241,6 +354,7 @@ class Synthesis {
   std::deque<Observation> observations_;
   std::map<Form, std::vector<Draft>> drafts_;
   std::set<Form> unsettled_;
+  size_t screened_ = 0;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <mutex>
 
 #include <fusewright/dsl/compiled_reference.h>
 #include <fusewright/dsl/rewrite.h>
@@ -16,6 +17,12 @@ struct Variant {
   Graph graph{Graph::Level::mid};
   std::optional<Value> result;
   std::optional<CompiledReference> reference;
+  std::unique_ptr<std::mutex> compiling = std::make_unique<std::mutex>();
+
+  void compile() {
+    const std::scoped_lock lock(*compiling);
+    if (!reference) reference.emplace(result.value());
+  }
 
   [[nodiscard]] std::optional<Dim::Bindings> match(const Shape& values) const {
     Dim::Bindings sizes;
@@ -116,11 +123,13 @@ class Variants : public std::enable_shared_from_this<Variants> {
       if (nonnegative.substitute(sizes).value() < 0) return {.refusal = message, .variant = number};
     }
     const Value result = variant.result.value();
-    const auto run = [owner = shared_from_this(), &variant, result, sizes,
+    const auto run = [owner = shared_from_this(), &variant, sizes,
                       arguments = std::optional<std::vector<int32_t>>()](
                          std::span<const Array> operands, Array& output) mutable {
-      if (!variant.reference) variant.reference.emplace(result);
-      if (!arguments) arguments = variant.reference->arguments(sizes);
+      if (!arguments) {
+        variant.compile();
+        arguments = variant.reference->arguments(sizes);
+      }
       return variant.reference->run(*arguments, operands, output);
     };
     const auto draw = [owner = shared_from_this(), &variant, sizes](int operand, Random& random) {
@@ -130,7 +139,8 @@ class Variants : public std::enable_shared_from_this<Variants> {
     for (const Node& node : variant.graph.nodes()) {
       if (node.access.rows) terms = std::max(terms, node.access.terms.substitute(sizes).value());
     }
-    return {"", {result.dtype(), substitute(result.shape(), sizes)}, number, run, draw, terms};
+    return {"",    {result.dtype(), substitute(result.shape(), sizes)},          number, run, draw,
+            terms, [owner = shared_from_this(), &variant] { variant.compile(); }};
   }
 
   const OpDef& op_;

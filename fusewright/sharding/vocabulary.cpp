@@ -31,6 +31,7 @@ class Comparisons {
     if (anchor_) compare_dims();
     compare_kwargs();
     if (anchor_) compare_extents();
+    if (anchor_) compare_with_coordinates();
     compare_ranks();
     std::ranges::stable_sort(phrases, {}, &Phrase::cost);
   }
@@ -81,6 +82,18 @@ class Comparisons {
     }
   }
 
+  /// The last axis of an operand of ids may count the dims that they index.
+  void compare_with_coordinates() {
+    for (int i = 0; i < inputs() && !facts_.empty(); ++i) {
+      if (i == anchor_ || facts_[0]->floats[i]) continue;
+      add(6, "d", {">="}, name(i) + ".shape[-1]");
+      for (const Attribute& kwarg : names_.kwargs) {
+        if (kwarg.kind != Attribute::integer || kwarg.name == result_kwarg) continue;
+        add(6, "d", {">="}, fmt::format("{}.shape[-1] + {}", name(i), kwarg.name));
+      }
+    }
+  }
+
   void compare_kwargs() {
     for (size_t k = 0; k < names_.kwargs.size(); ++k) {
       const auto& [kwarg, kind, fallback, choices] = names_.kwargs[k];
@@ -100,7 +113,11 @@ class Comparisons {
       } else if (kind == Attribute::integer || kind == Attribute::number) {
         add(2, kwarg, {">=", "<=", ">", "<"}, "0");
         for (const double number : numbers) {
-          if (std::isfinite(number)) add(3, kwarg, {"=="}, fmt::to_string(number));
+          // What holds at any other single value does so by accident.
+          const bool is_special =
+              number == 0 || number == 1 || fallback == Attr(number) || kwarg == result_kwarg ||
+              (std::abs(number) < 1e9 && fallback == Attr(static_cast<int64_t>(number)));
+          if (is_special && std::isfinite(number)) add(3, kwarg, {"=="}, fmt::to_string(number));
         }
       } else if (kind == Attribute::integers || kind == Attribute::extents) {
         if (!anchor_ || !is_as_long_as_shape(k)) continue;

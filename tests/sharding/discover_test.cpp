@@ -11,7 +11,7 @@ using namespace fusewright::test;
 namespace {
 
 std::string text_of(const std::vector<Strategy>& strategies) {
-  return fmt::to_string(fmt::join(strategies, "; "));
+  return fmt::format("{}", fmt::join(strategies, "; "));
 }
 
 bool has(const std::vector<Strategy>& strategies, const std::string& wanted) {

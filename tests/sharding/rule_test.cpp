@@ -18,7 +18,7 @@ std::string claimed(const char* name, const char* rule, const std::vector<Shape>
        claims_of(parse_rule(rule, op), Facts(op, op.resolve(shapes, kwargs), world))) {
     strategies.push_back({inputs, output.value()});
   }
-  return fmt::to_string(fmt::join(strategies, "; "));
+  return fmt::format("{}", fmt::join(strategies, "; "));
 }
 
 Verdict verdict_on(const Operator& op, const char* rule) {

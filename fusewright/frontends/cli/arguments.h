@@ -7,6 +7,7 @@
 
 #include <fusewright/fusion/options.h>
 #include <fusewright/ops/ops.h>
+#include <fusewright/sharding/plan.h>
 
 namespace fusewright::cli {
 
@@ -38,6 +39,12 @@ struct Arguments {
   std::optional<int> kernel, max_kernels;
   std::vector<std::string> must_fuse;  ///< Each is names between commas.
 
+  // For a model on several ranks.
+  std::vector<std::string> shards;  ///< Each is `auto` or NAME=PLACEMENT.
+  std::optional<int> ranks;
+  int rank = 0;
+  sharding::ShardOptions sharding;  ///< Less what those two give.
+
   // For `shard`.
   std::string format = "text";
   std::string proposer;
@@ -66,6 +73,7 @@ int shard_sweep(const Arguments& arguments);
 int shard_rules(const Arguments& arguments);
 int shard_prompt(const Arguments& arguments);
 int shard_check(const Arguments& arguments);
+int shard_plan(const Arguments& arguments);
 int shard_table(const Arguments& arguments);
 
 }  // namespace fusewright::cli

@@ -55,6 +55,7 @@ std::vector<std::string> unmet(const FusionReport& report, const Arguments& argu
 
 int explain(const Arguments& arguments) {
   auto [graph, options] = load_for_compiling(arguments);
+  graph = one_ranks_part(std::move(graph), arguments, options.dims);
   if (arguments.dump) {
     options.dump = [](const Graph& high, const Graph& mid) {
       fmt::print("high-level\n{}\nmid-level\n{}\n", to_string(high), to_string(mid));

@@ -181,6 +181,30 @@ std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments) 
   return {std::move(graph), options};
 }
 
+sharding::ShardOptions shard_options(const Arguments& arguments, std::optional<int> world) {
+  if (!arguments.ranks && !world) misuse("say how many ranks to shard for, as in --ranks 4");
+  sharding::ShardOptions options = arguments.sharding;
+  options.ranks = arguments.ranks ? *arguments.ranks : *world;
+  for (const std::string& word : arguments.shards) {
+    const size_t sign = word.rfind('=');
+    if (word == "auto") continue;
+    if (sign == std::string::npos) misuse("--shard takes auto or NAME=PLACEMENT, not {:?}", word);
+    try {
+      options.placed[word.substr(0, sign)] = sharding::parse_placement(word.substr(sign + 1));
+    } catch (const Error& error) {
+      misuse("{}", error.what());
+    }
+  }
+  return options;
+}
+
+Graph one_ranks_part(Graph graph, const Arguments& arguments, Dim::Bindings& dims) {
+  if (arguments.shards.empty()) return graph;
+  sharding::ShardOptions options = shard_options(arguments);
+  options.dims = std::exchange(dims, {});
+  return partition(plan_shards(graph, options), arguments.rank);
+}
+
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
   if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());

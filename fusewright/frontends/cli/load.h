@@ -31,6 +31,12 @@ std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arg
 /// For the commands that have no inputs, where --dim fixes a size in the compiled code.
 std::pair<Graph, CompileOptions> load_for_compiling(const Arguments& arguments);
 
+/// Everything but the dims. Without --ranks there are `world`, if that is known.
+sharding::ShardOptions shard_options(const Arguments& arguments, std::optional<int> world = {});
+
+/// With --shard, the part of --rank, at the sizes that `dims` had; or else the graph as it is.
+Graph one_ranks_part(Graph graph, const Arguments& arguments, Dim::Bindings& dims);
+
 /// Everything but the dims.
 CompileOptions compile_options(const Arguments& arguments);
 

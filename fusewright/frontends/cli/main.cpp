@@ -7,7 +7,7 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/processor.h>
-#include <fusewright/frontends/cli/arguments.h>
+#include <fusewright/frontends/cli/job.h>
 #include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/thread_pool.h>
 
@@ -33,7 +33,7 @@ class CommandLine {
     CLI::App* command =
         add("run", cli::run, "Run a model, and write output_0.npy, output_1.npy, ...",
             "run model.onnx --input x=x.npy --output-dir out");
-    add_inputs(command);
+    add_running(command);
     command->add_option("--output-dir", arguments_.directory, "Where the outputs go")->required();
 
     command = add("compile", cli::compile, "Compile a model to NAME.h, libNAME.a and NAME.weights",
@@ -47,11 +47,11 @@ class CommandLine {
                   "Check a model against its reference, or ONNX test cases against their outputs",
                   "verify model.onnx --dim batch=33");
     command->get_option("MODEL")->expected(1, -1);
-    add_inputs(command);
+    add_running(command);
 
     command = add("bench", cli::bench, "Time calls of a model; compilation is not counted",
                   "bench model.onnx --dim batch=128 --threads 1");
-    add_inputs(command);
+    add_running(command);
     command->add_option("--seconds", arguments_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0));
     command->add_flag("--json", arguments_.json, "Print JSON");
@@ -69,6 +69,7 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : wrong_usage;
     }
+    if (is_collective_ && !arguments_.shards.empty()) Job::current().join();
     if (const char* complaint = runtime::read_environment().complaint) throw UsageError(complaint);
     runtime::set_thread_count(arguments_.threads);
     for (const std::string& plugin : arguments_.plugins) {
@@ -86,6 +87,41 @@ class CommandLine {
   static void repeatable(CLI::App* command, const char* flag, std::vector<std::string>& values,
                          const char* form, const std::string& about) {
     command->add_option(flag, values, about)->type_name(form)->allow_extra_args(false);
+  }
+
+  /// For a command that every rank of a sharded model runs.
+  void add_running(CLI::App* command) {
+    add_inputs(command);
+    command->parse_complete_callback([this] { is_collective_ = true; });
+  }
+
+  void add_sharding(CLI::App* command) {
+    sharding::ShardOptions& options = arguments_.sharding;
+    const auto grouped = [](CLI::Option* option) { return option->group("Sharding"); };
+    grouped(command->add_option("--shard", arguments_.shards,
+                                "auto; or place a tensor, as in 'table*=S(1)'"))
+        ->type_name("auto|NAME=PLACEMENT")
+        ->allow_extra_args(false);
+    const bool plans = command->get_name() == "plan";
+    const auto add = [&](const char* flag, auto& field, const char* about) {
+      CLI::Option* option = grouped(command->add_option(flag, field, about));
+      return plans ? option : option->needs("--shard");
+    };
+    add("--ranks", arguments_.ranks, "How many there are")
+        ->check(CLI::Range(1, sharding::most_ranks));
+    add("--memory", options.memory, "The budget of each, as in 16GB")
+        ->transform(CLI::AsSizeValue(true))
+        ->type_name("");
+    add("--latency", options.machine.latency, "Seconds for a message (5e-6)")
+        ->check(CLI::Range(0.0, 1e3));
+    add("--bandwidth", options.machine.bandwidth, "Bytes a second that a rank sends (5e9)")
+        ->check(CLI::Range(1.0, 1e30));
+    if (command->get_name() == "explain" || command->get_name() == "tune")
+      add("--rank", arguments_.rank, "Whose part to take (0)");
+    if (plans || command->get_name() == "compile") {
+      grouped(command->add_flag("--local-ports", options.local_ports,
+                                "Pass only a rank's part of placed inputs and outputs"));
+    }
   }
 
   void add_inputs(CLI::App* command) {
@@ -180,6 +216,11 @@ class CommandLine {
         ->check(CLI::Range(0.001, 1e6))
         ->needs(proposer);
 
+    command =
+        add("plan", shard_plan, "Print each value's placement, each collective, memory and traffic",
+            "shard plan dlrm.onnx --ranks 8 --dim batch=2048 --memory 16GB", shard);
+    command->add_flag("--json", arguments_.json, "Print JSON");
+
     command = add_command("table", shard_table, "Print the rules of all ops as Markdown",
                           "shard table --plugin libmine.so", shard);
     CLI::Option* afresh = command->add_flag("--synthesize", arguments_.synthesize,
@@ -234,8 +275,9 @@ class CommandLine {
   }
 
   /// A command that works on a model.
-  CLI::App* add(const char* name, Action action, const char* about, const char* example) {
-    CLI::App* command = add_command(name, action, about, example);
+  CLI::App* add(const char* name, Action action, const char* about, const char* example,
+                CLI::App* parent = nullptr) {
+    CLI::App* command = add_command(name, action, about, example, parent);
     command->add_option("MODEL", arguments_.models, "An ONNX file, op:NAME, or sparseflow")
         ->required()
         ->expected(1);
@@ -255,18 +297,36 @@ class CommandLine {
     add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},
                "What a lookup gives for an id out of range (error)");
     add_fusion_options(command);
+    add_sharding(command);
     return command;
   }
 
   CLI::App app_{"Fusewright compiles tensor graphs to fused kernels.", "fusewright"};
   Arguments arguments_;
   Action action_ = nullptr;
+  bool is_collective_ = false;
 };
 
-int report(ExitStatus status, const char* message) {
-  std::fprintf(stderr, "fusewright: %s%s\n",
-               status == our_bug ? "internal error, please report it: " : "", message);
-  return status;
+struct Outcome {
+  int status;
+  std::optional<std::string> failure;
+};
+
+Outcome attempt(int argc, char** argv) {
+  const std::string bug = "internal error, please report it: ";
+  try {
+    return {CommandLine().run(argc, argv)};
+  } catch (const Error& error) {
+    return {users_fault, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {users_fault, "out of memory"};
+  } catch (const UsageError& error) {
+    return {wrong_usage, error.what()};
+  } catch (const std::exception& error) {
+    return {our_bug, bug + error.what()};
+  } catch (...) {
+    return {our_bug, bug + "an error from Halide was not handled"};
+  }
 }
 
 }  // namespace
@@ -274,17 +334,10 @@ int report(ExitStatus status, const char* message) {
 
 int main(int argc, char** argv) {
   using namespace fusewright::cli;
-  try {
-    return CommandLine().run(argc, argv);
-  } catch (const fusewright::Error& error) {
-    return report(users_fault, error.what());
-  } catch (const std::bad_alloc&) {
-    return report(users_fault, "out of memory");
-  } catch (const UsageError& error) {
-    return report(wrong_usage, error.what());
-  } catch (const std::exception& error) {
-    return report(our_bug, error.what());
-  } catch (...) {
-    return report(our_bug, "an error from Halide was not handled");
-  }
+  const auto [status, own_failure] = attempt(argc, argv);
+  Job& job = Job::current();
+  const std::optional<std::string> failure = job.conclude(own_failure);
+  if (failure && job.leads()) std::fprintf(stderr, "fusewright: %s\n", failure->c_str());
+  job.leave();
+  return failure && status == 0 ? users_fault : status;
 }

@@ -42,7 +42,7 @@ int tune(const Arguments& arguments) {
   if (arguments.records.empty() && arguments.pack.empty())
     throw UsageError("tune needs --records FILE");
   Feed feed = read_feed(arguments.inputs);
-  const Graph graph = load_graph(arguments.models[0], arguments, feed);
+  Graph graph = load_graph(arguments.models[0], arguments, feed);
   Arguments unread = arguments;
   unread.records.clear();
   TuneOptions options{compile_options(unread), all_dims_for(graph, arguments), arguments.records,
@@ -52,6 +52,9 @@ int tune(const Arguments& arguments) {
     require(options.sizes[0].contains(symbol), "say which sizes to tune for, as in --dim {}=1,128",
             symbol);
   }
+  if (!arguments.shards.empty() && options.sizes.size() > 1)
+    throw UsageError("with --shard, tune one size at a time");
+  graph = one_ranks_part(std::move(graph), arguments, options.sizes[0]);
   options.trial_seconds = arguments.trial_seconds;
   // The library's kernels take any size, and an autoscheduler's only one.
   if (!arguments.autoschedulers || arguments.models[0] == "sparseflow")

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <fusewright/dsl/reference.h>
+#include <fusewright/frontends/cli/job.h>
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
 #include <fusewright/generators/files.h>
@@ -67,7 +68,7 @@ Verdict compare(const Graph& graph, const std::vector<Array>& got,
 
 Verdict with_culprit(const Verdict& problem, const Graph& graph, const Feed& feed,
                      const Arguments& arguments) {
-  if (!problem) return problem;
+  if (!problem || Job::current().size() > 1) return problem;
   return fmt::format("{}; {}", *problem,
                      first_departure(graph, feed, compile_options(arguments))
                          .value_or("each group by itself matches the reference"));
@@ -77,8 +78,7 @@ Verdict verify_model(const std::string& model, const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
-  const std::vector<Array> got =
-      Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
+  const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
   return with_culprit(compare(graph, got, evaluate_reference(graph, feed), reference_tolerance),
                       graph, feed, arguments);
 }
@@ -104,8 +104,7 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
   const auto due = file.error_sets.find(folder.filename());
   try {
     const Graph graph = load_graph(model, arguments, feed);
-    const std::vector<Array> got =
-        Session(fusewright::compile(graph, compile_options(arguments))).run(feed);
+    const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
     if (due != file.error_sets.end()) return "it ran, but an error is due";
     return with_culprit(compare(graph, got, expected, [&](const Array&) { return file.tolerance; }),
                         graph, feed, arguments);
@@ -115,6 +114,8 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
       const auto lower = [](unsigned char c) { return std::tolower(c); };
       return word.empty() || !std::ranges::search(message, word, {}, lower, lower).empty();
     };
+    // It may be this rank's alone, so the others must hear of it.
+    if (due == file.error_sets.end() && Job::current().size() > 1) throw;
     if (due == file.error_sets.end()) return message;
     if (std::ranges::all_of(due->second, mentioned)) return std::nullopt;
     return fmt::format("the error must mention {}, but is: {}", due->second, message);
@@ -128,7 +129,8 @@ int verify(const Arguments& arguments) {
   const auto record = [&](const std::string& subject, const Verdict& problem, const char* success) {
     fmt::print("{}: {}\n", subject, problem ? "FAILED" : success);
     std::fflush(stdout);
-    if (problem) fmt::print(stderr, "fusewright: {}: {}\n", subject, *problem);
+    if (problem && Job::current().leads())
+      fmt::print(stderr, "fusewright: {}: {}\n", subject, *problem);
     if (problem) status = 1;
   };
   for (const std::string& model : arguments.models) {

@@ -90,7 +90,7 @@ Fields read_fields(Message message) {
 Array over(const TensorType& type, const MappedFile& file, std::string_view bytes) {
   require(bytes_of(type) == bytes.size(), "{} takes {} bytes but there are {}", type,
           bytes_of(type), bytes.size());
-  return Array::view(type, {file.owner, bytes.data()});
+  return Array::mapped(type, {file.owner, bytes.data()});
 }
 
 Array read_external(const TensorType& type, Fields& fields, const fs::path& folder) {

@@ -269,7 +269,8 @@ class Tuner {
     const auto has_won = [&](const Task& task) {
       return task.known.winner && task.sizes.contains(size);
     };
-    if (std::ranges::none_of(tasks_.all, has_won)) return std::nullopt;
+    const bool needs_other_ranks = tasks_.prepared.graph.last_collective() != nullptr;
+    if (needs_other_ranks || std::ranges::none_of(tasks_.all, has_won)) return std::nullopt;
     const Dim::Bindings& dims = options_.sizes[size];
     const auto compare = [&] {
       CompileOptions options = tasks_.options;

@@ -1,0 +1,19 @@
+// Compiling a graph that is spread over several ranks.
+#pragma once
+
+#include <cstdint>
+
+#include <fusewright/generators/compile.h>
+#include <fusewright/sharding/plan.h>
+
+namespace fusewright {
+
+/// The part of one rank, fused and scheduled for its own shapes. Of the weights it reads only its
+/// own. The dims are those of the plan, and not of `options`.
+CompiledModel compile(const sharding::ShardPlan& plan, int rank, CompileOptions options = {});
+
+/// A hash by which ranks tell that they have the same model and plan. It covers all of each weight
+/// that is replicated or small, and samples of the others.
+uint64_t identity_of(const sharding::ShardPlan& plan);
+
+}  // namespace fusewright

@@ -1,0 +1,44 @@
+/* A communicator over MPI. It is compiled with the caller's own mpi.h, so that nothing of ours
+ * depends on one MPI's binary interface. */
+#ifndef FUSEWRIGHT_OVER_MPI_H
+#define FUSEWRIGHT_OVER_MPI_H
+
+#include <mpi.h>
+#include <stddef.h>
+
+#ifndef FUSEWRIGHT_COMMUNICATOR_H
+#include "communicator.h"
+#endif
+
+static inline const char* fusewright_mpi_error(int code) {
+  static __thread char text[MPI_MAX_ERROR_STRING];
+  int length = 0;
+  if (code == MPI_SUCCESS) return NULL;
+  return MPI_Error_string(code, text, &length) == MPI_SUCCESS ? text : "an unknown error of MPI";
+}
+
+static inline const char* fusewright_mpi_all_gather(intptr_t handle, void* pieces, const int* sizes,
+                                                    const int* offsets) {
+  return fusewright_mpi_error(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, pieces, sizes, offsets,
+                                             MPI_BYTE, MPI_Comm_f2c((MPI_Fint)handle)));
+}
+
+static inline const char* fusewright_mpi_all_to_all(intptr_t handle, const void* sent,
+                                                    const int* sent_sizes, const int* sent_offsets,
+                                                    void* received, const int* received_sizes,
+                                                    const int* received_offsets) {
+  return fusewright_mpi_error(MPI_Alltoallv(sent, sent_sizes, sent_offsets, MPI_BYTE, received,
+                                            received_sizes, received_offsets, MPI_BYTE,
+                                            MPI_Comm_f2c((MPI_Fint)handle)));
+}
+
+/* `comm` must outlive the model that is given the result. */
+static inline fusewright_communicator fusewright_over_mpi(MPI_Comm comm) {
+  fusewright_communicator communicator = {0, 0, MPI_Comm_c2f(comm), fusewright_mpi_all_gather,
+                                          fusewright_mpi_all_to_all};
+  MPI_Comm_rank(comm, &communicator.rank);
+  MPI_Comm_size(comm, &communicator.world);
+  return communicator;
+}
+
+#endif
