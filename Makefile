@@ -60,6 +60,7 @@ format: .venv/lint.installed
 bench: all mpi .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
 	python bench/run.py --build build --dlrm $(DLRM)
+	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all
 	cmake --build build --target gpu_cases

@@ -117,7 +117,7 @@ struct ArgExtreme {
     const Combiner choice = last ? Combiner::max : Combiner::min;
     const Tensor position = reduce("position", choice, x.shape(), row, [&](const Index& i) {
       return Halide::select(value(i) == extreme(without(i, row)) || value(i) != value(i), i[row[0]],
-                            identity_of(choice, DType::i32));
+                            last ? Expr(-1) : Expr(x.extent(row[0])));
     });
     return finish(position, DType::i64, keepdims ? row : Axes{});
   }
@@ -127,7 +127,8 @@ Op<ArgExtreme> arg_extreme(const char* name, const char* onnx, Combiner combiner
   return Op<ArgExtreme>({.name = name,
                          .onnx = onnx,
                          .examples = {{{f32({"m", Dim("n") + 1})}, {{"axis", 1}}},
-                                      {{i8({19, "n"})}, {{"select_last_index", 1}}}}},
+                                      {{i8({19, "n"})}, {{"select_last_index", 1}}},
+                                      {{i8({19, 1})}, {{"select_last_index", 1}}}}},
                         {combiner});
 }
 

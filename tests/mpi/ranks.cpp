@@ -195,7 +195,9 @@ int main(int argc, char** argv) {
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
   fusewright::test::world = fusewright_over_mpi(MPI_COMM_WORLD);
-  const int status = doctest::Context(argc, argv).run();
-  MPI_Finalize();
-  return status;
+  doctest::Context context(argc, argv);
+  context.setOption("abort-after", 1);
+  // The others would wait for ever for a rank that has skipped the rest of a case.
+  if (context.run() != 0) MPI_Abort(MPI_COMM_WORLD, 1);
+  return MPI_Finalize();
 }

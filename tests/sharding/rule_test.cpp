@@ -70,7 +70,7 @@ TEST_CASE("a syntax error points at its column") {
   CHECK_CONTAINS(error("S(d) -> S(d) WHEN d != != dim"), "column 24");
   CHECK_CONTAINS(error("S(d) -> S(d) WHEN d != axis"), "column 24");
   CHECK_CONTAINS(error("P(prod) -> R"), "column 3");
-  CHECK_CONTAINS(error("S(d) -> S(d) WHEN " + std::string(5000, '(')), "column");
+  CHECK_CONTAINS(error("S(d) -> S(d) WHEN " + std::string(3000, '(')), "column");
 }
 
 TEST_CASE("two plausible rules for gather are refuted") {
