@@ -3,6 +3,7 @@ project(Fusewright VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSEWRIGHT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEWRIGHT_BENCHMARKS "Build the benchmarks, which need OpenBLAS" OFF)
+option(FUSEWRIGHT_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(FUSEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -18,6 +19,7 @@ set(FUSEWRIGHT_SUPPORT_DIR ${PROJECT_BINARY_DIR}/lib/fusewright)
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/FusewrightLibrary.cmake)
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<BOOL:${FUSEWRIGHT_WERROR}>:-Werror>)
@@ -27,6 +29,9 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 add_subdirectory(fusewright)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
 if(FUSEWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(examples)

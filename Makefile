@@ -5,21 +5,25 @@
 #   make conformance   run the node test cases of the `onnx` package
 #   make gpu-bundle    a folder that tests and times the kernels on a machine with a GPU
 #   make rules   synthesize the sharding rules of the built-in ops again, and their page
+#   make check-install   install it in each way, and use it from an empty folder
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
 # CI turns this on. A newer compiler's new warning should not stop anyone else's build.
 WERROR ?= OFF
+ROUTES ?= wheel git cmake-install fetch-content
 GPU_TARGETS ?= cuda:sm_90 rocm:gfx942
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros
+# With paths made relative, the build of the wheel finds what this one has compiled.
+export CCACHE_BASEDIR := $(CURDIR)
 
 SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test conformance rules lint format bench gpu-bundle clean packages mpi
+.PHONY: all demo test check-install conformance rules lint format bench gpu-bundle clean packages mpi
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -36,6 +40,9 @@ demo: build/build.ninja $(DLRM)
 test: mpi .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
+
+check-install: all .venv/wheel.installed
+	python tools/check_install.py $(ROUTES)
 
 conformance: all
 	python tools/conformance.py $(FUSEWRIGHT)
@@ -69,7 +76,7 @@ gpu-bundle: all
 	  --models build/models/small-dlrm.onnx
 
 clean:
-	rm -rf build
+	rm -rf build build-wheel
 
 packages:
 	@tools/install-packages.sh requirements/debian.txt
@@ -89,7 +96,8 @@ mpi: build/build.ninja
 
 build/build.ninja: .venv/build.installed | packages
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_WERROR=$(WERROR) \
-	  -DFUSEWRIGHT_TESTS=ON -DFUSEWRIGHT_BENCHMARKS=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	  -DFUSEWRIGHT_TESTS=ON -DFUSEWRIGHT_BENCHMARKS=ON -DFUSEWRIGHT_PYTHON=ON \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 	@touch $@
 
 $(DLRM): examples/make_dlrm.py .venv/build.installed

@@ -4,7 +4,8 @@ endforeach()
 
 # The compiler. It is shared so that a plug-in's ops register in the same place as ours.
 add_library(fusewright SHARED)
-add_library(Fusewright::fusewright ALIAS fusewright)
+add_library(fusewright::fusewright ALIAS fusewright)
+target_compile_features(fusewright PUBLIC cxx_std_20)
 target_include_directories(fusewright PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fusewright
   PUBLIC fmt::fmt Halide::Halide

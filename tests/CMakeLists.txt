@@ -55,7 +55,8 @@ if(hip_headers)
 endif()
 
 set(pytest ${Python_EXECUTABLE} -m pytest)
-add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu --ignore tests/mpi WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu --ignore tests/mpi --ignore tests/install
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME gpu_end_to_end COMMAND ${pytest} tests/gpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME mpi_end_to_end COMMAND ${pytest} tests/mpi WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(end_to_end gpu_end_to_end mpi_end_to_end

@@ -50,9 +50,14 @@ def test_code_in_the_docs_is_quoted_from_the_examples():
     def squeeze(text):
         return " ".join(text.split())
 
-    examples = squeeze("".join(p.read_text() for p in (ROOT / "examples").glob("*.c*")))
+    files = [p for p in (ROOT / "examples").rglob("*") if p.suffix in (".c", ".cpp", ".py", ".txt")]
+    examples = squeeze("".join(p.read_text() for p in files))
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    blocks = [b for p in pages for b in re.findall(r"```(?:c|cpp)\n(.*?)```", p.read_text(), re.S)]
+    blocks = [
+        b
+        for p in pages
+        for b in re.findall(r"```(?:c|cpp|cmake|python)\n(.*?)```", p.read_text(), re.S)
+    ]
     assert blocks
     for block in blocks:
         assert squeeze(block) in examples

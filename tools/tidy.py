@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def project_commands(build: Path) -> dict[str, dict[str, str]]:
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if Path(entry["file"]).is_relative_to(build):
+        if any(Path(entry["file"]).is_relative_to(other) for other in (build, ROOT / ".venv")):
             continue
         entry["command"] = re.sub(r'-Winvalid-pch -include ("[^"]*"|\S+)', "", entry["command"])
         commands[entry["file"]] = entry

@@ -56,8 +56,14 @@ std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value
     return inline_body(target, node, operands, options);
   }
   if (node.control) return target.copy(rewrite_control(node, options), operands);
-  const bool unchanged = target.level() == node.graph->level() && options.dims.empty();
-  if (node.constant || unchanged) return target.copy(node, operands);
+  if (node.constant) return target.copy(node, operands);
+  // An op may lower further once it knows the value of an operand.
+  const auto is_constant = [](const Value& value) { return value.node().constant.has_value(); };
+  const bool unchanged =
+      target.level() == node.graph->level() && options.dims.empty() &&
+      (node.body || !node.op->lower ||
+       std::ranges::equal(operands, node.operands, {}, is_constant, is_constant));
+  if (unchanged) return target.copy(node, operands);
   return target.apply(*node.op, operands, substitute(node.attrs, options.dims));
 }
 

@@ -69,8 +69,20 @@ Index unravel(Expr flat, const Shape& shape) {
 }
 
 Tensor compute(const std::string& name, const Shape& shape, const Body& body) {
-  const Expr value = body(axis_vars(static_cast<int>(shape.size())));
-  return define(Trace::current().add_stage(name), shape, value);
+  Expr value;
+  const auto refuse = [&](const std::string& cause) {
+    if (cause.starts_with("stage ")) throw Error(cause);
+    fail("stage {:?}: {}", name.ends_with("_term") ? name.substr(0, name.size() - 5) : name, cause);
+  };
+  try {
+    value = body(axis_vars(static_cast<int>(shape.size())));
+    if (value.defined()) return define(Trace::current().add_stage(name), shape, value);
+  } catch (const Halide::Error& error) {
+    refuse(cause_of(error));
+  } catch (const Error& error) {
+    refuse(error.what());
+  }
+  fail("stage {:?} has no value", name);
 }
 
 Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, const Axes& axes,

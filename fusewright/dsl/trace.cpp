@@ -157,10 +157,17 @@ void lay_out_densely(Halide::Parameter buffer, const Shape& shape) {
 
 std::string symbol_argument(size_t position) { return fmt::format("size{}", position); }
 
-std::string cause_of(const Halide::Error& error) {
+std::string cause_of(std::string_view message) {
+  constexpr size_t longest = 400;
   static const std::regex noise(R"(^(Unhandled exception: )?(User error[^\n]*\n|Error:)?\s*|\s+$)");
   static const std::regex breaks(R"(\s*\n\s*)");
-  return std::regex_replace(std::regex_replace(error.what(), noise, ""), breaks, " ");
+  // What `fresh_name` adds to the name of a stage.
+  static const std::regex serial(R"(\b([A-Za-z]\w*?)_\d+(\$\d+)?\b)");
+  const std::string start(message.substr(0, longest));
+  const std::string line = std::regex_replace(std::regex_replace(start, noise, ""), breaks, " ");
+  return std::regex_replace(line, serial, "$1") + (message.size() > longest ? " …" : "");
 }
+
+std::string cause_of(const Halide::Error& error) { return cause_of(error.what()); }
 
 }  // namespace fusewright

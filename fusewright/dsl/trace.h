@@ -127,5 +127,6 @@ std::string symbol_argument(size_t position);
 
 /// The cause that a Halide error gives, on one line.
 std::string cause_of(const Halide::Error& error);
+std::string cause_of(std::string_view message);
 
 }  // namespace fusewright

@@ -11,3 +11,8 @@ target_link_libraries(fusewright_cli PRIVATE fusewright fusewright_cli11 fusewri
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")
 set_target_properties(fusewright_cli PROPERTIES OUTPUT_NAME fusewright)
 configure_file(cli/mpi_job.c ${FUSEWRIGHT_SUPPORT_DIR}/mpi_job.c COPYONLY)
+add_executable(fusewright::cli ALIAS fusewright_cli)
+
+if(FUSEWRIGHT_PYTHON)
+  add_subdirectory(python)
+endif()

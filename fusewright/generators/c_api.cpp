@@ -77,6 +77,11 @@ const char* {name}_error(void);
  * that is FUSEWRIGHT_NUM_THREADS or else the CPUs that the process has. */
 void {name}_set_threads(int count);
 
+/* Runs a context's calls on threads of your own, and starts none. `run` must call task(closure, i)
+ * once for each i below `count`, on any threads, and return when all are done. NULL undoes it. */
+typedef void {name}_parallel_for(void* pool, int count, void (*task)(void*, int), void* closure);
+void {name}_set_pool({name}_context* context, {name}_parallel_for* run, void* pool);
+
 #ifdef __cplusplus
 }}
 #endif
@@ -155,6 +160,9 @@ int {name}_run({parameters}) {{
 }}
 const char* {name}_error(void) {{ return fusewright_v1_error(); }}
 void {name}_set_threads(int count) {{ fusewright_v1_set_threads(count); }}
+void {name}_set_pool({name}_context* context, {name}_parallel_for* run, void* pool) {{
+  fusewright_v1_set_pool(context, run, pool);
+}}
 )";
 
 /// The keywords of C and C++, lower-case macros of common headers, and our own variables.

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/dsl/trace.h>
 #include <fusewright/generators/digest.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/toolchain.h>
@@ -79,7 +80,11 @@ std::string run_worker(const KernelSource& source) {
   require(autoscheduler.empty() ||
               (status == 0 && output.find("guaranteed to fail") == std::string::npos),
           "{}: {} has no schedule for it: {}", source.origin, autoscheduler, output);
-  require(status != 1, "{}: {}", source.origin, output);
+  constexpr std::string_view refusal = "Halide refused the kernel: ";
+  require(status != 1, "{}: {}", source.origin,
+          output.starts_with(refusal)
+              ? std::string(refusal) + cause_of(output.substr(refusal.size()))
+              : output);
   ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,
          output);
   return std::string(map_file(scratch / "kernel.o").bytes);

@@ -5,6 +5,7 @@
 #include <fusewright/runtime/communicator.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/queue.h>
+#include <fusewright/runtime/thread_pool.h>
 
 struct halide_buffer_t;
 
@@ -37,6 +38,9 @@ class Executor {
   /// the queue's memory, and on a GPU the last kernels may still be running when this returns.
   /// The ranks of a sharded model call it together, and all get the same status and message.
   Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs);
+
+  /// What a compiled library runs this executor's loops on.
+  CallersPool pool;
 
   [[nodiscard]] const Program& program() const { return program_; }
   /// Null unless there are other ranks.

@@ -71,7 +71,15 @@ int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* 
                       void* const* outputs) {
   if (context == nullptr) return code(null_argument("context"));
   Executor& executor = *static_cast<Executor*>(context);
-  return code(executor.run(symbols, inputs, outputs));
+  const CallersPool outer = use_pool(executor.pool);
+  const Status status = executor.run(symbols, inputs, outputs);
+  use_pool(outer);
+  return code(status);
+}
+
+void fusewright_v1_set_pool(void* context, void (*run)(void*, int, void (*)(void*, int), void*),
+                            void* pool) {
+  if (context != nullptr) static_cast<Executor*>(context)->pool = {run, pool};
 }
 
 const char* fusewright_v1_error() { return last_error(); }

@@ -45,6 +45,8 @@ int fusewright_v1_run(void* context, const int64_t* symbols, const void* const* 
                       void* const* outputs);
 const char* fusewright_v1_error(void);
 void fusewright_v1_set_threads(int count);
+void fusewright_v1_set_pool(void* context, void (*run)(void*, int, void (*)(void*, int), void*),
+                            void* pool);
 
 #ifdef __cplusplus
 }

@@ -18,6 +18,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <utility>
 
 #include <fusewright/runtime/environment.h>
 
@@ -157,6 +158,29 @@ constinit Pool pool;
 const int watches_forks = pthread_atfork(nullptr, nullptr, [] { pool.forget_workers(); });
 constinit std::atomic<int> chosen_threads{0};
 
+constinit thread_local CallersPool callers_pool;
+
+int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
+  struct Job {
+    const Loop& loop;
+    int first;
+    std::atomic<int> status{0};
+  } job{loop, first};
+  const auto task = [](void* closure, int index) {
+    Job& own = *static_cast<Job*>(closure);
+    // A pool need not be reentrant, so a loop inside a task stays on its thread.
+    const CallersPool outer =
+        use_pool({[](void*, int inner, void (*each)(void*, int), void* state) {
+          for (int i = 0; i < inner; ++i) each(state, i);
+        }});
+    const int status = own.loop.task(own.loop.user_context, own.first + index, own.loop.closure);
+    if (status != 0) own.status = status;
+    use_pool(outer);
+  };
+  count == 1 ? task(&job, 0) : callers.run(callers.pool, count, task, &job);
+  return job.status;
+}
+
 /// Field `field` of a one-line file of numbers, or 0 if it is absent or no number.
 int64_t read_number(const char* path, int field) {
   std::array<char, 64> line{};
@@ -199,8 +223,12 @@ int thread_count() {
 
 void set_thread_count(int count) { chosen_threads.store(std::clamp(count, 0, max_threads)); }
 
+CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool); }
+
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure) {
   const Loop loop{user_context, task, closure, std::min(count, thread_count())};
+  if (callers_pool.run != nullptr && count > 0)
+    return run_on(CallersPool(callers_pool), loop, first, count);
   int status = 0;
   if (loop.threads > 1 && pool.try_run(loop, first, count, status)) return status;
   for (int i = 0; i < count && status == 0; ++i) status = task(user_context, first + i, closure);

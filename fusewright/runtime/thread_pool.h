@@ -14,6 +14,17 @@ using Task = int (*)(void* user_context, int index, uint8_t* closure);
 /// concurrent loops never wait for each other.
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure);
 
+/// Threads of the caller's own. `run` must call `task(closure, i)` for each i below `count`, and
+/// return when all are done.
+struct CallersPool {
+  void (*run)(void* pool, int count, void (*task)(void* closure, int index),
+              void* closure) = nullptr;
+  void* pool = nullptr;
+};
+
+/// Sends this thread's loops to `pool`, or with no `run` to our own. Returns the one before.
+CallersPool use_pool(CallersPool pool);
+
 /// The number of threads that a loop uses, the caller's included.
 int thread_count();
 

@@ -55,6 +55,41 @@ struct Miscompiled {
   }
 };
 
+/// Each number is another mistake.
+struct Mistaken {
+  int64_t mistake = 0;
+  void attributes(Attributes& a) { a.integer("mistake", mistake); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    const Tensor scaled = compute("scaled", x.shape(), [&](const Index& i) {
+      if (mistake == 0) return x({i[0], i[2]});
+      if (mistake == 1) return x({i[0], x(i)});
+      return mistake == 2 ? Halide::select(x(i), 1.0F, 2.0F) : x(i) * 2;
+    });
+    return compute("y", x.shape(), [&](const Index& i) { return scaled(i) + 1; });
+  }
+
+  void schedule(Kernel& k) const {
+    if (mistake == 3) k.func("scaled").vectorize(Halide::Var("nowhere"), 4);
+    if (mistake == 4) k.func("scaled").compute_at(k.output(), Halide::Var("nowhere"));
+  }
+};
+
+const Op<Mistaken> mistaken{{.name = "test_mistaken"}};
+
+TEST_CASE("a mistake names the op and the stage, in one line" * doctest::test_suite("schedules")) {
+  for (int64_t mistake = 0; mistake < 5; ++mistake) {
+    const std::string error = error_of([&] {
+      Graph graph;
+      graph.output("y", mistaken({mistake}, graph.input("x", f32({4, 8}))));
+      compile(graph);
+    });
+    CHECK_CONTAINS(error, "test_mistaken");
+    CHECK_CONTAINS(error, "scaled");
+    CHECK_MESSAGE((error.size() < 600 && error.find('\n') == std::string::npos), error);
+  }
+}
+
 const Op<Miscompiled> miscompiled{{.name = "test_miscompiled"}};
 const Op<Convolve> convolve{{.name = "test_convolve"}};
 const Op<RunningSum> running_sum{{.name = "test_running_sum"}};

@@ -209,6 +209,15 @@ TEST_CASE("a user's rewrite is used if it holds, and refused if not") {
   CHECK_CONTAINS(error_of([&] { plan_for(wrong_ramp); }), "S(0) -> S(0) is wrong on 2 ranks");
 }
 
+TEST_CASE("shapes that shards bring about, with extents of 1, still compile right") {
+  Graph graph;
+  const Value y = tanh(graph.input("x", f32({1, 1, 6})));
+  graph.output("moved", transpose(reshape(y, {1, 1, 1, 6}), {0, 2, 1, 3}));
+  graph.output("positions", ramp(reshape(y, {6})));
+  graph.output("row", gather(y, graph.constant(Array(i64({1}), {1})) + 2, 2));
+  check_against_reference(graph);
+}
+
 TEST_CASE("an op without a rule runs replicated, and the plan says so") {
   struct Reverse {
     [[nodiscard]] Tensor algorithm(const Tensor& x) const {

@@ -18,6 +18,7 @@ struct Arguments {
   std::string target = "host";
   std::string directory;
   std::string name;
+  std::string depfile;
   int threads = 0;
   double seconds = 1;
   FusionOptions fusion;

@@ -8,8 +8,10 @@
 #include <regex>
 #include <sstream>
 
+#include <fusewright/dsl/named_graph.h>
 #include <fusewright/frontends/onnx/import.h>
 #include <fusewright/frontends/tensor_file.h>
+#include <fusewright/generators/files.h>
 #include <fusewright/generators/sparseflow/graphs.h>
 
 namespace fusewright::cli {
@@ -90,6 +92,18 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
   return graph;
 }
 
+void write_depfile(const Arguments& arguments, const std::set<std::filesystem::path>& files) {
+  const auto escaped = [](const std::filesystem::path& path) {
+    const std::string plain =
+        std::regex_replace(absolute(path).string(), std::regex("[ #]"), "\\$&");
+    return std::regex_replace(plain, std::regex("[$]"), "$&$&");
+  };
+  std::string text =
+      escaped(std::filesystem::path(arguments.directory) / (arguments.name + ".h")) + ":";
+  for (const std::filesystem::path& file : files) text += " " + escaped(file);
+  write_file(arguments.depfile, {text, "\n"});
+}
+
 void show_on_terminal(int done, int total) {
   fmt::print(stderr, "\rcompiling kernels: {} of {}{}", done, total,
              done == total ? "\r\033[K" : "");
@@ -132,9 +146,13 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
   if (!arguments.shapes.empty() || !arguments.attrs.empty()) {
     misuse("--shape and --attr are for op:NAME");
   }
+  if (model.starts_with("graph:")) return build_named_graph(model.substr(6));
   if (model == "sparseflow") return sparseflow::library_graph();
   ImportOptions options{read_feed(arguments.binds), feed, arguments.bad_ids};
+  std::set<std::filesystem::path> files{model};
+  options.external_files = &files;
   Graph graph = import_onnx(model, options);
+  if (!arguments.depfile.empty()) write_depfile(arguments, files);
   // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be
   // refused.
   for (const Node& node : graph.nodes()) {

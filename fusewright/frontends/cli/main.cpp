@@ -40,6 +40,10 @@ class CommandLine {
                   "compile model.onnx -o gen --name ranker --target x86-64");
     command->add_option("-o,--output-dir", arguments_.directory, "Where the files go")->required();
     command->add_option("--name", arguments_.name, "The prefix of the C API")->required();
+    command
+        ->add_option("--depfile", arguments_.depfile,
+                     "List the files of external data, for Make or Ninja")
+        ->type_name("FILE");
 
     add_explain();
 
@@ -278,7 +282,8 @@ class CommandLine {
   CLI::App* add(const char* name, Action action, const char* about, const char* example,
                 CLI::App* parent = nullptr) {
     CLI::App* command = add_command(name, action, about, example, parent);
-    command->add_option("MODEL", arguments_.models, "An ONNX file, op:NAME, or sparseflow")
+    command
+        ->add_option("MODEL", arguments_.models, "An ONNX file, op:NAME, graph:NAME, or sparseflow")
         ->required()
         ->expected(1);
     repeatable(command, "--dim", arguments_.dims, "NAME=SIZE", "The size of a symbolic dim");

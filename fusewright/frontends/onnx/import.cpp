@@ -269,6 +269,7 @@ class Importer {
 
 Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
   onnx::ModelProto model = onnx::read_model(path);
+  model.external_files = options.external_files;
   try {
     onnx::recognise_embedding_bags(model);
     for (ImportOptions attempt = options;;) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 
 #include <fusewright/ops/ops.h>
 
@@ -14,6 +15,8 @@ struct ImportOptions {
   Feed bind_if_needed;
   /// For Gather and EmbeddingBag.
   BadIds bad_ids = BadIds::error;
+  /// If set, it is given the files of external data that were read.
+  std::set<std::filesystem::path>* external_files = nullptr;
 };
 
 /// Reads an ONNX model as a high-level graph. Named and unknown extents of inputs become symbols,

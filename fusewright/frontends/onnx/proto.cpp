@@ -174,7 +174,7 @@ std::vector<const GraphProto*> NodeProto::graphs() const {
 }
 
 Array ModelProto::decode(TensorBytes tensor) const {
-  return onnx::decode(tensor, file, path.parent_path());
+  return onnx::decode(tensor, file, path.parent_path(), external_files);
 }
 
 ModelProto read_model(const std::filesystem::path& path) {

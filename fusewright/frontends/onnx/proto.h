@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -72,6 +73,7 @@ struct ModelProto {
   GraphProto graph;
   /// By `NodeProto::op` and the overload.
   std::map<std::pair<std::string, std::string>, FunctionProto> functions;
+  std::set<std::filesystem::path>* external_files = nullptr;  ///< As in `ImportOptions`.
 
   [[nodiscard]] Array decode(TensorBytes tensor) const;
 };

@@ -128,11 +128,14 @@ std::string name_of(TensorBytes tensor) {
   return message.next(8) ? std::string(message.bytes()) : "";
 }
 
-Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& folder) {
+Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& folder,
+             std::set<fs::path>* external_files) {
   Fields fields = read_fields(Message(tensor.message));
   const TensorType type{dtype_of(fields.element_type),
                         {fields.extents.begin(), fields.extents.end()}};
   require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
+  if (fields.is_external && external_files != nullptr)
+    external_files->insert(folder / fields.external["location"]);
   if (fields.is_external) return read_external(type, fields, folder);
   if (fields.raw) return over(type, file, *fields.raw);
 

@@ -14,7 +14,8 @@ std::string name_of(TensorBytes tensor);
 
 /// Decodes a tensor that lies in `file`. Raw and external data are mapped, not copied. External
 /// data must lie under `folder`.
-Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& folder);
+Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& folder,
+             std::set<std::filesystem::path>* external_files = nullptr);
 
 /// A serialized TensorProto.
 std::string encode(const Array& array, const std::string& name);

@@ -62,7 +62,7 @@ endforeach()
 
 add_library(sparseflow STATIC
   gather_concat.cpp launchers.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
-add_library(Fusewright::sparseflow ALIAS sparseflow)
+add_library(fusewright::sparseflow ALIAS sparseflow)
 target_include_directories(sparseflow PRIVATE ${PROJECT_SOURCE_DIR} INTERFACE ${output_dir})
 target_compile_options(sparseflow PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-fno-exceptions;-fno-rtti>")
 target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m ${CMAKE_DL_LIBS})

@@ -1,0 +1,27 @@
+// Arrays cross the border as bytes with a type, since NumPy has no bf16. Neither way copies.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <fusewright/dsl/array.h>
+
+namespace fusewright::python {
+
+namespace nb = nanobind;
+
+using Extents = std::vector<int64_t>;
+using Given =
+    std::tuple<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>, std::string, Extents>;
+using Returned = std::tuple<nb::ndarray<nb::numpy, uint8_t>, std::string, Extents>;
+
+/// It keeps Python's object alive.
+Array from_python(const Given& given);
+Returned to_python(const Array& array);
+
+void bind_sharding(nb::module_& module);
+
+}  // namespace fusewright::python

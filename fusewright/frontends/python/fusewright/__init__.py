@@ -1,0 +1,30 @@
+"""Fusewright compiles tensor graphs to fused kernels.
+
+>>> model = fusewright.compile("model.onnx")
+>>> y = model(x)
+"""
+
+from . import backend
+from ._core import Error, set_threads
+from ._core import version as __version__
+from ._model import Model, compile, load_plugin
+from .sharding import (
+    discover_strategies,
+    discover_strategies_with_kwargs_sweep,
+    register_with_dtensor,
+    synthesize_rules,
+)
+
+__all__ = [
+    "Error",
+    "Model",
+    "__version__",
+    "backend",
+    "compile",
+    "discover_strategies",
+    "discover_strategies_with_kwargs_sweep",
+    "load_plugin",
+    "register_with_dtensor",
+    "set_threads",
+    "synthesize_rules",
+]

@@ -1,0 +1,142 @@
+from __future__ import annotations
+
+import itertools
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _core
+from ._arrays import from_raw, is_tensor, to_raw
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+COMMAND = Path(__file__).parent / "bin/fusewright"
+StrPath = str | os.PathLike[str]
+
+_plugins: list[Path] = []
+
+
+def load_plugin(path: StrPath) -> None:
+    """Registers the ops and the graphs of a shared library."""
+    _core.load_plugin(str(Path(path).resolve()))
+    _plugins.append(Path(path).resolve())
+
+
+class Source:
+    """A model as a file, which is what the compiler maps and the tuner reads."""
+
+    def __init__(self, model: StrPath | ModelProto | bytes) -> None:
+        if isinstance(model, str | os.PathLike):
+            self.path = os.fspath(model)
+            return
+        if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
+            raise TypeError(f"expected a path or an ONNX model, not {type(model).__name__}")
+        self._file = tempfile.NamedTemporaryFile(suffix=".onnx")  # noqa: SIM115 - it goes with self
+        self._file.write(model if isinstance(model, bytes) else model.SerializeToString())
+        self._file.flush()
+        self.path = self._file.name
+
+
+class Model:
+    """A compiled model. Any number of threads may call it, and a call releases the GIL."""
+
+    def __init__(
+        self,
+        source: Source,
+        target: str,
+        dims: Mapping[str, int],
+        bind: Mapping[str, Any],
+        fuse: bool,
+        records: StrPath | None,
+    ) -> None:
+        self._source, self._target, self._fuse = source, target, fuse
+        self._dims, self._bind = dict(dims), dict(bind)
+        self._compile(records)
+
+    def _compile(self, records: StrPath | None) -> None:
+        bound = {name: to_raw(value) for name, value in self._bind.items()}
+        self._core = _core.compile(
+            self._source.path,
+            bound,
+            {},
+            self._target,
+            self._dims,
+            os.fspath(records or ""),
+            self._fuse,
+        )
+        self.inputs: dict[str, str] = dict(self._core.inputs())
+        """The type of each by its name, in order, such as `f32[batch, 13]`."""
+        self.outputs: dict[str, str] = dict(self._core.outputs())
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """The output, or a tuple of them: PyTorch's tensors if any input is one, or else arrays."""
+        feed = dict(zip(self.inputs, inputs, strict=False))
+        if len(inputs) > len(self.inputs) or feed.keys() & named.keys():
+            raise TypeError(
+                f"an input is given twice, or there are too many; they are {list(self.inputs)}"
+            )
+        feed |= named
+        as_tensors = any(map(is_tensor, feed.values()))
+        results = self._core.run({name: to_raw(value) for name, value in feed.items()})
+        outputs = tuple(from_raw(raw, as_tensors) for raw in results)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def explain(self) -> str:
+        """What was fused, what was not, and why."""
+        return self._core.explain()
+
+    def save(self, directory: StrPath, name: str) -> list[Path]:
+        """Writes NAME.h, libNAME.a and any NAME.weights. This needs a C compiler."""
+        return [Path(directory, file) for file in self._core.save(os.fspath(directory), name)]
+
+    def tune(
+        self,
+        records: StrPath,
+        *,
+        budget: float = 60,
+        dims: Mapping[str, int | Sequence[int]] | None = None,
+    ) -> str:
+        """Searches for `budget` seconds at these sizes, adds to `records`, and uses what it found.
+
+        Returns the table of default against tuned.
+        """
+        # The tuner forks, which a process with threads must not.
+        command = [COMMAND, "tune", self._source.path, "--records", records, "--budget", budget]
+        command += ["--target", self._target, "--threads", _core.threads()]
+        command += [] if self._fuse else ["--no-fusion"]
+        command += itertools.chain.from_iterable(("--plugin", plugin) for plugin in _plugins)
+        for name, sizes in {**self._dims, **(dims or {})}.items():
+            command += ["--dim", f"{name}={','.join(map(str, np.atleast_1d(sizes)))}"]
+        with tempfile.TemporaryDirectory() as folder:
+            for number, (name, value) in enumerate(self._bind.items()):
+                np.save(f"{folder}/{number}.npy", from_raw(to_raw(value)))
+                command += ["--bind", f"{name}={folder}/{number}.npy"]
+            done = subprocess.run(
+                list(map(str, command)), capture_output=True, text=True, check=False
+            )
+        if done.returncode != 0:
+            raise _core.Error(done.stderr.rpartition("fusewright: ")[2].strip())
+        self._compile(records if Path(records).exists() else None)
+        return done.stdout
+
+
+def compile(
+    model: StrPath | ModelProto | bytes,
+    *,
+    target: str = "host",
+    dims: Mapping[str, int] | None = None,
+    bind: Mapping[str, Any] | None = None,
+    fuse: bool = True,
+    records: StrPath | None = None,
+) -> Model:
+    """Compiles an ONNX model, or a plug-in's `graph:NAME`.
+
+    `dims` fixes symbolic sizes, `bind` makes inputs constants, and `records` are those of `tune`.
+    """
+    return Model(Source(model), target, dims or {}, bind or {}, fuse, records)

@@ -1,0 +1,97 @@
+"""The ML engineer's work, as far as it needs no PyTorch."""
+
+import re
+import sys
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import fusewright
+import numpy as np
+import onnx
+import onnx.backend.test
+import onnx.parser
+import onnxruntime
+import pytest
+
+PACKAGE = Path(fusewright.__file__).parent
+
+
+def test_the_example(shell):
+    assert shell(sys.executable, "from_python.py").startswith("(4, 1) ")
+    assert Path("from_python.jsonl").stat().st_size > 0
+    assert {path.name for path in Path("gen").iterdir()} == {
+        "ranker.h",
+        "libranker.a",
+        "ranker.weights",
+    }
+
+
+def test_the_command(shell):
+    assert shell("fusewright", "--version") == f"fusewright {fusewright.__version__}\n"
+    assert (PACKAGE / "py.typed").exists()
+
+
+def test_it_needs_only_the_c_and_cpp_runtimes(shell):
+    runtimes = r"lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)\.so"
+    for binary in (
+        PACKAGE / "bin/fusewright",
+        PACKAGE / "lib/fusewright/kernel-worker",
+        *PACKAGE.glob("_core*.so"),
+    ):
+        for name, path in re.findall(r"(\S+) => (.*)", shell("ldd", binary)):
+            assert re.match(runtimes, name) or path.startswith(sys.prefix), name
+
+
+def test_it_runs_without_a_c_compiler(shell, tmp_path):
+    command = (sys.executable, "-m", "fusewright", "verify", "ranker.onnx")
+    assert "matches" in shell(*command, env={"PATH": tmp_path, "FUSEWRIGHT_CACHE_DIR": tmp_path})
+
+
+def test_threads_share_a_model():
+    model = fusewright.compile(onnx.load("ranker.onnx"))
+    assert model.inputs == {"dense": "f32[batch, 13]", "ids": "i64[26, batch]"}
+    oracle = onnxruntime.InferenceSession("ranker.onnx")
+
+    def check(batch):
+        dense = np.random.default_rng(batch).random((13, batch), np.float32).T
+        ids = np.full((26, batch), batch % 10)
+        expected = oracle.run(None, {"dense": dense, "ids": ids})[0]
+        np.testing.assert_allclose(model(dense, ids=ids), expected, rtol=1e-4, atol=1e-5)
+        return batch
+
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(check, range(1, 100)))) == 99
+
+
+def test_errors_are_exceptions():
+    with pytest.raises(fusewright.Error, match=r"missing\.onnx"):
+        fusewright.compile("missing.onnx")
+    model = fusewright.compile("ranker.onnx")
+    dense, ids = np.ones((1, 13), np.float32), np.zeros((26, 1), np.int64)
+    with pytest.raises(fusewright.Error, match=r'id 99 .* "table0"'):
+        model(dense, ids + 99)
+    with pytest.raises(fusewright.Error, match="f64"):
+        model(dense.astype(float), ids)
+    with pytest.raises(TypeError, match="twice"):
+        model(dense, dense=dense)
+    assert model(dense, ids).shape == (1, 1)
+
+
+def test_onnxs_own_runner_accepts_the_backend():
+    runner = onnx.backend.test.BackendTest(fusewright.backend)
+    runner.include(
+        r"^test_(add|gemm_all_attributes|reshape_one_dim|top_k|loop11|cast_FLOAT_to_BFLOAT16)_cpu$"
+    )
+    result = unittest.TestResult()
+    runner.test_suite.run(result)
+    assert result.wasSuccessful(), result.errors + result.failures
+    assert result.testsRun - len(result.skipped) == 6
+    node = onnx.helper.make_node("Neg", ["x"], ["y"])
+    assert fusewright.backend.run_node(node, [np.float32(2)]).y == -2
+
+
+def test_the_harness_takes_a_numpy_function():
+    sweep = fusewright.discover_strategies_with_kwargs_sweep(np.cumsum, [(4, 6)])
+    assert "P(sum) -> P(sum)" in sweep.always
+    assert ({"axis": 0}, ["S(1) -> S(1)"]) in sweep.dependent
