@@ -28,6 +28,7 @@ def pinned(name: str) -> str:
 def build_wheel(folder: Path) -> Path:
     """In this environment and beside `build`, where the compiler's cache has all its objects."""
     settings = [f"build-dir={ROOT}/build-wheel", "cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache"]
+    settings.append(f"cmake.define.FUSEWRIGHT_WERROR={os.environ.get('WERROR', 'OFF')}")
     flags = [
         "--no-deps",
         "--no-build-isolation",
