@@ -69,7 +69,7 @@ def check(route: str, folder: Path, with_torch: bool) -> None:
     work = shutil.copytree(ROOT / "examples/project", folder / "work")
     for source in (*(ROOT / "tests/install").glob("*.py"), *(ROOT / "examples").glob("*.py")):
         shutil.copy(source, work)
-    call(tools / "pytest", "-q", "--tb=short", *tests, cwd=work, env=env)
+    call(tools / "pytest", "-q", "--disable-warnings", "--tb=short", *tests, cwd=work, env=env)
 
 
 def main() -> None:

@@ -150,7 +150,15 @@ void schedule_reductions(Kernel& k) {
     }
     keep_shared_rows(k, joined(passes, {all}), stages[0]->reduction.value().terms.shape(), row);
   }
-  for (const Stage* stage : stages) reduce_across_lanes(k, *stage, row, width);
+  for (const Stage* stage : stages) {
+    // Without its epilogue, one over short rows would go by columns, and add in this order.
+    const bool is_short = (3 - stage->reduction.value().extents().back()).is_nonnegative();
+    if (is_short && innermost_axis(stage->type.shape)) {
+      Halide::Func(stage->func).compute_at(row);
+    } else {
+      reduce_across_lanes(k, *stage, row, width);
+    }
+  }
 }
 
 }  // namespace fusewright

@@ -31,6 +31,13 @@ void check_on_gpu(const Graph& graph) {
 }
 
 TEST_SUITE("property") {
+  TEST_CASE("an epilogue does not change the order in which a short row is added") {
+    Graph graph;
+    const Value x = graph.input("x", f32({67, 3}));
+    graph.output("y", x - mean(x, {1}, true));
+    check_graph(graph);
+  }
+
   TEST_CASE("random graphs over all ops give the same values fused and unfused") {
     check_graphs(check_graph);
   }
