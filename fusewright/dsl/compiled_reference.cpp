@@ -60,6 +60,7 @@ CompiledReference::CompiledReference(Value result) try : state_(std::make_unique
   state_->checks = trace.checks.size();
 
   std::vector<Halide::Argument> arguments;
+  arguments.reserve(trace.buffers.size() + trace.symbols.size());
   for (const Halide::Parameter& buffer : trace.buffers) {
     arguments.emplace_back(buffer.name(), Halide::Argument::InputBuffer, buffer.type(),
                            buffer.dimensions(), Halide::ArgumentEstimates{});

@@ -5,7 +5,6 @@
 
 /* How the ranks of a sharded model reach each other. Sizes and offsets are in bytes, with one for
  * each rank. A function returns NULL, or says what went wrong. */
-/* NOLINTNEXTLINE(readability-identifier-naming): it is C */
 typedef struct fusewright_communicator {
   int rank, world;
   intptr_t handle;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cmath>
 #include <cstring>
 
 namespace fusewright::runtime {
@@ -29,8 +30,10 @@ void combine(Placement::Kind kind, char* totals, const char* part, int64_t bytes
   };
   if (kind == Placement::sum) each([](T total, T x) { return total + x; });
   if (kind == Placement::avg) each([&](T total, T x) { return (total + x) / divisor; });
-  if (kind == Placement::max) each([](T total, T x) { return x > total || x != x ? x : total; });
-  if (kind == Placement::min) each([](T total, T x) { return x < total || x != x ? x : total; });
+  if (kind == Placement::max)
+    each([](T total, T x) { return x > total || std::isnan(x) ? x : total; });
+  if (kind == Placement::min)
+    each([](T total, T x) { return x < total || std::isnan(x) ? x : total; });
 }
 
 }  // namespace

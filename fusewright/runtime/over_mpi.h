@@ -13,7 +13,7 @@
 static inline const char* fusewright_mpi_error(int code) {
   static __thread char text[MPI_MAX_ERROR_STRING];
   int length = 0;
-  if (code == MPI_SUCCESS) return NULL;
+  if (code == MPI_SUCCESS) return NULL; /* NOLINT(modernize-use-nullptr): it is C */
   return MPI_Error_string(code, text, &length) == MPI_SUCCESS ? text : "an unknown error of MPI";
 }
 

@@ -59,6 +59,7 @@ std::string rules_page() {
     ops_by_rules[{category_of(*op), rules}].push_back(op->name);
   }
   std::vector<std::pair<std::pair<std::string, Texts>, Texts>> groups;
+  groups.reserve(ops_by_rules.size());
   for (const auto& [key, names] : ops_by_rules) groups.push_back({{key.first, names}, key.second});
   std::ranges::sort(groups);
 

@@ -111,7 +111,7 @@ class Checker {
                                   Simulation& simulation) const {
     const bool all_replicated = std::ranges::count(inputs, Placement{}) == std::ssize(inputs);
     for (const Placement& output : simulation.outputs_of(inputs)) {
-      const Strategy strategy{inputs, output};
+      Strategy strategy{inputs, output};
       const auto holds_on = [&](int world) { return !Simulation(op_, use, world).test(strategy); };
       if ((all_replicated || is_telling(op_, {use, facts, {strategy}}, strategy)) &&
           std::ranges::all_of(worlds_, holds_on)) {
@@ -150,6 +150,7 @@ std::string text_of(const Array& array, int axis = 0, int64_t first = 0) {
   if (axis == array.type().rank()) return fmt::format("{:.6g}", array.number(first));
   const int64_t stride = product(without(array.shape(), axis_range(0, axis + 1))).value();
   std::vector<std::string> rows;
+  rows.reserve(array.shape()[axis].value());
   for (int64_t i = 0; i < array.shape()[axis].value(); ++i) {
     rows.push_back(text_of(array, axis + 1, first + i * stride));
   }

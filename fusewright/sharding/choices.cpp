@@ -31,8 +31,8 @@ std::vector<Dim::Bindings> samples_for(const Node& node, int world) {
     samples[3][symbol] = 7 + world * ++k;
     samples[4][symbol] = 1 + world * (40 - k % 32);
   }
-  for (const std::string& symbol : symbols)
-    samples.emplace_back(Dim::Bindings(samples[3]))[symbol] = 1;
+  const Dim::Bindings distinct = samples[3];
+  for (const std::string& symbol : symbols) samples.emplace_back(distinct)[symbol] = 1;
   return samples;
 }
 

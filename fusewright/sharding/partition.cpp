@@ -70,9 +70,10 @@ class Partitioner {
                                    : *node.constant,
                                node.name)};
     }
-    if (node.op == nullptr)
+    if (node.op == nullptr) {
       return {
           target_.input(node.name, local_type(node.types[0].dtype, {node, 0}, choice.outputs[0]))};
+    }
 
     std::vector<Value> operands;
     operands.reserve(node.operands.size());

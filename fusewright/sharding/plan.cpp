@@ -122,9 +122,10 @@ std::vector<double> deal(const std::vector<const Node*>& tables, int ranks,
       give(*node, results.begin()->second.index);
   }
   constraints.owners.clear();
-  for (const Node* table : tables)
+  for (const Node* table : tables) {
     constraints.owners[table] =
         give(*table, static_cast<int>(std::ranges::min_element(loads) - loads.begin()));
+  }
   for (double& load : loads) load = std::max(load / total, 1.0 / ranks);
   return loads;
 }

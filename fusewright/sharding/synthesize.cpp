@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 #include <thread>
 
@@ -78,8 +79,8 @@ class Synthesis {
     return std::jthread([tasks](const std::stop_token& stop) {
       try {
         for (size_t i = 0; i < tasks.size() && tasks[i] && !stop.stop_requested(); ++i) tasks[i]();
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): the first run meets it again
+      } catch (const std::exception&) {
+        return;  // The first run meets it again, and reports it.
       }
     });
   }
@@ -167,14 +168,14 @@ class Synthesis {
     for (Candidate& candidate : candidates) search_near(candidate);
     for (Candidate& candidate : candidates) vary_kwargs(candidate, candidates);
 
-    for (auto candidate = candidates.rbegin(); candidate != candidates.rend(); ++candidate) {
-      if (candidate->failures > 0 && !is_last) unsettled_.insert(candidate->form);
-      auto& alternatives = drafts_[candidate->form][candidate->draft].alternatives;
-      if (candidate->failures == 0 && candidate->met.size() >= fewest_confirmations) {
-        pin_integers(*candidate, alternatives[candidate->alternative]);
+    for (const Candidate& candidate : std::views::reverse(candidates)) {
+      if (candidate.failures > 0 && !is_last) unsettled_.insert(candidate.form);
+      auto& alternatives = drafts_[candidate.form][candidate.draft].alternatives;
+      if (candidate.failures == 0 && candidate.met.size() >= fewest_confirmations) {
+        pin_integers(candidate, alternatives[candidate.alternative]);
         continue;
       }
-      alternatives.erase(alternatives.begin() + std::ptrdiff_t(candidate->alternative));
+      alternatives.erase(alternatives.begin() + std::ptrdiff_t(candidate.alternative));
     }
   }
 

@@ -164,9 +164,10 @@ TEST_SUITE("ranks") {
     const ShardPlan plan = plan_for(graph, {{"w", shard(0)}});
     CHECK(plan.usage[0].sent > 0);
     check_equal(run_sharded(plan, feed), evaluate_reference(graph, feed));
-    if (world.world == 2)
+    if (world.world == 2) {
       check_equal(run_sharded(plan, feed, {.gpu = parse_gpu("gpu-emulator")}),
                   evaluate_reference(graph, feed));
+    }
   }
 
   TEST_CASE("ranks with different models do not start") {
@@ -191,6 +192,7 @@ TEST_SUITE("ranks_property") {
 }  // namespace
 }  // namespace fusewright::test
 
+// NOLINTNEXTLINE(bugprone-exception-escape): doctest catches what the cases throw
 int main(int argc, char** argv) {
   int level = 0;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &level);
