@@ -108,9 +108,13 @@ class Op {
   }
 
  private:
+  static void declare([[maybe_unused]] T& op, [[maybe_unused]] Attributes& attributes) {
+    if constexpr (requires { op.attributes(attributes); }) op.attributes(attributes);
+  }
+
   static Attrs list(T& op, const Attrs& given) {
     Attributes attributes(given);
-    if constexpr (requires { op.attributes(attributes); }) op.attributes(attributes);
+    declare(op, attributes);
     return attributes.complete();
   }
 
@@ -129,7 +133,7 @@ class Op {
       T op = prototype;
       const Attrs none;
       Attributes attributes(none);
-      if constexpr (requires { op.attributes(attributes); }) op.attributes(attributes);
+      declare(op, attributes);
       return attributes.listed();
     };
     static_assert(

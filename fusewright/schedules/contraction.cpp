@@ -48,7 +48,7 @@ Index unravel_point(Expr flat, const Shape& shape) {
     at[axis] = Halide::clamp(flat - outer * extent, 0, extent - 1);
     flat = outer;
   }
-  if (!at.empty()) at[0] = flat;
+  if (!at.empty()) at[0] = std::move(flat);
   return at;
 }
 

@@ -12,8 +12,7 @@ namespace {
 
 struct Recording {
   explicit Recording(const std::string& name) {
-    for (const Record& record :
-         read_records(std::filesystem::path(__FILE__).parent_path() / "recorded" / name)) {
+    for (const Record& record : read_records(std::filesystem::path(RECORDED_TRIALS) / name)) {
       times[record.candidate.knobs] = record.relative;
       for (const auto& [knob, value] : record.candidate.knobs) {
         if (std::ranges::count(knobs[knob], value) == 0) knobs[knob].push_back(value);
