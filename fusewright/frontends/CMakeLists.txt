@@ -5,7 +5,7 @@ fusewright_layer(frontends USES generators LIBRARIES fusewright_protozero SOURCE
   onnx/rules/attention.cpp onnx/rules/control.cpp onnx/rules/image.cpp onnx/rules/indexing.cpp
   onnx/rules/math.cpp onnx/rules/quantization.cpp onnx/rules/recurrent.cpp onnx/rules/shape.cpp)
 
-add_executable(fusewright_cli cli/commands.cpp cli/explain.cpp cli/job.cpp cli/load.cpp cli/main.cpp cli/op_table.cpp
+add_executable(fusewright_cli cli/bench.cpp cli/commands.cpp cli/explain.cpp cli/job.cpp cli/load.cpp cli/main.cpp cli/op_table.cpp
   cli/shard_rules.cpp cli/tune.cpp cli/verify.cpp)
 target_link_libraries(fusewright_cli PRIVATE fusewright fusewright_cli11 fusewright_json ${CMAKE_DL_LIBS})
 target_compile_definitions(fusewright_cli PRIVATE FUSEWRIGHT_VERSION="${PROJECT_VERSION}")

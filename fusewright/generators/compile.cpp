@@ -32,8 +32,10 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   std::set<std::string> launched;
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
   std::erase_if(kernels, [&](const KernelObject& k) { return !launched.contains(k.name); });
-  return {plan.signature, std::move(validated), plan.knobs, write_image(plan, weights, kernels),
-          kernels,        weights.bytes,        options.gpu};
+  std::vector<Work> work;
+  std::ranges::transform(plan.steps, std::back_inserter(work), &Plan::Step::work);
+  return {plan.signature, std::move(validated), plan.knobs,  write_image(plan, weights, kernels),
+          kernels,        weights.bytes,        options.gpu, work};
 }
 
 Prepared prepare(const Graph& graph, const CompileOptions& options) {

@@ -7,6 +7,7 @@
 #include <fusewright/fusion/ir.h>
 #include <fusewright/fusion/report.h>
 #include <fusewright/generators/kernel_cache.h>
+#include <fusewright/generators/work.h>
 #include <fusewright/schedules/records.h>
 
 namespace fusewright {
@@ -39,6 +40,7 @@ struct CompiledModel {
   std::vector<KernelObject> kernels;
   Array weights;
   std::optional<Gpu> gpu;
+  std::vector<Work> work;  ///< Of each step.
 };
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options = {});

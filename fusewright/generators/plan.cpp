@@ -55,7 +55,7 @@ class Planner {
     const Node& node = *group.anchor;
     const Control& control = node.control.value();
     constexpr std::array kinds{Step::measure, Step::branch, Step::loop, Step::exchange};
-    Plan::Step step{.kind = kinds.at(control.kind), .control = &node};
+    Plan::Step step{.kind = kinds.at(control.kind), .control = &node, .work = {node.describe()}};
     for (const Value& operand : node.operands) step.operands.push_back(buffer_of(operand));
     for (const Value& result : node.results()) step.results.push_back(buffer_of(result));
     if (control.kind == Control::measure) step.source = step.operands[0];
@@ -80,14 +80,17 @@ class Planner {
                              .bytes = bytes_of(faults),
                              .variants = {call(group, check->kernel, {target})},
                              .complaints = check->complaints,
-                             .target = target});
+                             .target = target,
+                             .work = {fmt::format("checks for {:?}", group.anchor->name)}});
     }
     auto variants = generated.kernels.begin();
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
       std::vector<int> targets;
       targets.reserve(outputs.size());
       for (const Value& output : outputs) targets.push_back(buffer_of(output));
-      Plan::Step step{Step::launch, bytes_of(outputs[0].type())};
+      Plan::Step step{.kind = Step::launch,
+                      .bytes = bytes_of(outputs[0].type()),
+                      .work = work_of(group, outputs)};
       for (const GeneratedKernel& kernel : *variants++) {
         step.variants.push_back(call(group, kernel, targets));
       }
@@ -101,10 +104,12 @@ class Planner {
       const Value value = graph_.outputs()[port].value;
       const int source = buffer_of(value);
       if (source == outputs_[port]) continue;
-      plan_.steps.push_back({.kind = Step::copy,
-                             .bytes = bytes_of(value.type()),
-                             .source = source,
-                             .target = outputs_[port]});
+      plan_.steps.push_back(
+          {.kind = Step::copy,
+           .bytes = bytes_of(value.type()),
+           .source = source,
+           .target = outputs_[port],
+           .work = {fmt::format("copy of {:?}", value.label()), 0, 2 * bytes_of(value.type())}});
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include <fusewright/dsl/signature.h>
 #include <fusewright/generators/generate.h>
+#include <fusewright/generators/work.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {
@@ -37,6 +38,7 @@ struct Plan {
     const Node* control = nullptr;  ///< It points into the graph that was planned.
     std::vector<int> operands, results;
     std::vector<Plan> regions;
+    Work work;
 
     /// Every buffer that some variant touches.
     [[nodiscard]] std::vector<int> buffers() const;

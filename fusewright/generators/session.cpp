@@ -159,6 +159,15 @@ double Session::time(Call& call, int repeats) {
   return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
 }
 
+std::vector<double> Session::time_steps(Call& call) {
+  std::vector<double> seconds(state_->program().steps.count);
+  const auto forget = [](runtime::Executor* executor) { executor->step_seconds = nullptr; };
+  const std::unique_ptr<runtime::Executor, decltype(forget)> timed(&state_->executor);
+  timed->step_seconds = seconds.data();
+  run_prepared(call);
+  return seconds;
+}
+
 std::vector<Array> Session::run(const Feed& feed) {
   Call call;
   try {

@@ -42,6 +42,8 @@ class Session {
   /// The mean seconds of so many runs in a row. It leaves out the copies to and from a GPU, and
   /// the outputs of `call` are unspecified afterwards.
   double time(Call& call, int repeats);
+  /// The seconds that each step of one run takes the host.
+  std::vector<double> time_steps(Call& call);
   /// The bytes of tensors that this rank has sent to others, in all its runs.
   [[nodiscard]] int64_t bytes_sent() const;
 

@@ -41,6 +41,8 @@ class Executor {
 
   /// What a compiled library runs this executor's loops on.
   CallersPool pool;
+  /// If not null, gets the time of each step.
+  double* step_seconds = nullptr;
 
   [[nodiscard]] const Program& program() const { return program_; }
   /// Null unless there are other ranks.
@@ -63,6 +65,7 @@ class Executor {
   Status bind(const void* const* inputs, void* const* outputs);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
+  Status execute_timed(int position);
   Status measure(const Step& step);
   Status run_regions(const Step& step, RegionRunner*& runner);
   Status settle_checks(int end);

@@ -21,6 +21,7 @@ struct Arguments {
   std::string depfile;
   int threads = 0;
   double seconds = 1;
+  bool profile = false;
   FusionOptions fusion;
   BadIds bad_ids = BadIds::error;
   bool json = false;

@@ -58,6 +58,8 @@ class CommandLine {
     add_running(command);
     command->add_option("--seconds", arguments_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0));
+    command->add_flag("--profile", arguments_.profile,
+                      "Time each kernel, beside the limits of this machine");
     command->add_flag("--json", arguments_.json, "Print JSON");
 
     add_tune();
@@ -258,6 +260,7 @@ class CommandLine {
                "Keep batch norms out of the weights");
     add_switch("--no-conv-activation-fusion", options.enable_conv_activation_fusion,
                "Give a convolution no epilogue");
+    add_switch("--no-winograd", options.enable_winograd, "Compute every convolution directly");
     command->add_option("--max-fusion-ops", options.max_fusion_ops, "The most ops in a group (10)")
         ->check(CLI::Range(1, INT32_MAX));
     command

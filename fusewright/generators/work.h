@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <fusewright/fusion/group.h>
+
+namespace fusewright {
+
+/// What a step of a program is for, and what its definition asks of the machine.
+struct Work {
+  std::string about;
+  Dim flops;  ///< Of its products.
+  Dim bytes;  ///< Each element that it reads or writes, once.
+};
+
+/// Of the kernel of `group` that stores `outputs`.
+Work work_of(const Group& group, const std::vector<Value>& outputs);
+
+}  // namespace fusewright
