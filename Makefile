@@ -66,7 +66,7 @@ format: .venv/lint.installed
 
 bench: all mpi .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
-	python bench/run.py --build build --dlrm $(DLRM)
+	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all

@@ -4,10 +4,12 @@
 #include <sparseflow.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <memory>
+#include <numeric>
 #include <random>
 #include <span>
 #include <thread>
@@ -75,15 +77,47 @@ void measure(benchmark::State& state, void (Problem::*multiply)(float*) const) {
 void openblas_dense(benchmark::State& state) { measure(state, &Problem::dense); }
 void masked_2_4(benchmark::State& state) { measure(state, &Problem::masked); }
 
+/// The ids differ from call to call, so the rows come from memory.
+void gather_concat(benchmark::State& state) {
+  constexpr int tables = 26;
+  constexpr int width = 64;
+  constexpr int64_t rows = 1 << 16;
+  constexpr int64_t batch = 2048;
+  sparseflow_set_threads(static_cast<int>(state.range(0)));
+  std::vector<float> table(tables * rows * width);
+  std::iota(table.begin(), table.end(), 0.0F);
+  std::vector<int64_t> ids(rows);
+  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::shuffle(ids, std::mt19937(std::random_device()()));
+  std::vector<float> out(batch * tables * width);
+
+  std::array<sparseflow_segment, tables> segments{};
+  int64_t first = 0;
+  for ([[maybe_unused]] auto iteration : state) {
+    first = (first + batch) % rows;
+    for (int t = 0; t < tables; ++t)
+      segments[t] = {&table[t * rows * width], &ids[first], rows, width, 1};
+    sparseflow_gpu_gather_concat_n_f32(segments.data(), tables, out.data(), batch, nullptr);
+  }
+  if (out[width] != table[(rows + ids[first]) * width]) state.SkipWithError("the result is wrong");
+  state.SetBytesProcessed(state.iterations() * 2 * std::ssize(out) * int64_t{sizeof(float)});
+}
+
 // Many short repetitions, interleaved, follow a machine whose speed drifts better than a few long
 // ones.
 void configure(benchmark::internal::Benchmark* family) {
-  family->Arg(1)->Arg(2)->Iterations(10)->Repetitions(21)->UseRealTime()->Unit(
-      benchmark::kMicrosecond);
+  family->Arg(1)
+      ->Arg(2)
+      ->Iterations(10)
+      ->Repetitions(9)
+      ->DisplayAggregatesOnly()
+      ->UseRealTime()
+      ->Unit(benchmark::kMicrosecond);
 }
 
 BENCHMARK(openblas_dense)->Apply(configure);
 BENCHMARK(masked_2_4)->Apply(configure);
+BENCHMARK(gather_concat)->Apply(configure);
 
 }  // namespace
 

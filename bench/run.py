@@ -1,254 +1,263 @@
-"""Measure Fusewright beside its peers, on 1 and 2 threads. Above a ratio of 1 we are faster.
-
-Every contender's result is checked first, writes into memory that it has touched before, and gets
-other ids on each call.
-"""
+"""Measure Fusewright beside its peers. Above a ratio of 1 we are faster."""
 
 import argparse
+import dataclasses
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-import onnxruntime
-from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
 
-sys.path.append(str(Path(__file__).parent.parent / "examples"))
+import models
 from compiled import Compiled
-from make_dlrm import DENSE_FEATURES, FULL_ROWS, Builder
-from timing import Call, print_header, print_memory, print_ratio, race
+from libraries import SparseFlow, choose_openblas_core, openblas
+from peers import PEERS
+from report import Result, compare, draw_chart, print_result, table
+from timing import Call, Times, race
+from work import Work, aligned
 
-THREADS = (1, 2)
-# So many sets of ids that their rows do not fit in any cache.
-ID_SETS = 64
-
-Feed = dict[str, NDArray[Any]]
-random = np.random.default_rng(0)
-
-
-def aligned(shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """Zeros that start on a cache line, as PyTorch's and ONNX Runtime's tensors do."""
-    count = int(np.prod(shape))
-    spare = np.zeros(count + 16, np.float32)
-    return spare[-spare.ctypes.data % 64 // 4 :][:count].reshape(shape)
-
-
-def cycle(calls: list[Callable[[], object]]) -> Call:
-    return lambda number: calls[number % len(calls)]()
-
-
-def ours(model: Compiled, threads: int, feeds: list[Feed], out: NDArray[Any]) -> Call:
-    model.set_threads(threads)
-    return cycle([model.bind(len(out), [*feed.values(), out]) for feed in feeds])
-
-
-def onnx_runtime(model: Path, threads: int, feeds: list[Feed], out: NDArray[Any]) -> Call:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-    def bind(feed: Feed) -> Callable[[], object]:
-        binding = session.io_binding()
-        for name, array in feed.items():
-            binding.bind_cpu_input(name, array)
-        name = session.get_outputs()[0].name
-        binding.bind_output(name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
-        return lambda: session.run_with_iobinding(binding)
-
-    return cycle([bind(feed) for feed in feeds])
+PATTERNS = [(1, 4), (2, 4), (2, 8), (4, 8), (4, 16), (8, 32)]
+# M, N and K.
+PRODUCTS = [(size, size, size) for size in (256, 512, 1024, 2048, 4096)]
+PRODUCTS += [
+    (333, 777, 555),
+    (1001, 1023, 997),
+    (32, 4096, 4096),
+    (4096, 64, 1024),
+    (2048, 2048, 64),
+]
+# Tables, their rows and width, and the batch: from 40 KB to 80 MB out.
+LOOKUPS = [(2, 100_000, 64, 80), (4, 1_000_000, 16, 2048), (8, 100_000, 128, 256)]
+LOOKUPS += [(26, 100_000, 64, 2048), (3, 30_000, 768, 512), (12, 100_000, 64, 26_000)]
+# Each model, and its sizes.
+MODELS: dict[str, tuple[Callable[..., Work], list[tuple[int, ...]]]] = {
+    "DLRM": (models.dlrm, [(1,), (128,), (2048,)]),
+    "MiniLM": (models.minilm, [(1, 16), (1, 128), (8, 128)]),
+    "ResNet-18": (models.resnet, [(1,), (8,)]),
+    "DistilGPT-2": (models.distilgpt2, [(1,)]),
+}
+# Batches of half a megabyte each. The last is in no cache.
+FUSED_BATCHES = [1, 8, 256]
 
 
-def torch_compile(
-    tables: list[NDArray[Any]], threads: int, feeds: list[Feed], out: NDArray[Any]
-) -> Call:
-    import torch  # noqa: PLC0415 - it takes seconds, and only this case needs it
+class Bench:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.build: Path = arguments.build
+        self.fusewright = arguments.build / "bin/fusewright"
+        self.sparseflow = SparseFlow(arguments.build.resolve())
+        self.folder = arguments.build / "models"
+        self.folder.mkdir(exist_ok=True)
+        self.scratch = scratch
+        self.threads: list[int] = arguments.threads
+        self.peers = {name: PEERS[name] for name in arguments.peers}
+        self.libraries: dict[tuple[Path, tuple[str, ...]], Compiled] = {}
+        self.results: list[Result] = []
 
-    torch.set_num_threads(threads)
-    torch.compiler.reset()
-    weights = [torch.tensor(table) for table in tables]
-    ids = [torch.from_numpy(feed["ids"]) for feed in feeds]
+    def compiled(self, work: Work, *flags: str) -> Compiled:
+        """One library serves all the sizes of a model."""
+        key = work.model, flags
+        if key not in self.libraries:
+            folder = self.scratch / str(len(self.libraries))
+            self.libraries[key] = Compiled.build(self.fusewright, work.model, folder, *flags)
+        return self.libraries[key]
 
-    def eager(rows: Any) -> Any:
-        return torch.cat([torch.embedding(w, rows[k]) for k, w in enumerate(weights)], 1)
+    def ours(self, work: Work, threads: int, *flags: str) -> Call:
+        buffers = [*work.inputs.values(), work.out]
+        return self.compiled(work, *flags).bind(threads, list(work.dims.values()), buffers)
 
-    lookup = torch.compile(eager, dynamic=False)
+    def command(self, *words: str) -> Any:
+        return json.loads(subprocess.check_output([self.fusewright, "bench", *words, "--json"]))
 
-    def call(number: int) -> None:
-        result = lookup(ids[number % len(ids)])
-        # Only the call that is checked pays for a copy.
-        if number == 0:
-            out[...] = result.numpy()
+    def record(self, result: Result) -> None:
+        print_result(result)
+        self.results.append(result)
 
-    return call
+    def rivals(self, work: Work, threads: int) -> dict[str, Call]:
+        return {name: prepare(work, threads) for name, prepare in self.peers.items()}
+
+    def contest(self, work: Work, threads: int, ours: dict[str, Call]) -> Times:
+        """Records each of `ours`, under its name, against the fastest peer."""
+        peers = self.rivals(work, threads)
+        check(work, {**peers, **ours})
+        times = race(ours, peers, threads, work.refresh)
+        for line in ours:
+            theirs = {name: times[name] for name in peers}
+            self.record(compare(line, work.name, threads, times[line], theirs))
+        return times
+
+    def kernels(self) -> None:
+        program = self.build / "bench/kernel_benchmarks"
+        subprocess.run([program, "--benchmark_enable_random_interleaving=true"], check=True)
+
+    def masked_matmul(self) -> None:
+        kinds = [(n, m, "f32") for n, m in PATTERNS] + [(2, 4, "f16"), (2, 4, "bf16")]
+        for shape in PRODUCTS:
+            work = models.dense_product(self.folder, *shape)
+            for threads in self.threads:
+                peers = {"OpenBLAS": openblas(work, threads), **self.rivals(work, threads)}
+                check(work, peers)
+                ours = {str(k): self.sparseflow.masked_matmul(work, threads, *k) for k in kinds}
+                times = race(ours, peers, threads, work.refresh)
+                dense, single = {p: times[p] for p in peers}, {"f32": times[str((2, 4, "f32"))]}
+                for n, m, dtype in kinds:
+                    own = (f"{work.name}, {n}:{m} {dtype}", threads, times[str((n, m, dtype))])
+                    self.record(
+                        compare("Masked matmul, per row", *own, dense, n / m)
+                        if dtype == "f32"
+                        else compare("f16 and bf16 against f32", *own, single)
+                    )
+
+    def gather_concat(self) -> None:
+        for sizes in LOOKUPS:
+            work = models.gather_concat(self.folder, *sizes)
+            weights = models.weights_of(work.model)
+            tables = [getattr(weights, f"table{k}").numpy() for k in range(sizes[0])]
+            for threads in self.threads:
+                ours = {
+                    "Gather-concat, compiled": self.ours(work, threads),
+                    "Gather-concat, library": self.sparseflow.gather_concat(work, threads, tables),
+                }
+                self.contest(work, threads, ours)
+
+    def model(self, name: str) -> None:
+        make, sizes = MODELS[name]
+        for size in sizes:
+            work = make(self.folder, *size)
+            for threads in self.threads:
+                self.contest(work, threads, {name: self.ours(work, threads)})
+
+    def fused_ops(self) -> None:
+        for name in models.FUSED:
+            for batch in FUSED_BATCHES:
+                work = models.fused(self.folder, name, batch)
+                for threads in self.threads:
+                    times = self.contest(work, threads, {"Fused ops": self.ours(work, threads)})
+                    if batch != FUSED_BATCHES[-1]:
+                        continue
+                    moved = work.out.nbytes + sum(x.nbytes for x in work.inputs.values())
+                    copy = {"memcpy": [moved / self.limits(threads)["copy_gbps"] / 1e3] * 2}
+                    own = [statistics.median(times["Fused ops"])] * 2
+                    self.record(compare("Fused ops against a copy", work.name, threads, own, copy))
+
+    def fusion(self) -> None:
+        """Against our own unfused graph."""
+        for sizes in LOOKUPS:
+            work = models.gather_concat(self.folder, *sizes)
+            for threads in self.threads:
+                ours = {"fused": self.ours(work, threads)}
+                ours["unfused"] = self.ours(work, threads, "--no-fusion")
+                check(work, ours)
+                times = race(ours, {}, threads, work.refresh)
+                self.record(compare("Fusion", work.name, threads, times.pop("fused"), times))
+
+    def limits(self, threads: int) -> Any:
+        words = ["op:relu", "--shape", "4", "--seconds", "0", "--threads", str(threads)]
+        return self.command(*words, "--profile")["profile"]
+
+    def machine(self) -> None:
+        for threads in self.threads:
+            limits = self.limits(threads)
+            print(
+                f"{threads} thread(s): {limits['peak_gflops']:.0f} GFLOP/s at most, and a copy "
+                f"reads plus writes {limits['copy_gbps']:.0f} GB/s"
+            )
+        tiny = self.command("op:add", "--shape", "n", "--shape", "n", "--dim", "n=16")
+        print(f"A call on a tiny graph: {tiny['median_us']:.3f} us", flush=True)
+
+    def memory(self) -> None:
+        for name, (make, sizes) in MODELS.items():
+            work = make(self.folder, *sizes[-1])
+            np.savez(self.scratch / "inputs.npz", allow_pickle=False, **work.inputs)
+            script = [sys.executable, Path(__file__).with_name("memory.py")]
+            rest = [
+                self.scratch / "inputs.npz",
+                ",".join(map(str, work.shape)),
+                *work.dims.values(),
+            ]
+            ours, theirs = (
+                float(subprocess.check_output(list(map(str, [*script, model, *rest]))))
+                for model in (self.compiled(work).folder, work.model)
+            )
+            print(f"Memory, {name}, {work.name}: {ours:.1f} MB, ONNX Runtime {theirs:.1f} MB")
+
+    def scale(self) -> None:
+        cases = {name: (make, sizes[-1], 0) for name, (make, sizes) in MODELS.items()}
+        cases["Gather-concat"] = (models.gather_concat, LOOKUPS[-1], 3)
+        for name in models.FUSED:
+            cases[name] = (lambda folder, n, name=name: models.fused(folder, name, n), (256,), 0)
+        for name, (make, size, axis) in cases.items():
+            larger = [extent * (10 if i == axis else 1) for i, extent in enumerate(size)]
+            works = {"usual": make(self.folder, *size), "larger": make(self.folder, *larger)}
+            calls = {key: self.ours(work, self.threads[-1]) for key, work in works.items()}
+            times = race(calls, {}, 1, lambda: None)
+            growth = statistics.median(times["larger"]) / statistics.median(times["usual"])
+            print(f"Ten times the work, {name}: {growth:.1f} times the time", flush=True)
 
 
-def compare(work: str, threads: int, contenders: dict[str, Call], out: NDArray[Any]) -> None:
-    results = []
-    for call in contenders.values():
-        out.fill(np.nan)
-        call(0)
-        results.append(out.copy())
-        np.testing.assert_allclose(results[-1], results[0], rtol=1e-4, atol=1e-5, equal_nan=False)
-    times = race(contenders)
-    for peer in list(times)[1:]:
-        print_ratio(work, threads, peer, times[peer], times["ours"])
+def check(work: Work, calls: dict[str, Call]) -> None:
+    """Each returns its result, or else writes it into `work.out`."""
+    expected = None
+    for name, call in calls.items():
+        work.out.fill(np.nan)
+        returned = call()
+        result = aligned(np.asarray(returned) if hasattr(returned, "shape") else work.out)
+        expected = result if expected is None else expected
+        if not np.allclose(result, expected, work.tolerance, work.tolerance):
+            raise RuntimeError(f"{work.name}: {name} is off by {np.abs(result - expected).max()}")
 
 
-def draw_ids(rows: list[int], batch: int) -> NDArray[np.int64]:
-    return np.stack([random.integers(count, size=batch) for count in rows])
+SUITES: dict[str, Callable[[Bench], None]] = {
+    "machine": Bench.machine,
+    "kernels": Bench.kernels,
+    "matmul": Bench.masked_matmul,
+    "lookups": Bench.gather_concat,
+    **{name.lower(): partial(Bench.model, name=name) for name in MODELS},
+    "fused": Bench.fused_ops,
+    "fusion": Bench.fusion,
+    "memory": Bench.memory,
+    "scale": Bench.scale,
+}
 
-
-def widest_openblas_core() -> str:
-    """OpenBLAS falls back to SSE on a CPU that is newer than it is, which would flatter us."""
-    flags = Path("/proc/cpuinfo").read_text().split()
-    return "SkylakeX" if "avx512vl" in flags else "Haswell" if "avx2" in flags else "Nehalem"
-
-
-def masked_matmul(arguments: argparse.Namespace, _: Path) -> None:
-    environment = os.environ | {"OPENBLAS_CORETYPE": widest_openblas_core()}
-    environment.pop("OPENBLAS_L2_SIZE", None)
-    command = [
-        arguments.build / "bench/kernel_benchmarks",
-        "--benchmark_enable_random_interleaving=true",
-        "--benchmark_format=json",
-    ]
-    output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
-    times: dict[str, list[float]] = {}
-    for run in json.loads(output)["benchmarks"]:
-        if run.get("error_occurred"):
-            raise RuntimeError(run["error_message"])
-        if run["run_type"] == "iteration":
-            name = "/".join(run["name"].split("/")[:2])
-            times.setdefault(name, []).append(run["real_time"])
-    for threads in THREADS:
-        pair = times[f"openblas_dense/{threads}"], times[f"masked_2_4/{threads}"]
-        print_ratio("2:4 masked matmul, f32, 1024 cubed", threads, "OpenBLAS, dense", *pair)
-
-
-def gather_concat(arguments: argparse.Namespace, scratch: Path) -> None:
-    rows, width, batch = [100_000] * 26, 64, 2048
-    b = Builder()
-    b.node("Concat", b.lookups(rows, width), "joined", axis=1)
-    path = scratch / "lookups.onnx"
-    ids = helper.make_tensor_value_info("ids", TensorProto.INT64, [len(rows), "batch"])
-    result = helper.make_tensor_value_info("out", TensorProto.FLOAT, ["batch", len(rows) * width])
-    onnx.save(b.model([ids], result), path)
-    tables = [numpy_helper.to_array(w) for w in b.weights if w.name.startswith("table")]
-
-    model = Compiled(arguments.build / "bin/fusewright", path, scratch)
-    feeds: list[Feed] = [{"ids": draw_ids(rows, batch)} for _ in range(ID_SETS)]
-    out = aligned((batch, len(rows) * width))
-    for threads in THREADS:
-        contenders = {
-            "ours": ours(model, threads, feeds, out),
-            "ONNX Runtime": onnx_runtime(path, threads, feeds, out),
-            "torch.compile": torch_compile(tables, threads, feeds, out),
-        }
-        compare("gather-concat, 26 x [100000, 64], batch 2048", threads, contenders, out)
-
-
-# The tables, the rows and the width of each, and the shape of its ids.
-FUSION_CASES = {
-    "2 gathers, 10K elements": (2, 100_000, 64, (80,)),
-    "4 gathers, 100K elements": (4, 100_000, 64, (400,)),
-    "8 gathers, 1M elements": (8, 100_000, 64, (2000,)),
-    "12 gathers, 10M elements": (12, 100_000, 64, (13_000,)),
-    "12 heads of [32, 128, 64]": (12, 50_000, 64, (32, 128)),
-    "3 tables into [64, 512, 2304]": (3, 30_000, 768, (64, 512)),
-    "4 codebooks of width 16 on [8, 256, 256]": (4, 1024, 16, (8, 256, 256)),
+# With these glibc reuses freed memory, so PyTorch's fresh outputs cost it no page faults, and backs
+# it with huge pages, as our own is.
+FAIR_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 34),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 
-def save_lookups(path: Path, tables: int, rows: int, width: int, shape: tuple[int, ...]) -> None:
-    """Each table has ids of its own, so that the unfused graph need not slice them."""
-    b = Builder()
-    dims: list[int | str] = ["batch", *shape[1:]]
-    ids = [helper.make_tensor_value_info(f"ids{i}", TensorProto.INT64, dims) for i in range(tables)]
-    lookups = [
-        b.node("Gather", [b.normal(f"table{i}", (rows, width), 1), f"ids{i}"], f"lookup{i}")
-        for i in range(tables)
-    ]
-    b.node("Concat", lookups, "joined", axis=-1)
-    result = helper.make_tensor_value_info("out", TensorProto.FLOAT, [*dims, tables * width])
-    onnx.save(b.model(ids, result), path)
-
-
-def intermediate_bytes(fusewright: Path, model: Path, batch: int, *flags: str) -> int:
-    command = [fusewright, "bench", model, "--dim", f"batch={batch}", "--seconds", "0.01", "--json"]
-    output = subprocess.run([*map(str, command), *flags], check=True, stdout=subprocess.PIPE).stdout
-    return int(json.loads(output)["intermediate_bytes"])
-
-
-def fusion(arguments: argparse.Namespace, scratch: Path) -> None:
-    """The first peer is our own unfused graph. ONNX Runtime shows how good that one is."""
-    fusewright = arguments.build / "bin/fusewright"
-    variants: dict[str, list[str]] = {"ours": [], "unfused": ["--no-fusion"]}
-    for number, (work, (tables, rows, width, shape)) in enumerate(FUSION_CASES.items()):
-        path = scratch / f"{number}.onnx"
-        save_lookups(path, tables, rows, width, shape)
-        out = aligned((*shape, tables * width))
-        # Enough sets that the rows of one have left the cache by its next turn.
-        feeds: list[Feed] = [
-            {f"ids{i}": random.integers(rows, size=shape) for i in range(tables)}
-            for _ in range(max(2, (64 << 20) // out.nbytes))
-        ]
-        models = {
-            name: Compiled(fusewright, path, scratch / f"{number}-{name}", *flags)
-            for name, flags in variants.items()
-        }
-        for threads in THREADS:
-            calls = {name: ours(model, threads, feeds, out) for name, model in models.items()}
-            calls["ONNX Runtime"] = onnx_runtime(path, threads, feeds, out)
-            compare(work, threads, calls, out)
-        given = out.nbytes + sum(ids.nbytes for ids in feeds[0].values())
-        peaks = {
-            name: given + intermediate_bytes(fusewright, path, shape[0], *flags)
-            for name, flags in variants.items()
-        }
-        print_memory(peaks["unfused"], peaks["ours"])
-
-
-def dlrm(arguments: argparse.Namespace, scratch: Path) -> None:
-    model = Compiled(arguments.build / "bin/fusewright", arguments.dlrm, scratch)
-    for batch in (1, 128, 2048):
-        dense = random.random((batch, DENSE_FEATURES), np.float32)
-        feeds: list[Feed] = [
-            {"dense": dense, "ids": draw_ids(FULL_ROWS, batch)} for _ in range(ID_SETS)
-        ]
-        out = aligned((batch, 1))
-        for threads in THREADS:
-            contenders = {
-                "ours": ours(model, threads, feeds, out),
-                "ONNX Runtime": onnx_runtime(arguments.dlrm, threads, feeds, out),
-            }
-            compare(f"DLRM, batch {batch}", threads, contenders, out)
-
-
-CASES = {case.__name__: case for case in (masked_matmul, gather_concat, fusion, dlrm)}
-
-# With these glibc reuses freed memory, so PyTorch's fresh outputs cost it no page faults.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 34)}
-
-
 def main() -> None:
-    if not KEEP_FREED_MEMORY.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
+    if not FAIR_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | FAIR_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="the build folder")
-    parser.add_argument("--dlrm", type=Path, required=True, help="from examples/make_dlrm.py")
-    parser.add_argument("--only", choices=CASES, action="append")
+    parser.add_argument("--only", choices=SUITES, nargs="+", default=list(SUITES))
+    parser.add_argument("--peers", choices=PEERS, nargs="+", default=list(PEERS))
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--json", type=Path, help="where to write every result")
+    parser.add_argument("--chart", type=Path, help="where to draw those on 1 and 2 threads, as SVG")
     arguments = parser.parse_args()
-    print_header()
-    for name in arguments.only or CASES:
+    choose_openblas_core()
+    results: list[Result] = []
+    for name in arguments.only:
         with tempfile.TemporaryDirectory(dir=arguments.build) as scratch:
-            CASES[name](arguments, Path(scratch).resolve())
+            bench = Bench(arguments, Path(scratch).resolve())
+            SUITES[name](bench)
+        results += bench.results
+        models.weights_of.cache_clear()
+    print(table(results))
+    if arguments.json:
+        arguments.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))
+    if arguments.chart:
+        draw_chart(results, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,58 +1,45 @@
-"""Times contenders side by side, and prints the ratios."""
+"""Times contenders side by side."""
 
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 ROUNDS = 7
-SECONDS_A_TURN = 0.25
+SECONDS_A_TURN = 0.1
 # Longer than any contender's threads spin after a call.
-PAUSE_SECONDS = 0.25
+PAUSE_SECONDS = 0.15
+# A peer that is this much slower than another after two rounds takes no more turns.
+OUTCLASSED = 1.5
 
-Call = Callable[[int], object]
-"""Runs a contender on the inputs with that number."""
+Call = Callable[[], object]
+Times = dict[str, list[float]]
+"""For each contender, the median microseconds of a call in each round."""
 
 
-def race(contenders: Mapping[str, Call]) -> dict[str, list[float]]:
-    """For each contender, the median microseconds of a call in each of the rounds.
+def take_turn(call: Call, refresh: Call) -> float:
+    """The first third of the calls warm the caches up, unless one call fills the turn."""
+    times: list[float] = []
+    end = time.perf_counter() + SECONDS_A_TURN
+    while time.perf_counter() < end or (len(times) < 3 and sum(times) < 3 * SECONDS_A_TURN):
+        refresh()
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[len(times) // 3 :]) * 1e6
 
-    They take turns, so that a change in the machine's speed reaches all of them. Every call gets
-    the next number, and with it other inputs than the call before.
+
+def race(ours: Mapping[str, Call], peers: Mapping[str, Call], threads: int, refresh: Call) -> Times:
+    """They take turns, so that a change in the machine's speed reaches all of them.
+
+    `refresh` runs before every call, and is not timed.
     """
-    medians: dict[str, list[float]] = {name: [] for name in contenders}
-    number = 0
-    for _ in range(ROUNDS):
-        for name, call in contenders.items():
-            time.sleep(PAUSE_SECONDS)
-            times: list[float] = []
-            while sum(times) < SECONDS_A_TURN or len(times) < 8:
-                number += 1
-                start = time.perf_counter()
-                call(number)
-                times.append(time.perf_counter() - start)
-            medians[name].append(statistics.median(times[len(times) // 4 :]) * 1e6)
-    return medians
-
-
-def print_header() -> None:
-    print(f"{'work':<44}{'threads':>8}  {'peer':<16}{'peer us':>16}{'ours us':>16}{'ratio':>7}")
-
-
-def print_ratio(
-    work: str, threads: int, peer: str, theirs: Sequence[float], ours: Sequence[float]
-) -> None:
-    """One line: each median with half the range of its rounds, then how much faster we are."""
-
-    def summary(times: Sequence[float]) -> str:
-        median = statistics.median(times)
-        return f"{median:.1f} ±{(max(times) - min(times)) / 2 / median:3.0%}"
-
-    ratio = statistics.median(theirs) / statistics.median(ours)
-    line = f"{work:<44}{threads:>8}  {peer:<16}{summary(theirs):>16}{summary(ours):>16}{ratio:7.2f}"
-    print(line, flush=True)
-
-
-def print_memory(theirs: int, ours: int) -> None:
-    """One line under those of a work: the most bytes that a call holds, apart from weights."""
-    sizes = "".join(f"{count / 1e6:13.3f} MB" for count in (theirs, ours))
-    print(f"{'    peak memory':<70}{sizes}{theirs / ours:7.2f}", flush=True)
+    times: Times = {name: [] for name in (*ours, *peers)}
+    for number in range(ROUNDS):
+        for name, call in {**ours, **peers}.items():
+            times[name].append(take_turn(call, refresh))
+            if threads > 1 and name in peers:
+                time.sleep(PAUSE_SECONDS)
+        if number == 1 and peers:
+            best = min(min(times[name]) for name in peers)
+            peers = {name: c for name, c in peers.items() if min(times[name]) < OUTCLASSED * best}
+    return times

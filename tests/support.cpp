@@ -9,6 +9,21 @@ std::vector<Isa> runnable_isas() {
   return {all_isas.begin(), all_isas.begin() + static_cast<int>(host_isa()) + 1};
 }
 
+std::vector<CompileOptions> every_isa() {
+  std::vector<CompileOptions> settings;
+  for (const Isa isa : runnable_isas()) settings.push_back({.isas = {isa}});
+  return settings;
+}
+
+std::vector<CompileOptions> every_knob(const Graph& graph) {
+  std::vector<CompileOptions> settings{{}};
+  for (const auto& [name, values] : compile(graph).knobs) {
+    for (size_t i = 1; i < values.size(); ++i) settings.push_back({.knobs = {{name, values[i]}}});
+  }
+  REQUIRE(settings.size() > 1);
+  return settings;
+}
+
 std::vector<Array> run(const Graph& graph, const Feed& feed, const CompileOptions& options) {
   Session session(compile(graph, options));
   return run_guarded(session, feed);

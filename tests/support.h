@@ -17,8 +17,12 @@ using Numbers = std::vector<double>;
 /// The instruction sets that this CPU can run.
 std::vector<Isa> runnable_isas();
 
-/// Compiles and runs, with every input and output ending against a page that cannot be touched, and
-/// the outputs filled with junk beforehand.
+/// One setting for each of those.
+std::vector<CompileOptions> every_isa();
+/// The defaults, then each other value of each knob that the graph's kernels declare.
+std::vector<CompileOptions> every_knob(const Graph& graph);
+
+/// Compiles, and calls `run_guarded`.
 std::vector<Array> run(const Graph& graph, const Feed& feed, const CompileOptions& options = {});
 
 /// Checks that one compilation for each of `settings` agrees with the reference at each of `sizes`.

@@ -78,7 +78,8 @@ std::optional<Contraction> as_contraction(const Stage& stage) {
   Contraction contraction{.column = rank - 1};
   // In a grouped convolution no axis is the filters' alone, and it stays a plain reduction.
   if (find_windowed(stage) != nullptr) {
-    const Axes filters = without(axis_range(0, rank), has(first, rank - 1) ? first : second);
+    const Axes filters =
+        without(axis_range(0, rank), std::ranges::max(first, second, {}, &Axes::size));
     if (filters.empty()) return std::nullopt;
     contraction = {.column = filters.back(), .windowed = true};
   }

@@ -28,6 +28,16 @@ class FootprintReader : public IRMutator {
  public:
   explicit FootprintReader(Footprint& footprint) : footprint_(footprint) {}
 
+  void note_peaks() {
+    for (const auto& live : moments_) {
+      int64_t scratch = 0;
+      int64_t registers = 0;
+      for (const auto& [name, bytes] : live) (moves_[name] ? scratch : registers) += bytes;
+      footprint_.scratch_bytes = std::max(footprint_.scratch_bytes, scratch);
+      footprint_.register_bytes = std::max(footprint_.register_bytes, registers);
+    }
+  }
+
  private:
   using IRMutator::visit;
 
@@ -53,19 +63,25 @@ class FootprintReader : public IRMutator {
     return IRMutator::visit(store);
   }
 
-  // A loop that was split in several has the same stage in each part.
   Stmt visit(const Allocate* allocation) override {
+    const int64_t bytes =
+        int64_t{allocation->constant_allocation_size()} * allocation->type.bytes();
+    live_[allocation->name] = bytes;
+    moments_.push_back(live_);
     Stmt same = IRMutator::visit(allocation);
-    if (counted_.insert(allocation->name).second) {
-      (moves_[allocation->name] ? footprint_.scratch_bytes : footprint_.register_bytes) +=
-          int64_t{allocation->constant_allocation_size()} * allocation->type.bytes();
-    }
+    live_.erase(allocation->name);
     return same;
+  }
+
+  Stmt visit(const Free* release) override {
+    live_.erase(release->name);
+    return release;
   }
 
   Footprint& footprint_;
   std::map<std::string, bool> moves_;
-  std::set<std::string> counted_;
+  std::map<std::string, int64_t> live_;
+  std::vector<std::map<std::string, int64_t>> moments_;  // what was live after each allocation
 };
 
 Footprint footprint_on(const Gpu& device, const Halide::Func& output) {
@@ -91,6 +107,7 @@ Footprint footprint_of(const Halide::Func& output, const Processor& processor) {
   Halide::Pipeline pipeline(output);
   pipeline.add_custom_lowering_pass(&reader, [] {});
   pipeline.compile_to_module(pipeline.infer_arguments(), "kernel", target);
+  reader.note_peaks();
   return footprint;
 }
 

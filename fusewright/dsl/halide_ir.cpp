@@ -147,10 +147,13 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
     offset += Halide::cast<int64_t>(coordinate) * buffer.stride_constraint(--d);
   }
   const Expr base = Variable::make(Halide::Handle(), buffer.name(), buffer);
+  // Halide would not mask a vector that has an impure call in it, but compute it lane by lane.
   const Expr hint =
-      Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::Intrinsic);
+      Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::PureIntrinsic);
   return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
 }
+
+Expr thread_count() { return Call::make(Halide::Int(32), thread_count_call, {}, Call::PureExtern); }
 
 Expr depending_on(const Expr& variable, const Expr& value) {
   return branch(variable == variable, value, make_zero(value.type()));
@@ -259,6 +262,13 @@ void expand_last_update(const Halide::Func& func, const Resolver& resolver) {
   for (Expr& value : func.function().update(func.num_update_definitions() - 1).values()) {
     value = common_subexpression_elimination(expand(value, resolver));
   }
+}
+
+void edit_first_value(const Halide::Func& func, const std::function<Expr(const Expr&)>& edit) {
+  Function function = func.function();
+  const int updates = func.num_update_definitions();
+  Expr& value = (updates == 0 ? function.definition() : function.update(updates - 1)).values()[0];
+  value = edit(value);
 }
 
 Loops loops_of(const Halide::Stage& stage) {

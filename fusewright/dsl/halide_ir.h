@@ -30,6 +30,10 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 /// out its region before loops are unrolled, and so would fetch for every part of a join.
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);
 
+/// How many threads a parallel loop can have.
+Expr thread_count();
+inline constexpr const char* thread_count_call = "fusewright_thread_count";
+
 /// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
 Expr depending_on(const Expr& variable, const Expr& value);
 
@@ -86,8 +90,11 @@ void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);
 /// Expands the values of the last update of `func`.
 void expand_last_update(const Halide::Func& func, const Resolver& resolver);
+/// Replaces the first value of the last definition of `func`.
+void edit_first_value(const Halide::Func& func, const std::function<Expr(const Expr&)>& edit);
 
-/// What a scheduled pipeline needs, read off its lowered loops. Its sizes must be constants.
+/// The most that a scheduled pipeline needs at one time, read off its lowered loops. Its sizes must
+/// be constants.
 struct Footprint {
   int64_t tasks = 1;    ///< The most iterations of a parallel loop, or blocks of a launch.
   int64_t threads = 1;  ///< Of a GPU's block.

@@ -47,27 +47,35 @@ Expr with_sign_of(const Expr& x, const Expr& magnitude) {
   return reinterpret<float>(reinterpret<uint32_t>(magnitude) | sign);
 }
 
-Expr power_of_two(const Expr& n) {
-  return reinterpret<float>((Halide::cast<uint32_t>(n) + 127) << 23);
-}
+// These let NaN through, in one instruction.
+Expr at_most(const Expr& x, float high) { return select(high < x, high, x); }
+Expr at_least(const Expr& x, float low) { return select(low > x, low, x); }
 
-/// e^x as fraction * 2^exponent, for finite x of magnitude below 2^20.
-std::pair<Expr, Expr> exp_parts(const Expr& x) {
-  // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
-  constexpr float shift = 12582912.0F;
-  const Expr shifted = mul_add(x, std::numbers::log2e_v<float>, shift);
-  const Expr n = shifted - shift;
-  const Expr r = (x - n * ln2_high) - n * ln2_low;
+// Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+constexpr float rounder = 12582912.0F;
+
+/// e^x as `fraction` * 2^n.
+struct Exponential {
+  Expr fraction;
+  Expr biased;  ///< Its low bits are n plus the bias.
+};
+
+/// For x of magnitude below 2^20. The fraction comes multiplied by `scale`, a power of two.
+Exponential exp_parts(const Expr& x, float bias, float scale = 1) {
+  const Expr shifted = mul_add(x, std::numbers::log2e_v<float>, rounder + bias);
+  const Expr n = shifted - (rounder + bias);
+  // Two multiply-adds in a row could be merged into one, which would lose the low part.
+  const Expr r = mul_add(n, -ln2_low, x - n * ln2_high);
   const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
-      r, {1, 1, 0.499999934F, 0.166665206F, 0.0416683879F, 0.00836871522F, 0.00138146018F});
-  const Expr exponent = reinterpret<uint32_t>(shifted) - Expr(std::bit_cast<uint32_t>(shift));
-  return {fraction, Halide::cast<int32_t>(exponent)};
+      r, {scale, scale, 0.499999934F * scale, 0.166665206F * scale, 0.0416683879F * scale,
+          0.00836871522F * scale, 0.00138146018F * scale});
+  return {fraction, reinterpret<uint32_t>(shifted)};
 }
 
 /// e^x for x in [-87, 88], where the result is normal.
 Expr exp_in_range(const Expr& x) {
-  const auto [fraction, exponent] = exp_parts(x);
-  return fraction * power_of_two(exponent);
+  const auto [fraction, biased] = exp_parts(x, 127);
+  return fraction * reinterpret<float>(biased << 23);
 }
 
 }  // namespace
@@ -100,6 +108,11 @@ Expr minimum(const Expr& a, const Expr& b) {
 }
 
 Expr combine(Combiner combiner, const Expr& a, const Expr& b) {
+  if (a.type() == Halide::Float(32) && (combiner == Combiner::max || combiner == Combiner::min)) {
+    // LLVM would merge the two selects of `maximum` into a slow chain of comparisons.
+    const Expr extreme = select(combiner == Combiner::max ? a > b : a < b, a, b);
+    return reinterpret<float>(reinterpret<int32_t>(extreme) | select(a == a, 0, 0x7fc00000));
+  }
   if (combiner == Combiner::max) return maximum(a, b);
   if (combiner == Combiner::min) return minimum(a, b);
   const Halide::Type type = a.type();
@@ -138,10 +151,35 @@ Expr exp(const Expr& x) {
   if (is_f64(x)) return Halide::exp(x);
   // Beyond these bounds the result is 0 or infinity. Scaling in two steps reaches both, and the
   // subnormals between.
-  const Expr below = finite_at_most(x, 89);
-  const auto [fraction, exponent] = exp_parts(select(below > -104.0F, below, -104.0F));
-  const Expr half = exponent >> 1;
-  return keep_nan(x, fraction * power_of_two(half) * power_of_two(exponent - half));
+  const auto [fraction, biased] = exp_parts(at_least(at_most(x, 89), -104), 2 * 127);
+  const Expr half = (biased << 22) & 0x7f800000;
+  return fraction * reinterpret<float>(half) * reinterpret<float>((biased << 23) - half);
+}
+
+Expr exp_of_nonpositive(const Expr& x) {
+  if (is_f64(x)) return Halide::exp(x);
+  // At the bound the second factor is exactly 0. So a masked score makes no subnormal, which some
+  // CPUs take a hundred cycles over.
+  const auto [fraction, biased] = exp_parts(at_least(x, -104.5F), 127 + 24, 0x1p-24F);
+  return fraction * reinterpret<float>(biased << 23);
+}
+
+Expr gelu(const Expr& x) {
+  if (is_f64(x)) {
+    const Expr share = (1 + math::erf(x * number(x, 1 / std::numbers::sqrt2))) * number(x, 0.5);
+    return select(share == 0, 0, x * share);
+  }
+  // It is max(x, 0) - |x| Q(|x|), where Q is the normal distribution's tail. At the bound the
+  // logarithm of that is -127, and the second factor exactly 0.
+  const Expr a = at_most(Halide::abs(x), 10.9851F);
+  const Expr log2_tail =
+      polynomial(a, {-1, -1.15110829F, -0.459173044F, -0.0526244726F, 0.00727452743F,
+                     -0.000314658854F, -0.000107138431F, 2.17998315e-05F, -1.30314294e-06F});
+  const Expr shifted = log2_tail + (rounder + 127);
+  const Expr fraction = polynomial(  // 2^r, on |r| <= 1 / 2
+      log2_tail - (shifted - (rounder + 127)),
+      {1, 0.693146978F, 0.24022242F, 0.0555073375F, 0.00967151667F, 0.00132647387F});
+  return at_least(x, 0) - a * reinterpret<float>(reinterpret<uint32_t>(shifted) << 23) * fraction;
 }
 
 Expr log(const Expr& x) {
@@ -184,7 +222,7 @@ Expr erf(const Expr& x) {
 
 Expr sigmoid(const Expr& x) {
   // e^-|x| cannot overflow, and keeps its relative accuracy in the lower tail.
-  const Expr e = math::exp(Halide::abs(x) * -1);
+  const Expr e = exp_of_nonpositive(with_sign_of(-1.0F, x));
   return select(x < 0, e, 1) / (1 + e);
 }
 

@@ -40,10 +40,14 @@ Expr may_be_nan(const Expr& x);
 namespace math {
 
 Expr exp(const Expr& x);
+/// The same in fewer instructions, for x that is at most 0, or NaN.
+Expr exp_of_nonpositive(const Expr& x);
 Expr log(const Expr& x);
 Expr tanh(const Expr& x);
 Expr erf(const Expr& x);
 Expr sigmoid(const Expr& x);
+/// x times the normal distribution up to x. Below -0.1 its error is only absolute: at most 1e-7.
+Expr gelu(const Expr& x);
 /// e^x - 1 and ln(1 + x), which keep their accuracy near 0.
 Expr expm1(const Expr& x);
 Expr log1p(const Expr& x);

@@ -12,6 +12,8 @@
 namespace fusewright {
 namespace {
 
+constexpr int typical_threads = 8;
+
 using Variable = FusionIr::Variable;
 
 void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Value>& outputs,
@@ -37,7 +39,9 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
                         group.anchor,
                         fused.kernel.processor,
                         fused.kernel.config,
-                        constants});
+                        constants,
+                        GpuStyle::plain,
+                        typical_threads});
   schedule(kernel, group);
 
   for (size_t i = 0; i < values.size(); ++i) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fusewright/schedules/loops.h>
+
 namespace fusewright {
 namespace {
 
@@ -34,6 +36,20 @@ bool has_default_schedule(const Node& node, Family family) {
   return node.access.family == family && !node.op->has_own_schedule();
 }
 
+/// Whether the node only moves or mixes elements along rows that are short enough to unroll.
+bool rearranges_row(const Node& node, const Rows& rows) {
+  const Shape& shape = node.types[0].shape;
+  const int last = static_cast<int>(rows.shape.size()) - 1;
+  const auto is_short = [](const Dim& row) {
+    return (longest_unrolled_row - row).is_nonnegative();
+  };
+  return (has_default_schedule(node, Family::reindex) ||
+          has_default_schedule(node, Family::join)) &&
+         !node.is_view() && node.types.size() == 1 && rows.axes == Axes{last} &&
+         std::ssize(shape) == last + 1 && without(shape, {last}) == without(rows.shape, {last}) &&
+         is_short(shape.back()) && is_short(rows.shape.back());
+}
+
 /// Whether a node that follows a reduction along `rows` can run within one row.
 bool works_by_row(const Node& node, const Rows& rows, const NodeSet& by_row) {
   if (is_pointwise(node)) return true;
@@ -44,7 +60,7 @@ bool works_by_row(const Node& node, const Rows& rows, const NodeSet& by_row) {
   }
   const bool spreads =
       is_free(node) && node.types[0].shape == rows.shape && node.operands[0].shape() == statistics;
-  return (spreads || is_anchor(node)) &&
+  return (spreads || is_anchor(node) || rearranges_row(node, rows)) &&
          std::ranges::all_of(node.access.accesses, [&](const Access& access) {
            return !by_row.contains(&node.operands[access.operand].node()) ||
                   stays_in_row(access, rows, node.types[access.result].rank());
@@ -139,7 +155,13 @@ bool is_attention(const Nodes& anchors, const Group& group) {
   middle.insert(&first);
   const auto in_middle = [&](Value value) { return middle.contains(&value.node()); };
   const Nodes reductions(anchors.begin() + 1, anchors.end() - 1);
-  return reductions[0]->access.rows == Rows{first.types[0].shape, {first.types[0].rank() - 1}} &&
+  const Rows rows{first.types[0].shape, {first.types[0].rank() - 1}};
+  const auto moves_scores = [&](const Node* node) {
+    return rearranges_row(*node, rows) && std::ranges::any_of(node->operands, [&](Value operand) {
+             return in_middle(operand) && operand.shape().back() != 1;
+           });
+  };
+  return reductions[0]->access.rows == rows && std::ranges::none_of(middle, moves_scores) &&
          !check_rows(reductions, middle, group) && !check_epilogue(epilogue, last, group) &&
          in_middle(last.operands[0]) && last.operands[0].shape() == first.types[0].shape &&
          !in_middle(last.operands[1]) && std::ranges::none_of(group.outputs, in_middle) &&
@@ -165,8 +187,14 @@ Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
     return std::nullopt;
   }
   group.nest = Nest::rows;
+  Nodes reductions = anchors;
+  const NodeSet after_first = downstream(group, {&first});
+  std::erase_if(reductions, [&](const Node* node) {
+    return first.access.rows && after_first.contains(node) &&
+           rearranges_row(*node, *first.access.rows);
+  });
   after.insert(anchors.begin(), anchors.end());
-  return check_rows(anchors, after, group);
+  return check_rows(reductions, after, group);
 }
 
 /// A kernel has one shape. Only an op's own results may differ from it, and each then gets a

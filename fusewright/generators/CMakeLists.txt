@@ -7,7 +7,7 @@ target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
 fusewright_layer(generators HALIDE USES ops fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
   arena.cpp c_api.cpp check.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
-  gpu/toolchain.cpp image.cpp
+  gpu/toolchain.cpp guarded.cpp image.cpp
   kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp profile.cpp sample_inputs.cpp session.cpp sharded.cpp weights.cpp work.cpp
   gpu/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/sites.cpp tuning/tasks.cpp
   tuning/tune.cpp)

@@ -1,9 +1,6 @@
 #include <fusewright/generators/check.h>
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include <fusewright/dsl/reference.h>
 #include <fusewright/generators/gpu/toolchain.h>
@@ -11,19 +8,6 @@
 
 namespace fusewright {
 namespace {
-
-Array against_guard_page(const TensorType& type) {
-  constexpr size_t page = 4096;
-  const auto bytes = static_cast<size_t>(bytes_of(type).value());
-  const size_t usable = (bytes + page - 1) / page * page;
-  auto* start = static_cast<char*>(
-      mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  require(start != MAP_FAILED, "out of memory for a tensor of type {}", type);
-  mprotect(start + page, usable, PROT_READ | PROT_WRITE);
-  std::memset(start + page, 0xfe, usable);
-  return Array::view(
-      type, {start + page + usable - bytes, [=](void*) { munmap(start, usable + 2 * page); }});
-}
 
 Graph graph_of(const OpDef& op, const Example& example) {
   Graph graph;
@@ -72,18 +56,6 @@ bool has_compiler(const Gpu& gpu) try {
 }
 
 }  // namespace
-
-std::vector<Array> run_guarded(Session& session, const Feed& feed) {
-  Session::Call call = session.prepare(feed);
-  for (Array& input : call.inputs) {
-    Array guarded = against_guard_page(input.type());
-    std::memcpy(guarded.data(), input.data(), input.bytes());
-    input = guarded;
-  }
-  for (Array& output : call.outputs) output = against_guard_page(output.type());
-  session.run_prepared(call);
-  return call.outputs;
-}
 
 void check_graph(const Graph& graph, const std::vector<Dim::Bindings>& sizes,
                  const std::vector<CompileOptions>& targets) {

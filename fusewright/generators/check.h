@@ -22,8 +22,9 @@ void check_op(const OpDef& op, const std::vector<CompileOptions>& targets);
 void check_graph(const Graph& graph, const std::vector<Dim::Bindings>& sizes = {{}},
                  const std::vector<CompileOptions>& targets = {{}});
 
-/// Runs with every input and output ending against a page that cannot be touched, and the outputs
-/// filled with junk beforehand.
+/// Runs twice: with each buffer of each kernel starting, and then ending, against a page that
+/// cannot be touched. Inside a branch or a loop that holds only for the graph's own inputs and
+/// outputs. The outputs are filled with junk beforehand.
 std::vector<Array> run_guarded(Session& session, const Feed& feed);
 
 }  // namespace fusewright

@@ -7,6 +7,7 @@
 #include <fusewright/generators/image.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/generators/tuning/sites.h>
+#include <fusewright/ops/channels_last.h>
 
 namespace fusewright {
 namespace {
@@ -55,6 +56,11 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
     return Session(compile(Prepared{std::move(constants)}, plain)).run({});
   };
   Prepared prepared = prepare(graph, options.dims, options.fusion, evaluate);
+  const FusionOptions& fusion = options.fusion;
+  if (!options.gpu && fusion.enable_fusion &&
+      fusion.aggressiveness != Aggressiveness::conservative) {
+    prepared.graph = with_channels_last(prepared.graph, fusion.enable_winograd);
+  }
   if (options.dump) options.dump(graph, prepared.graph);
   return prepared;
 }

@@ -11,10 +11,24 @@
 namespace fusewright {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+class Stopwatch final : public runtime::Observer {
+ public:
+  void before(const Moment& /*moment*/) override { start_ = Clock::now(); }
+  void after(const Moment& /*moment*/) override {
+    seconds.push_back(std::chrono::duration<double>(Clock::now() - start_).count());
+  }
+
+  std::vector<double> seconds;
+
+ private:
+  Clock::time_point start_;
+};
+
 /// The least of a few times that all threads take to run `task` once each.
 template <typename Task>
 double best_seconds(Task task) {
-  using Clock = std::chrono::steady_clock;
   const auto each = [](void* closure, int thread, uint8_t* /*unused*/) {
     (*static_cast<Task*>(closure))(thread);
     return 0;
@@ -91,7 +105,9 @@ std::vector<StepProfile> profile(const CompiledModel& model, Session& session, S
                                  double seconds) {
   std::vector<std::vector<double>> runs;
   for (double spent = 0; spent < seconds || runs.size() < 5;) {
-    const std::vector<double>& run = runs.emplace_back(session.time_steps(call));
+    Stopwatch stopwatch;
+    session.run_prepared(call, &stopwatch);
+    const std::vector<double>& run = runs.emplace_back(stopwatch.seconds);
     spent += std::max(std::reduce(run.begin(), run.end()), 1e-5);
   }
   Dim::Bindings dims;

@@ -73,7 +73,8 @@ struct Session::State {
     }
   }
 
-  void execute(const Call& call) {
+  void execute(const Call& call, runtime::Observer* observer = nullptr) {
+    executor.observer = observer;
     throw_unless_ok(executor.run(call.symbols.data(), inputs.data(), outputs.data()));
   }
 
@@ -144,9 +145,9 @@ int64_t Session::intermediate_bytes(const Call& call) const {
   return dims_of(state_->program(), call)[state_->program().arena_bytes];
 }
 
-void Session::run_prepared(Call& call) {
+void Session::run_prepared(Call& call, runtime::Observer* observer) {
   state_->bind(call);
-  state_->execute(call);
+  state_->execute(call, observer);
   state_->collect(call);
 }
 
@@ -157,15 +158,6 @@ double Session::time(Call& call, int repeats) {
   for (int i = 0; i < repeats; ++i) state_->execute(call);
   if (state_->device) throw_unless_ok(state_->device->queue().finish());
   return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
-}
-
-std::vector<double> Session::time_steps(Call& call) {
-  std::vector<double> seconds(state_->program().steps.count);
-  const auto forget = [](runtime::Executor* executor) { executor->step_seconds = nullptr; };
-  const std::unique_ptr<runtime::Executor, decltype(forget)> timed(&state_->executor);
-  timed->step_seconds = seconds.data();
-  run_prepared(call);
-  return seconds;
 }
 
 std::vector<Array> Session::run(const Feed& feed) {

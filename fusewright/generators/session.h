@@ -5,6 +5,7 @@
 
 #include <fusewright/generators/compile.h>
 #include <fusewright/runtime/communicator.h>
+#include <fusewright/runtime/observer.h>
 
 namespace fusewright {
 
@@ -38,12 +39,10 @@ class Session {
   [[nodiscard]] int64_t intermediate_bytes(const Call& call) const;
   /// Allocates nothing, at sizes that the session has seen, except for an output whose shape
   /// changes.
-  void run_prepared(Call& call);
+  void run_prepared(Call& call, runtime::Observer* observer = nullptr);
   /// The mean seconds of so many runs in a row. It leaves out the copies to and from a GPU, and
   /// the outputs of `call` are unspecified afterwards.
   double time(Call& call, int repeats);
-  /// The seconds that each step of one run takes the host.
-  std::vector<double> time_steps(Call& call);
   /// The bytes of tensors that this rank has sent to others, in all its runs.
   [[nodiscard]] int64_t bytes_sent() const;
 

@@ -62,9 +62,7 @@ Expr softplus(const Expr& x) {
 using X = const Expr&;
 
 // clang-format off
-const auto gelu_op = activation("gelu", "", {}, [](X x, X, X) {
-  return gate(x, (1 + math::erf(x * number(x, 1 / std::numbers::sqrt2))) * number(x, 0.5));
-});
+const auto gelu_op = activation("gelu", "", {}, [](X x, X, X) { return math::gelu(x); });
 // (1 + tanh u) / 2 is sigmoid(2 u), which does not cancel in the lower tail.
 const auto gelu_tanh_op = activation("gelu_tanh", "", {}, [](X x, X, X) {
   const double scale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;

@@ -1,10 +1,19 @@
+#include <algorithm>
+
 #include <fusewright/ops/pointwise.h>
 #include <fusewright/ops/window.h>
+#include <fusewright/schedules/families.h>
 
 namespace fusewright {
 namespace {
 
 Shape spatial(const Shape& shape) { return without(shape, {0, 1}); }
+
+/// Of a [batch, position…, channel] image.
+TensorType with_channels_first(TensorType image) {
+  std::rotate(image.shape.begin() + 1, image.shape.end() - 1, image.shape.end());
+  return image;
+}
 
 struct UnpaddedConv {
   Window window;
@@ -15,29 +24,42 @@ struct UnpaddedConv {
     a.integer("group", groups);
   }
 
+  /// An image and weights with their axes in the usual order, and what they give.
+  struct Geometry {
+    std::vector<WindowAxis> axes;
+    Shape result;
+    Dim depth, group_filters;
+  };
+
+  [[nodiscard]] Geometry geometry(const TensorType& x, const Shape& weights) const {
+    const std::vector<WindowAxis> axes = window_axes(window, x, spatial(weights));
+    const std::string mismatch = fmt::format("weights of {} in {} groups do not fit {} channels",
+                                             weights, groups, x.shape[1]);
+    require(groups > 0, "{}", mismatch);
+    require_equal(weights[1] * groups, x.shape[1], mismatch);
+    require_equal(weights[0] % groups, 0, mismatch);
+    return {axes, joined(Shape{x.shape[0], weights[0]}, positions_of(axes)), weights[1],
+            weights[0] / groups};
+  }
+
+  [[nodiscard]] Expr channel(const Geometry& g, const Expr& filter, const Expr& in_group) const {
+    return groups == 1 ? in_group : filter / g.group_filters * g.depth + in_group;
+  }
+
   [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights) const {
     require_dtypes({x, weights}, Takes::numbers);
-    const std::vector<WindowAxis> axes = window_axes(window, x.type(), spatial(weights.shape()));
-    const Dim& filters = weights.extent(0);
-    const Dim& depth = weights.extent(1);
-    const std::string mismatch = fmt::format("weights of {} in {} groups do not fit {} channels",
-                                             weights.shape(), groups, x.extent(1));
-    require(groups > 0, "{}", mismatch);
-    require_equal(depth * groups, x.extent(1), mismatch);
-    require_equal(filters % groups, 0, mismatch);
+    const Geometry g = geometry(x.type(), weights.shape());
 
     // The terms are indexed [batch, filter, position…, channel, tap…].
     const int rank = x.rank();
-    const Shape shape = joined(Shape{x.extent(0), filters}, positions_of(axes));
     const Axes filter = axis_range(rank, 2 * rank - 1);
     const auto term = [&](const Index& i) {
-      const Expr channel = groups == 1 ? i[rank] : i[1] / (filters / groups) * depth + i[rank];
-      const Index at = tap_at(axes, only(i, axis_range(2, rank)), without(only(i, filter), {0}));
-      return widen(x(joined(Index{i[0], channel}, at))) *
+      const Index at = tap_at(g.axes, only(i, axis_range(2, rank)), without(only(i, filter), {0}));
+      return widen(x(joined(Index{i[0], channel(g, i[1], i[rank])}, at))) *
              widen(weights(joined(Index{i[1]}, only(i, filter))));
     };
-    const Tensor sums = sum("sums", joined(shape, without(weights.shape(), {0})), filter, term);
-    return compute("y", shape, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
+    const Tensor sums = sum("sums", joined(g.result, without(weights.shape(), {0})), filter, term);
+    return compute("y", g.result, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
   }
 };
 
@@ -46,6 +68,64 @@ const Op<UnpaddedConv> unpadded_conv_op{
      .operands = {"input", "weight"},
      .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}},
                   {{f32({"n", 4, 7}), f32({6, 2, 3})}, {{"group", 2}}}}}};
+
+/// Images are [batch, position…, channel], and the weights [tap…, channel, filter].
+struct ChannelsLastConv : UnpaddedConv {
+  bool winograd = false;  // allows that algorithm, which rounds otherwise
+  void attributes(Attributes& a) {
+    UnpaddedConv::attributes(a);
+    a.flag("winograd", winograd);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights) const {
+    require_dtypes({x, weights}, Takes::numbers);
+    const int rank = x.rank();
+    require(rank >= 3 && weights.rank() == rank, "weights of {} do not fit {}", weights.shape(),
+            x.shape());
+    const Geometry g =
+        geometry(with_channels_first(x.type()),
+                 only(weights.shape(), joined(Axes{rank - 1, rank - 2}, axis_range(0, rank - 2))));
+    const Shape shape = joined(without(g.result, {1}), {g.result[1]});
+    const Tensor taps =
+        compute("taps", weights.shape(), [&](const Index& i) { return widen(weights(i)); });
+
+    // The terms are indexed [batch, position…, filter, tap…, channel].
+    const Axes filter = axis_range(rank, 2 * rank - 1);
+    const auto term = [&](const Index& i) {
+      const Index at = tap_at(g.axes, only(i, axis_range(1, rank - 1)), only(i, filter));
+      const bool is_depthwise = g.depth == 1 && g.group_filters == 1;
+      const Expr source =
+          is_depthwise && groups > 1 ? i[rank - 1] : channel(g, i[rank - 1], i.back());
+      return widen(x(joined(joined(Index{i[0]}, at), {source}))) *
+             taps(joined(only(i, filter), {i[rank - 1]}));
+    };
+    const Tensor sums =
+        sum("sums", joined(shape, without(weights.shape(), {rank - 1})), filter, term);
+    return compute("y", shape, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
+  }
+
+  void schedule(Kernel& k) const {
+    const Stage& taps = k.stage("taps");
+    const auto are_ones = [](const auto& steps) {
+      return std::ranges::count(steps, 1) == std::ssize(steps);
+    };
+    if (winograd && groups == 1 && taps.type.dtype == DType::f32 && k.rank() == 4 &&
+        only(taps.type.shape, {0, 1}) == Shape{3, 3} && are_ones(window.strides) &&
+        are_ones(window.dilations)) {
+      return schedule_winograd(k, k.stage("sums"));
+    }
+    // A product packs its weights by itself.
+    if (groups > 1 && k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
+    schedule_family(k, groups > 1 ? Family::reduction : Family::contraction);
+  }
+};
+
+const Op<ChannelsLastConv> channels_last_conv_op{
+    {.name = "channels_last_conv",
+     .operands = {"input", "weight"},
+     .examples = {{{f32({"n", 9, 8, 3}), f32({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
+                  {{f32({2, 7, 5, 5}), f32({3, 3, 5, 35})}, {{"winograd", 1}}},
+                  {{f32({"n", 7, 20}), f32({3, 1, 20})}, {{"group", 20}}}}}};
 
 struct Conv {
   Window window;

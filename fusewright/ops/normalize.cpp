@@ -25,7 +25,7 @@ struct Softmax {
     const Tensor peak =
         reduce("peak", Combiner::max, x.shape(), row, [&](const Index& i) { return widen(x(i)); });
     const Tensor weight = compute("weight", x.shape(), [&](const Index& i) {
-      return as_defined(x.dtype(), math::exp(widen(x(i)) - peak(without(i, row))));
+      return as_defined(x.dtype(), math::exp_of_nonpositive(widen(x(i)) - peak(without(i, row))));
     });
     const Tensor total = sum("total", x.shape(), row, weight);
     return compute("y", x.shape(), [&](const Index& i) {
@@ -54,7 +54,7 @@ struct LogSoftmax {
     const Tensor peaks = sum("peaks", x.shape(), row,
                              [&](const Index& i) { return cast(peak.dtype(), gap(i) == 0); });
     const Tensor others = sum("others", x.shape(), row, [&](const Index& i) {
-      return Halide::select(gap(i) == 0, 0, math::exp(gap(i)));
+      return Halide::select(gap(i) == 0, 0, math::exp_of_nonpositive(gap(i)));
     });
     return compute("y", x.shape(), [&](const Index& i) {
       const Index at = without(i, row);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/trace.h>
+
 namespace fusewright {
 
 bool is_op(Value value, std::string_view op) {
@@ -24,6 +27,26 @@ std::optional<Array> constant_under(Value value) {
 std::optional<double> number_in(Value value) {
   const std::optional<Array>& array = storage_of(unbroadcast(value)).node().constant;
   return array && array->size() == 1 ? std::optional(array->number(0)) : std::nullopt;
+}
+
+bool is_elementwise_under(const Node& node, const Shape& other) try {
+  if (node.access.family != Family::elementwise || node.op->has_own_schedule()) return false;
+  Trace trace;
+  std::vector<Expr> elements;
+  elements.reserve(node.operands.size());
+  for (const Value& operand : node.operands)
+    elements.emplace_back(Halide::Param<>(halide_type(operand.dtype())));
+  const auto value_under = [&](const Shape& shape, const Halide::Var& position) {
+    std::vector<Tensor> operands;
+    operands.reserve(elements.size());
+    for (const Expr& element : elements)
+      operands.push_back(compute("x", shape, [&](const Index&) { return element; }));
+    return ir::expand(trace.run(node, operands)[0](Index(shape.size(), position)));
+  };
+  return ir::same_value(value_under(node.types[0].shape, Halide::Var("here")),
+                        value_under(other, Halide::Var("there")), {});
+} catch (const Error&) {
+  return false;
 }
 
 bool is_about(double value, double expected, DType dtype) {

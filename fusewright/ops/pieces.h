@@ -22,6 +22,10 @@ std::optional<Array> constant_under(Value value);
 /// The number that every element of `value` is.
 std::optional<double> number_in(Value value);
 
+/// Whether the op is elementwise, and computes the same under another shape. One that reads each
+/// element in its own place may still use positions, extents or axes.
+bool is_elementwise_under(const Node& node, const Shape& other);
+
 /// Equal, as nearly as a constant of that type can be.
 bool is_about(double value, double expected, DType dtype);
 

@@ -1,8 +1,6 @@
 // Rewrites that move no arithmetic, but clear the way for fusion.
 #include <algorithm>
 
-#include <fusewright/dsl/halide_ir.h>
-#include <fusewright/dsl/trace.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pieces.h>
 
@@ -45,27 +43,6 @@ bool suits(Value operand, Value source) {
                       (source.rank() > 0 && source.shape().back() == operand.shape().back()));
 }
 
-/// Whether the op computes the same under another shape. One that reads each element in its own
-/// place may still use positions, extents or axes.
-bool ignores_shape(const Node& node, const Shape& other) try {
-  Trace trace;
-  std::vector<Expr> elements;
-  elements.reserve(node.operands.size());
-  for (const Value& operand : node.operands)
-    elements.emplace_back(Halide::Param<>(halide_type(operand.dtype())));
-  const auto value_under = [&](const Shape& shape, const Halide::Var& position) {
-    std::vector<Tensor> operands;
-    operands.reserve(elements.size());
-    for (const Expr& element : elements)
-      operands.push_back(compute("x", shape, [&](const Index&) { return element; }));
-    return ir::expand(trace.run(node, operands)[0](Index(shape.size(), position)));
-  };
-  return ir::same_value(value_under(node.types[0].shape, Halide::Var("here")),
-                        value_under(other, Halide::Var("there")), {});
-} catch (const Error&) {
-  return false;
-}
-
 /// An elementwise op on a reshaped result is done before the reshape, where it can be an epilogue.
 std::optional<Value> reshape_last(Match& match) {
   const Node& node = match.root.node();
@@ -86,7 +63,7 @@ std::optional<Value> reshape_last(Match& match) {
   if (!source) return std::nullopt;
   if (node.is_view()) return reshape(*source, match.root.shape());
   if (!std::ranges::all_of(operands, [&](Value operand) { return suits(operand, *source); }) ||
-      !ignores_shape(node, source->shape())) {
+      !is_elementwise_under(node, source->shape())) {
     return std::nullopt;
   }
   for (Value& operand : operands) operand = reshape(operand, source->shape());

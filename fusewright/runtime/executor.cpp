@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cinttypes>
-#include <ctime>
 #include <utility>
 
 #include <fusewright/runtime/dims.h>
@@ -71,7 +70,9 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   if (status == Status::ok) status = start(symbols);
   if (status == Status::ok) status = bind(inputs, outputs);
   for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) {
-    status = step_seconds == nullptr ? execute(i) : execute_timed(i);
+    if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});
+    status = execute(i);
+    if (observer != nullptr) observer->after({program_, i, dims_.data(), buffers_.data()});
   }
   if (status == Status::ok) status = settle_checks(program_.steps.count);
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
@@ -206,17 +207,6 @@ Status Executor::execute(int position) {
   }
   const Status status = queue_->run(launches_[position].entry, launches_[position].arguments);
   return status == Status::ok && !defers_checks_ ? settle_checks(position + 1) : status;
-}
-
-Status Executor::execute_timed(int position) {
-  timespec start{};
-  timespec end{};
-  clock_gettime(CLOCK_MONOTONIC, &start);
-  const Status status = execute(position);
-  clock_gettime(CLOCK_MONOTONIC, &end);
-  step_seconds[position] = static_cast<double>(end.tv_sec - start.tv_sec) +
-                           static_cast<double>(end.tv_nsec - start.tv_nsec) * 1e-9;
-  return status;
 }
 
 Status Executor::measure(const Step& step) {

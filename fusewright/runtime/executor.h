@@ -4,10 +4,9 @@
 
 #include <fusewright/runtime/communicator.h>
 #include <fusewright/runtime/heap_array.h>
+#include <fusewright/runtime/observer.h>
 #include <fusewright/runtime/queue.h>
 #include <fusewright/runtime/thread_pool.h>
-
-struct halide_buffer_t;
 
 namespace fusewright::runtime {
 
@@ -41,8 +40,7 @@ class Executor {
 
   /// What a compiled library runs this executor's loops on.
   CallersPool pool;
-  /// If not null, gets the time of each step.
-  double* step_seconds = nullptr;
+  Observer* observer = nullptr;
 
   [[nodiscard]] const Program& program() const { return program_; }
   /// Null unless there are other ranks.
@@ -65,7 +63,6 @@ class Executor {
   Status bind(const void* const* inputs, void* const* outputs);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
-  Status execute_timed(int position);
   Status measure(const Step& step);
   Status run_regions(const Step& step, RegionRunner*& runner);
   Status settle_checks(int end);

@@ -63,6 +63,8 @@ int fusewright_do_par_for(void* user_context, fusewright::runtime::Task task, in
   return fusewright::runtime::parallel_for(user_context, task, first, count, closure);
 }
 
+int fusewright_thread_count() { return fusewright::runtime::thread_count(); }
+
 void* fusewright_malloc(void* /*user_context*/, size_t bytes) {
   return fusewright::runtime::take_block(bytes);
 }

@@ -13,6 +13,8 @@ extern "C" {
 int fusewright_do_par_for(void* user_context, fusewright::runtime::Task task, int first, int count,
                           uint8_t* closure);
 
+int fusewright_thread_count();
+
 /// Scratch memory inside a kernel. Each thread keeps the blocks that it frees, so a kernel that
 /// runs again at the same sizes allocates nothing. Null when memory is exhausted.
 void* fusewright_malloc(void* user_context, size_t bytes);

@@ -1,15 +1,28 @@
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/survey.h>
+#include <fusewright/schedules/traffic.h>
 
 namespace fusewright {
+
+namespace {
+
+std::vector<int> vector_counts(const Kernel& k, const Expr& value, const Dim& extent) {
+  if (k.isa() == Isa::baseline || !gains_by_interleaving(value)) return {1, 2, 4};
+  if (k.isa() == Isa::avx512 && (extent - 256).is_nonnegative()) return {4, 2, 1};
+  return {2, 1, 4};
+}
+
+}  // namespace
 
 void schedule_elementwise(Kernel& k) {
   Halide::Func out = k.output();
   const std::optional<int> inner = innermost_axis(k.shape());
   if (!inner || product(k.shape()) == 0) return;
   const Dim& extent = k.shape()[*inner];
-  const int width = fit_width(k.lanes() * k.knob("vectors", {1, 2, 4}), extent);
+  const Expr value = ir::expand(k.results()[0](axis_vars(k.rank())));
+  const int vectors = k.knob("vectors", vector_counts(k, value, extent));
+  const int width = fit_width(k.lanes() * vectors, extent);
   vectorize_axis(out, *inner, extent, width);
 
   // A long row is cut into runs, so that one row can occupy every thread.
@@ -26,6 +39,9 @@ void schedule_elementwise(Kernel& k) {
     for (int axis = *inner - 1; axis >= 0; --axis) order.emplace_back(axis_var(axis));
     out.reorder(order);
     work.emplace_back(tile);
+  } else {
+    unroll_if_choosing(k, *inner, width);
+    prefetch_ahead(k, out, value, k.shape(), width, 1024);
   }
   if (!(task_grain - extent).is_nonnegative()) {
     out.split(x, run, x, task_grain / width, Halide::TailStrategy::GuardWithIf);

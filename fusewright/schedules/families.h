@@ -23,13 +23,14 @@ void schedule_join(Kernel& k, const Stage& stage);
 /// For any number of reductions: each is computed once for the row of the output that needs it.
 void schedule_reductions(Kernel& k);
 
-/// For a product, reductions along its rows, and a second product with those rows: a strip of a few
+/// For a product, reductions along its rows, and a second product with those rows: a strip of some
 /// rows goes through all three, so the first product is never stored.
 void schedule_attention(Kernel& k);
 
-/// Computes at `row`, once, each tensor of that `shape` which several of `passes` would compute.
-void keep_shared_rows(Kernel& k, std::vector<Expr> passes, const Shape& shape,
-                      const Halide::LoopLevel& row);
+/// The stages of that `shape` which several of `passes` would compute, and are worth keeping.
+/// Consumers come first.
+std::vector<const Stage*> shared_stages(const Kernel& k, std::vector<Expr> passes,
+                                        const Shape& shape);
 
 /// Makes the output's loops a parallel one over rows, with the `swept` axes inside it in vectors of
 /// `width`. Returns the level of one row.
@@ -48,6 +49,10 @@ void place_spans(Kernel& k, const Halide::LoopLevel& level);
 
 /// Gives each stage with updates that has no place yet a loop nest before the kernel's main one.
 void place_remaining_stages(Kernel& k);
+
+/// For a 3 x 3 convolution with strides of 1: `sums` is [image, y, x, filter], and its terms run
+/// over [y, x, channel]. A knob picks the tile of Winograd's algorithm, or the direct sum.
+void schedule_winograd(Kernel& k, const Stage& sums);
 
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
 /// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide

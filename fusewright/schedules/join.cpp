@@ -7,6 +7,7 @@
 #include <fusewright/dsl/halide_ir.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/traffic.h>
 
 namespace fusewright {
 namespace {
@@ -38,25 +39,6 @@ std::pair<Expr, Expr> locate(const Dim& extent, int width, const Expr& vector, c
   const Expr start =
       extent % width == 0 ? vector * width : Halide::min(vector * width, extent - width);
   return {start + lane, Halide::cast<bool>(1)};
-}
-
-/// `value`, after prefetches of the table rows that `ahead` reads. Lookups in a large table wait on
-/// memory, and the CPU cannot guess their addresses.
-Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
-  constexpr int64_t cached_bytes = 1 << 16;
-  const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
-  for (const ir::Read& read : ir::reads_in(ir::expand(ahead))) {
-    if (!read.from_buffer || std::ranges::none_of(read.index, is_data) ||
-        is_data(read.index.back()))
-      continue;
-    const Halide::Parameter table =
-        *std::ranges::find(k.trace().buffers, read.source, &Halide::Parameter::name);
-    const Dim bytes = bytes_of(k.trace().arguments.at(read.source).type());
-    if (!(cached_bytes - bytes).is_nonnegative()) {
-      value = ir::with_prefetch(table, read.index, value);
-    }
-  }
-  return value;
 }
 
 class JoinLoops {

@@ -9,6 +9,13 @@ namespace fusewright {
 
 int Kernel::lanes(DType dtype) const { return (16 << static_cast<int>(isa())) / size_of(dtype); }
 
+Dim Kernel::threads() const {
+  if (setup_.threads) return *setup_.threads;
+  const std::string symbol("\0threads", 8);  // No model can have this name.
+  trace_.bind(symbol, ir::thread_count());
+  return symbol;
+}
+
 int Kernel::knob(const std::string& name, const std::vector<int>& values) {
   require(!values.empty(), "knob {:?} has no values", name);
   knobs_[name] = values;

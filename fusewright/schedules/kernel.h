@@ -31,6 +31,7 @@ class Kernel {
     Config config;
     std::set<std::string> constant_buffers;
     GpuStyle style = GpuStyle::plain;
+    std::optional<int> threads;  ///< Without it, the kernel asks for their number when it runs.
   };
   /// A tensor that is computed once, at compile time, and the argument that it then arrives in.
   struct Precomputed {
@@ -45,6 +46,9 @@ class Kernel {
   [[nodiscard]] Isa isa() const { return setup_.processor.isa; }
   [[nodiscard]] const Processor& processor() const { return setup_.processor; }
   [[nodiscard]] GpuStyle style() const { return setup_.style; }
+
+  /// How many threads of a CPU run it. That may decide how work is divided, but never a result.
+  [[nodiscard]] Dim threads() const;
 
   /// Declares a choice and reads it. The first value is the default.
   int knob(const std::string& name, const std::vector<int>& values);

@@ -1,6 +1,10 @@
 #include <fusewright/schedules/loops.h>
 
+#include <algorithm>
 #include <bit>
+
+#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/halide_ir.h>
 
 namespace fusewright {
 
@@ -17,6 +21,11 @@ std::optional<int> innermost_axis(const Shape& shape) {
 int fit_width(int width, const Dim& extent) {
   if (!extent.is_constant() || extent.value() >= width) return width;
   return static_cast<int>(std::bit_floor(std::max<uint64_t>(extent.value(), 1)));
+}
+
+int at_most(int count, const Dim& limit) {
+  return limit.is_constant() ? static_cast<int>(std::clamp<int64_t>(limit.value(), 1, count))
+                             : count;
 }
 
 Halide::Stage last_update(Halide::Func func) {
@@ -38,8 +47,30 @@ void vectorize_axis(Halide::Func func, int axis, const Dim& extent, int width) {
 }
 
 void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x) {
+  vectorize_rows(std::move(stage), x, k.lanes());
+}
+
+void vectorize_rows(Halide::Stage stage, const Halide::Var& x, int width) {
   const Halide::Var lane("lane");
-  stage.split(x, x, lane, k.lanes(), TailStrategy::GuardWithIf).vectorize(lane);
+  stage.split(x, x, lane, width, TailStrategy::GuardWithIf).vectorize(lane);
+}
+
+bool gains_by_interleaving(const Expr& value) {
+  const int operations = ir::count_operations(value);
+  return operations > 12 && operations <= 200;
+}
+
+void unroll_if_choosing(Kernel& k, int axis, int width) {
+  const Dim& extent = k.shape()[axis];
+  if (!extent.is_constant() || extent.value() > longest_unrolled_row || extent.value() <= width)
+    return;
+  const auto is_elsewhere = [&](const ir::Read& read) {
+    return !read.index.empty() && ir::as_variable(read.index.back()).empty() &&
+           ir::reads_in(read.index.back()).empty() &&
+           axes_in(read.index.back(), k.rank()) == Axes{axis};
+  };
+  const Expr value = ir::expand(k.results()[0](axis_vars(k.rank())));
+  if (std::ranges::any_of(ir::reads_in(value), is_elsewhere)) k.output().unroll(axis_var(axis));
 }
 
 VarOrRVar parallelize(Halide::Stage stage, const std::vector<VarOrRVar>& loops, const Shape& work,

@@ -13,11 +13,23 @@ namespace fusewright {
 /// About the least work, in elements, that repays a hand-over to another thread.
 inline constexpr int task_grain = 1 << 14;
 
+inline constexpr int longest_unrolled_row = 256;
+
+/// `ceil_div`, with a `size` of 0 taken as 1. It names each operand once: Halide takes many seconds
+/// over the bounds of loops whose extents are long.
+inline Dim parts_of(const Dim& count, const Dim& size) { return (count - 1) / max(size, 1) + 1; }
+
+/// Enough tasks to keep the threads evenly busy, where each further task repeats some work.
+inline Dim wanted_tasks(const Kernel& k) { return 3 * k.threads() - 2; }
+
 /// The last axis whose extent is not 1, which is the one that is contiguous in memory.
 std::optional<int> innermost_axis(const Shape& shape);
 
 /// `width`, or for a fixed `extent` below it, the largest power of two that fits.
 int fit_width(int width, const Dim& extent);
+
+/// `count`, or for a fixed `limit` below it, that; but at least 1.
+int at_most(int count, const Dim& limit);
 
 Halide::Stage last_update(Halide::Func func);
 
@@ -29,6 +41,15 @@ void vectorize_axis(Halide::Func func, int axis, const Dim& extent, int width);
 
 /// Vectorizes the loop over `x` of any stage, with a masked tail. It too keeps the name.
 void vectorize_rows(const Kernel& k, Halide::Stage stage, const Halide::Var& x);
+void vectorize_rows(Halide::Stage stage, const Halide::Var& x, int width);
+
+/// Whether an expanded value is a chain of operations that would wait on its own results if it ran
+/// on one vector at a time, and is not too long to compile several times.
+bool gains_by_interleaving(const Expr& value);
+
+/// Unrolls the output's loop over the vectors of a short `axis`, if it reads an operand at other
+/// places along that than its own. Choices between halves of a row then fold away.
+void unroll_if_choosing(Kernel& k, int axis, int width);
 
 /// Fuses adjacent `loops`, innermost first, and runs them in parallel, in tasks of about
 /// `task_grain`. The product of `work` is what one iteration does. Small loops thus stay on one

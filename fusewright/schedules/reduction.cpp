@@ -6,11 +6,14 @@
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/survey.h>
+#include <fusewright/schedules/traffic.h>
 
 namespace fusewright {
 namespace {
 
 using Halide::TailStrategy;
+
+constexpr int most_unrolled_taps = 9;
 
 /// What one row costs: the longest reduction, or the sweep over the output.
 Shape row_work(Kernel& k, const Axes& swept) {
@@ -53,6 +56,12 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
         .split(x, x, lane, width, TailStrategy::GuardWithIf)
         .reorder(inside(lane, stage->reduction.value().domain))
         .vectorize(lane);
+    const Reduction& reduction = stage->reduction.value();
+    if (!is_constant(reduction.extents()) || product(reduction.extents()) == 0 ||
+        product(reduction.extents()).value() > most_unrolled_taps)
+      continue;
+    for (int i = 0; i < reduction.domain.dimensions(); ++i)
+      func.update().unroll(reduction.domain[i]);
   }
 }
 
@@ -65,6 +74,7 @@ Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
   if (const std::optional<int> last = innermost_axis(only(k.shape(), sorted))) {
     vectorize_axis(k.output(), sorted[*last], k.shape()[sorted[*last]], width);
     within.emplace_back(Halide::Var("lane"));
+    unroll_if_choosing(k, sorted[*last], width);
   }
   return order_rows(k, within, sorted, row_work(k, sorted));
 }
@@ -97,7 +107,7 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
     reduced.back() = (reduced.back() + first) * width + loop.x;
     const Index place = joined(at, {loop.x});
     partial.func()(halide_order(place)) =
-        combine(reduction.combiner, partial(place), reduction.term(at, reduced));
+        combine(reduction.combiner, reduction.term(at, reduced), partial(place));
     const Halide::RVar used("used");
     last_update(partial.func())
         .split(loop.x, loop.x, used, width, TailStrategy::GuardWithIf)
@@ -128,7 +138,10 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 
 void schedule_reductions(Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
-  const int width = k.lanes() * k.knob("vectors", {2, 1, 4});
+  const bool is_wide = k.isa() == Isa::avx512 && !stages.empty() &&
+                       (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
+  const int width =
+      k.lanes() * k.knob("vectors", is_wide ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
   const Axes swept = swept_axes(k);
   const std::optional<int> inner = innermost_axis(k.shape());
   const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
@@ -148,7 +161,20 @@ void schedule_reductions(Kernel& k) {
     for (const Tensor& result : k.results()) {
       all = all && cast(DType::boolean, result(axis_vars(k.rank())));
     }
-    keep_shared_rows(k, joined(passes, {all}), stages[0]->reduction.value().terms.shape(), row);
+    const Expr walks = ir::expand(stages[0]->reduction.value().terms(
+        axis_vars(static_cast<int>(stages[0]->reduction.value().terms.shape().size()))));
+    const Shape& shape = stages[0]->reduction.value().terms.shape();
+    Halide::Func busiest = k.output();
+    for (const Stage* shared : shared_stages(k, joined(passes, {all}), shape)) {
+      busiest = shared->func;
+      vectorize_rows(busiest.compute_at(row), axis_var(shared->type.rank() - 1),
+                     fit_width(width, shape.back()));
+    }
+    if (shape == k.shape()) {
+      // Only the first pass over a row reads memory, which would idle during the others.
+      const Dim length = product(stages[0]->reduction.value().extents());
+      prefetch_ahead(k, busiest, walks, shape, width, length + 1024);
+    }
   }
   for (const Stage* stage : stages) {
     // Without its epilogue, one over short rows would go by columns, and add in this order.

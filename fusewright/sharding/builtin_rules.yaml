@@ -117,6 +117,14 @@ celu:
   - S(d) -> S(d)
   - P(max) -> P(max)
   - P(min) -> P(min)
+channels_last_conv:
+  - R, S(weight.ndim - 1) -> S(weight.ndim - 1) WHEN group == 1
+  - S(0), R -> S(0)
+  - S(d), S(d - 1) -> P(sum) WHEN input.shape[d] == weight.shape[d - 1]
+  - R, P(sum) -> P(sum)
+  - P(sum), R -> P(sum)
+  - R, P(avg) -> P(avg)
+  - P(avg), R -> P(avg)
 concat:
   - S(d), ... -> S(d) WHEN d != axis
   - P(sum), ... -> P(sum)

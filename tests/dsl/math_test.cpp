@@ -1,6 +1,7 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "support.h"
 
@@ -52,6 +53,23 @@ TEST_SUITE("dsl") {
         INFO(function.name, " at ", worst.second, " on ", std::string(name_of(isa)));
         CHECK(worst.first <= 3);
       }
+    }
+  }
+
+  TEST_CASE("GELU is within 3 ulps or 1e-7 over the whole range, and has its limits") {
+    const Array x = all_kinds_of_float();
+    for (const CompileOptions& options : every_isa()) {
+      const Array y =
+          compute_with([](const std::vector<Value>& v) { return gelu(v[0]); }, {x}, options);
+      std::pair<double, double> worst;
+      for (int64_t i = 0; i < x.size(); ++i) {
+        const double v = x.number(i);
+        const double exact = v == -INFINITY ? 0 : v * std::erfc(-v / std::numbers::sqrt2) / 2;
+        if (v < -0.1 && std::abs(y.number(i) - exact) <= 1e-7) continue;
+        worst = std::max(worst, {error_in_ulps(y.number(i), exact), v});
+      }
+      INFO("at ", worst.second);
+      CHECK(worst.first <= 3);
     }
   }
 

@@ -96,6 +96,24 @@ def test_bench_one_op():
     assert "median_us" in report
 
 
+def test_a_profile_counts_the_work_of_each_step(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[1000, 8] table, int64[n] ids, float[8, 3] w) => (float[n, 8] rows, float[] y) {
+            rows = Gather(table, ids)
+            y = MatMul(table, w)
+        }""",
+    )
+    flags = ("bench", model, "--dim", "n=5", "--seconds", "0", "--profile")
+    steps = json.loads(fusewright(*flags, "--json").stdout)["profile"]["steps"]
+    assert {step["about"]: (step["flops"], step["bytes"]) for step in steps} == {
+        'checks for "Gather_0"': (0, 0),
+        'gather "Gather_0"': (0, 5 * (8 + 2 * 8 * 4)),
+        'contraction "MatMul_1"': (2 * 1000 * 8 * 3, 4 * (8000 + 24 + 3000)),
+    }
+    assert "CPUs" in fusewright(*flags, "--target", "gpu-emulator", status=2).stderr
+
+
 def test_a_plug_in_op_fuses_like_a_built_in_one(tmp_path):
     model = save_model(
         tmp_path,

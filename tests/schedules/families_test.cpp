@@ -1,6 +1,8 @@
 #include <cstring>
 
 #include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/session.h>
+#include <fusewright/ops/nn.h>
 #include <fusewright/runtime/thread_pool.h>
 
 #include "support.h"
@@ -14,16 +16,6 @@ Graph dense_layer(const Dim& rows, int depth, int columns) {
   const Value w = g.constant(random_array(f32({columns, depth})));
   g.output("y", relu(matmul(x, transpose(w)) + g.constant(random_array(f32({columns})))));
   return g;
-}
-
-/// The defaults, then each other value of each knob that the graph's kernels declare.
-std::vector<CompileOptions> every_knob(const Graph& graph) {
-  std::vector<CompileOptions> settings{{}};
-  for (const auto& [name, values] : compile(graph).knobs) {
-    for (size_t i = 1; i < values.size(); ++i) settings.push_back({.knobs = {{name, values[i]}}});
-  }
-  REQUIRE(settings.size() > 1);
-  return settings;
 }
 
 TEST_SUITE("schedules") {
@@ -79,16 +71,74 @@ TEST_SUITE("schedules") {
                    R"(knob "unroll" is 3 but must be one of [4, 2, 1])");
   }
 
+  TEST_CASE("a deep product is right round every slab, and with transposed columns") {
+    Graph g;
+    g.output("y", matmul(g.input("a", f32({"m", "k"})), g.input("b", f32({"k", "n"}))) + 1);
+    std::vector<Dim::Bindings> sizes{{{"m", 4700}, {"k", 770}, {"n", 3}}};
+    for (const int depth : {0, 3, 383, 384, 767, 768, 1539})
+      sizes.push_back({{"m", 9}, {"k", depth}, {"n", 300}});
+    check_against_reference(g, sizes, every_isa());
+    for (const int depth : {3, 21, 1030}) {
+      Graph turned;
+      const Value x = turned.input("x", f32({3, 27, depth}));
+      turned.output("y", matmul(x, transpose(x, {0, 2, 1})));
+      check_against_reference(turned);
+    }
+  }
+
+  TEST_CASE("attention is right round every block of queries and tile of keys") {
+    Graph g;
+    const auto heads = [&](const char* name, const char* length, int width) {
+      return g.input(name, f32({2, 3, length, width}));
+    };
+    const Value queries = heads("q", "m", 21);
+    const Value keys = heads("k", "n", 21);
+    const Value values = heads("v", "n", 19);
+    g.output("y", attention(queries, keys, values, g.input("mask", f32({"m", "n"}))));
+    REQUIRE(compile(g).report.kernels == 1);
+    check_against_reference(g,
+                            {{{"m", 1}, {"n", 9}}, {{"m", 33}, {"n", 1}}, {{"m", 200}, {"n", 47}}},
+                            joined(every_isa(), every_knob(g)));
+  }
+
+  TEST_CASE("a norm and a rotation of its halves are one kernel") {
+    Graph g;
+    const Value x = rms_norm(g.input("x", f32({"n", 128})), g.input("scale", f32({128})));
+    const std::vector<Value> halves = split(x, 1, {64, 64});
+    const Value turned = concat({-halves[1], halves[0]}, 1);
+    g.output("y", x * g.input("cos", f32({"n", 128})) + turned * g.input("sin", f32({"n", 128})));
+    CHECK(compile(g).report.kernels == 1);
+    check_against_reference(g, {{{"n", 301}}},
+                            joined(every_isa(), {{.gpu = parse_gpu("gpu-emulator")}}));
+  }
+
   TEST_CASE("results do not depend on the number of threads") {
     Graph g;
-    const Value x = g.input("x", f32({300, 200}));
-    g.output("y", softmax(matmul(x, transpose(x))));
+    const Value x = g.input("x", f32({400, 900}));
+    const Value scores = matmul(x, transpose(x));
+    g.output("deep", scores);
+    g.output("rows", softmax(scores));
+    g.output("columns", sum(x, {0}));
+    g.output("packed", gelu(matmul(x, g.constant(random_array(f32({900, 200}))))));
+    const Value heads = reshape(x, {1, 2, 400, 450});
+    const Value head = slice(heads, 3, 0, 32);
+    g.output("attention", attention(head, head, head));
+    Value image = reshape(x, {1, 40, 90, 100});
+    for (const int64_t stride : {4, 1, 1}) {
+      image = conv(image, g.constant(random_array(f32({40, 40, 3, 3}))), {}, {{stride, stride}});
+    }
+    g.output("image", image);
     const Feed feed = sample_inputs(g);
-    std::vector<Array> results;
-    for (const int threads : {1, 2, 5}) {
+    Session session(compile(g));
+    std::vector<Array> first;
+    for (const int threads : {1, 2, 5, 16}) {
       runtime::set_thread_count(threads);
-      results.push_back(run(g, feed)[0]);
-      CHECK(std::memcmp(results[0].data(), results.back().data(), results[0].bytes()) == 0);
+      const std::vector<Array> results = session.run(feed);
+      if (first.empty()) first = results;
+      for (size_t i = 0; i < first.size(); ++i) {
+        INFO(g.outputs()[i].name, " on ", threads, " threads");
+        CHECK(std::memcmp(first[i].data(), results[i].data(), first[i].bytes()) == 0);
+      }
     }
     runtime::set_thread_count(0);
   }

@@ -58,7 +58,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     if (adjust) adjust(kernel.output());
     seal(kernel.output(), isa);
     *output_ = kernel.output();
-    use_constrained_shapes(this->get_pipeline());
+    add_lowering_passes(this->get_pipeline());
   }
 
  private:
@@ -94,7 +94,8 @@ class GatherRows : public OpGenerator<GatherRows> {
   void generate() {
     define([&](Halide::Func out) {
       out.output_buffer().dim(2).set_stride(*stride_);
-      for (const int width : {16, 32, 64, 128}) out.specialize(Expr(Dim("width")) == width);
+      Halide::Stage single = out.specialize(Expr(Dim("lookups")) == 1);
+      for (const int width : {16, 32, 64, 128}) single.specialize(Expr(Dim("width")) == width);
     });
   }
 

@@ -1,0 +1,24 @@
+// Tiles that a schedule keeps in vector registers.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+/// The two factors of the term at one position of the depth.
+using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Expr& depth)>;
+
+/// A stage of `shape`, which ends in [rows, vectors, lanes], that sums products along `depth` for
+/// `height` rows at a time. The rows are rounded up to that. The caller places it.
+Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Dim& depth,
+                        const Factors& factors);
+
+/// For a stage whose last axis is a few `lanes`, and whose source is contiguous along `axis`: loads
+/// vectors along that, and turns them with shuffles. Both axes are computed whole.
+void transpose_in_registers(const Kernel& k, const Tensor& stage, int axis);
+
+}  // namespace fusewright

@@ -1,0 +1,83 @@
+// The reference keeps the usual layout and the direct sum.
+#include <algorithm>
+
+#include <fusewright/ops/nn.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+Value layer(Value x, int filters, int taps = 3, int64_t stride = 1, int groups = 1) {
+  const size_t axes = x.rank() - 2;
+  Graph& g = x.graph();
+  const Shape shape = joined(Shape{filters, x.shape()[1] / groups}, Shape(axes, taps));
+  const Value weights = g.constant(random_array(f32(shape), g.nodes().size()));
+  const Window window{.strides = std::vector(axes, stride), .pads = Shape(2 * axes, taps / 2)};
+  return conv(x, weights, g.constant(random_array(f32({filters}))), window, groups);
+}
+
+int64_t count_of(const std::string& op, const Graph& graph, const CompileOptions& options = {}) {
+  const Prepared prepared = prepare(graph, options);
+  return std::ranges::count_if(prepared.graph.nodes(), [&](const Node& node) {
+    return node.op != nullptr && node.op->name == op;
+  });
+}
+
+Graph residual_block(const Shape& image) {
+  Graph g;
+  const Value x = layer(g.input("x", f32(image)), 33, 1);
+  g.output("y", layer(relu(layer(x, 33) + x), 5, 1));
+  return g;
+}
+
+TEST_SUITE("schedules") {
+  TEST_CASE("Winograd's algorithm is right at every edge of a tile, a block and a group") {
+    const Graph block = residual_block({"n", 3, "h", "w"});
+    std::vector<CompileOptions> settings = every_isa();
+    for (const int tile : {2, 1}) settings.push_back({.knobs = {{"winograd_tile", tile}}});
+    check_against_reference(block,
+                            {{{"n", 1}, {"h", 1}, {"w", 1}},
+                             {{"n", 0}, {"h", 4}, {"w", 4}},
+                             {{"n", 2}, {"h", 7}, {"w", 10}},
+                             {{"n", 3}, {"h", 37}, {"w", 48}}},
+                            settings);
+  }
+
+  TEST_CASE("a lone convolution keeps its layout, and the options keep the direct sum") {
+    Graph lone;
+    lone.output("y", relu(layer(lone.input("x", f32({1, 32, 8, 8})), 32)));
+    CHECK(explain(lone).kernels == 1);
+    CHECK(count_of("channels_last_conv", lone) == 0);
+
+    const Graph block = residual_block({1, 3, 8, 8});
+    CHECK(compile(block).knobs.contains("winograd_tile"));
+    CHECK(!compile(block, {.fusion = {.enable_winograd = false}}).knobs.contains("winograd_tile"));
+    CHECK(count_of("channels_last_conv", block) == 2);
+    CHECK(count_of("channels_last_conv", block, {.gpu = parse_gpu("cuda:sm_90")}) == 0);
+    CHECK(count_of("channels_last_conv", block,
+                   {.fusion = {.aggressiveness = Aggressiveness::conservative}}) == 0);
+  }
+
+  TEST_CASE("channels stay last through pools, gates, slices, joins and depthwise layers") {
+    for (const Shape& picture : {Shape{45}, Shape{21, 18}, Shape{9, 8, 10}}) {
+      Graph g;
+      const size_t axes = picture.size();
+      const Axes spatial = axis_range(2, static_cast<int>(axes) + 2);
+      const Window padded{.strides = std::vector<int64_t>(axes, 2), .pads = Shape(2 * axes, 1)};
+      Value x = relu(layer(g.input("x", f32(joined(Shape{"n", 3}, picture))), 20, 3, 2));
+      x = max_pool(x, std::vector<int64_t>(axes, 3), padded);
+      x = concat({layer(x, 20, 3, 1, 20), slice(x, 1, 3, 12)}, 1);
+      x = x * sigmoid(layer(mean(x, {spatial.begin(), spatial.end()}, true), 32, 1) * 0.01);
+      g.output("between", x);
+      x = layer(average_pool(x, std::vector<int64_t>(axes, 2), padded), 32);
+      g.output("y", layer(layer(x, 8, 1), 8, 3, 1, 2));
+      INFO(to_string(g));
+      CHECK(count_of("channels_last_conv", g) == 4);
+      check_against_reference(g, {{{"n", 2}}});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test
