@@ -108,11 +108,6 @@ Expr minimum(const Expr& a, const Expr& b) {
 }
 
 Expr combine(Combiner combiner, const Expr& a, const Expr& b) {
-  if (a.type() == Halide::Float(32) && (combiner == Combiner::max || combiner == Combiner::min)) {
-    // LLVM would merge the two selects of `maximum` into a slow chain of comparisons.
-    const Expr extreme = select(combiner == Combiner::max ? a > b : a < b, a, b);
-    return reinterpret<float>(reinterpret<int32_t>(extreme) | select(a == a, 0, 0x7fc00000));
-  }
   if (combiner == Combiner::max) return maximum(a, b);
   if (combiner == Combiner::min) return minimum(a, b);
   const Halide::Type type = a.type();

@@ -47,6 +47,7 @@ class FollowIeee : public IRMutator {
       if (processor_.gpu) return IRMutator::mutate(original);
       return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
     }
+    if (const Expr other = with_short_chain(original); other.defined()) return mutate(other);
     Expr node = IRMutator::mutate(original);
     // The operands are strict by now, or deliberately not, so hide them from `strict_float`.
     const auto strict = [&]<typename T>(const T* binary) {
@@ -64,6 +65,21 @@ class FollowIeee : public IRMutator {
 
  private:
   using IRMutator::visit;
+
+  /// LLVM merges the two selects of `maximum` or `minimum` into a slow chain of comparisons.
+  /// Setting the bits of a NaN leaves it the CPU's own instruction.
+  [[nodiscard]] Expr with_short_chain(const Expr& value) const {
+    const auto* outer = value.as<Select>();
+    if (processor_.gpu || outer == nullptr || value.type() != Halide::Float(32)) return {};
+    const auto* is_number = outer->condition.as<EQ>();
+    const Expr& a = outer->false_value;
+    if (is_number == nullptr || outer->true_value.as<Select>() == nullptr ||
+        !graph_equal(is_number->a, a) || !graph_equal(is_number->b, a)) {
+      return {};
+    }
+    return reinterpret<float>(reinterpret<int32_t>(outer->true_value) |
+                              select(outer->condition, 0, 0x7fc00000));
+  }
 
   // Halide refuses to divide by a constant zero, as the mean of nothing does.
   Expr visit(const Div* quotient) override {

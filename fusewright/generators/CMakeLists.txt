@@ -5,6 +5,9 @@ add_library(fusewright_processes OBJECT files.cpp process.cpp)
 target_include_directories(fusewright_processes PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
+fusewright_layer(kernel_abi HALIDE SOURCES kernel_abi.cpp)
+target_include_directories(fusewright_kernel_abi PUBLIC ${PROJECT_SOURCE_DIR})
+
 fusewright_layer(generators HALIDE USES ops fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
   arena.cpp c_api.cpp check.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
   gpu/toolchain.cpp guarded.cpp image.cpp
@@ -16,6 +19,7 @@ set_source_files_properties(gpu/toolchain.cpp PROPERTIES
 
 add_executable(fusewright_kernel_worker kernel_worker.cpp)
 target_link_libraries(fusewright_kernel_worker PRIVATE
-  fusewright_gpu_lowering fusewright_gpu_printer fusewright_processes Halide::Halide ${CMAKE_DL_LIBS})
+  fusewright_gpu_lowering fusewright_gpu_printer fusewright_kernel_abi fusewright_processes
+  Halide::Halide ${CMAKE_DL_LIBS})
 set_target_properties(fusewright_kernel_worker PROPERTIES
   OUTPUT_NAME kernel-worker RUNTIME_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})

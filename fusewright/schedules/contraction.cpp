@@ -41,6 +41,9 @@ enum Loop : uint8_t {
   loop_count
 };
 
+/// For counts. Halide would solve a signed comparison for each loop, which takes it seconds.
+Expr is_below(const Expr& a, const Expr& b) { return cast(DType::u32, a) < cast(DType::u32, b); }
+
 /// One of the products in the loop nest.
 struct Product {
   explicit Product(const Stage* stage)
@@ -107,22 +110,31 @@ class TiledProducts {
   }
 
  private:
-  Tensor sums_of(const Product& product, const Levels& levels, bool is_last_slab) {
+  /// One tile of sums over one slab, plus any `totals` of the earlier ones. Passing through the
+  /// stack lets the epilogue be a loop, which compiles much faster.
+  Tensor tile_of(const Product& product, const Levels& levels, bool is_last_slab,
+                 const std::optional<Tensor>& totals = std::nullopt) {
     const Tensor panels = pack(product);
     const bool prepacked = k_.is_constant(panels);
     const Tensor lines = row_factor(product);
     const bool staged = !is_in_place(product, lines);
-    Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels, prepacked,
-                             is_last_slab);
-    unroll_tile(sums.func().compute_at(levels.tile));
+    const Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels,
+                                   prepacked, is_last_slab);
+    Tensor tile = compute("tile", loops_, [&](const Index& i) {
+      const Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
+      if (!totals) return own;
+      return ir::branch(Expr(slabs_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
+    });
+    // Only inside the tile's own loops is Halide sure to see that the sums fit in registers.
+    tile.func().compute_at(levels.tile);
+    sums.func().compute_at(tile.func(), axis_var(tile_in_group));
+    for (Halide::Func func : {tile.func(), sums.func()}) {
+      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+    }
     if (!prepacked) place_panels(product, panels, levels.pack);
     if (staged) place_lines(lines, levels.rows);
-    return sums;
-  }
-
-  void unroll_tile(Halide::Func func) const {
-    for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
-    func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+    return tile;
   }
 
   // The accumulators must leave registers for one row of the panels and a broadcast.
@@ -132,6 +144,14 @@ class TiledProducts {
     Choices widths = k_.isa() == Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
     // One panel of so few rows has too few sums to hide the latency of a multiply-add.
     if (k_.isa() == Isa::avx2 && (2 - rows_).is_nonnegative()) std::swap(widths[0], widths[1]);
+    // A few panels may divide better by three. A narrow tile has registers for more rows.
+    if (k_.isa() == Isa::avx512 && panel_count_.is_constant()) {
+      const auto computed = [&](int width) {
+        return ceil_div(panel_count_, width).value() * width;
+      };
+      if (computed(3) * 21 < computed(4) * 20) std::swap(widths[0], widths[2]);
+      if (at_most(widths[0], panel_count_) < 4) std::swap(heights[0], heights[2]);
+    }
     height_ = at_most(k_.knob("tile_rows", heights), rows_);
     width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
   }
@@ -191,6 +211,9 @@ class TiledProducts {
   }
   [[nodiscard]] Expr rows_left_at(const Index& i) const {
     return blocks_.count(block_at(i)) - i[row_tile] * height_;
+  }
+  [[nodiscard]] Expr has_row(const Index& i, const Expr& in_tile) const {
+    return is_below(i[row_tile] * height_ + in_tile, Halide::max(blocks_.count(block_at(i)), 0));
   }
   [[nodiscard]] Expr first_panel_at(const Index& i) const {
     return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;
@@ -276,7 +299,7 @@ class TiledProducts {
   [[nodiscard]] Tensor row_factor(const Product& product) const {
     const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
     return compute("lines", shape, [&](const Index& i) {
-      const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left_at(i) - 1);
+      const Expr j = Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);
       const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
       return factors(product, at, i[slab], {i.begin() + panel, i.end()}).first;
     });
@@ -370,18 +393,19 @@ class TiledProducts {
 
     const int last = static_cast<int>(product.depth.size()) - 1;
     const Shape extents = slab_depth(product);
-    // Halide would solve a signed comparison for the tile, and then lose sight of there being one.
-    const Expr rows_left = cast(DType::u32, rows_left_at(i));
-    const int unrolling = at_most(k_.knob("unroll", {4, 2, 1}), extents[last]);
+    const Expr rows_left = rows_left_at(i);
+    // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
+    const std::vector steps = k_.isa() == Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
+    const int unrolling = at_most(k_.knob("unroll", steps), extents[last]);
     for (int height = height_; height > 0; height -= 2) {
-      Expr condition = height > 2 ? rows_left > height - 2 : Halide::cast<bool>(1);
-      if (height < height_) condition = condition && rows_left <= height;
+      Expr condition = height > 2 ? is_below(height - 2, rows_left) : Halide::cast<bool>(1);
+      if (height < height_) condition = condition && is_below(rows_left, height + 1);
       const Halide::RVar innermost = add(height, extents, 0, condition);
       if (height < height_ || unrolling == 1) continue;
-      const Halide::RVar steps("steps");
+      const Halide::RVar outer("outer");
       const Halide::RVar step("step");
       last_update(func)
-          .split(innermost, steps, step, unrolling, TailStrategy::GuardWithIf)
+          .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
           .unroll(step);
     }
     if (const Dim rest = left_over(product); is_last_slab && rest != 0) {
@@ -391,40 +415,27 @@ class TiledProducts {
   }
 
   void skip_empty_tiles(Nest& nest) const {
-    nest.loops.where(rows_left_at(nest.index) > 0);
-    nest.loops.where(first_panel_at(nest.index) < panel_count_);
+    nest.loops.where(has_row(nest.index, 0));
+    nest.loops.where(is_below(first_panel_at(nest.index), panel_count_));
   }
 
   /// The sums of all slabs but the last, for the tiles of a task.
   Tensor earlier_slabs(const Product& product) {
     Levels levels;
-    const Tensor sums = sums_of(product, levels, false);
+    const Tensor tile = tile_of(product, levels, false);
     Nest nest(with(loops_, slab, slabs_ - 1), axis_range(slab, loop_count));
     skip_empty_tiles(nest);
     const Index& i = nest.index;
-    Tensor totals(stage("totals"), sums.type());
+    Tensor totals(stage("totals"), tile.type());
     Halide::Func func = totals.func();
     func(halide_order(axis_vars(loop_count))) = Halide::undef(halide_type(type_.dtype));
     const Index at = with(i, slab, 0);
-    const Expr sum = may_be_nan(sums(i));
+    const Expr sum = tile(i);
     func(halide_order(at)) = ir::branch(i[slab] == 0, sum, combine(Combiner::sum, totals(at), sum));
     func.compute_at(task_level_).update().allow_race_conditions();
     func.update().vectorize(nest[lane]).unroll(nest[panel]).unroll(nest[row]).never_partition_all();
     levels.set(func, nest, nest[slab]);
     return totals;
-  }
-
-  /// Passing through the stack lets the epilogue be a loop, which compiles much faster.
-  Tensor tile_of(const Product& product, const Levels& levels) {
-    const Tensor sums = sums_of(product, levels, true);
-    const std::optional totals = slabs_ == 1 ? std::nullopt : std::optional(earlier_slabs(product));
-    Tensor tile = compute("tile", loops_, [&](const Index& i) {
-      const Expr last = may_be_nan(sums(with(i, slab, slabs_ - 1)));
-      if (!totals) return last;
-      return ir::branch(Expr(slabs_) == 1, last, combine(Combiner::sum, (*totals)(i), last));
-    });
-    unroll_tile(tile.func().compute_at(levels.tile));
-    return tile;
   }
 
   void store() {
@@ -433,12 +444,19 @@ class TiledProducts {
     const Index i = with(nest.index, slab, 0);
     const Expr column = (first_panel_at(i) + i[panel]) * lanes_ + i[lane];
     skip_empty_tiles(nest);
-    nest.loops.where(i[row] < rows_left_at(i));
-    if (columns_ % (width_ * lanes_) != 0) nest.loops.where(column < columns_);
+    nest.loops.where(has_row(i, i[row]));
+    if (columns_ % lanes_ != 0) {
+      nest.loops.where(is_below(column, columns_));
+    } else if (panel_count_ % width_ != 0) {
+      nest.loops.where(is_below(first_panel_at(i) + i[panel], panel_count_));
+    }
 
     const Expr line = blocks_.row(block_at(i), i[row_tile] * height_ + i[row]);
     std::map<const Stage*, Expr> values;
-    for (const Product& each : products_) values[each.stage] = tile_of(each, levels)(i);
+    for (const Product& each : products_) {
+      const std::optional totals = slabs_ == 1 ? std::nullopt : std::optional(earlier_slabs(each));
+      values[each.stage] = tile_of(each, levels, true, totals)(i);
+    }
     Halide::Stage update = k_.write(element(i[matrix], line, column), values);
     update.vectorize(nest[lane]).never_partition_all();
     const Expr epilogue = ir::expand(k_.results()[0](axis_vars(k_.rank())));

@@ -151,45 +151,54 @@ class WinogradLoops {
     });
   }
 
-  /// For a stage that ends in [y, x, lanes].
-  static void unroll_tile(const Tensor& tile) {
-    const int last = tile.rank() - 1;
-    for (int axis = last - 2; axis <= last; ++axis) {
-      tile.func().bound(axis_var(axis), 0, tile.extent(axis));
-      axis == last ? tile.func().vectorize(axis_var(axis)) : tile.func().unroll(axis_var(axis));
+  /// For a stage that ends in [y, x, channels].
+  static Halide::Func unrolled(const Tensor& tile) {
+    Halide::Func func = tile.func();
+    for (const int axis : {tile.rank() - 3, tile.rank() - 2}) {
+      func.bound(axis_var(axis), 0, tile.extent(axis)).unroll(axis_var(axis));
     }
+    return func;
   }
 
-  /// [block, tile, vector of channels, y, x, lane]. What lies past an end repeats the last.
+  /// [block, tile, y, x, channel]. What lies past an end repeats the last.
   [[nodiscard]] Tensor transform_input() const {
     const int points = transforms_.points;
     const Dim vectors = ceil_div(channels_, lanes_);
-    const Shape shape{blocks_, block_tiles(), vectors, points, points, lanes_};
+    const Shape shape{blocks_, block_tiles(), points, points, vectors * lanes_};
     const Tensor patch = compute("patch", shape, [&](const Index& i) {
       const Index at = corner(Halide::min(i[0] * block_tiles() + i[1], product(grid_) - 1));
       const auto within = [&](int axis) {
-        const Expr place = at[axis] + i[axis + 2];
+        const Expr place = at[axis] + i[axis + 1];
         const Dim& extent = k_.shape()[axis];
         return extent % transforms_.outputs == 0 ? place : Halide::min(place, extent + 1);
       };
-      const Expr channel = i[2] * lanes_ + i[5];
-      const Expr valid = channels_ % lanes_ == 0 ? channel : Halide::min(channel, channels_ - 1);
-      return form_.factors(sums_, {at[0], within(1), within(2), 0}, {0, 0, valid}).first;
+      const Expr channel = channels_ % lanes_ == 0 ? i[4] : Halide::min(i[4], channels_ - 1);
+      return form_.factors(sums_, {at[0], within(1), within(2), 0}, {0, 0, channel}).first;
     });
     const auto transform = [&](const Line& line) { return transforms_.of_input(line); };
-    const Tensor half = transformed("half_input", patch, 3, points, transform);
-    Tensor input = transformed("input", half, 4, points, transform);
-    unroll_tile(half);
-    unroll_tile(input);
-    half.func().compute_at(input.func(), axis_var(2)).reorder(axis_var(3), axis_var(4));
-    input.func()
+    const Tensor half = transformed("half_input", patch, 2, points, transform);
+    Tensor input = transformed("input", half, 3, points, transform);
+
+    const Halide::Var tile = axis_var(1);
+    const Halide::Var y = axis_var(2);
+    const Halide::Var x = axis_var(3);
+    const Halide::Var channel = axis_var(4);
+    const Halide::Var lane("lane");
+    unrolled(input)
         .compute_at(block_)
-        .bound(axis_var(1), 0, block_tiles())
-        .bound(axis_var(2), 0, vectors)
-        .reorder_storage(axis_var(5), axis_var(2), axis_var(1), axis_var(4), axis_var(3))
-        .bound_storage(axis_var(1), odd(block_tiles()))
-        .bound_storage(axis_var(2), odd(vectors))
+        .bound(tile, 0, block_tiles())
+        .bound(channel, 0, shape.back())
+        .reorder_storage(channel, tile, x, y)
+        .bound_storage(tile, odd(block_tiles()))
+        .bound_storage(channel, odd(ceil_div(channels_, 16)) * 16)
+        .split(channel, channel, lane, lanes_, Halide::TailStrategy::RoundUp)
+        .reorder(lane, x, y, channel)
+        .vectorize(lane)
         .never_partition_all();
+    unrolled(half)
+        .compute_at(input.func(), channel)
+        .reorder(channel, y, x)
+        .vectorize(channel, lanes_);
     return input;
   }
 
@@ -216,7 +225,7 @@ class WinogradLoops {
     const int parts = group_filters / (2 * lanes_);
     const Shape shape{blocks_, groups_, points, points, parts, block_tiles(), 2, lanes_};
     const auto factors = [&](const Index& i, const Expr& c) {
-      const Expr a = input({i[0], i[5], c / lanes_, i[2], i[3], c % lanes_});
+      const Expr a = input({i[0], i[5], i[2], i[3], c});
       const Expr b = filters({i[1], i[2], i[3], c, (i[4] * 2 + i[6]) * lanes_ + i[7]});
       // The tiles of one point fetch the filters of the next, at an even pace.
       const auto here = ir::as_read(ir::expand(filters({i[1], i[2], i[3], 0, 0})));
@@ -276,8 +285,10 @@ class WinogradLoops {
     block_.set({k_.output(), task});
     group_.set({k_.output(), group});
     for (const Tensor& each : {half, tile}) {
-      unroll_tile(each);
-      each.func().compute_at(k_.output(), loops[3]);
+      unrolled(each)
+          .compute_at(k_.output(), loops[3])
+          .bound(axis_var(6), 0, lanes_)
+          .vectorize(axis_var(6));
     }
     half.func().reorder(axis_var(4), axis_var(5));
   }

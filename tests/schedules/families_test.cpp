@@ -67,7 +67,10 @@ TEST_SUITE("schedules") {
   }
 
   TEST_CASE("a knob refuses a value that it does not offer") {
-    CHECK_CONTAINS(error_of([] { compile(dense_layer(8, 8, 8), {.knobs = {{"unroll", 3}}}); }),
+    CHECK_CONTAINS(error_of([] {
+                     compile(dense_layer(8, 8, 8),
+                             {.isas = {Isa::baseline}, .knobs = {{"unroll", 3}}});
+                   }),
                    R"(knob "unroll" is 3 but must be one of [4, 2, 1])");
   }
 
