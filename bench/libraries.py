@@ -1,7 +1,8 @@
-"""The SparseFlow library and OpenBLAS, called as a C program would call them."""
+"""The SparseFlow library, OpenBLAS and memcpy, called as a C program would call them."""
 
 import ctypes
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,14 @@ def openblas(work: Work, threads: int) -> Call:
     return lambda: library.cblas_sgemm(
         row_major, as_is, as_is, m, n, k, one, a, k, b, n, zero, c, n
     )
+
+
+def memcpy(work: Work, threads: int) -> Call:
+    """A copy that reads plus writes as many bytes as `work` must."""
+    share = (work.out.nbytes + sum(x.nbytes for x in work.inputs.values())) // 2 // threads
+    source, target = (aligned(np.ones((threads, share), np.uint8)) for _ in range(2))
+    pool = ThreadPoolExecutor(threads)
+    return lambda: list(pool.map(np.copyto, target, source))
 
 
 class Segment(ctypes.Structure):

@@ -17,10 +17,10 @@ import numpy as np
 
 import models
 from compiled import Compiled
-from libraries import SparseFlow, choose_openblas_core, openblas
+from libraries import SparseFlow, choose_openblas_core, memcpy, openblas
 from peers import PEERS
 from report import Result, compare, draw_chart, print_result, table
-from timing import Call, Times, race
+from timing import Call, race
 from work import Work, aligned
 
 PATTERNS = [(1, 4), (2, 4), (2, 8), (4, 8), (4, 16), (8, 32)]
@@ -82,7 +82,7 @@ class Bench:
     def rivals(self, work: Work, threads: int) -> dict[str, Call]:
         return {name: prepare(work, threads) for name, prepare in self.peers.items()}
 
-    def contest(self, work: Work, threads: int, ours: dict[str, Call]) -> Times:
+    def contest(self, work: Work, threads: int, ours: dict[str, Call]) -> None:
         """Records each of `ours`, under its name, against the fastest peer."""
         peers = self.rivals(work, threads)
         check(work, {**peers, **ours})
@@ -90,7 +90,6 @@ class Bench:
         for line in ours:
             theirs = {name: times[name] for name in peers}
             self.record(compare(line, work.name, threads, times[line], theirs))
-        return times
 
     def kernels(self) -> None:
         program = self.build / "bench/kernel_benchmarks"
@@ -138,13 +137,14 @@ class Bench:
             for batch in FUSED_BATCHES:
                 work = models.fused(self.folder, name, batch)
                 for threads in self.threads:
-                    times = self.contest(work, threads, {"Fused ops": self.ours(work, threads)})
-                    if batch != FUSED_BATCHES[-1]:
-                        continue
-                    moved = work.out.nbytes + sum(x.nbytes for x in work.inputs.values())
-                    copy = {"memcpy": [moved / self.limits(threads)["copy_gbps"] / 1e3] * 2}
-                    own = [statistics.median(times["Fused ops"])] * 2
-                    self.record(compare("Fused ops against a copy", work.name, threads, own, copy))
+                    ours = {"Fused ops": self.ours(work, threads)}
+                    self.contest(work, threads, ours)
+                    if batch == FUSED_BATCHES[-1]:
+                        times = race(ours, {"memcpy": memcpy(work, threads)}, 1, work.refresh)
+                        own = times.pop("Fused ops")
+                        self.record(
+                            compare("Fused ops against a copy", work.name, threads, own, times)
+                        )
 
     def fusion(self) -> None:
         """Against our own unfused graph."""
@@ -157,13 +157,10 @@ class Bench:
                 times = race(ours, {}, threads, work.refresh)
                 self.record(compare("Fusion", work.name, threads, times.pop("fused"), times))
 
-    def limits(self, threads: int) -> Any:
-        words = ["op:relu", "--shape", "4", "--seconds", "0", "--threads", str(threads)]
-        return self.command(*words, "--profile")["profile"]
-
     def machine(self) -> None:
         for threads in self.threads:
-            limits = self.limits(threads)
+            words = ["op:relu", "--shape", "4", "--seconds", "0", "--threads", str(threads)]
+            limits = self.command(*words, "--profile")["profile"]
             print(
                 f"{threads} thread(s): {limits['peak_gflops']:.0f} GFLOP/s at most, and a copy "
                 f"reads plus writes {limits['copy_gbps']:.0f} GB/s"
