@@ -22,7 +22,7 @@ def choose_openblas_core() -> None:
     """It falls back to SSE on a CPU that is newer than it is, which would flatter us."""
     flags = Path("/proc/cpuinfo").read_text().split()
     widest = "SkylakeX" if "avx512vl" in flags else "Haswell" if "avx2" in flags else "Nehalem"
-    os.environ.setdefault("OPENBLAS_CORETYPE", widest)
+    os.environ["OPENBLAS_CORETYPE"] = widest
 
 
 def openblas(work: Work, threads: int) -> Call:

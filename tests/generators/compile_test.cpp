@@ -36,6 +36,17 @@ TEST_SUITE("generators") {
     check_against_reference(stack(), {{{"batch", 100}}});
   }
 
+  TEST_CASE("small intermediates lie side by side where a large one was") {
+    Graph g;
+    const auto layer = [&](Value x, int width) {
+      return matmul(x, g.constant(random_array(f32({x.shape()[1], width}), g.nodes().size())));
+    };
+    const Value narrow = layer(layer(g.input("x", f32({"batch", 16})), 64), 16);
+    g.output("y", layer(layer(layer(narrow, 16), 16) + narrow, 16));
+    CHECK(arena_bytes(compile(g), 100) == 100 * (64 + 16) * 4);
+    check_against_reference(g, {{{"batch", 100}}});
+  }
+
   TEST_CASE("packed weights are stored once, whatever the instruction sets") {
     CHECK(compile(stack(), {.isas = {all_isas.begin(), all_isas.end()}}).weights.size() ==
           6 * 16 * 16 * 4);

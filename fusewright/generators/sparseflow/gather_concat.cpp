@@ -39,20 +39,28 @@ struct Piece {
   char* out = nullptr;
 };
 
-/// Checks the ids on the way.
+/// GCC drops the calls of a function that only prefetches, unless it is inlined first.
+[[gnu::always_inline]] inline void prefetch(const char* start, int64_t bytes) {
+  const int64_t length = std::min(bytes, piece_bytes);
+  for (int64_t offset = 0; offset < length; offset += line_bytes)
+    __builtin_prefetch(start + offset);
+  if (length > 0) __builtin_prefetch(start + length - 1);
+}
+
+/// Both where they come from and where they go, since a store reads its line first. It checks the
+/// ids on the way.
 void prefetch_rows(Job& job, const Piece& piece) {
   const auto [table, ids, rows, width, lookups] = *piece.segment;
   const int64_t bytes = width * job.element_bytes;
-  for (const int64_t id : std::span(piece.ids, piece.batch * piece.lookups)) {
-    if (!is_valid(id, rows)) {
-      job.saw_bad_id.store(true, std::memory_order_relaxed);
-      continue;
+  for (int64_t row = 0; row < piece.batch; ++row) {
+    prefetch(piece.out + row * job.row_elements * job.element_bytes, piece.lookups * bytes);
+    for (const int64_t id : std::span(piece.ids + row * piece.lookups, piece.lookups)) {
+      if (is_valid(id, rows)) {
+        prefetch(static_cast<const char*>(table) + (id < 0 ? id + rows : id) * bytes, bytes);
+      } else {
+        job.saw_bad_id.store(true, std::memory_order_relaxed);
+      }
     }
-    const char* row = static_cast<const char*>(table) + (id < 0 ? id + rows : id) * bytes;
-    const int64_t length = std::min(bytes, piece_bytes);
-    for (int64_t offset = 0; offset < length; offset += line_bytes)
-      __builtin_prefetch(row + offset);
-    if (length > 0) __builtin_prefetch(row + length - 1);
   }
 }
 
