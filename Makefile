@@ -81,9 +81,9 @@ clean:
 packages:
 	@tools/install-packages.sh requirements/debian.txt
 
-# Only the tests and the benchmarks need MPI. CMake must look again once it is there.
+# Only the tests and the benchmarks need MPI and QEMU. CMake must then look for MPI again.
 mpi: build/build.ninja
-	@tools/install-packages.sh requirements/debian-mpi.txt
+	@tools/install-packages.sh requirements/debian-test.txt
 	@grep -q ranks_tests build/build.ninja || cmake build
 
 .venv/created: | packages

@@ -38,6 +38,14 @@ foreach(isa baseline avx2 avx512)
   set_tests_properties(sparseflow_${isa} PROPERTIES ENVIRONMENT FUSEWRIGHT_MAX_ISA=${isa})
 endforeach()
 
+# The runtime again, for the test of many threads.
+get_target_property(runtime_sources fusewright_runtime SOURCES)
+list(TRANSFORM runtime_sources PREPEND ${PROJECT_SOURCE_DIR}/fusewright/runtime/)
+add_library(runtime_tsan STATIC ${runtime_sources})
+target_include_directories(runtime_tsan PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(runtime_tsan PRIVATE Halide::Runtime fusewright_xxhash)
+target_compile_options(runtime_tsan PRIVATE -fsanitize=thread -fno-exceptions -fno-rtti)
+
 add_executable(gpu_cases gpu/bundle_cases.cpp)
 target_link_libraries(gpu_cases PRIVATE fusewright)
 target_compile_options(gpu_cases PRIVATE -O0)

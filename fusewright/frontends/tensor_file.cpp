@@ -13,7 +13,7 @@ NamedArray read_tensor(const std::filesystem::path& path) {
     require(!file.bytes.starts_with("PK"),
             "it is a zip archive, such as .npz; save one array with numpy.save");
     require(path.extension() != ".npy", "it does not begin as a .npy file does");
-    return {onnx::name_of({file.bytes}), onnx::decode({file.bytes}, file, path.parent_path())};
+    return {onnx::name_of({file.bytes}), onnx::decode({file.bytes}, file, path)};
   } catch (const Error& error) {
     fail("cannot read {:?} as a tensor (.npy or ONNX .pb): {}", path.string(), error.what());
   }

@@ -11,6 +11,7 @@ namespace fusewright {
 struct Prepared {
   Graph graph;
   std::vector<Rejection> rejected;  ///< Patterns that were found in pieces, and had to stay so.
+  uint64_t model = 0;               ///< What its weights are tied to.
 };
 
 /// What fusion starts from: the graph lowered, its constants folded, its patterns recognised as far

@@ -9,7 +9,7 @@ fusewright_layer(kernel_abi HALIDE SOURCES kernel_abi.cpp)
 target_include_directories(fusewright_kernel_abi PUBLIC ${PROJECT_SOURCE_DIR})
 
 fusewright_layer(generators HALIDE USES ops fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
-  arena.cpp c_api.cpp check.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
+  arena.cpp c_api.cpp cache_folder.cpp check.cpp compile.cpp digest.cpp locate.cpp generate.cpp gpu/device_memory.cpp
   gpu/toolchain.cpp guarded.cpp image.cpp
   kernel_cache.cpp library.cpp loaded_kernel.cpp plan.cpp profile.cpp sample_inputs.cpp session.cpp sharded.cpp weights.cpp work.cpp
   gpu/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/sites.cpp tuning/tasks.cpp

@@ -28,7 +28,7 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   Plan plan = make_plan(prepared.graph, grouping, generator);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
-  const Weights weights = build_weights(plan, kernels);
+  const Weights weights = build_weights(plan, kernels, prepared.model);
 
   std::set<std::string> launched;
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
@@ -61,6 +61,7 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
       fusion.aggressiveness != Aggressiveness::conservative) {
     prepared.graph = with_channels_last(prepared.graph, fusion.enable_winograd);
   }
+  prepared.model = fingerprint_of(graph);
   if (options.dump) options.dump(graph, prepared.graph);
   return prepared;
 }

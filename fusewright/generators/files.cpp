@@ -64,8 +64,11 @@ MappedFile map_file(const fs::path& path) {
   if (size == 0) return {};
   void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (data == MAP_FAILED) fail_on("read", path);
-  return {{data, [size](void* address) { munmap(address, size); }},
-          {static_cast<const char*>(data), size}};
+  MappedFile mapped{{data, [size](void* address) { munmap(address, size); }},
+                    {static_cast<const char*>(data), size}};
+  require(size > 1024 || !mapped.bytes.starts_with("version https://git-lfs"),
+          "cannot read {:?}: it is a Git LFS pointer; fetch it with `git lfs pull`", path.string());
+  return mapped;
 }
 
 void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {

@@ -13,6 +13,7 @@ struct MappedFile {
   std::string_view bytes;
 };
 
+/// Refuses a Git LFS pointer, which stands for a file that was not fetched.
 MappedFile map_file(const std::filesystem::path& path);
 
 /// Writes `pieces` one after another. A reader sees the old file or the whole new one, never a

@@ -5,16 +5,15 @@
 #include <future>
 #include <map>
 #include <mutex>
-#include <optional>
 #include <thread>
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/trace.h>
+#include <fusewright/generators/cache_folder.h>
 #include <fusewright/generators/digest.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/toolchain.h>
 #include <fusewright/generators/process.h>
-#include <fusewright/runtime/environment.h>
 
 namespace fusewright {
 namespace {
@@ -26,39 +25,6 @@ constexpr unsigned max_workers = 16;
 const fs::path& worker() {
   static const fs::path path = support_file("kernel-worker");
   return path;
-}
-
-std::optional<fs::path> cache_entry(const std::string& name) {
-  const runtime::Environment environment = runtime::read_environment();
-  if (environment.cache_dir != nullptr) return fs::path(environment.cache_dir) / name;
-  if (environment.cache_home != nullptr) {
-    return fs::path(environment.cache_home) / "fusewright" / name;
-  }
-  if (environment.home != nullptr) return fs::path(environment.home) / ".cache/fusewright" / name;
-  return std::nullopt;
-}
-
-// An entry is an object followed by the digest of its name and bytes.
-std::string seal_of(const KernelObject& object) { return digest(object.name + object.bytes); }
-
-bool load_cached(KernelObject& object) try {
-  const std::optional<fs::path> entry = cache_entry(object.name);
-  if (!entry) return false;
-  const MappedFile file = map_file(*entry);
-  object.bytes = file.bytes.substr(0, std::max(file.bytes.size(), digest_length) - digest_length);
-  return file.bytes.ends_with(seal_of(object));
-} catch (const Error&) {
-  return false;
-}
-
-bool store_cached(const KernelObject& object) try {
-  const std::optional<fs::path> entry = cache_entry(object.name);
-  if (!entry) return false;
-  make_directories(entry->parent_path());
-  write_file(*entry, {object.bytes, seal_of(object)});
-  return true;
-} catch (const Error&) {
-  return false;
 }
 
 std::string run_worker(const KernelSource& source) {
@@ -109,7 +75,7 @@ KernelSource::KernelSource(std::string pipeline, Processor processor, int scalar
       origin(std::move(origin)),
       autoscheduler(std::move(autoscheduler)) {
   static const std::string build = digest(map_file(worker()).bytes);
-  name = "fusewright_kernel_" +
+  name = std::string(cache_prefix) +
          digest(fmt::format("{} {} {} {} {} {}", build, this->autoscheduler.name,
                             this->autoscheduler.threads, toolchain_of(this->processor), scalars,
                             digest(this->pipeline)));
@@ -123,7 +89,9 @@ std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>
   objects.reserve(distinct.size());
   std::vector<KernelObject*> missing;
   for (const auto& [name, source] : distinct) {
-    if (!load_cached(objects.emplace_back(name))) missing.push_back(&objects.back());
+    const std::optional<std::string> cached = load_cached(name);
+    objects.emplace_back(name, cached.value_or(""));
+    if (!cached) missing.push_back(&objects.back());
   }
   // The largest go first, so that none is left to run alone at the end.
   std::ranges::sort(missing, std::greater(), [&](const KernelObject* object) {
@@ -136,7 +104,7 @@ std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>
   const auto work = [&] {
     for (size_t i = next++; i < missing.size(); i = next++) {
       missing[i]->bytes = run_worker(*distinct.at(missing[i]->name));
-      store_cached(*missing[i]);
+      store_cached(missing[i]->name, missing[i]->bytes);
       const std::scoped_lock lock(reporting);
       if (progress) progress(++done, static_cast<int>(missing.size()));
     }

@@ -19,8 +19,10 @@ using Words = std::vector<std::string>;
 
 void write_weights(const CompiledModel& model, const std::filesystem::path& path) {
   const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
-  const runtime::WeightsHeader header{.layout = program.weights_layout,
-                                      .bytes = program.weights_bytes};
+  const runtime::WeightsHeader header{
+      .layout = program.weights_layout,
+      .bytes = program.weights_bytes,
+      .checksum = runtime::checksum_of_weights(model.weights.data(), program.weights_bytes)};
   std::string start(runtime::weights_file_offset, '\0');
   std::memcpy(start.data(), &header, sizeof header);
   write_file(path,

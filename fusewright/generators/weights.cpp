@@ -38,10 +38,28 @@ std::string identity_of(const Plan& plan, const Plan::Buffer& buffer) {
 
 }  // namespace
 
-Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects) {
+uint64_t fingerprint_of(const Graph& graph) {
+  std::string text;
+  for (const Node& node : graph.nodes()) {
+    text +=
+        fmt::format("\n{}", node.op == nullptr ? to_string(node.types[0].dtype) : node.op->name);
+    for (const Value& operand : node.operands)
+      text += fmt::format(" {}.{}", operand.node().id, operand.index());
+    for (const auto& [name, attr] : node.attrs) {
+      const Shape* list = std::get_if<Shape>(&attr);
+      if (list == nullptr || is_constant(*list)) text += " " + to_string(attr);
+    }
+    if (!node.control) continue;
+    for (const Region& region : node.control->regions)
+      text += fmt::format(" {:x}", fingerprint_of(*region.body));
+  }
+  return short_digest(text);
+}
+
+Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects, uint64_t model) {
   std::map<std::string, Dim> offsets;
   std::vector<std::pair<const Plan*, const Plan::Buffer*>> distinct;
-  std::string layout;
+  std::string layout = fmt::format("{:x};", model);
   Dim size = 0;
   for (Plan* each : with_regions(plan)) {
     for (const Plan::Step& step : each->steps) {

@@ -5,7 +5,7 @@ add_library(fusewright_runtime OBJECT
   kernel_imports.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp status.cpp thread_pool.cpp
   weights_file.cpp)
 target_include_directories(fusewright_runtime PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(fusewright_runtime PRIVATE Halide::Runtime Threads::Threads)
+target_link_libraries(fusewright_runtime PRIVATE Halide::Runtime Threads::Threads fusewright_xxhash)
 target_compile_options(fusewright_runtime PRIVATE -O2 -fno-exceptions -fno-rtti)
 
 add_library(fusewright_runtime_archive STATIC $<TARGET_OBJECTS:fusewright_runtime>)

@@ -41,6 +41,15 @@ Environment read_environment() {
       environment.complaint = "FUSEWRIGHT_MAX_ISA must be baseline, avx2 or avx512";
     }
   }
+  if (const char* text = variable("FUSEWRIGHT_CACHE_MB")) {
+    char* end = nullptr;
+    const long size = std::strtol(text, &end, 10);
+    if (*end == '\0' && size >= 0) {
+      environment.cache_megabytes = static_cast<int>(std::min<long>(size, INT32_MAX));
+    } else {
+      environment.complaint = "FUSEWRIGHT_CACHE_MB must be a whole number";
+    }
+  }
   environment.cache_dir = variable("FUSEWRIGHT_CACHE_DIR");
   environment.cache_home = variable("XDG_CACHE_HOME");
   environment.home = variable("HOME");

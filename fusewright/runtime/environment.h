@@ -8,6 +8,7 @@ namespace fusewright::runtime {
 struct Environment {
   int threads = 0;                   ///< FUSEWRIGHT_NUM_THREADS; 0 leaves the choice to us.
   Isa max_isa = Isa::avx512;         ///< FUSEWRIGHT_MAX_ISA
+  int cache_megabytes = 1024;        ///< FUSEWRIGHT_CACHE_MB
   const char* cache_dir = nullptr;   ///< FUSEWRIGHT_CACHE_DIR
   const char* cache_home = nullptr;  ///< XDG_CACHE_HOME
   const char* home = nullptr;        ///< HOME

@@ -16,9 +16,13 @@ struct WeightsHeader {
   uint64_t version = 1;
   uint64_t layout = 0;  ///< `Program::weights_layout` of the model that it belongs to.
   int64_t bytes = 0;    ///< Of the weights alone.
+  uint64_t checksum = 0;
 };
 
 inline constexpr size_t weights_file_offset = 4096;
+
+/// Of all of `bytes` up to 4 GB, and beyond that of 4 GB in evenly spread pieces.
+uint64_t checksum_of_weights(const void* weights, int64_t bytes);
 
 /// Maps the whole file at `path`, read-only, if it holds weights for `program`.
 Status map_weights_file(const char* path, const Program& program, Pages& file);

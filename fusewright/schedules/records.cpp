@@ -109,11 +109,17 @@ std::vector<Record> read_records(const std::filesystem::path& path, const Warn& 
   require(!std::filesystem::is_directory(path), "cannot read {:?}: it is a folder", path.string());
   std::vector<Record> records;
   int number = 0;
+  std::vector<std::string> warnings;
+  bool has_object = false;
+  bool is_binary = false;
   for (std::string line; std::getline(file, line);) {
     const std::string origin = fmt::format("{}:{}", path.string(), ++number);
-    if (line.find_first_not_of(" \t\r\xef\xbb\xbf") == std::string::npos) continue;
+    const size_t start = line.find_first_not_of(" \t\r\xef\xbb\xbf");
+    if (start == std::string::npos) continue;
+    is_binary |= std::ranges::any_of(line, [](char c) { return c >= 0 && c < '\t'; });
+    has_object |= line.compare(start, 2, "{\"") == 0;
     const auto pass_over = [&](const char* cause) {
-      warn(fmt::format("{}: the record is not used: {}", origin, cause));
+      warnings.push_back(fmt::format("{}: the record is not used: {}", origin, cause));
     };
     try {
       records.emplace_back(parse(line)).origin = origin;
@@ -123,6 +129,11 @@ std::vector<Record> read_records(const std::filesystem::path& path, const Warn& 
       pass_over("a field has the wrong type");
     }
   }
+  // Tuning would go on to append to it.
+  require(!records.empty() || (!is_binary && (has_object || warnings.size() < 2)),
+          "cannot read {:?}: it is no file of tuning records, which are lines of JSON in UTF-8",
+          path.string());
+  std::ranges::for_each(warnings, warn);
   return records;
 }
 

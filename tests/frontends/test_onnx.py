@@ -167,6 +167,15 @@ def test_every_unsupported_node_is_listed(tmp_path):
     ]
 
 
+def test_a_model_and_its_data_may_be_links_into_one_folder(dlrm, dlrm_feed, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    for name in ("dlrm.onnx", "data"):
+        (snapshot / name).symlink_to(dlrm.parent / name)
+    feed = dlrm_feed(2)
+    np.testing.assert_array_equal(run(snapshot / "dlrm.onnx", feed)[0], run(dlrm, feed)[0])
+
+
 def test_damaged_models_are_named(dlrm, dlrm_feed):
     def message():
         text = run(dlrm, dlrm_feed(1), status=1)
@@ -177,8 +186,12 @@ def test_damaged_models_are_named(dlrm, dlrm_feed):
     data = dlrm.parent / "data"
     data.write_bytes(data.read_bytes()[:5000])
     assert "which has only 5000" in message()
+    data.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert "Git LFS pointer" in message()
     data.unlink()
     assert "No such file" in message()
+    data.symlink_to(dlrm.parent.parent / "in0.npy")
+    assert "outside the model's folder" in message()
 
     model = onnx.load(dlrm, load_external_data=False)
     model.graph.initializer[0].external_data[0].value = "../elsewhere"

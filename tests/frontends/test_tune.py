@@ -45,6 +45,16 @@ def test_tune_then_build_with_the_records(tmp_path):
     assert records.read_bytes() == before
 
 
+def test_another_kind_of_file_is_not_appended_to(tmp_path):
+    model = save_model(tmp_path, SOFTMAX)
+    (tmp_path / "notes").write_text("one line\nand another\n")
+    for wrong in (model, tmp_path / "notes"):
+        before = wrong.read_bytes()
+        message = fusewright("tune", model, "--dim", "n=2", "--records", wrong, status=1).stderr
+        assert f'"{wrong}": it is no file of tuning records' in message
+        assert wrong.read_bytes() == before
+
+
 def test_runs_share_a_file_and_survive_being_killed(tmp_path):
     records = tmp_path / "r.jsonl"
     command = ["tune", "op:matmul", "--shape", "8,8", "--shape", "8,16", "--records", records]

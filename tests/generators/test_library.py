@@ -25,12 +25,12 @@ def score(dlrm, tmp_path):
     shell("cc", "-std=c99", *STRICT, *sources, "-lpthread", "-lm", "-o", program)
     assert not re.search("Halide|LLVM|python|stdc", shell("ldd", program).stdout)
 
-    def call(feed, batch=None, **options):
+    def call(feed, batch=None, launcher=(), **options):
         for name, array in feed.items():
             array.tofile(tmp_path / name)
         batch = len(feed["dense"]) if batch is None else batch
         files = (tmp_path / name for name in feed)
-        return shell(program, gen / "dlrm.weights", batch, *files, **options)
+        return shell(*launcher, program, gen / "dlrm.weights", batch, *files, **options)
 
     return call
 
@@ -46,6 +46,13 @@ def test_the_c_example_gets_the_same_answers(dlrm, dlrm_feed, score):
     assert score(dlrm_feed(0)).stdout == ""
 
 
+@pytest.mark.parametrize("cpu", ["qemu64", "SandyBridge", "Haswell"])
+def test_the_portable_library_runs_on_older_cpus(dlrm, dlrm_feed, score, cpu):
+    feed = dlrm_feed(9)
+    scores = np.array(score(feed, launcher=("qemu-x86_64", "-cpu", cpu)).stdout.split(), np.float32)
+    np.testing.assert_allclose(scores, oracle(dlrm, feed)[0][:, 0], rtol=1e-4, atol=1e-5)
+
+
 def test_failures_are_codes_with_messages(dlrm, dlrm_feed, score):
     feed = dlrm_feed(2)
     assert "error 2: batch is -1" in score(feed, batch=-1, status=1).stderr
@@ -58,6 +65,8 @@ def test_failures_are_codes_with_messages(dlrm, dlrm_feed, score):
     whole = weights.read_bytes()
     for contents, cause in [
         (whole[:-1], "should have"),
+        (whole[:-99] + bytes([whole[-99] ^ 1]) + whole[-98:], "is damaged"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (b"text", "not a Fusewright weights file"),
         (whole[:8] + b"\x09" + whole[9:], "format version 9"),
         (whole[:16] + bytes(8) + whole[24:], "another model"),

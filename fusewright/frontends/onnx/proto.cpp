@@ -174,15 +174,13 @@ std::vector<const GraphProto*> NodeProto::graphs() const {
 }
 
 Array ModelProto::decode(TensorBytes tensor) const {
-  return onnx::decode(tensor, file, path.parent_path(), external_files);
+  return onnx::decode(tensor, file, path, external_files);
 }
 
 ModelProto read_model(const std::filesystem::path& path) {
   ModelProto model{map_file(path), path};
   try {
     require(!model.file.bytes.empty(), "it is empty");
-    require(!model.file.bytes.starts_with("version https://git-lfs"),
-            "it is a Git LFS pointer; fetch the model with `git lfs pull`");
     for (Message message(model.file.bytes); message.next();) {
       switch (message.field()) {
         case 7: read_graph(message.nested(), model.graph, 0); break;

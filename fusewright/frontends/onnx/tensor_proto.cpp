@@ -93,10 +93,30 @@ Array over(const TensorType& type, const MappedFile& file, std::string_view byte
   return Array::mapped(type, {file.owner, bytes.data()});
 }
 
-Array read_external(const TensorType& type, Fields& fields, const fs::path& folder) {
-  const fs::path location = fs::path(fields.external["location"]).lexically_normal();
-  require(!location.empty() && location.is_relative() && *location.begin() != "..",
-          "its external data is at {:?}, which is outside the model's folder", location.string());
+bool lies_under(const fs::path& path, const fs::path& folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+/// Links count where they lead. A model hub's cache has links to the model and to its data, which
+/// both lead into one other folder.
+fs::path locate_external(std::string_view location, const fs::path& model) {
+  const fs::path relative = fs::path(location).lexically_normal();
+  const auto resolved = [](const fs::path& path) {
+    std::error_code error;
+    fs::path real = fs::weakly_canonical(fs::absolute(path), error);
+    require(!error, "cannot read {:?}: {}", path.string(), error.message());
+    return real;
+  };
+  fs::path path = model.parent_path() / relative;
+  require(!relative.empty() && relative.is_relative() && *relative.begin() != ".." &&
+              location.find('\0') == std::string_view::npos &&
+              (lies_under(resolved(path), resolved(fs::absolute(model).parent_path())) ||
+               lies_under(resolved(path), resolved(model).parent_path())),
+          "its external data is at {:?}, which is outside the model's folder", location);
+  return path;
+}
+
+Array read_external(const TensorType& type, Fields& fields, const fs::path& path) {
   const auto number = [&](const char* key, uint64_t value) {
     const std::string_view text = fields.external[key];
     const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
@@ -104,12 +124,12 @@ Array read_external(const TensorType& type, Fields& fields, const fs::path& fold
             key, text);
     return value;
   };
-  const MappedFile file = map_file(folder / location);
+  const MappedFile file = map_file(path);
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", bytes_of(type).value());
   require(offset <= file.bytes.size() && length <= file.bytes.size() - offset,
           "it needs {} bytes at offset {} of {:?}, which has only {}", length, offset,
-          (folder / location).string(), file.bytes.size());
+          path.string(), file.bytes.size());
   return over(type, file, file.bytes.substr(offset, length));
 }
 
@@ -128,15 +148,17 @@ std::string name_of(TensorBytes tensor) {
   return message.next(8) ? std::string(message.bytes()) : "";
 }
 
-Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& folder,
+Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
              std::set<fs::path>* external_files) {
   Fields fields = read_fields(Message(tensor.message));
   const TensorType type{dtype_of(fields.element_type),
                         {fields.extents.begin(), fields.extents.end()}};
   require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
-  if (fields.is_external && external_files != nullptr)
-    external_files->insert(folder / fields.external["location"]);
-  if (fields.is_external) return read_external(type, fields, folder);
+  if (fields.is_external) {
+    const fs::path data = locate_external(fields.external["location"], path);
+    if (external_files != nullptr) external_files->insert(data);
+    return read_external(type, fields, data);
+  }
   if (fields.raw) return over(type, file, *fields.raw);
 
   const bool as_numbers = type.dtype == DType::f32 || type.dtype == DType::f64;

@@ -12,9 +12,9 @@ DType dtype_of(int64_t element_type);
 
 std::string name_of(TensorBytes tensor);
 
-/// Decodes a tensor that lies in `file`. Raw and external data are mapped, not copied. External
-/// data must lie under `folder`.
-Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& folder,
+/// Decodes a tensor that lies in `file`, which is at `path`. Raw and external data are mapped, not
+/// copied. External data must lie under the folder of that file.
+Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& path,
              std::set<std::filesystem::path>* external_files = nullptr);
 
 /// A serialized TensorProto.
