@@ -4,6 +4,7 @@ project(Fusewright VERSION 0.1.0 LANGUAGES C CXX)
 option(FUSEWRIGHT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(FUSEWRIGHT_BENCHMARKS "Build the benchmarks, which need OpenBLAS" OFF)
 option(FUSEWRIGHT_PYTHON "Build the Python module, which needs nanobind" OFF)
+option(FUSEWRIGHT_SANITIZE "Instrument for ASan, UBSan and libFuzzer, which needs Clang" OFF)
 option(FUSEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -26,6 +27,13 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 if(NOT CMAKE_BUILD_TYPE)
   # The speed of kernels does not depend on how the compiler was optimised, and builds do.
   add_compile_options(-O1)
+endif()
+
+if(FUSEWRIGHT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(${sanitizers} -fuse-ld=lld-19)
 endif()
 
 add_subdirectory(fusewright)

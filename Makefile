@@ -6,12 +6,15 @@
 #   make gpu-bundle    a folder that tests and times the kernels on a machine with a GPU
 #   make rules   synthesize the sharding rules of the built-in ops again, and their page
 #   make check-install   install it in each way, and use it from an empty folder
+#   make sanitize      the tests under AddressSanitizer, UBSan and ThreadSanitizer
+#   make fuzz    libFuzzer on each reader of files, for FUZZ_SECONDS each
 #   make test    make lint    make format    make bench    make clean
 
 PYTHON ?= python3
 # CI turns this on. A newer compiler's new warning should not stop anyone else's build.
 WERROR ?= OFF
 ROUTES ?= wheel git cmake-install fetch-content
+FUZZ_SECONDS ?= 600
 GPU_TARGETS ?= cuda:sm_90 rocm:gfx942
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -23,7 +26,8 @@ SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
-.PHONY: all demo test check-install conformance rules lint format bench gpu-bundle clean packages mpi
+.PHONY: all demo test sanitize fuzz check-install conformance rules lint format bench gpu-bundle
+.PHONY: clean packages test-packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -37,9 +41,19 @@ demo: build/build.ninja $(DLRM)
 	@printf 'unfused: ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128 --no-fusion
 	@printf 'fused:   ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128
 
-test: mpi .venv/test.installed
+test: test-packages .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
+
+# Halide and LLVM allocate so often that recording deep stacks would take much of the time.
+sanitize fuzz: export ASAN_OPTIONS ?= malloc_context_size=4
+sanitize: build-sanitize/build.ninja
+	cmake --build build-sanitize
+	CC=clang-19 ctest --test-dir build-sanitize --output-on-failure --parallel 2
+
+fuzz: build-sanitize/build.ninja
+	cmake --build build-sanitize --target fuzz
+	python tools/fuzz.py build-sanitize --seconds $(FUZZ_SECONDS)
 
 check-install: all .venv/wheel.installed
 	python tools/check_install.py $(ROUTES)
@@ -53,7 +67,7 @@ rules: all
 	cmake --build build --target fusewright_cli
 	$(FUSEWRIGHT) shard table > docs/sharding-rules.md
 
-lint: mpi .venv/lint.installed
+lint: test-packages .venv/lint.installed
 	clang-format --dry-run --Werror $(SOURCES)
 	ruff check
 	ruff format --check
@@ -64,7 +78,7 @@ format: .venv/lint.installed
 	clang-format -i $(SOURCES)
 	ruff format
 
-bench: all mpi .venv/bench.installed $(DLRM)
+bench: all test-packages .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
 	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
@@ -76,13 +90,13 @@ gpu-bundle: all
 	  --models build/models/small-dlrm.onnx
 
 clean:
-	rm -rf build build-wheel
+	rm -rf build build-sanitize build-wheel
 
 packages:
 	@tools/install-packages.sh requirements/debian.txt
 
-# Only the tests and the benchmarks need MPI and QEMU. CMake must then look for MPI again.
-mpi: build/build.ninja
+# Only the tests and the benchmarks need these. CMake must then look for MPI again.
+test-packages: build/build.ninja
 	@tools/install-packages.sh requirements/debian-test.txt
 	@grep -q ranks_tests build/build.ninja || cmake build
 
@@ -98,6 +112,12 @@ build/build.ninja: .venv/build.installed | packages
 	cmake -S . -B build -G Ninja -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_WERROR=$(WERROR) \
 	  -DFUSEWRIGHT_TESTS=ON -DFUSEWRIGHT_BENCHMARKS=ON -DFUSEWRIGHT_PYTHON=ON \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
+	@touch $@
+
+build-sanitize/build.ninja: .venv/build.installed .venv/test.installed | packages
+	@tools/install-packages.sh requirements/debian-test.txt requirements/debian-sanitize.txt
+	CC=clang-19 CXX=clang++-19 cmake -S . -B build-sanitize -G Ninja \
+	  -DPython_EXECUTABLE=$(BIN)/python -DFUSEWRIGHT_SANITIZE=ON -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 	@touch $@
 
 $(DLRM): examples/make_dlrm.py .venv/build.installed

@@ -39,12 +39,16 @@ foreach(isa baseline avx2 avx512)
 endforeach()
 
 # The runtime again, for the test of many threads.
-get_target_property(runtime_sources fusewright_runtime SOURCES)
-list(TRANSFORM runtime_sources PREPEND ${PROJECT_SOURCE_DIR}/fusewright/runtime/)
-add_library(runtime_tsan STATIC ${runtime_sources})
-target_include_directories(runtime_tsan PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(runtime_tsan PRIVATE Halide::Runtime fusewright_xxhash)
-target_compile_options(runtime_tsan PRIVATE -fsanitize=thread -fno-exceptions -fno-rtti)
+fusewright_add_runtime(runtime_tsan STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS -fsanitize=thread)
+
+# Every build compiles these, so that they do not rot.
+add_library(fuzz_readers OBJECT fuzz/mutate_protobuf.cpp fuzz/readers.cpp)
+target_link_libraries(fuzz_readers PUBLIC fusewright fusewright_protozero)
+if(FUSEWRIGHT_SANITIZE)
+  add_executable(fuzz)
+  target_link_libraries(fuzz PRIVATE fuzz_readers)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()
 
 add_executable(gpu_cases gpu/bundle_cases.cpp)
 target_link_libraries(gpu_cases PRIVATE fusewright)
@@ -56,7 +60,8 @@ foreach(vendor cuda hip)
   if(${vendor}_headers)
     add_library(stand_in_${vendor} MODULE gpu/stand_in_driver.c)
     target_include_directories(stand_in_${vendor} SYSTEM PRIVATE ${${vendor}_headers})
-    target_compile_options(stand_in_${vendor} PRIVATE -Wno-unused-parameter)
+    target_compile_options(stand_in_${vendor} PRIVATE -Wno-unused-parameter -fno-sanitize=all)
+    target_link_options(stand_in_${vendor} PRIVATE -fno-sanitize=all)
     set_target_properties(stand_in_${vendor} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   endif()
 endforeach()
@@ -65,6 +70,10 @@ if(hip_headers)
 endif()
 
 set(pytest ${Python_EXECUTABLE} -m pytest)
+if(FUSEWRIGHT_SANITIZE)
+  list(APPEND pytest -m "not unsanitized")
+  set_tests_properties(rule_drift PROPERTIES DISABLED ON)  # It would take most of the time.
+endif()
 add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu --ignore tests/mpi --ignore tests/install
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME gpu_end_to_end COMMAND ${pytest} tests/gpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -33,9 +33,8 @@ def test_each_folder_includes_only_those_below_it():
 
 
 def test_graphs_are_built_and_run_without_halide_h():
-    public = [
-        ROOT / "fusewright" / name for name in ("ops/nn.h", "dsl/control.h", "generators/session.h")
-    ]
+    names = ["ops/nn", "dsl/control", "dsl/verify", "fusion/fusion", "generators/check"]
+    public = [ROOT / f"fusewright/{name}.h" for name in names]
     reached = {*public, *sources("runtime"), *sources("sharding"), *sources("frontends")}
     waiting = list(reached)
     while waiting:

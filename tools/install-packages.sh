@@ -1,17 +1,18 @@
 #!/bin/sh
-# Installs those Debian packages of the list in $1 that are missing.
+# Installs those Debian packages of the given lists that are missing.
 set -eu
 
 if ! command -v dpkg-query >/dev/null; then
-  echo "This is not Debian or Ubuntu. Install your system's versions of: $(xargs <"$1")" >&2
+  echo "This is not Debian or Ubuntu. Install your system's versions of: $(cat "$@" | xargs)" >&2
   exit 0
 fi
 
 missing=
-while read -r package; do
+# shellcheck disable=SC2013 # one word to a line
+for package in $(cat "$@"); do
   dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
     missing="$missing $package"
-done <"$1"
+done
 [ -n "$missing" ] || exit 0
 
 echo "Installing with apt-get:$missing" >&2

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 #include <mutex>
+#include <span>
 
 #include <fusewright/runtime/pages.h>
 
@@ -13,6 +14,7 @@ namespace fusewright {
 namespace {
 
 int64_t count_elements(const TensorType& type) {
+  require_within_limits(type);
   for (const Dim& extent : type.shape) {
     require(extent.value() >= 0, "shape {} has a negative extent", type.shape);
   }
@@ -54,8 +56,13 @@ To convert(From value) {
   }
 }
 
+void require_element(const Array& array, int64_t i) {
+  require(i >= 0 && i < array.size(), "{} has no element {}", array.type(), i);
+}
+
 template <typename T>
 T load(const Array& array, int64_t i) {
+  require_element(array, i);
   return with_element(array.dtype(), [&](auto element) {
     const char* address = static_cast<const char*>(array.data()) + i * sizeof element;
     std::memcpy(static_cast<void*>(&element), address, sizeof element);
@@ -65,6 +72,7 @@ T load(const Array& array, int64_t i) {
 
 template <typename T>
 void store(Array& array, int64_t i, T value) {
+  require_element(array, i);
   if (array.dtype() == DType::boolean) value = static_cast<T>(value != 0);
   with_element(array.dtype(), [&](auto element) {
     element = convert<decltype(element)>(value);
@@ -121,7 +129,12 @@ Array Array::reshaped(Shape shape) const {
 Array Array::mapped(TensorType type, std::shared_ptr<const void> data) {
   Array array = view(std::move(type), std::move(data));
   array.is_mapped_ = true;
-  return array;
+  if (array.dtype() != DType::boolean) return array;
+  const std::span bytes(static_cast<const uint8_t*>(array.data()), array.bytes());
+  if (std::ranges::all_of(bytes, [](uint8_t byte) { return byte <= 1; })) return array;
+  Array plain(array.type());
+  std::ranges::transform(bytes, static_cast<bool*>(plain.data()), [](uint8_t b) { return b != 0; });
+  return plain;
 }
 
 Array Array::sliced(int axis, int64_t start, int64_t count) const {

@@ -21,7 +21,8 @@ class Array {
   Array(TensorType type, const std::vector<double>& values);
   /// Over memory that is someone else's, and need not be aligned. The pointer may own it.
   static Array view(TensorType type, std::shared_ptr<const void> data);
-  /// The same over a file that is mapped read-only, whose pages can be dropped and read again.
+  /// The same over a file that is mapped read-only, whose pages can be dropped and read again. Any
+  /// byte but 0 is true there, as in NumPy; kernels need it to be 1.
   static Array mapped(TensorType type, std::shared_ptr<const void> data);
 
   [[nodiscard]] const TensorType& type() const { return type_; }

@@ -32,7 +32,11 @@ class RegionBuilder {
 
   /// A symbol that only the regions know.
   std::string local_symbol(std::string_view hint) {
-    return *locals_.insert(fmt::format("{}#{}", hint, graph_.new_symbols_++)).first;
+    const std::vector<std::string> users = graph_.symbols();
+    while (true) {
+      const std::string name = fmt::format("{}#{}", hint, graph_.new_symbols_++);
+      if (std::ranges::count(users, name) == 0) return *locals_.insert(name).first;
+    }
   }
 
   /// A symbol that the node defines for those after it.
@@ -145,10 +149,6 @@ class RegionBuilder {
 };
 
 namespace {
-
-bool is_true(Value condition) {
-  return condition.node().constant && condition.node().constant->integer(0) != 0;
-}
 
 void require_alike(const std::string& who, const Values& a, const char* a_is, const Values& b,
                    const char* b_is) {

@@ -11,6 +11,13 @@ namespace {
 
 using Operation = Dim::Operation;
 
+// A few lines of arithmetic on shapes can spell a formula that fills any memory.
+constexpr size_t most_terms = size_t{1} << 16U;
+constexpr size_t most_factors = 64;
+constexpr size_t longest_atom = size_t{1} << 16U;
+
+void require_short(bool is_short) { require(is_short, "the formula of a size is too long"); }
+
 int64_t checked(Operation operation, int64_t a, int64_t b) {
   int64_t result = 0;
   require(runtime::combine_dims(operation, a, b, result), "a size overflows 64 bits");
@@ -19,7 +26,7 @@ int64_t checked(Operation operation, int64_t a, int64_t b) {
 
 /// Names that could pass for expressions, as ONNX's "past + 1" does, are quoted.
 std::string symbol_text(const std::string& name) {
-  const auto plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  const auto plain = [](unsigned char c) { return (c < 128 && std::isalnum(c) != 0) || c == '_'; };
   const bool identifier = !name.empty() && std::ranges::all_of(name, plain) &&
                           std::isdigit(static_cast<unsigned char>(name[0])) == 0;
   return identifier ? name : fmt::format("{:?}", name);
@@ -76,11 +83,13 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
     }
   }
   std::string text = operation_text(operation, operands);
+  require_short(text.size() <= longest_atom);
   add_term({{std::make_shared<Atom>(Atom{operation, {}, std::move(operands), std::move(text)})}},
            1);
 }
 
 void Dim::add_term(const Product& product, int64_t coefficient) {
+  require_short(product.size() <= most_factors);
   int64_t& total = product.empty() ? constant_ : terms_[product];
   total = checked(Operation::add, total, coefficient);
   if (total == 0) terms_.erase(product);
@@ -146,6 +155,7 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  require_short(a.terms_.size() * b.terms_.size() <= most_terms);
   auto left = a.terms_;
   auto right = b.terms_;
   left[{}] = a.constant_;
@@ -173,10 +183,11 @@ Dim operator/(const Dim& a, const Dim& b) {
   }
   Dim quotient;
   for (const auto& [product, coefficient] : a.terms_) {
+    const int64_t times = checked(Operation::floor_divide, coefficient, lead.second);
     if (coefficient % lead.second != 0 || !std::ranges::includes(product, lead.first)) continue;
     Dim::Product rest;
     std::ranges::set_difference(product, lead.first, std::back_inserter(rest));
-    quotient.add_term(rest, coefficient / lead.second);
+    quotient.add_term(rest, times);
   }
   const Dim remainder = a - quotient * b;
   if (remainder == 0) return quotient;

@@ -5,7 +5,6 @@
 
 #include <fusewright/dsl/analyze.h>
 #include <fusewright/dsl/override.h>
-#include <fusewright/runtime/program.h>
 
 namespace fusewright {
 namespace {
@@ -198,8 +197,7 @@ std::vector<Value> Graph::copy(const Node& node, std::vector<Value> operands) {
 
 std::vector<Value> Graph::add(Node node) {
   for (const TensorType& type : node.types) {
-    require(type.rank() <= runtime::max_rank, "{} has rank {} but the limit is {}", type,
-            type.rank(), runtime::max_rank);
+    require_within_limits(type);
     for (const Dim& extent : type.shape) {
       if (extent.is_nonnegative()) continue;
       add_guard({extent, fmt::format("shape {} has a negative extent", type.shape)});
@@ -270,6 +268,14 @@ std::vector<std::string> Graph::symbols() const {
   return names;
 }
 
+void Graph::require_symbols(const Dim::Bindings& dims) const {
+  const std::vector<std::string> names = symbols();
+  for (const auto& [name, value] : dims) {
+    require(std::ranges::count(names, name) > 0, "there is no dim {:?}; the dims are {}", name,
+            names);
+  }
+}
+
 std::vector<const Node*> Graph::definers(const Dim& dim) const {
   std::vector<const Node*> nodes;
   if (definers_.empty()) return nodes;
@@ -288,6 +294,10 @@ std::vector<std::vector<const Node*>> users_in(const Graph& graph) {
     }
   }
   return users;
+}
+
+bool is_true(Value condition) {
+  return condition.node().constant && condition.node().constant->integer(0) != 0;
 }
 
 Value storage_of(Value value) {

@@ -172,6 +172,8 @@ class Graph {
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
   /// The symbols of the inputs, in order of first appearance.
   [[nodiscard]] std::vector<std::string> symbols() const;
+  /// Refuses a size for a name that is not among them.
+  void require_symbols(const Dim::Bindings& dims) const;
   /// The nodes that define those symbols of `dim` that depend on data.
   [[nodiscard]] std::vector<const Node*> definers(const Dim& dim) const;
 
@@ -207,6 +209,9 @@ class Graph {
 
 /// For each node, those that must run after it, in order and without repeats.
 std::vector<std::vector<const Node*>> users_in(const Graph& graph);
+
+/// Whether it is a constant that is true.
+bool is_true(Value condition);
 
 /// The value whose memory `value` shares: itself, unless it is a view.
 Value storage_of(Value value);

@@ -1,6 +1,7 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
-// reads and edits it only behind this header, in `seal`, in `evaluate_symbolically`, in
-// `add_lowering_passes`, and in the two `gpu` folders that lower and print device code.
+// reads and edits it only behind this header, in `seal`, in math.cpp, in the kernel worker, in
+// `evaluate_symbolically`, in `add_lowering_passes`, and in the two `gpu` folders that lower and
+// print device code.
 #pragma once
 
 #include <Halide.h>

@@ -138,6 +138,17 @@ std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots,
   return needed;
 }
 
+std::vector<bool> constant_nodes(const Graph& graph) {
+  std::vector<bool> constant;
+  for (const Node& node : graph.nodes()) {
+    const auto is_constant = [&](const Value& operand) { return constant[operand.node().id]; };
+    constant.push_back(node.constant ||
+                       (node.op != nullptr && !node.control && node.symbols().empty() &&
+                        std::ranges::all_of(node.operands, is_constant)));
+  }
+  return constant;
+}
+
 std::set<std::string> free_symbols(const Graph& graph) {
   std::set<std::string> names;
   for (const Node& node : graph.nodes()) {

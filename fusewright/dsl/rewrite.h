@@ -28,6 +28,9 @@ Graph extract(const Graph& graph, const std::vector<Value>& values);
 /// For each node, whether any of `roots` depends on it. It looks no further back than node `first`.
 std::vector<bool> needed_by(const Graph& graph, const std::vector<Value>& roots, int first = 0);
 
+/// For each node, whether its results are the same in every call.
+std::vector<bool> constant_nodes(const Graph& graph);
+
 /// The symbols that `graph` uses and no node of it defines.
 std::set<std::string> free_symbols(const Graph& graph);
 

@@ -15,6 +15,7 @@ namespace {
   }
   if (given.dtype() != port.type.dtype) {
     message += fmt::format("; convert it to {}", port.type.dtype);
+    if (port.type.dtype == DType::f32) message += ", as with NumPy's astype(\"float32\")";
   } else if (!sizes.empty()) {
     message += fmt::format(" ({})", fmt::join(sizes, ", "));
   }

@@ -26,6 +26,16 @@ DType parse_dtype(std::string_view name) {
 
 DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }
 
+void require_within_limits(const TensorType& type) {
+  require(type.rank() <= runtime::max_rank, "a tensor has rank {} but the limit is {}", type.rank(),
+          runtime::max_rank);
+  int64_t room = max_tensor_bytes / size_of(type.dtype);
+  for (const Dim& extent : type.shape) {
+    if (extent.is_constant()) room /= std::max<int64_t>(extent.value(), 1);
+  }
+  require(room > 0, "{} is past the limit of {} TB for a tensor", type, max_tensor_bytes >> 40);
+}
+
 Dim product(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), Dim(1), std::multiplies());
 }

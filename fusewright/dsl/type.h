@@ -64,6 +64,10 @@ DType parse_dtype(std::string_view name);
 /// f16 and bf16 become f32, where their arithmetic is done. Other types stay.
 DType widen(DType dtype);
 
+inline constexpr int64_t max_tensor_bytes = int64_t{1} << 44U;
+/// Refuses a type whose rank or size is past the limits. Extents that are symbolic or 0 count as 1.
+void require_within_limits(const TensorType& type);
+
 /// The number of elements.
 Dim product(const Shape& shape);
 Dim bytes_of(const TensorType& type);

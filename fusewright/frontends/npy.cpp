@@ -31,12 +31,13 @@ Header parse_header(const std::string& text) {
   };
   const std::string descr = field("descr", "['\"]([^'\"]+)['\"]");
   const auto* info = std::ranges::find_if(all_dtypes, [&](const DTypeInfo& each) {
-    return can_hold(each.dtype) && descr.substr(1) == code_of(each.dtype);
+    return can_hold(each.dtype) && descr.find_first_of("<>|=") == 0 &&
+           descr.substr(1) == code_of(each.dtype);
   });
   require(info != all_dtypes.end(), "its element type {:?} is not supported", descr);
 
   Header header{{info->dtype}, descr[0] == '>', field("fortran_order", "(True|False)") == "True"};
-  const std::string shape = field("shape", R"(\(([\d\s,L]*)\))");
+  const std::string shape = field("shape", R"(\(\s*((\d+L?\s*,\s*)*(\d+L?\s*)?)\))");
   const std::regex digits(R"(\d+)");
   for (std::sregex_iterator next(shape.begin(), shape.end(), digits), end; next != end; ++next) {
     const std::string number = next->str();
@@ -45,11 +46,13 @@ Header parse_header(const std::string& text) {
             "its shape has an extent of {}", number);
     header.type.shape.emplace_back(extent);
   }
+  require_within_limits(header.type);
   return header;
 }
 
 /// A copy in our byte order and our order of axes.
-Array rearrange(const Header& header, std::string_view source) {
+Array rearrange(const Header& header, const Array& stored) {
+  const std::string_view source(static_cast<const char*>(stored.data()), stored.bytes());
   Array array(header.type);
   const size_t size = size_of(array.dtype());
   for (int64_t i = 0; i < array.size(); ++i) {
@@ -89,8 +92,8 @@ Array decode(const MappedFile& file) {
   const Header header = parse_header(std::string(take(length)));
   require(bytes_of(header.type) == rest.size(), "{} takes {} bytes but there are {}", header.type,
           bytes_of(header.type), rest.size());
-  if (header.big_endian || header.fortran_order) return rearrange(header, rest);
-  return Array::mapped(header.type, {file.owner, rest.data()});
+  const Array stored = Array::mapped(header.type, {file.owner, rest.data()});
+  return header.big_endian || header.fortran_order ? rearrange(header, stored) : stored;
 }
 
 std::string header(const TensorType& type) {

@@ -12,23 +12,21 @@ namespace {
 std::vector<Value> foldable_values(const Graph& graph) {
   constexpr int64_t small_bytes = 1 << 12;
   struct Facts {
-    bool constant = false;
     bool computed = false;
     int64_t source_bytes = 0;
   };
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
-    own.constant = (node.op != nullptr || node.constant) && !node.control && node.symbols().empty();
     own.computed = node.op != nullptr && !node.only_reindexes();
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
     for (const Value& operand : node.operands) {
       const Facts& theirs = facts[operand.node().id];
-      own.constant &= theirs.constant;
       own.computed |= theirs.computed;
       own.source_bytes = std::max(own.source_bytes, theirs.source_bytes);
     }
   }
+  const std::vector<bool> constant = constant_nodes(graph);
   std::vector<bool> visited(graph.nodes().size());
   std::set<Value> chosen;
   std::vector<const Node*> open;
@@ -38,8 +36,8 @@ std::vector<Value> foldable_values(const Graph& graph) {
     open.pop_back();
     if (visited[node.id]) continue;
     visited[node.id] = true;
-    const auto [constant, computed, source_bytes] = facts[node.id];
-    if (constant && computed &&
+    const auto [computed, source_bytes] = facts[node.id];
+    if (constant[node.id] && computed &&
         bytes_of(node.types[0]).value() <= std::max(source_bytes, small_bytes)) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {

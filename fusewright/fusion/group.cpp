@@ -14,8 +14,8 @@
 namespace fusewright {
 namespace {
 
-using Cluster = Partition::Cluster;
-using Clusters = Partition::Clusters;
+using Cluster = Clustering::Cluster;
+using Clusters = Clustering::Clusters;
 
 // A value with more consumers than this is stored without trying each as its home.
 constexpr size_t most_homes = 8;
@@ -23,7 +23,7 @@ constexpr size_t most_homes = 8;
 class Grouper {
  public:
   Grouper(const Graph& graph, const FusionOptions& options)
-      : graph_(graph), options_(options), partition_(graph), judge_(graph, partition_, options) {}
+      : graph_(graph), options_(options), clustering_(graph), judge_(graph, clustering_, options) {}
 
   Grouping run() {
     merge_pinned();
@@ -31,7 +31,7 @@ class Grouper {
     for (changed_ = true; changed_;) {
       changed_ = false;
       objections_.clear();
-      const Clusters order = partition_.in_order();
+      const Clusters order = clustering_.in_order();
       for (const Cluster cluster : std::views::reverse(order)) move_into_consumers(cluster);
       for (const Node& node : graph_.nodes()) close_attention(node);
       for (const Node& node : graph_.nodes()) merge_siblings(node);
@@ -41,11 +41,11 @@ class Grouper {
 
  private:
   [[nodiscard]] const Node& first_of(Cluster cluster) const {
-    return graph_.nodes()[*partition_.members(cluster).begin()];
+    return graph_.nodes()[*clustering_.members(cluster).begin()];
   }
 
   [[nodiscard]] bool all_of(Cluster cluster, bool (*is)(const Node&)) const {
-    return std::ranges::all_of(partition_.members(cluster),
+    return std::ranges::all_of(clustering_.members(cluster),
                                [&](int id) { return is(graph_.nodes()[id]); });
   }
 
@@ -55,7 +55,7 @@ class Grouper {
 
   Cluster merge(Cluster a, Cluster b) {
     changed_ = true;
-    return partition_.merge(a, b);
+    return clustering_.merge(a, b);
   }
 
   void merge_pinned() {
@@ -64,30 +64,30 @@ class Grouper {
       if (!node.pin) continue;
       const Node& first = *firsts.try_emplace(node.pin->kernel, &node).first->second;
       if (&first == &node) continue;
-      if (const auto third = partition_.between(partition_.owner(first), node.id)) {
+      if (const auto third = clustering_.between(clustering_.owner(first), node.id)) {
         fail("a path from {} to {} runs through {}, so fusing would make a cycle", first.describe(),
              node.describe(), first_of(*third).describe());
       }
-      merge(partition_.owner(first), node.id);
+      merge(clustering_.owner(first), node.id);
     }
   }
 
   void join_operands(const Node& consumer) {
     if (consumer.op == nullptr || !is_pointwise(consumer)) return;
     for (;;) {
-      const Cluster own = partition_.owner(consumer);
+      const Cluster own = clustering_.owner(consumer);
       Verdict best{-1};
       Cluster chosen = own;
       for (const Value& operand : consumer.operands) {
         const Node& producer = operand.node();
-        if (producer.op == nullptr || partition_.owner(producer) == own ||
+        if (producer.op == nullptr || clustering_.owner(producer) == own ||
             !(is_pointwise(producer) || is_anchor(producer))) {
           continue;
         }
-        const Verdict verdict = judge_.merging({partition_.owner(producer), own});
+        const Verdict verdict = judge_.merging({clustering_.owner(producer), own});
         if (!verdict || verdict.score <= best.score) continue;
         best = verdict;
-        chosen = partition_.owner(producer);
+        chosen = clustering_.owner(producer);
       }
       if (chosen == own) return;
       merge(chosen, own);
@@ -98,20 +98,20 @@ class Grouper {
   void share_view(Cluster view, Clusters consumers) {
     std::erase_if(consumers, [&](Cluster c) { return first_of(c).control.has_value(); });
     changed_ |= !consumers.empty();
-    partition_.copy(view, consumers);
+    clustering_.copy(view, consumers);
   }
 
   /// Whether `producer` could stop being stored if each consumer had a copy.
   [[nodiscard]] bool may_be_copied(Cluster producer, const Clusters& consumers) const {
-    return consumers.size() > 1 && !partition_.holds_graph_output(producer) &&
+    return consumers.size() > 1 && !clustering_.holds_graph_output(producer) &&
            std::ranges::none_of(consumers, [&](Cluster c) { return is_view(c); }) &&
            all_of(producer, [](const Node& node) { return !is_anchor(node); });
   }
 
   /// It is copied into all of them, or joins one and is still stored for the others.
   void move_into_consumers(Cluster producer) {
-    if (partition_.members(producer).empty()) return;
-    const Clusters consumers = partition_.consumers(producer);
+    if (clustering_.members(producer).empty()) return;
+    const Clusters consumers = clustering_.consumers(producer);
     if (is_view(producer)) return share_view(producer, consumers);
 
     const Verdict stored{0,
@@ -134,23 +134,23 @@ class Grouper {
       merge(producer, *home);
     } else if (copied) {
       changed_ = true;
-      partition_.copy(producer, consumers);
+      clustering_.copy(producer, consumers);
     }
   }
 
   /// The one cluster that uses `cluster`, if nothing else does.
   [[nodiscard]] std::optional<Cluster> sole_consumer(Cluster cluster) const {
-    const Clusters consumers = partition_.consumers(cluster);
+    const Clusters consumers = clustering_.consumers(cluster);
     return consumers.size() == 1 ? std::optional(consumers[0]) : std::nullopt;
   }
 
   void close_attention(const Node& product) {
     if (product.access.family != Family::contraction) return;
-    const Cluster first = partition_.owner(product);
+    const Cluster first = clustering_.owner(product);
     const std::optional<Cluster> middle = sole_consumer(first);
     const std::optional<Cluster> last = middle ? sole_consumer(*middle) : std::nullopt;
     if (!middle || !last) return;
-    Group whole = partition_.preview({first, *middle, *last});
+    Group whole = clustering_.preview({first, *middle, *last});
     if (choose_nest(whole) || whole.nest != Nest::attention) return;
     const Verdict verdict = judge_.merging({first, *middle, *last});
     if (verdict) {
@@ -162,14 +162,14 @@ class Grouper {
 
   void merge_siblings(const Node& shared) {
     std::vector<const Node*> recent;  // one product of each group so far
-    for (const Node* product : partition_.users(shared)) {
+    for (const Node* product : clustering_.users(shared)) {
       if (product->access.family != Family::contraction ||
           &product->operands[0].node() != &shared) {
         continue;
       }
       const auto joins = [&](const Node* earlier) {
-        const Cluster a = partition_.owner(*earlier);
-        const Cluster b = partition_.owner(*product);
+        const Cluster a = clustering_.owner(*earlier);
+        const Cluster b = clustering_.owner(*product);
         if (a != b && (earlier->types != product->types || !judge_.merging({a, b}))) return false;
         if (a != b) merge(a, b);
         return true;
@@ -183,7 +183,7 @@ class Grouper {
 
   [[nodiscard]] Grouping collect() const {
     Grouping grouping;
-    for (const Cluster cluster : partition_.in_order()) {
+    for (const Cluster cluster : clustering_.in_order()) {
       Group group = judge_.finished(cluster);
       if (group.nodes.empty()) continue;
       if (const std::optional<Control>& control = group.anchor->control) {
@@ -208,7 +208,7 @@ class Grouper {
             !listed.insert(&producer).second) {
           continue;
         }
-        const Cluster source = partition_.owner(producer);
+        const Cluster source = clustering_.owner(producer);
         const auto recorded = objections_.find({source, cluster});
         refusals.push_back({&producer, consumer,
                             recorded != objections_.end()
@@ -220,7 +220,7 @@ class Grouper {
 
   const Graph& graph_;
   const FusionOptions& options_;
-  Partition partition_;
+  Clustering clustering_;
   Judge judge_;
   bool changed_ = false;
   std::map<std::pair<Cluster, Cluster>, std::string> objections_;  // of the last round

@@ -8,6 +8,7 @@
 #include <fusewright/dsl/recognise.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/fusion/schedule.h>
 
 namespace fusewright {
 namespace {

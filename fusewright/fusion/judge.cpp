@@ -55,8 +55,7 @@ std::string Judge::object_to(Group& group) const {
     return fmt::format("the group would have {} ops, and max_fusion_ops is {}", ops,
                        options_.max_fusion_ops);
   }
-  if (!options_.enable_gather_concat_fusion && group.has(Family::join) &&
-      group.has(Family::gather)) {
+  if (!options_.enable_gather_concat_fusion && is_gather_concat(group)) {
     return "gather-concat fusion is off";
   }
   if (!options_.enable_conv_activation_fusion && is_convolution(*group.anchor)) {
@@ -75,7 +74,7 @@ std::string Judge::object_to(Group& group) const {
 }
 
 double Judge::time_of(Cluster cluster) const {
-  Group group = partition_.preview({cluster});
+  Group group = clustering_.preview({cluster});
   choose_nest(group);
   return cost_(group).time;
 }
@@ -99,11 +98,11 @@ Verdict Judge::weigh(const Group& group, const Cost& cost, double before, double
 }
 
 Verdict Judge::merging(const Clusters& clusters) const {
-  Group group = partition_.preview(clusters);
+  Group group = clustering_.preview(clusters);
   if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
   if (const auto third =
-          clusters.size() == 2 ? partition_.between(clusters[0], clusters[1]) : std::nullopt) {
-    const Node& node = group.anchor->graph->nodes()[*partition_.members(*third).rbegin()];
+          clusters.size() == 2 ? clustering_.between(clusters[0], clusters[1]) : std::nullopt) {
+    const Node& node = group.anchor->graph->nodes()[*clustering_.members(*third).rbegin()];
     return {0, fmt::format("a path between them runs through {}, so fusing would make a cycle",
                            node.describe())};
   }
@@ -114,14 +113,14 @@ Verdict Judge::merging(const Clusters& clusters) const {
 }
 
 Verdict Judge::copying(Cluster producer, const Clusters& consumers) const {
-  const std::set<int>& members = partition_.members(producer);
-  const Group own = partition_.preview({producer});
+  const std::set<int>& members = clustering_.members(producer);
+  const Group own = clustering_.preview({producer});
   const bool free = std::ranges::all_of(own.nodes, [](const Node* node) { return is_free(*node); });
   double before = time_of(producer);
   double after = 0;
   std::pair<Group, Cost> worst;
   for (const Cluster consumer : consumers) {
-    Group group = partition_.preview({consumer}, producer);
+    Group group = clustering_.preview({consumer}, producer);
     if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
     // A value that is broadcast is computed many times even by one consumer, so that is no leap.
     const auto needed =
@@ -141,7 +140,7 @@ Verdict Judge::copying(Cluster producer, const Clusters& consumers) const {
 }
 
 Group Judge::finished(Cluster cluster) const {
-  Group group = partition_.preview({cluster});
+  Group group = clustering_.preview({cluster});
   if (group.nodes.empty()) return group;
   if (const std::optional<std::string> obstacle = choose_nest(group)) {
     fail("{} cannot be in one kernel with the rest of its group: {}", group.nodes[0]->describe(),

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/fusion/clustering.h>
 #include <fusewright/fusion/cost.h>
-#include <fusewright/fusion/partition.h>
 #include <fusewright/fusion/patterns.h>
 
 namespace fusewright {
@@ -20,11 +20,11 @@ struct Verdict {
 /// gains.
 class Judge {
  public:
-  using Cluster = Partition::Cluster;
-  using Clusters = Partition::Clusters;
+  using Cluster = Clustering::Cluster;
+  using Clusters = Clustering::Clusters;
 
-  Judge(const Graph& graph, const Partition& partition, const FusionOptions& options)
-      : partition_(partition), options_(options), cost_(graph) {}
+  Judge(const Graph& graph, const Clustering& clustering, const FusionOptions& options)
+      : clustering_(clustering), options_(options), cost_(graph) {}
 
   /// Of making `clusters` one. With more than two, the caller must know that it makes no cycle.
   [[nodiscard]] Verdict merging(const Clusters& clusters) const;
@@ -41,7 +41,7 @@ class Judge {
                               double after) const;
   [[nodiscard]] double time_of(Cluster cluster) const;
 
-  const Partition& partition_;
+  const Clustering& clustering_;
   const FusionOptions& options_;
   CostModel cost_;
   std::vector<Pattern> patterns_ = registered_patterns();

@@ -5,7 +5,6 @@
 
 #include <fusewright/dsl/trace.h>
 #include <fusewright/fusion/group.h>
-#include <fusewright/schedules/kernel.h>
 
 namespace fusewright {
 
@@ -16,9 +15,5 @@ std::vector<Tensor> merge(const Group& group, const std::vector<Tensor>& inputs,
 
 /// All that decides a group's kernels. Names are no part of it.
 std::string structure_of(const Group& group);
-
-/// Runs the schedule of the group's nest, which for one anchor is the anchor's own or else its
-/// family's. Schedules do not compose, so no other member's runs.
-void schedule(Kernel& kernel, const Group& group);
 
 }  // namespace fusewright

@@ -228,6 +228,10 @@ bool is_pointwise(const Node& node) {
 
 bool is_free(const Node& node) { return node.only_reindexes() && !is_anchor(node); }
 
+bool is_gather_concat(const Group& group) {
+  return group.has(Family::join) && group.has(Family::gather);
+}
+
 bool is_convolution(const Node& node) {
   return node.operands.size() > 1 && node.access.has(AxisAccess::window);
 }

@@ -18,6 +18,8 @@ bool is_pointwise(const Node& node);
 bool is_free(const Node& node);
 /// It sums the products of a sliding window and its weights.
 bool is_convolution(const Node& node);
+/// It has lookups and a concat.
+bool is_gather_concat(const Group& group);
 
 using NodeSet = std::set<const Node*>;
 

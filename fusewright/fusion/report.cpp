@@ -5,8 +5,9 @@
 #include <tuple>
 
 #include <fusewright/fusion/cost.h>
-#include <fusewright/fusion/trace_lookups.h>
+#include <fusewright/fusion/trace_gather_concat.h>
 #include <fusewright/fusion/validate.h>
+#include <fusewright/runtime/gpu_limits.h>
 
 namespace fusewright {
 namespace {
@@ -61,7 +62,8 @@ void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions
     report.kernels += static_cast<int>(group.outputs_by_shape().size());
     FusionReport::Entry& entry = report.groups.emplace_back(entry_for(group));
     if (gpu) entry.geometry = fused.ir.compute;
-    if (entry.launches_saved > 0 || fused.ir.compute.shared_bytes > most_shared_bytes) {
+    if (entry.launches_saved > 0 ||
+        fused.ir.compute.shared_bytes > runtime::portable_shared_bytes) {
       entry.warnings = std::move(validation.warnings);
     }
     add_edges(group, homes, report);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include <fusewright/runtime/gpu_limits.h>
+
 namespace fusewright {
 namespace {
 
@@ -161,7 +163,7 @@ class Validator {
 
   void warn() {
     const int64_t shared = std::max(ir_.memory.shared_bytes, ir_.compute.shared_bytes);
-    if (shared > most_shared_bytes) {
+    if (shared > runtime::portable_shared_bytes) {
       result_.warnings.push_back(fmt::format(
           "it needs {} bytes of shared memory, and not every GPU has more than 48 KB", shared));
     }

@@ -7,9 +7,6 @@
 
 namespace fusewright {
 
-/// What every CUDA device gives a block without being asked.
-inline constexpr int64_t most_shared_bytes = 48 << 10;
-
 struct Validation {
   std::vector<std::string> errors;
   std::vector<std::string> warnings;

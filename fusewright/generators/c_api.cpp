@@ -94,14 +94,16 @@ constexpr const char* gpu_note =
  * context that is current. Every buffer is a device pointer. A run queues its kernels on the stream
  * that its context was given, a CUstream or a hipStream_t or NULL, and may return before they end.
  * It waits for them only to read a check of ids, a condition, or an extent that depends on data.
- * The stream must outlive the context.
+ * The stream must outlive the context. After a GPU_ERROR the driver may refuse all further work.
  *
 )";
 
 constexpr const char* ranks_note =
     R"( * It is sharded over {0} ranks. All of them open it and run it together, with the same dims and
  * inputs, and get the same status and message. The contexts of a model share its communicator, so
- * their runs must not overlap. Define FUSEWRIGHT_NO_MPI to bring a communicator that is not MPI's.
+ * their runs must not overlap. MPI needs MPI_THREAD_FUNNELED, or MPI_THREAD_SERIALIZED for runs off
+ * the main thread. Its errors are returned only under MPI_ERRORS_RETURN.
+ * Define FUSEWRIGHT_NO_MPI to bring a communicator that is not MPI's.
  *
 )";
 

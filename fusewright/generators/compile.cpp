@@ -41,11 +41,7 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
 
 Prepared prepare(const Graph& graph, const CompileOptions& options) {
   require(!options.isas.empty(), "there is no instruction set to compile for");
-  const std::vector<std::string> symbols = graph.symbols();
-  for (const auto& [name, value] : options.dims) {
-    require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
-            symbols);
-  }
+  graph.require_symbols(options.dims);
   // Constants are computed by this very compiler, for the baseline instruction set so that they do
   // not depend on the machine.
   const auto evaluate = [&](Graph constants) {
@@ -64,6 +60,14 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
   prepared.model = fingerprint_of(graph);
   if (options.dump) options.dump(graph, prepared.graph);
   return prepared;
+}
+
+void set_target(CompileOptions& options, const std::string& target) {
+  if (target == "x86-64") {
+    options.isas.assign(all_isas.begin(), all_isas.end());
+  } else if (target != "host") {
+    options.gpu = parse_gpu(target);
+  }
 }
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options) {

@@ -6,7 +6,7 @@
 #include <fusewright/dsl/signature.h>
 #include <fusewright/fusion/ir.h>
 #include <fusewright/fusion/report.h>
-#include <fusewright/generators/kernel_cache.h>
+#include <fusewright/generators/compile_kernels.h>
 #include <fusewright/generators/work.h>
 #include <fusewright/schedules/records.h>
 
@@ -30,6 +30,9 @@ struct CompileOptions {
   /// Shown the graph as it was given, and as fusion gets it.
   std::function<void(const Graph& high, const Graph& mid)> dump;
 };
+
+/// Reads "host", "x86-64" (any such CPU) or what `parse_gpu` does.
+void set_target(CompileOptions& options, const std::string& target);
 
 /// A compiled graph, as data. Run it with a `Session`, or ship it with `write_library`.
 struct CompiledModel {

@@ -7,6 +7,7 @@
 #include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/tuning/sites.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <fusewright/fusion/group.h>
-#include <fusewright/generators/kernel_cache.h>
+#include <fusewright/generators/compile_kernels.h>
 #include <fusewright/schedules/records.h>
 
 namespace fusewright {

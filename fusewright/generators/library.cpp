@@ -53,7 +53,9 @@ Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& option
   write_file(archive, {map_file(support_file("libruntime.a")).bytes});
   run_tool(joined(Words{"ar", "rsD", archive}, objects));
   run_tool({"objcopy", "-D", "--redefine-syms", support_file("kernel_imports.txt"), archive});
-  scratch.publish(files, scratch.path().parent_path());
+  // A build that is killed here must not leave a new header or archive beside old weights, since
+  // build tools take those two as the sign that all is done.
+  scratch.publish({files.rbegin(), files.rend()}, scratch.path().parent_path());
   return files;
 }
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include <fusewright/generators/kernel_cache.h>
+#include <fusewright/generators/compile_kernels.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {

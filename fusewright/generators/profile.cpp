@@ -57,7 +57,7 @@ constexpr int chains = 12;
                  "xmm9", "xmm10", "xmm11", "xmm12", "xmm13")
 
 void multiply_and_add(Isa isa, int64_t rounds) {
-  if (isa == Isa::avx512) {
+  if (isa >= Isa::avx512) {
     FUSEWRIGHT_SPIN("vxorps %%xmm\\i, %%xmm\\i, %%xmm\\i", "vfmadd231ps %%zmm12, %%zmm12, %%zmm\\i",
                     "vzeroupper");
   } else if (isa == Isa::avx2) {
@@ -71,7 +71,7 @@ void multiply_and_add(Isa isa, int64_t rounds) {
 
 double measure_flops() {
   constexpr int64_t rounds = 1 << 22;
-  const int lanes = 4 << static_cast<int>(host_isa());
+  const int lanes = vector_bytes(host_isa()) / size_of(DType::f32);
   const double seconds = best_seconds([](int) { multiply_and_add(host_isa(), rounds); });
   return 2.0 * lanes * chains * rounds * runtime::thread_count() / seconds;
 }

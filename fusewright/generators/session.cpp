@@ -5,7 +5,7 @@
 
 #include <fusewright/generators/gpu/device_memory.h>
 #include <fusewright/generators/loaded_kernel.h>
-#include <fusewright/generators/runtime_error.h>
+#include <fusewright/generators/throw_unless_ok.h>
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/exchange.h>
 #include <fusewright/runtime/executor.h>

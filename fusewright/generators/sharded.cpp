@@ -32,7 +32,7 @@ std::string describe(const sharding::GraphPlan& plan) {
 
 }  // namespace
 
-uint64_t identity_of(const sharding::ShardPlan& plan) {
+uint64_t fingerprint_of(const sharding::ShardPlan& plan) {
   return short_digest(sharding::to_string(plan) + describe(plan.main));
 }
 
@@ -40,7 +40,7 @@ CompiledModel compile(const sharding::ShardPlan& plan, int rank, CompileOptions 
   options.dims.clear();
   CompiledModel model = compile(sharding::partition(plan, rank), options);
   auto& program = *reinterpret_cast<runtime::Program*>(model.image.data());
-  program.identity = identity_of(plan);
+  program.identity = fingerprint_of(plan);
   program.rank = rank;
   program.world = plan.options.ranks;
   // The weights of two ranks often have the same shapes.

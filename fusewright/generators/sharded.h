@@ -14,6 +14,6 @@ CompiledModel compile(const sharding::ShardPlan& plan, int rank, CompileOptions 
 
 /// A hash by which ranks tell that they have the same model and plan. It covers all of each weight
 /// that is replicated or small, and samples of the others.
-uint64_t identity_of(const sharding::ShardPlan& plan);
+uint64_t fingerprint_of(const sharding::ShardPlan& plan);
 
 }  // namespace fusewright

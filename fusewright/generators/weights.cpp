@@ -29,10 +29,10 @@ void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& 
 }
 
 /// Equal for buffers that are sure to hold the same bytes.
-std::string identity_of(const Plan& plan, const Plan::Buffer& buffer) {
+std::string content_key(const Plan& plan, const Plan::Buffer& buffer) {
   if (buffer.constant) return buffer.constant->identity();
   std::string identity = buffer.recipe.value().source.name;
-  for (const int input : buffer.recipe->buffers) identity += identity_of(plan, plan.buffers[input]);
+  for (const int input : buffer.recipe->buffers) identity += content_key(plan, plan.buffers[input]);
   return identity;
 }
 
@@ -66,7 +66,7 @@ Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects, uint
       for (const int index : step.buffers()) {
         Plan::Buffer& buffer = each->buffers[index];
         if (buffer.place != runtime::Storage::weights) continue;
-        const auto [entry, is_new] = offsets.try_emplace(identity_of(*each, buffer), size);
+        const auto [entry, is_new] = offsets.try_emplace(content_key(*each, buffer), size);
         buffer.offset = entry->second;
         if (!is_new || bytes_of(buffer.type) == 0) continue;
         distinct.emplace_back(each, &buffer);

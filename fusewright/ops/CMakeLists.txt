@@ -1,3 +1,3 @@
-# A new op is one file here, and no line anywhere else.
+# A new op is one file here, and no line of CMake.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 fusewright_layer(ops HALIDE USES schedules SOURCES ${sources})

@@ -1,14 +1,18 @@
 # This is linked into users' programs. It needs the C library alone, so that `cc` can link it.
-add_library(fusewright_runtime OBJECT
-  box.cpp dims.cpp environment.cpp exchange.cpp executor.cpp ranks.cpp sharded_model_abi.cpp
-  gpu_driver.cpp gpu_model_abi.cpp gpu_queue.cpp isa.cpp
-  kernel_imports.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp status.cpp thread_pool.cpp
-  weights_file.cpp)
-target_include_directories(fusewright_runtime PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(fusewright_runtime PRIVATE Halide::Runtime Threads::Threads fusewright_xxhash)
-target_compile_options(fusewright_runtime PRIVATE -O2 -fno-exceptions -fno-rtti)
+function(fusewright_add_runtime target kind)
+  set(sources
+    box.cpp dims.cpp environment.cpp exchange.cpp executor.cpp gpu_driver.cpp gpu_model_abi.cpp
+    gpu_queue.cpp isa.cpp kernel_imports.cpp model_abi.cpp pages.cpp queue.cpp ranks.cpp
+    region_runner.cpp sharded_model_abi.cpp status.cpp thread_pool.cpp weights_file.cpp)
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  add_library(${target} ${kind} ${sources})
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE Halide::Runtime Threads::Threads fusewright_xxhash)
+  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti ${ARGN})
+endfunction()
 
-add_library(fusewright_runtime_archive STATIC $<TARGET_OBJECTS:fusewright_runtime>)
+fusewright_add_runtime(fusewright_runtime OBJECT)
+fusewright_add_runtime(fusewright_runtime_archive STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 set_target_properties(fusewright_runtime_archive PROPERTIES
   OUTPUT_NAME runtime ARCHIVE_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})
 foreach(file communicator.h kernel_imports.txt model_abi.h over_mpi.h)

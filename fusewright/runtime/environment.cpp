@@ -19,18 +19,23 @@ bool is_set(const char* name) {
   return value != nullptr && std::strcmp(value, "0") != 0;
 }
 
+/// False if the variable is set, and to something else. `count` then stays as it is.
+bool read_count(const char* name, int& count, int most = INT32_MAX - 1) {
+  const char* text = variable(name);
+  if (text == nullptr) return true;
+  char* end = nullptr;
+  const long value = std::strtol(text, &end, 10);
+  if (*end != '\0' || value < 0) return false;
+  count = static_cast<int>(std::min<long>(value, most));
+  return true;
+}
+
 }  // namespace
 
 Environment read_environment() {
   Environment environment;
-  if (const char* text = variable("FUSEWRIGHT_NUM_THREADS")) {
-    char* end = nullptr;
-    const long count = std::strtol(text, &end, 10);
-    if (*end == '\0' && count >= 0) {
-      environment.threads = static_cast<int>(std::min<long>(count, max_threads));
-    } else {
-      environment.complaint = "FUSEWRIGHT_NUM_THREADS must be a whole number";
-    }
+  if (!read_count("FUSEWRIGHT_NUM_THREADS", environment.threads, max_threads)) {
+    environment.complaint = "FUSEWRIGHT_NUM_THREADS must be a whole number";
   }
   if (const char* text = variable("FUSEWRIGHT_MAX_ISA")) {
     const auto* named = std::ranges::find_if(
@@ -41,14 +46,8 @@ Environment read_environment() {
       environment.complaint = "FUSEWRIGHT_MAX_ISA must be baseline, avx2 or avx512";
     }
   }
-  if (const char* text = variable("FUSEWRIGHT_CACHE_MB")) {
-    char* end = nullptr;
-    const long size = std::strtol(text, &end, 10);
-    if (*end == '\0' && size >= 0) {
-      environment.cache_megabytes = static_cast<int>(std::min<long>(size, INT32_MAX));
-    } else {
-      environment.complaint = "FUSEWRIGHT_CACHE_MB must be a whole number";
-    }
+  if (!read_count("FUSEWRIGHT_CACHE_MB", environment.cache_megabytes)) {
+    environment.complaint = "FUSEWRIGHT_CACHE_MB must be a whole number";
   }
   environment.cache_dir = variable("FUSEWRIGHT_CACHE_DIR");
   environment.cache_home = variable("XDG_CACHE_HOME");
@@ -60,11 +59,10 @@ Environment read_environment() {
   if (const char* path = variable("CUDA_PATH")) environment.cuda_path = path;
   if (const char* path = variable("ROCM_PATH")) environment.rocm_path = path;
   if (const char* mpicc = variable("MPICC")) environment.mpicc = mpicc;
-  for (const char* name : {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
-    if (const char* text = variable(name))
-      environment.launched_ranks = static_cast<int>(std::strtol(text, nullptr, 10));
-  }
-  environment.has_launcher = environment.launched_ranks > 0 || variable("PMIX_RANK") != nullptr;
+  read_count("PMI_SIZE", environment.launched_ranks);
+  read_count("OMPI_COMM_WORLD_SIZE", environment.launched_ranks);
+  read_count("PMIX_RANK", environment.launched_rank);
+  environment.has_launcher = environment.launched_ranks > 0 || environment.launched_rank >= 0;
   environment.no_gather_concat = is_set("FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION");
   environment.trace_gather_concat = is_set("FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION");
   return environment;

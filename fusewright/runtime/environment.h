@@ -7,7 +7,7 @@ namespace fusewright::runtime {
 /// Every environment variable that Fusewright reads. One that is unset or empty gives the default.
 struct Environment {
   int threads = 0;                   ///< FUSEWRIGHT_NUM_THREADS; 0 leaves the choice to us.
-  Isa max_isa = Isa::avx512;         ///< FUSEWRIGHT_MAX_ISA
+  Isa max_isa = all_isas.back();     ///< FUSEWRIGHT_MAX_ISA
   int cache_megabytes = 1024;        ///< FUSEWRIGHT_CACHE_MB
   const char* cache_dir = nullptr;   ///< FUSEWRIGHT_CACHE_DIR
   const char* cache_home = nullptr;  ///< XDG_CACHE_HOME
@@ -21,8 +21,9 @@ struct Environment {
   const char* rocm_path = "/opt/rocm";        ///< ROCM_PATH
 
   const char* mpicc = "mpicc";  ///< MPICC
-  bool has_launcher = false;    ///< One of the next two is set, or PMIX_RANK.
+  bool has_launcher = false;    ///< One of the next is set.
   int launched_ranks = 0;       ///< OMPI_COMM_WORLD_SIZE or PMI_SIZE
+  int launched_rank = -1;       ///< PMIX_RANK
 
   bool no_gather_concat = false;     ///< FUSEWRIGHT_DISABLE_GATHER_CONCAT_FUSION
   bool trace_gather_concat = false;  ///< FUSEWRIGHT_TRACE_GATHER_CONCAT_FUSION

@@ -54,7 +54,10 @@ const char* bind(void* library, GpuDriver& driver) {
   find(driver.current_context, "cuCtxGetCurrent", nullptr);
   find(driver.set_context, "cuCtxSetCurrent", nullptr);
   find(driver.retain_primary_context, "cuDevicePrimaryCtxRetain", nullptr);
+  find(driver.cuda_version, "cuDriverGetVersion", nullptr);
   find(driver.cuda_error_name, "cuGetErrorName", nullptr);
+  find(driver.set_device, nullptr, "hipSetDevice");
+  find(driver.clear_error, nullptr, "hipGetLastError");
   find(driver.hip_error_name, nullptr, "hipGetErrorName");
   return missing;
 }
@@ -65,8 +68,14 @@ void append_code(const GpuDriver& driver, int code) {
     driver.cuda_error_name(code, &name);
   } else {
     name = driver.hip_error_name(code);
+    driver.clear_error();  // Or the caller's next check of a launch of their own would report it.
   }
   append_error(" (%s %d)", name == nullptr ? "error" : name, code);
+}
+
+int make_current(const GpuDriver& driver, const GpuContext& context) {
+  return driver.vendor == Vendor::cuda ? driver.set_context(context.handle)
+                                       : driver.set_device(context.device);
 }
 
 }  // namespace
@@ -120,5 +129,27 @@ Status current_gpu_context(const GpuDriver& driver, const GpuContext& fallback,
   if (code == 0) code = driver.current_device(&context.device);
   return driver.check(code, "give this thread a context");
 }
+
+Status deal_gpu(const GpuDriver& driver, int number) {
+  int count = 1;
+  int code = driver.device_count(&count);
+  GpuContext context{.device = number % count};
+  if (code == 0 && driver.vendor == Vendor::cuda) {
+    code = driver.retain_primary_context(&context.handle, context.device);
+  }
+  if (code == 0) code = make_current(driver, context);
+  return driver.check(code, "give this thread a device");
+}
+
+InGpuContext::InGpuContext(const GpuDriver& driver, const GpuContext& context) : driver_(driver) {
+  if (driver.vendor == Vendor::cuda) {
+    driver.current_context(&before_.handle);
+  } else {
+    driver.current_device(&before_.device);
+  }
+  make_current(driver, context);
+}
+
+InGpuContext::~InGpuContext() { make_current(driver_, before_); }
 
 }  // namespace fusewright::runtime

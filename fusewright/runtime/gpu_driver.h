@@ -33,8 +33,11 @@ struct GpuDriver {
   int (*current_context)(void** context);
   int (*set_context)(void* context);
   int (*retain_primary_context)(void** context, int device);
+  int (*cuda_version)(int* version);
   int (*cuda_error_name)(int code, const char** name);
   // HIP's alone.
+  int (*set_device)(int device);
+  int (*clear_error)();
   const char* (*hip_error_name)(int code);
 
   /// Fails with the driver's name for `code`, unless that is 0. `action` completes "cannot".
@@ -57,5 +60,22 @@ struct GpuContext {
 /// context of the first device, which CUDA's runtime would give it too.
 Status current_gpu_context(const GpuDriver& driver, const GpuContext& fallback,
                            GpuContext& context);
+
+/// Gives the calling thread a device: the one that `number` falls on if all are dealt in turn.
+Status deal_gpu(const GpuDriver& driver, int number);
+
+/// Puts the thread in a context for a while. Freeing and unloading need that of their object, and
+/// cannot refuse to run in another.
+class InGpuContext {
+ public:
+  InGpuContext(const GpuDriver& driver, const GpuContext& context);
+  InGpuContext(const InGpuContext&) = delete;
+  InGpuContext& operator=(const InGpuContext&) = delete;
+  ~InGpuContext();
+
+ private:
+  const GpuDriver& driver_;
+  GpuContext before_;
+};
 
 }  // namespace fusewright::runtime

@@ -49,8 +49,7 @@ int fusewright_v1_gpu_open(const void* image, const KernelEntry* kernels, const 
 void fusewright_v1_gpu_close(void* model) {
   auto* opened = static_cast<GpuModel*>(model);
   if (opened != nullptr && opened->weights.data != nullptr) {
-    GpuContext ignored;
-    current_gpu_context(opened->device.driver, opened->device.context, ignored);
+    const InGpuContext own(opened->device.driver, opened->device.context);
     opened->device.driver.free(opened->weights.data);
   }
   destroy(opened);
@@ -66,7 +65,5 @@ int fusewright_v1_gpu_create_context(const void* model, void* stream, void** con
 }
 
 void fusewright_v1_gpu_destroy_context(void* context) {
-  auto* whole = static_cast<Context*>(static_cast<Executor*>(context));
-  if (whole != nullptr) whole->queue.enter();
-  destroy(whole);
+  destroy(static_cast<Context*>(static_cast<Executor*>(context)));
 }

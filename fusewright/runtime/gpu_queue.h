@@ -21,9 +21,6 @@ Status open_gpu(Vendor vendor, const char* library, const char* target, GpuDevic
 /// for it.
 class GpuQueue final : public Queue {
  public:
-  /// The most pointers and sizes that a kernel can take: both vendors allow 4 KB of them.
-  static constexpr int most_arguments = 512;
-
   GpuQueue(const GpuDevice& device, void* stream) : device_(device), stream_(stream) {}
   GpuQueue(const GpuQueue&) = delete;
   GpuQueue& operator=(const GpuQueue&) = delete;
@@ -55,6 +52,7 @@ class GpuQueue final : public Queue {
   struct Loaded {
     const void* key;
     void* handle;
+    void* copy = nullptr;  ///< Of an image, for as long as the driver may read it.
   };
 
   const GpuDevice& device_;

@@ -15,6 +15,8 @@ constexpr const char* name_of(Isa isa) {
   return names[static_cast<unsigned>(isa)];
 }
 
+constexpr int vector_bytes(Isa isa) { return isa >= Isa::avx512 ? 64 : isa >= Isa::avx2 ? 32 : 16; }
+
 /// The widest instruction set that this CPU and its operating system support, and that
 /// FUSEWRIGHT_MAX_ISA allows.
 Isa host_isa();

@@ -32,7 +32,7 @@ class AttentionLoops {
         lanes_(k.lanes(first.type.dtype)),
         vectors_(at_most(k.knob("query_vectors", {2, 1}), ceil_div(queries_, lanes_))),
         height_(
-            k.knob("tile_rows", k.isa() == Isa::avx512 ? std::vector{8, 4} : std::vector{4, 6})) {
+            k.knob("tile_rows", k.isa() >= Isa::avx512 ? std::vector{8, 4} : std::vector{4, 6})) {
     // Each chunk stages its keys again, so queries are split only as far as the threads need.
     const Dim blocks = ceil_div(queries_, vectors_ * lanes_);
     const Dim chunk_blocks =

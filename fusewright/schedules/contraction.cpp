@@ -141,11 +141,11 @@ class TiledProducts {
   void choose_tile() {
     using Choices = std::vector<int>;
     Choices heights = k_.isa() == Isa::baseline ? Choices{2, 3} : Choices{6, 4, 8};
-    Choices widths = k_.isa() == Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
+    Choices widths = k_.isa() >= Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
     // One panel of so few rows has too few sums to hide the latency of a multiply-add.
     if (k_.isa() == Isa::avx2 && (2 - rows_).is_nonnegative()) std::swap(widths[0], widths[1]);
     // A few panels may divide better by three. A narrow tile has registers for more rows.
-    if (k_.isa() == Isa::avx512 && panel_count_.is_constant()) {
+    if (k_.isa() >= Isa::avx512 && panel_count_.is_constant()) {
       const auto computed = [&](int width) {
         return ceil_div(panel_count_, width).value() * width;
       };
@@ -172,7 +172,7 @@ class TiledProducts {
     if (!prepacked && products_.size() == 1 && depth.size() == 1 &&
         !(512 - depth[0]).is_nonnegative()) {
       const int usual =
-          k_.knob("slab_depth", k_.isa() == Isa::avx512 ? std::vector{512, 256, 1024}
+          k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
                                                         : std::vector{256, 512, 1024});
       slabs_ = max((depth[0] + usual / 2) / usual, 1);
     }
@@ -395,7 +395,7 @@ class TiledProducts {
     const Shape extents = slab_depth(product);
     const Expr rows_left = rows_left_at(i);
     // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
-    const std::vector steps = k_.isa() == Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
+    const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
     const int unrolling = at_most(k_.knob("unroll", steps), extents[last]);
     for (int height = height_; height > 0; height -= 2) {
       Expr condition = height > 2 ? is_below(height - 2, rows_left) : Halide::cast<bool>(1);
@@ -460,7 +460,7 @@ class TiledProducts {
     Halide::Stage update = k_.write(element(i[matrix], line, column), values);
     update.vectorize(nest[lane]).never_partition_all();
     const Expr epilogue = ir::expand(k_.results()[0](axis_vars(k_.rank())));
-    if (k_.isa() == Isa::avx512 && columns_ % (width_ * lanes_) == 0 &&
+    if (k_.isa() >= Isa::avx512 && columns_ % (width_ * lanes_) == 0 &&
         gains_by_interleaving(epilogue)) {
       update.vectorize(nest[panel]);
     }

@@ -7,7 +7,7 @@
 
 namespace fusewright {
 
-int Kernel::lanes(DType dtype) const { return (16 << static_cast<int>(isa())) / size_of(dtype); }
+int Kernel::lanes(DType dtype) const { return vector_bytes(isa()) / size_of(dtype); }
 
 Dim Kernel::threads() const {
   if (setup_.threads) return *setup_.threads;

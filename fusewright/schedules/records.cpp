@@ -84,7 +84,33 @@ Record parse(const std::string& line) {
   return record;
 }
 
+/// Like `getline`, but it cuts a line that is too long into pieces that are.
+bool next_line(std::istream& file, std::string& line) {
+  line.clear();
+  for (char c = 0; line.size() <= longest_line && file.get(c) && c != '\n';) line += c;
+  return file || !line.empty();
+}
+
 double rounded(double value) { return Json::parse(fmt::format("{:.4g}", value)); }
+
+std::optional<std::string> why_stale(const Record& record, const Knobs& knobs) {
+  const auto& [config, autoscheduler] = record.candidate;
+  if (!autoscheduler.empty() && std::ranges::count(all_autoschedulers, autoscheduler) == 0) {
+    return fmt::format("there is no autoscheduler {:?}", autoscheduler);
+  }
+  for (const auto& [name, value] : config) {
+    if (!knobs.contains(name)) return fmt::format("the schedule has no knob {:?}", name);
+    if (std::ranges::count(knobs.at(name), value) == 0) {
+      return fmt::format("knob {:?} is {} but must be one of {}", name, value, knobs.at(name));
+    }
+  }
+  for (const auto& [name, value] : record.defaults) {
+    if (knobs.contains(name) && knobs.at(name)[0] != value) {
+      return fmt::format("it was timed against {}={}, which is no longer the default", name, value);
+    }
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
@@ -112,11 +138,14 @@ std::vector<Record> read_records(const std::filesystem::path& path, const Warn& 
   std::vector<std::string> warnings;
   bool has_object = false;
   bool is_binary = false;
-  for (std::string line; std::getline(file, line);) {
+  // Another kind of file may be very large, or have no end.
+  size_t noise = 0;
+  for (std::string line; noise < 4 * longest_line && next_line(file, line);) {
+    noise += records.empty() && (is_binary || !has_object) ? line.size() + 1 : 0;
     const std::string origin = fmt::format("{}:{}", path.string(), ++number);
     const size_t start = line.find_first_not_of(" \t\r\xef\xbb\xbf");
     if (start == std::string::npos) continue;
-    is_binary |= std::ranges::any_of(line, [](char c) { return c >= 0 && c < '\t'; });
+    is_binary = is_binary || std::ranges::any_of(line, [](char c) { return c >= 0 && c < '\t'; });
     has_object |= line.compare(start, 2, "{\"") == 0;
     const auto pass_over = [&](const char* cause) {
       warnings.push_back(fmt::format("{}: the record is not used: {}", origin, cause));
@@ -130,7 +159,7 @@ std::vector<Record> read_records(const std::filesystem::path& path, const Warn& 
     }
   }
   // Tuning would go on to append to it.
-  require(!records.empty() || (!is_binary && (has_object || warnings.size() < 2)),
+  require(!records.empty() || (file.eof() && !is_binary && (has_object || warnings.size() < 2)),
           "cannot read {:?}: it is no file of tuning records, which are lines of JSON in UTF-8",
           path.string());
   std::ranges::for_each(warnings, warn);
@@ -170,23 +199,12 @@ void append_record(const std::filesystem::path& path, const Record& record) {
   require(written, "cannot write {:?}: {}", path.string(), std::strerror(error));
 }
 
-std::optional<std::string> why_stale(const Record& record, const Knobs& knobs) {
-  const auto& [config, autoscheduler] = record.candidate;
-  if (!autoscheduler.empty() && std::ranges::count(all_autoschedulers, autoscheduler) == 0) {
-    return fmt::format("there is no autoscheduler {:?}", autoscheduler);
+bool is_stale(const Record& record, const Knobs& knobs, const Warn& warn) {
+  const std::optional<std::string> cause = why_stale(record, knobs);
+  if (cause && record.result == Record::confirmed) {
+    warn(fmt::format("{}: the record is not used: {}", record.origin, *cause));
   }
-  for (const auto& [name, value] : config) {
-    if (!knobs.contains(name)) return fmt::format("the schedule has no knob {:?}", name);
-    if (std::ranges::count(knobs.at(name), value) == 0) {
-      return fmt::format("knob {:?} is {} but must be one of {}", name, value, knobs.at(name));
-    }
-  }
-  for (const auto& [name, value] : record.defaults) {
-    if (knobs.contains(name) && knobs.at(name)[0] != value) {
-      return fmt::format("it was timed against {}={}, which is no longer the default", name, value);
-    }
-  }
-  return std::nullopt;
+  return cause.has_value();
 }
 
 const Record* winner_at(const Site& site, const std::vector<Record>& records) {

@@ -78,8 +78,9 @@ std::string to_json(const Record& record);
 /// Makes the file if there is none. Processes that append to one file do not mix their lines.
 void append_record(const std::filesystem::path& path, const Record& record);
 
-/// Why a record says nothing of a schedule that has these knobs today, if it does not.
-std::optional<std::string> why_stale(const Record& record, const Knobs& knobs);
+/// Whether a record says nothing of a schedule that has these knobs today. `warn` is told why, if
+/// it was a winner.
+bool is_stale(const Record& record, const Knobs& knobs, const Warn& warn);
 
 /// The fastest of the confirmed records of `site` that no other record speaks against, or null.
 const Record* winner_at(const Site& site, const std::vector<Record>& records);

@@ -138,7 +138,7 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 
 void schedule_reductions(Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
-  const bool is_wide = k.isa() == Isa::avx512 && !stages.empty() &&
+  const bool is_wide = k.isa() >= Isa::avx512 && !stages.empty() &&
                        (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
   const int width =
       k.lanes() * k.knob("vectors", is_wide ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
@@ -178,8 +178,7 @@ void schedule_reductions(Kernel& k) {
   }
   for (const Stage* stage : stages) {
     // Without its epilogue, one over short rows would go by columns, and add in this order.
-    const bool is_short = (3 - stage->reduction.value().extents().back()).is_nonnegative();
-    if (is_short && innermost_axis(stage->type.shape)) {
+    if (has_short_rows(stage->reduction.value()) && innermost_axis(stage->type.shape)) {
       Halide::Func(stage->func).compute_at(row);
     } else {
       reduce_across_lanes(k, *stage, row, width);

@@ -38,9 +38,13 @@ Axes swept_axes(const Kernel& k) {
   return without(axis_range(0, k.rank()), kept);
 }
 
+bool has_short_rows(const Reduction& reduction) {
+  return (3 - reduction.extents().back()).is_nonnegative();
+}
+
 bool runs_along_memory(const Stage& stage) {
   const Reduction& reduction = stage.reduction.value();
-  if ((3 - reduction.extents().back()).is_nonnegative() || find_windowed(stage) != nullptr) {
+  if (has_short_rows(reduction) || find_windowed(stage) != nullptr) {
     return false;
   }
   const std::string last = ir::as_variable(reduction.variables().back());

@@ -18,6 +18,9 @@ std::vector<const Stage*> reductions_in(const Kernel& k);
 /// The output axes along which no reduction changes.
 Axes swept_axes(const Kernel& k);
 
+/// Whether its innermost axis has too few terms to be worth vectors.
+bool has_short_rows(const Reduction& reduction);
+
 /// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.
 bool runs_along_memory(const Stage& stage);
 

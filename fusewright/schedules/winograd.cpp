@@ -12,6 +12,7 @@
 #include <span>
 
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/products.h>
 #include <fusewright/schedules/register_tile.h>
@@ -111,7 +112,7 @@ class WinogradLoops {
         height_(choose_height()) {
     const Dim row_tiles = ceil_div(product(grid_), height_);
     const std::vector most =
-        k.isa() == Isa::avx512 ? std::vector{128, 64, 32} : std::vector{64, 128, 32};
+        k.isa() >= Isa::avx512 ? std::vector{128, 64, 32} : std::vector{64, 128, 32};
     const int block = k.knob("block_tiles", most) / height_;
     // One block, or an even number of equal ones.
     const Dim pairs = ceil_div(row_tiles, 2 * block);
@@ -125,7 +126,7 @@ class WinogradLoops {
   /// The one that leaves fewest rows spare in the tiles of an image.
   int choose_height() {
     std::vector<int> heights =
-        k_.isa() == Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
+        k_.isa() >= Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
     const auto tiles = static_cast<int64_t>(typical_value(grid_[1] * grid_[2]));
     std::ranges::stable_sort(heights, {}, [&](int h) {
       return ((tiles + h - 1) / h * h * 20) / std::max<int64_t>(tiles, 1);

@@ -7,7 +7,7 @@
 #include <fusewright/sharding/builtin_rules.h>
 #include <fusewright/sharding/justify.h>
 #include <fusewright/sharding/local.h>
-#include <fusewright/sharding/rewrites.h>
+#include <fusewright/sharding/sharded_method.h>
 
 namespace fusewright::sharding {
 namespace {

@@ -39,17 +39,16 @@ std::vector<Value> values_named(const Graph& main, const std::string& pattern) {
     if (name == pattern) return {value};
   }
   for (const Graph* graph : with_regions(main)) {
-    std::map<std::string, Value> computed;
+    std::optional<Value> computed;
     for (const Node& node : graph->nodes()) {
       for (const Value& value : node.results()) {
-        if (node.op != nullptr && value.label() == pattern)
-          computed.insert_or_assign(pattern, value);
+        if (node.op != nullptr && value.label() == pattern) computed = value;
         if (node.op == nullptr && (node.constant || graph == &main) &&
             matches(pattern, value.label()))
           found.push_back(value);
       }
     }
-    if (found.empty() && !computed.empty()) found.push_back(computed.begin()->second);
+    if (found.empty() && computed) found.push_back(*computed);
   }
   return found;
 }
@@ -144,11 +143,7 @@ bool holds_whole(const GraphPlan& plan, const Node& table) {
 ShardPlan plan_shards(const Graph& graph, const ShardOptions& options) {
   require(options.ranks >= 1 && options.ranks <= most_ranks,
           "there are {} ranks, but must be 1 to {}", options.ranks, most_ranks);
-  const std::vector<std::string> symbols = graph.symbols();
-  for (const auto& [name, value] : options.dims) {
-    require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
-            symbols);
-  }
+  graph.require_symbols(options.dims);
   const auto lowered = std::make_shared<const Graph>(lower(graph, options.dims));
   Constraints constraints = constraints_for(*lowered, options);
   Choices choices(options.ranks);
@@ -156,11 +151,12 @@ ShardPlan plan_shards(const Graph& graph, const ShardOptions& options) {
   const auto total = [](const Account& account) {
     return account.usage.weights + account.usage.tensors;
   };
+  const std::vector<const Node*> all_tables = tables_in(*lowered, constraints);
   std::optional<Account> leanest;
   for (; costs.memory_price <= highest_memory_price; costs.memory_price *= 4) {
     ShardPlan plan{options};
     // A table that is better split is taken out, and the others are dealt again.
-    std::vector<const Node*> tables = tables_in(*lowered, constraints);
+    std::vector<const Node*> tables = all_tables;
     do {
       costs.shares = deal(tables, options.ranks, constraints);
       plan.main = propagate(lowered, constraints, choices, costs);

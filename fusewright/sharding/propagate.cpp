@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include <fusewright/dsl/rewrite.h>
 #include <fusewright/sharding/elimination.h>
 
 namespace fusewright::sharding {

@@ -120,7 +120,12 @@ std::string words_of(const YAML::Node& node) {
 
 std::optional<Attr> value_for(const Attribute& kwarg, const YAML::Node& node) try {
   if (std::holds_alternative<std::string>(kwarg.value)) return node.as<std::string>();
-  if (std::holds_alternative<double>(kwarg.value)) return node.as<double>();
+  if (std::holds_alternative<double>(kwarg.value)) {
+    std::istringstream text(node.as<std::string>());
+    text.imbue(std::locale::classic());  // The library would use that of the process.
+    double number = 0;
+    return text >> number && text.eof() ? number : node.as<double>();
+  }
   if (std::holds_alternative<Shape>(kwarg.value)) {
     const auto list =
         node.IsSequence() ? node.as<std::vector<int16_t>>() : std::vector{node.as<int16_t>()};

@@ -149,22 +149,8 @@ Traffic traffic_of(const Box& whole, const Placement& from, const Placement& to,
 
 bool is_virtual(const Node& node) { return node.only_reindexes() && node.operands.size() == 1; }
 
-std::vector<bool> constant_nodes(const Graph& graph) {
-  std::vector<bool> constant;
-  for (const Node& node : graph.nodes()) {
-    const auto is_constant = [&](const Value& operand) { return constant[operand.node().id]; };
-    constant.push_back(node.constant ||
-                       (node.op != nullptr && !node.control && node.symbols().empty() &&
-                        std::ranges::all_of(node.operands, is_constant)));
-  }
-  return constant;
-}
-
 int64_t runs_of(const Node& node, const Dim::Bindings& sizes) {
   const Control& control = node.control.value();
-  const auto is_true = [](Value x) {
-    return x.node().constant && x.node().constant->integer(0) != 0;
-  };
   const Dim trips = control.trips.substitute(sizes);
   const bool is_counted = control.kind == Control::loop && trips.is_constant() &&
                           is_true(node.operands[0]) &&

@@ -23,9 +23,6 @@ Traffic traffic_of(const runtime::Box& whole, const Placement& from, const Place
 /// It takes no memory and no time of its own: its consumers read through it.
 bool is_virtual(const Node& node);
 
-/// For each node, whether it depends on constants alone.
-std::vector<bool> constant_nodes(const Graph& graph);
-
 /// How often the regions of `node` run: once, unless it is a loop whose length is known.
 int64_t runs_of(const Node& node, const Dim::Bindings& sizes);
 

@@ -67,6 +67,16 @@ CASES = {
                                  {s = Size(x) b = Cast<to = 1>(s) y = Range(a, b, step)}"""),
     "top k": (20, "<int64[1] k = {3}> {y, i = TopK<axis = 1, largest = 0>(x, k)}"),
     "einsum": (20, '{y = Einsum<equation = "abc,dbc,abe->de">(x, x, x)}'),
+    "old resize": (10, "<float[3] s = {2, 0.75, 1.5}> {y = Resize(x, s)}"),
+    "power of halves": (20, """<int32 p = {2049}> {s = Sign(x) h = Cast<to = 10>(s) w = Pow(h, p)
+                                                   y = Cast<to = 1>(w)}"""),
+    "batch norm of a list": (20, """<int64[1] flat = {-1}, float[1] s = {2}>
+                                    {r = Reshape(x, flat) y = BatchNormalization(r, s, s, s, s)}"""),
+    "activations with parameters": (20, """<int64[3] sw = {1, 4, 6}, int64[3] sr = {1, 4, 1}>
+        {w = ConstantOfShape<value = float[1] {0.5}>(sw)
+         r = ConstantOfShape<value = float[1] {-0.7}>(sr)
+         y = LSTM<hidden_size = 1, activations = ["HardSigmoid", "Tanh", "LeakyRelu"],
+                  activation_alpha = [0.3, 0.1], activation_beta = [0.4]>(x, w, r)}"""),
     "old group norm": (18, """<float[2] s = {2, 3}, float[2] b = {1, 0}>
                               {y = GroupNormalization<num_groups = 2>(x, s, b)}"""),
 }  # fmt: skip
@@ -78,6 +88,35 @@ def test_rule(tmp_path, name):
     model = save_model(tmp_path, f"(float[n, 4, 6] x) => (float[] y) {body}", opset)
     for n in (1, 5):
         check_against_oracle(model, {"x": floats(n, 4, 6)})
+
+
+def test_a_squeeze_without_axes_keeps_the_symbols(tmp_path):
+    model = save_model(tmp_path, "(float[n, 1] x) => (float[] y) {y = Squeeze(x)}")
+    check_against_oracle(model, {"x": floats(3, 1)})
+    assert "would change its rank if n were 1" in run(model, {"x": floats(1, 1)}, status=1)
+
+
+def test_the_highest_of_two_opsets_counts(tmp_path):
+    path = save_model(tmp_path, "(float[2, 3, 4] x) => (float[] y) {y = Softmax(x)}")
+    feed = {"x": floats(2, 3, 4)}
+    expected = run(path, feed)
+    model = onnx.load(path)
+    model.opset_import.add(domain="ai.onnx", version=11)
+    onnx.save(model, path)
+    np.testing.assert_array_equal(run(path, feed), expected)
+
+
+def test_a_body_may_list_its_initializers_as_inputs(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(bool c, float[2] x) => (float[2] y) {
+            y = If<then_branch = a (float[2] w) => (float[2] p) <float[2] w = {1, 2}>
+                                   {p = Add(x, w)},
+                   else_branch = b () => (float[2] q) {q = Neg(x)}>(c)
+        }""",
+    )
+    x = floats(2)
+    np.testing.assert_allclose(run(model, {"c": np.array(True), "x": x})[0], x + [1, 2], rtol=1e-6)
 
 
 def test_arithmetic_on_shapes_costs_no_kernel(tmp_path):

@@ -1,5 +1,6 @@
 """Many calls, large tables, and a cache under pressure."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -34,7 +35,7 @@ def test_eight_threads_make_a_million_calls(tmp_path, sanitized):
     runtime = ["-Wl,--whole-archive", BUILD / "tests/libruntime_tsan.a", "-Wl,--no-whole-archive"]
     flags = ["-fsanitize=thread", *runtime] if sanitized else []
     sources = (ROOT / "tests/generators/load.c", f"-I{tmp_path}", *flags, tmp_path / "libm.a")
-    shell("cc", "-O1", *sources, "-lpthread", "-lm", "-o", tmp_path / "load")
+    shell(os.environ.get("CC", "cc"), "-O1", *sources, "-lpthread", "-lm", "-o", tmp_path / "load")
     result = shell(tmp_path / "load", tmp_path / "m.weights", FUSEWRIGHT_NUM_THREADS=3)
     wrong, grown_kb = map(int, result.stdout.split())
     assert (wrong, result.stderr) == (0, "")

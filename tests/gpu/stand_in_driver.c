@@ -1,8 +1,8 @@
 /* A driver that runs nothing, and says on standard output what it is asked to do. It is compiled
  * against the vendor's own header, which fixes each function's prototype and its exported name.
  *
- * STAND_IN_MACHINE is the SM number or the AMDGPU machine code of the one device; without it there
- * is none. STAND_IN_MEMORY is the largest allocation, in bytes. */
+ * STAND_IN_MACHINE is the SM number or the AMDGPU machine code of the two devices; without it there
+ * are none. STAND_IN_MEMORY is the largest allocation, in bytes. */
 #include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,15 +36,17 @@ static Result say(const char* what) {
   return SUCCESS;
 }
 
+static int current_device;
+
 Result PICK(cuInit, hipInit)(unsigned flags) { return SUCCESS; }
 
 Result PICK(cuDeviceGetCount, hipGetDeviceCount)(int* count) {
-  *count = setting("STAND_IN_MACHINE", 0) != 0;
+  *count = setting("STAND_IN_MACHINE", 0) != 0 ? 2 : 0;
   return SUCCESS;
 }
 
 Result PICK(cuCtxGetDevice, hipGetDevice)(int* device) {
-  *device = 0;
+  *device = current_device;
   return SUCCESS;
 }
 
@@ -58,10 +60,12 @@ Result PICK(cuMemAlloc, hipMalloc)(Address* address, size_t bytes) {
     return PICK(CUDA_ERROR_OUT_OF_MEMORY, hipErrorOutOfMemory);
   }
   *address = (Address)calloc(bytes, 1);
+  if (current_device != 0) fputs("allocate on the second device\n", stderr);
   return say("allocate");
 }
 
 Result PICK(cuMemFree, hipFree)(Address address) {
+  if (current_device != 0) fputs("free on the second device\n", stderr);
   free((void*)address);
   return SUCCESS;
 }
@@ -120,8 +124,20 @@ Result PICK(cuLaunchKernel, hipModuleLaunchKernel)(Kernel kernel, unsigned x, un
 
 #ifdef STAND_IN_FOR_HIP
 const char* hipGetErrorName(Result code) { return "stand-in error"; }
+Result hipGetLastError(void) { return SUCCESS; }
+
+Result hipSetDevice(int device) {
+  current_device = device;
+  return SUCCESS;
+}
 #else
 static CUcontext current;
+static char primary_contexts[2];
+
+Result cuDriverGetVersion(int* version) {
+  *version = 12040;
+  return SUCCESS;
+}
 
 Result cuGetErrorName(Result code, const char** name) {
   *name = "stand-in error";
@@ -129,7 +145,7 @@ Result cuGetErrorName(Result code, const char** name) {
 }
 
 Result cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-  *context = (CUcontext)&current;
+  *context = (CUcontext)&primary_contexts[device];
   return say("retain the primary context");
 }
 
@@ -140,6 +156,7 @@ Result cuCtxGetCurrent(CUcontext* context) {
 
 Result cuCtxSetCurrent(CUcontext context) {
   current = context;
+  current_device = context == (CUcontext)&primary_contexts[1];
   return SUCCESS;
 }
 #endif

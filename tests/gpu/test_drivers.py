@@ -55,6 +55,7 @@ def matmul_arguments(*sizes):
     return [*[c_void_p(256)] * 4, *map(c_int32, sizes)]
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("is_cuda", [True, False])
 def test_no_driver(is_cuda, monkeypatch):
     monkeypatch.setenv("FUSEWRIGHT_GPU_DRIVER", "/nowhere/libdriver.so")
@@ -62,6 +63,7 @@ def test_no_driver(is_cuda, monkeypatch):
         Launchers(LIBRARY, is_cuda)
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("library", ["/usr/local/cuda/lib64/stubs/libcuda.so", "libamdhip64.so.5"])
 def test_a_real_library_and_no_device(library, monkeypatch):
     if first_library([library]) is None or Path("/dev/kfd").exists():
@@ -71,6 +73,7 @@ def test_a_real_library_and_no_device(library, monkeypatch):
         Launchers(LIBRARY, "cuda" in library)
 
 
+@pytest.mark.unsanitized
 def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
     launchers = Launchers(LIBRARY, vendor == "cuda")
     has_binary = vendor == "hip" or (LIBRARY.parent / "sparseflow.sm_90.cubin").exists()
@@ -88,6 +91,7 @@ def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
         launchers.launcher("matmul_f32", 3, 4)(matmul_arguments(1, 1, 1))
 
 
+@pytest.mark.unsanitized
 def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch):
     monkeypatch.setenv("STAND_IN_MEMORY", "1000")
     with pytest.raises(GpuError, match="error 5: the GPU is out of memory"):
@@ -192,3 +196,29 @@ def test_control_flow_and_sizes_from_data_on_the_emulator(tmp_path):
     for flag in (True, False):
         feed = {"x": floats(300), "trips": np.array(3), "flag": np.array(flag)}
         check_against_oracle(model, feed, "--target", "gpu-emulator")
+
+
+def test_a_model_is_freed_on_its_own_device_whichever_is_current(vendor, tmp_path, capfd):
+    driver = ctypes.CDLL(str(BUILD / f"tests/libstand_in_{vendor}.so"))
+
+    def choose(device):
+        if vendor == "hip":
+            return driver.hipSetDevice(device)
+        context = c_void_p()
+        driver.cuDevicePrimaryCtxRetain(byref(context), device)
+        return driver.cuCtxSetCurrent(context)
+
+    model = save_model(tmp_path, LAYERS)
+    fusewright("compile", model, "-o", tmp_path, "--name", "m", "--target", GPUS[vendor][0])
+    choose(1)
+    library, opened, context = open_library(tmp_path)
+    choose(0)
+    assert library.m_run(context, byref(c_int64(3)), c_void_p(256), c_void_p(512)) == 1
+    assert re.search(rb"opened in a context of GPU 1.*; call \w+ first", library.m_error())
+    library.m_destroy_context(context)
+    library.m_close(opened)
+    on_second = ["allocate on the second device", "free on the second device"]
+    assert capfd.readouterr().err.splitlines() == on_second
+    device = c_int32(-1)
+    (driver.hipGetDevice if vendor == "hip" else driver.cuCtxGetDevice)(byref(device))
+    assert device.value == 0

@@ -11,6 +11,7 @@ import kernels
 from device import Device, GpuError
 from harness import BUILD, ROOT, shell
 
+pytestmark = pytest.mark.unsanitized
 SOURCE = BUILD / "sparseflow/sparseflow.cu"
 DRIVER = BUILD / "lib/fusewright/libemulator-driver.so"
 

@@ -82,6 +82,17 @@ def test_faults_end_the_job_with_one_message(dlrm, dlrm_feed, tmp_path):
 def test_a_launcher_of_another_mpi_is_noticed(dlrm, dlrm_feed):
     command = run_command(dlrm, dlrm_feed(1), "--shard", "auto")
     assert "belongs to another MPI" in shell(*command, status=1, PMI_SIZE=4).stderr
+    assert "belongs to another MPI" in shell(*command, status=1, PMIX_RANK=1).stderr
+
+
+def test_the_ranks_of_a_machine_take_its_gpus_in_turn():
+    driver = BUILD / "tests/libstand_in_hip.so"
+    if not driver.exists():
+        pytest.skip("HIP's headers are not installed")
+    words = ("bench", "op:relu", "--shape", 64, "--shard", "input_0=S(0)", "--seconds", 0)
+    settings = {"FUSEWRIGHT_GPU_DRIVER": driver, "STAND_IN_MACHINE": 0x4C}
+    result = mpirun(2, "--tag-output", COMMAND, *words, "--target", "rocm:gfx942", **settings)
+    assert set(re.findall(r"(\d)\]\S*\s*allocate on the second device", result.stderr)) == {"1"}
 
 
 def test_a_killed_rank_ends_the_job(tmp_path):
@@ -161,6 +172,7 @@ sys.stdout.write(f"{resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 102
 """
 
 
+@pytest.mark.unsanitized
 def test_no_rank_holds_much_more_than_its_share_of_4_gb(tmp_path):
     rows = [count // 12 + 100 for count in MLPERF_ROWS]
     model = tmp_path / "dlrm.onnx"

@@ -5,7 +5,7 @@
 #include <fusewright/ops/nn.h>
 #include <fusewright/sharding/elimination.h>
 #include <fusewright/sharding/plan.h>
-#include <fusewright/sharding/rewrites.h>
+#include <fusewright/sharding/sharded_method.h>
 
 #include "support.h"
 

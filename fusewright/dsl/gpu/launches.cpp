@@ -6,14 +6,14 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/gpu/passes.h>
+#include <fusewright/runtime/gpu_limits.h>
 
 namespace fusewright::gpu {
 namespace {
 
 using namespace Halide::Internal;
 
-// Both vendors pass 4 KB of arguments, which is 512 pointers.
-constexpr size_t most_parameters = 512;
+constexpr size_t most_parameters = runtime::most_kernel_arguments;
 // Enough blocks to fill a GPU, if each needs scratch memory of its own.
 constexpr int most_slices = 1024;
 
@@ -303,7 +303,8 @@ class Splitter {
     Launch& launch = result_.all.emplace_back(survey(simplify(body, true, ranges), blocks));
     launch.threads = threads;
     if (!parts_[0].slices.empty()) launch.most_resident = most_slices;
-    const int64_t most_shared_bytes = (gpu_.vendor() == runtime::Vendor::cuda ? 48 : 64) << 10;
+    const int64_t most_shared_bytes =
+        gpu_.vendor() == runtime::Vendor::cuda ? runtime::portable_shared_bytes : 64 << 10;
     require(launch.parameters.size() <= most_parameters,
             "a GPU kernel can take {} tensors and sizes, not {}", most_parameters,
             launch.parameters.size());

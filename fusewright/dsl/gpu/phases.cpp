@@ -3,14 +3,13 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/gpu/passes.h>
+#include <fusewright/runtime/gpu_limits.h>
 
 namespace fusewright::gpu {
 namespace {
 
 using namespace Halide::Internal;
 using Halide::MemoryType;
-
-constexpr int most_threads = 1024;
 
 Expr constant_limit(const Expr& extent) {
   const Expr simple = simplify(common_subexpression_elimination(extent));
@@ -131,8 +130,8 @@ class PhaseMaker {
 
   Stmt phase(const Flat& flat) {
     const int64_t threads = as_const_int(flat.count).value();
-    require(threads <= most_threads, "a GPU block can have {} threads, not {}", most_threads,
-            threads);
+    require(threads <= runtime::most_block_threads, "a GPU block can have {} threads, not {}",
+            runtime::most_block_threads, threads);
     result_.threads = std::max(result_.threads, static_cast<int>(threads));
     return For::make(thread_variable, 0, flat.count, ForType::GPUThread, Halide::Partition::Never,
                      Halide::DeviceAPI::Host, InsideThread().mutate(flat.body));

@@ -55,8 +55,6 @@ struct Arguments {
   bool synthesize = false;
 };
 
-inline bool names_gpu(const std::string& target) { return target != "host" && target != "x86-64"; }
-
 /// A command line that makes no sense, whatever the files hold.
 class UsageError : public std::runtime_error {
  public:

@@ -57,7 +57,7 @@ void print_profile(const std::vector<StepProfile>& steps, const MachineLimits& l
 }  // namespace
 
 int bench(const Arguments& arguments) {
-  if (arguments.profile && (names_gpu(arguments.target) || !arguments.shards.empty())) {
+  if (arguments.profile && (compile_options(arguments).gpu || !arguments.shards.empty())) {
     throw UsageError("--profile is for a model that runs on one process's CPUs");
   }
   Feed feed = read_feed(arguments.inputs);

@@ -8,9 +8,10 @@
 #include <fusewright/generators/digest.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/process.h>
-#include <fusewright/generators/runtime_error.h>
 #include <fusewright/generators/sharded.h>
+#include <fusewright/generators/throw_unless_ok.h>
 #include <fusewright/runtime/environment.h>
+#include <fusewright/runtime/gpu_driver.h>
 
 namespace fusewright::cli {
 namespace {
@@ -25,6 +26,12 @@ void* load_mpi(const char* compiler) try {
 } catch (const Error& error) {
   fail("a sharded run needs the `mpicc` of its MPI (Debian: libopenmpi-dev), or $MPICC: {}",
        error.what());
+}
+
+void take_gpu(const Gpu& gpu, int local_rank) {
+  runtime::GpuDriver driver{};
+  throw_unless_ok(runtime::load_gpu_driver(gpu.vendor(), nullptr, driver));
+  throw_unless_ok(runtime::deal_gpu(driver, local_rank));
 }
 
 uint64_t digest_of(const Feed& feed) {
@@ -45,19 +52,20 @@ void Job::join() {
   const runtime::Environment environment = runtime::read_environment();
   if (!environment.has_launcher) return;
   void* library = load_mpi(environment.mpicc);
-  using Start = const char* (*)(fusewright_communicator*);
+  using Start = const char* (*)(fusewright_communicator*, int*);
   fusewright_communicator communicator{};
   const char* error =
-      reinterpret_cast<Start>(dlsym(library, "fusewright_mpi_start"))(&communicator);
+      reinterpret_cast<Start>(dlsym(library, "fusewright_mpi_start"))(&communicator, &local_rank_);
   if (error != nullptr) fail("cannot start MPI: {}", error);
   finish_ = reinterpret_cast<void (*)()>(dlsym(library, "fusewright_mpi_finish"));
   ranks_.emplace(communicator);
   if (!leads())
     require(std::freopen("/dev/null", "w", stdout) != nullptr, "cannot close standard output");
-  require(environment.launched_ranks == 0 || environment.launched_ranks == size(),
+  const int launched = std::max(environment.launched_ranks, environment.launched_rank + 1);
+  require(environment.launched_ranks == 0 ? launched <= size() : launched == size(),
           "the launcher started {} ranks but MPI's world has {}: `{}` belongs to another MPI than "
           "the launcher",
-          environment.launched_ranks, size(), environment.mpicc);
+          launched, size(), environment.mpicc);
 }
 
 Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& arguments) {
@@ -75,9 +83,10 @@ Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& a
   const sharding::ShardPlan plan = plan_shards(graph, wanted);
   if (ranks_) {
     throw_unless_ok(ranks_->meet(digest_of(feed), "were given different inputs"));
-    throw_unless_ok(ranks_->meet(identity_of(plan), runtime::different_models));
+    throw_unless_ok(ranks_->meet(fingerprint_of(plan), runtime::different_models));
   }
   if (!leads()) options.progress = {};
+  if (ranks_ && options.gpu && !options.gpu->emulated) take_gpu(*options.gpu, local_rank_);
   const CompiledModel model =
       fusewright::compile(plan, ranks_ ? ranks_->communicator().rank : 0, options);
   return {model, ranks_ ? Session(model, ranks_->communicator()) : Session(model)};

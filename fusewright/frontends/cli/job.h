@@ -38,6 +38,7 @@ class Job {
 
  private:
   std::optional<runtime::Ranks> ranks_;
+  int local_rank_ = 0;
   void (*finish_)() = nullptr;
 };
 

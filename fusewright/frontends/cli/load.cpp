@@ -94,8 +94,10 @@ Graph single_op(const OpDef& op, const Arguments& arguments) {
 
 void write_depfile(const Arguments& arguments, const std::set<std::filesystem::path>& files) {
   const auto escaped = [](const std::filesystem::path& path) {
-    const std::string plain =
-        std::regex_replace(absolute(path).string(), std::regex("[ #]"), "\\$&");
+    const std::string name = absolute(path);
+    require(name.find_first_of("\n\r\t;|\\") == std::string::npos,
+            "a depfile cannot name {:?}: Make would read a rule in it", name);
+    const std::string plain = std::regex_replace(name, std::regex("[ #:]"), "\\$&");
     return std::regex_replace(plain, std::regex("[$]"), "$&$&");
   };
   std::string text =
@@ -166,7 +168,6 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
 
 std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arguments) {
   constexpr size_t most = 1000;
-  const std::vector<std::string> symbols = graph.symbols();
   std::vector all{arguments.models[0] == "sparseflow" ? sparseflow::usual_sizes()
                                                       : Dim::Bindings{}};
   for (const auto& [name, text] : split_pairs(arguments.dims)) {
@@ -178,8 +179,7 @@ std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arg
       for (const Dim::Bindings& dims : all) longer.emplace_back(dims)[name] = size;
       if (longer.size() > most) misuse("--dim gives more than {} combinations of sizes", most);
     }
-    require(std::ranges::count(symbols, name) > 0, "there is no dim {:?}; the dims are {}", name,
-            symbols);
+    graph.require_symbols({{name, 0}});
     all = std::move(longer);
   }
   return all;
@@ -225,8 +225,7 @@ Graph one_ranks_part(Graph graph, const Arguments& arguments, Dim::Bindings& dim
 
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options;
-  if (arguments.target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
-  if (names_gpu(arguments.target)) options.gpu = parse_gpu(arguments.target);
+  set_target(options, arguments.target);
   if (!arguments.records.empty()) options.records = read_records(arguments.records);
   options.fusion = arguments.fusion;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();

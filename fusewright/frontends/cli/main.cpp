@@ -6,7 +6,6 @@
 #include <filesystem>
 
 #include <fusewright/dsl/error.h>
-#include <fusewright/dsl/processor.h>
 #include <fusewright/frontends/cli/job.h>
 #include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/thread_pool.h>
@@ -16,7 +15,8 @@ namespace {
 
 /// What is wrong with a value of --target, or "".
 std::string check_target(const std::string& target) try {
-  if (cli::names_gpu(target)) parse_gpu(target);
+  CompileOptions options;
+  set_target(options, target);
   return "";
 } catch (const Error& error) {
   return fmt::format("{}; or a CPU, with host or x86-64", error.what());

@@ -7,9 +7,8 @@
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
 #include <fusewright/generators/files.h>
-#include <fusewright/generators/locate.h>
+#include <fusewright/generators/first_departure.h>
 #include <fusewright/generators/sample_inputs.h>
-#include <fusewright/generators/session.h>
 
 namespace fusewright::cli {
 namespace {

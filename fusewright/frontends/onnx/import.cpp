@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
 #include <fusewright/dsl/signature.h>
 #include <fusewright/frontends/onnx/embedding_bag.h>
@@ -13,7 +14,6 @@ namespace onnx {
 namespace {
 
 constexpr int64_t oldest_opset = 7;
-constexpr int64_t max_nodes = 1'000'000;
 
 TensorType declared_type(const ValueInfo& info) try {
   require(info.element_type != 0, "it is no tensor");
@@ -29,6 +29,7 @@ TensorType declared_type(const ValueInfo& info) try {
       type.shape.emplace_back(named ? *name : fmt::format("{}_dim{}", info.name, type.rank()));
     }
   }
+  require_within_limits(type);
   return type;
 } catch (const Error& error) {
   fail("input {:?}: {}", info.name, error.what());
@@ -136,10 +137,15 @@ class Importer {
 
   /// The outputs of a graph inside a node, or of a function.
   Values import_body(Scope scope, const std::vector<std::optional<Value>>& inputs) {
-    require(scope.depth <= max_nesting, "graphs and calls are nested more than {} deep",
-            max_nesting);
-    require(inputs.size() == scope.graph.inputs.size(), "its body takes {} values but is given {}",
-            scope.graph.inputs.size(), inputs.size());
+    require_shallow(scope.depth);
+    // Up to IR version 3, a body lists its initializers after its inputs.
+    const auto is_weight = [&](const ValueInfo& input) {
+      return scope.graph.initializers.contains(input.name);
+    };
+    require(
+        inputs.size() <= scope.graph.inputs.size() &&
+            std::ranges::all_of(std::span(scope.graph.inputs).subspan(inputs.size()), is_weight),
+        "its body takes {} values but is given {}", scope.graph.inputs.size(), inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) define(scope, scope.graph.inputs[i].name, inputs[i]);
     add_nodes(scope);
     return outputs_of(scope);
@@ -166,9 +172,8 @@ class Importer {
     if (rules_.contains(proto.op()) || model_.functions.contains({proto.op(), proto.overload})) {
       return true;
     }
-    std::vector<std::string>& nodes = unsupported_[proto.op()];
     const std::string name = fmt::format("{:?}", name_of(scope, proto));
-    if (std::ranges::count(nodes, name) == 0) nodes.push_back(name);
+    if (listed_.emplace(proto.op(), name).second) unsupported_[proto.op()].push_back(name);
     return false;
   }
 
@@ -185,7 +190,7 @@ class Importer {
 
   void add_nodes(Scope& scope) {
     for (const NodeProto& proto : scope.graph.nodes) {
-      require(++nodes_ <= max_nodes, "it has more than {} nodes", max_nodes);
+      require_few_nodes(++nodes_);  // Graphs that are passed to functions were counted only once.
       const std::string name = name_of(scope, proto);
       try {
         if (!is_supported(scope, proto)) throw Lost();
@@ -261,6 +266,7 @@ class Importer {
   KnownValues known_;
   int64_t nodes_ = 0;
   std::map<std::string, std::vector<std::string>> unsupported_;
+  std::set<std::pair<std::string, std::string>> listed_;  // the same, to look up
   std::vector<std::string> problems_;
 };
 

@@ -12,6 +12,17 @@ namespace {
 
 constexpr int64_t max_shape_elements = 64;
 
+bool has_few_elements(const TensorType& type) {
+  constexpr double most = 1 << 16;
+  return !is_constant(type.shape) || typical_value(product(type.shape)) <= most;
+}
+
+/// Whether the reference, which has no schedule, is sure to compute it in a moment.
+bool is_quick(const Node& node) {
+  return !(node.control && node.control->kind == Control::loop) &&
+         std::ranges::all_of(node.types, has_few_elements);
+}
+
 bool is_small(const TensorType& type) {
   return is_constant(type.shape) && product(type.shape).value() <= max_shape_elements;
 }
@@ -84,10 +95,11 @@ KnownValues::Sources KnownValues::sources_of(Value value) const {
     if (!needed[node.id] || node.constant) continue;
     if (node.op != nullptr) {
       sources.symbols |= !node.symbols().empty();
+      sources.run_time |= !is_quick(node);
     } else if (std::ranges::count(graph_.inputs(), Value(node, 0)) > 0) {
       sources.inputs.emplace_back(node, 0);
     } else {
-      sources.state = true;
+      sources.run_time = true;
     }
   }
   return sources;
@@ -107,15 +119,18 @@ void KnownValues::bind(const std::vector<Value>& inputs) const {
 std::optional<Array> KnownValues::find_constant(Value value) {
   if (const std::optional<Array>& array = folded(value).node().constant) return array;
   const Sources sources = sources_of(value);
-  if (!sources.inputs.empty() || sources.symbols || sources.state) return std::nullopt;
+  if (!sources.inputs.empty() || sources.symbols || sources.run_time) return std::nullopt;
   return evaluate_reference(extract(graph_, {value}), {})[0];
 }
 
 Array KnownValues::constant(Value value) {
+  require(has_few_elements(value.type()), "{:?} is {}, which is too large to decide a shape",
+          value.label(), value.type());
   if (std::optional<Array> array = find_constant(value)) return *array;
   const Sources sources = sources_of(value);
-  require(!sources.inputs.empty() && !sources.state,
-          "{:?} must be a constant, but it depends on sizes or on a loop", value.label());
+  require(!sources.inputs.empty() && !sources.run_time,
+          "{:?} must be a constant, but it depends on sizes, on a loop or on a large tensor",
+          value.label());
   bind(sources.inputs);
 }
 
@@ -129,7 +144,7 @@ Shape KnownValues::dims(Value value, Sign sign) {
   };
   const bool fixable =
       sources.inputs.empty() ? !sources.symbols : std::ranges::all_of(sources.inputs, is_parameter);
-  if (!is_small(value.type()) || (fixable && !sources.state)) {
+  if (!is_small(value.type()) || (fixable && !sources.run_time)) {
     return elements_of(constant(value)).value();
   }
   return measured(value, sign, 0);

@@ -37,14 +37,14 @@ class KnownValues {
   /// The elements of a value that must be the same in every call. Inputs that it depends on get
   /// fixed.
   Array constant(Value value);
-  /// The same if it depends on no input and no symbol.
+  /// The same if it depends on no input and no symbol, and is little work.
   std::optional<Array> find_constant(Value value);
 
  private:
   struct Sources {
     std::vector<Value> inputs;
     bool symbols = false;
-    bool state = false;  ///< Of a loop.
+    bool run_time = false;  ///< A loop's state, or work that is too much for the importer.
   };
 
   void catch_up();

@@ -93,7 +93,7 @@ bool Matcher::match(std::string value, const Pattern& pattern, Names& names) con
     value = node->inputs[0];
     node = producer(value);
   }
-  if (pattern.is_number()) return is_number(value, std::stod(pattern.word));
+  if (pattern.is_number()) return is_number(value, static_cast<double>(std::stoll(pattern.word)));
   if (std::isupper(pattern.word[0]) == 0) {
     return names.emplace(pattern.word, value).first->second == value;
   }

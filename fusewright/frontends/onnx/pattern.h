@@ -14,7 +14,7 @@ namespace fusewright::onnx {
 /// - a capitalized word is an op. It has just the attributes listed, besides `axis`, `allowzero`,
 ///   `noop_with_empty_axes` and `start` at 0, and `to`. An attribute `axes` counts as a last
 ///   operand, and the branches of an If as its second and third. Identity is passed over.
-/// - a number is a constant, perhaps cast, whose elements all have that value;
+/// - a whole number is a constant, perhaps cast, whose elements all have that value;
 /// - any other word stands for a value, and the same one each time.
 class Matcher {
  public:

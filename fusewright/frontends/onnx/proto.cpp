@@ -6,11 +6,17 @@
 namespace fusewright::onnx {
 namespace {
 
+/// How deep a message lies, and the count of the nodes that have been read.
+struct Place {
+  int depth;
+  int64_t& nodes;
+};
+
 // The numbers are those of the fields in onnx.proto.
 
-void read_graph(Message message, GraphProto& graph, int depth);
+void read_graph(Message message, GraphProto& graph, Place place);
 
-std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
+std::pair<std::string, Attribute> read_attribute(Message message, Place place) {
   std::string name;
   int64_t type = 0;
   double number = 0;
@@ -29,7 +35,7 @@ std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
       case 3: integer = message.integer(); break;
       case 4: text = message.bytes(); break;
       case 5: tensor.message = message.bytes(); break;
-      case 6: read_graph(message.nested(), *graph, depth + 1); break;
+      case 6: read_graph(message.nested(), *graph, {place.depth + 1, place.nodes}); break;
       case 7: message.append_floats<float>(numbers); break;
       case 8: message.append_integers(integers); break;
       case 9: texts.emplace_back(message.bytes()); break;
@@ -52,7 +58,8 @@ std::pair<std::string, Attribute> read_attribute(Message message, int depth) {
   }
 }
 
-NodeProto read_node(Message message, int depth) {
+NodeProto read_node(Message message, Place place) {
+  require_few_nodes(++place.nodes);
   NodeProto node;
   while (message.next()) {
     switch (message.field()) {
@@ -60,7 +67,7 @@ NodeProto read_node(Message message, int depth) {
       case 2: node.outputs.emplace_back(message.bytes()); break;
       case 3: node.name = message.bytes(); break;
       case 4: node.op_type = message.bytes(); break;
-      case 5: node.attributes.insert(read_attribute(message.nested(), depth)); break;
+      case 5: node.attributes.insert(read_attribute(message.nested(), place)); break;
       case 7: node.domain = message.bytes(); break;
       case 8: node.overload = message.bytes(); break;
       default: message.skip();
@@ -111,11 +118,11 @@ ValueInfo read_value_info(Message message) {
   return info;
 }
 
-void read_graph(Message message, GraphProto& graph, int depth) {
-  require(depth <= max_nesting, "its graphs are nested more than {} deep", max_nesting);
+void read_graph(Message message, GraphProto& graph, Place place) {
+  require_shallow(place.depth);
   while (message.next()) {
     switch (message.field()) {
-      case 1: graph.nodes.push_back(read_node(message.nested(), depth)); break;
+      case 1: graph.nodes.push_back(read_node(message.nested(), place)); break;
       case 5: {
         const TensorBytes tensor{message.bytes()};
         graph.initializers[name_of(tensor)] = tensor;
@@ -139,10 +146,10 @@ void read_opset(Message message, int64_t& opset) {
       default: message.skip();
     }
   }
-  if (domain.empty() || domain == "ai.onnx") opset = version;
+  if (domain.empty() || domain == "ai.onnx") opset = std::max(opset, version);
 }
 
-void read_function(Message message, ModelProto& model) {
+void read_function(Message message, ModelProto& model, Place place) {
   FunctionProto function;
   NodeProto caller;
   while (message.next()) {
@@ -150,10 +157,10 @@ void read_function(Message message, ModelProto& model) {
       case 1: caller.op_type = message.bytes(); break;
       case 4: function.body.inputs.push_back({std::string(message.bytes())}); break;
       case 5: function.body.outputs.push_back({std::string(message.bytes())}); break;
-      case 7: function.body.nodes.push_back(read_node(message.nested(), 1)); break;
+      case 7: function.body.nodes.push_back(read_node(message.nested(), place)); break;
       case 9: read_opset(message.nested(), function.opset); break;
       case 10: caller.domain = message.bytes(); break;
-      case 11: function.defaults.insert(read_attribute(message.nested(), 1)); break;
+      case 11: function.defaults.insert(read_attribute(message.nested(), place)); break;
       case 13: caller.overload = message.bytes(); break;
       default: message.skip();
     }
@@ -161,7 +168,31 @@ void read_function(Message message, ModelProto& model) {
   model.functions[{caller.op(), caller.overload}] = std::move(function);
 }
 
+/// A few functions that each call the next twice can stand for any number of nodes.
+int64_t count_expanded(const ModelProto& model, const GraphProto& graph, int depth,
+                       std::map<const GraphProto*, int64_t>& counted) {
+  require_shallow(depth);
+  if (counted.contains(&graph)) return counted[&graph];
+  int64_t count = 0;
+  for (const NodeProto& node : graph.nodes) {
+    std::vector<const GraphProto*> bodies = node.graphs();
+    const auto called = model.functions.find({node.op(), node.overload});
+    if (called != model.functions.end()) bodies.push_back(&called->second.body);
+    for (const GraphProto* body : bodies) count += count_expanded(model, *body, depth + 1, counted);
+    require_few_nodes(++count);
+  }
+  return counted[&graph] = count;
+}
+
 }  // namespace
+
+void require_few_nodes(int64_t count) {
+  require(count <= max_nodes, "it has more than {} nodes", max_nodes);
+}
+
+void require_shallow(int depth) {
+  require(depth <= max_nesting, "graphs and calls are nested more than {} deep", max_nesting);
+}
 
 std::vector<const GraphProto*> NodeProto::graphs() const {
   std::vector<const GraphProto*> all;
@@ -181,15 +212,21 @@ ModelProto read_model(const std::filesystem::path& path) {
   ModelProto model{map_file(path), path};
   try {
     require(!model.file.bytes.empty(), "it is empty");
+    int64_t nodes = 0;
+    bool has_opset = false;
     for (Message message(model.file.bytes); message.next();) {
+      has_opset |= message.field() == 8;
       switch (message.field()) {
-        case 7: read_graph(message.nested(), model.graph, 0); break;
+        case 7: read_graph(message.nested(), model.graph, {0, nodes}); break;
         case 8: read_opset(message.nested(), model.opset); break;
-        case 25: read_function(message.nested(), model); break;
+        case 25: read_function(message.nested(), model, {1, nodes}); break;
         default: message.skip();
       }
     }
     require(!model.graph.outputs.empty(), "it has no graph with an output");
+    require(has_opset, "it names no opset, so it may be truncated");
+    std::map<const GraphProto*, int64_t> counted;
+    count_expanded(model, model.graph, 0, counted);
   } catch (const Error& error) {
     fail("cannot read {:?} as an ONNX model: {}", path.string(), error.what());
   }

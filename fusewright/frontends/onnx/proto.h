@@ -80,6 +80,10 @@ struct ModelProto {
 
 /// How deep graphs and calls of functions may lie inside one another.
 inline constexpr int max_nesting = 64;
+/// With every call of a function expanded.
+inline constexpr int64_t max_nodes = 1'000'000;
+void require_shallow(int depth);
+void require_few_nodes(int64_t count);
 
 ModelProto read_model(const std::filesystem::path& path);
 

@@ -153,6 +153,7 @@ Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
   Fields fields = read_fields(Message(tensor.message));
   const TensorType type{dtype_of(fields.element_type),
                         {fields.extents.begin(), fields.extents.end()}};
+  require_within_limits(type);
   require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
   if (fields.is_external) {
     const fs::path data = locate_external(fields.external["location"], path);
@@ -169,6 +170,7 @@ Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
   Array array(type);
   const size_t size = size_of(type.dtype);
   for (size_t i = 0; i < count; ++i) {
+    if (type.dtype == DType::boolean) fields.integers[i] = fields.integers[i] != 0 ? 1 : 0;
     std::memcpy(static_cast<char*>(array.data()) + i * size, &fields.integers[i], size);
   }
   return array;

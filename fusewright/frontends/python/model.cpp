@@ -42,8 +42,7 @@ Graph load(const std::string& model, const Arrays& bind, const Arrays& bind_if_n
 CompileOptions options_for(const std::string& target, const std::map<std::string, int64_t>& dims,
                            const std::string& records, bool fuse) {
   CompileOptions options{.fusion = {.enable_fusion = fuse}, .dims = {dims.begin(), dims.end()}};
-  if (target == "x86-64") options.isas.assign(all_isas.begin(), all_isas.end());
-  if (target != "x86-64" && target != "host") options.gpu = parse_gpu(target);
+  set_target(options, target);
   if (!records.empty()) options.records = read_records(records);
   return options;
 }

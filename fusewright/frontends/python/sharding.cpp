@@ -6,7 +6,7 @@
 #include <array>
 
 #include <fusewright/frontends/python/arrays.h>
-#include <fusewright/sharding/proposal.h>
+#include <fusewright/sharding/synthesize.h>
 
 namespace fusewright::python {
 namespace {

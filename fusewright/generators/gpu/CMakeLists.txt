@@ -24,7 +24,7 @@ endif()
 add_executable(fusewright_emulator emulator/grid.cpp emulator/main.cpp)
 target_include_directories(fusewright_emulator PRIVATE ${PROJECT_SOURCE_DIR})
 # Only the kernels are checked, and the C library's copies.
-target_compile_options(fusewright_emulator PRIVATE -O2 -fcf-protection=none)
+target_compile_options(fusewright_emulator PRIVATE -O2 -fcf-protection=none -fno-sanitize=all)
 target_link_options(fusewright_emulator PRIVATE -fsanitize=address LINKER:--no-as-needed)
 target_link_libraries(fusewright_emulator PRIVATE m ${CMAKE_DL_LIBS})
 set_target_properties(fusewright_emulator PROPERTIES

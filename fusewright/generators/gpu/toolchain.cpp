@@ -31,7 +31,7 @@ std::string find_program(const Words& candidates) {
   return "";
 }
 
-std::string find_device_compiler(const Gpu& gpu) {
+std::string find_device_compiler(const Gpu& gpu, bool ptx) {
   const runtime::Environment environment = runtime::read_environment();
   if (environment.gpu_compiler != nullptr) {
     std::string chosen = find_program({environment.gpu_compiler});
@@ -40,12 +40,15 @@ std::string find_device_compiler(const Gpu& gpu) {
     return chosen;
   }
   const bool cuda = gpu.vendor() == runtime::Vendor::cuda;
-  Words candidates = cuda ? Words{fs::path(environment.cuda_path) / "bin/nvcc", "nvcc"}
-                          : Words{fs::path(environment.rocm_path) / "llvm/bin/clang", "amdclang"};
-  for (int version = 24; version >= 17; --version) {
-    candidates.push_back(fmt::format("clang-{}", version));
-  }
-  std::string found = find_program(joined(candidates, {"clang"}));
+  const Words vendors = cuda
+                            ? Words{fs::path(environment.cuda_path) / "bin/nvcc", "nvcc"}
+                            : Words{fs::path(environment.rocm_path) / "llvm/bin/clang", "amdclang"};
+  Words clangs;
+  for (int version = 24; version >= 17; --version)
+    clangs.push_back(fmt::format("clang-{}", version));
+  // PTX is what serves an older driver, and nvcc writes only the version of its own release.
+  std::string found =
+      find_program(joined(ptx ? joined(clangs, vendors) : joined(vendors, clangs), {"clang"}));
   require(!found.empty(), "there is no compiler for {}: install {}, or LLVM's clang ({})",
           to_string(gpu), cuda ? "the CUDA Toolkit" : "ROCm",
           cuda ? "apt-get install clang-19" : "apt-get install clang-19 lld-19");
@@ -61,12 +64,21 @@ std::string version_of(const std::string& program) {
   return entry->second;
 }
 
+/// What device/dialect.h would find out from a real compiler for this GPU.
+Words features_of(const Gpu& gpu) {
+  const std::string& name = gpu.architecture;
+  Words flags{fmt::format("-DFW_WARP={}", gpu.warp())};
+  if (name.starts_with("sm_") && !name.starts_with("sm_7")) flags.emplace_back("-DFW_MMA");
+  if (name == "gfx90a" || name == "gfx942" || name == "gfx950") flags.emplace_back("-DFW_MFMA");
+  if (name.starts_with("gfx11")) flags.emplace_back("-DFW_WMMA");
+  return flags;
+}
+
 DeviceCompiler emulator_compiler(const Gpu& gpu) {
   // The kernels share a process with the emulator, and so must have its AddressSanitizer.
   const std::string compiler = find_program({FUSEWRIGHT_HOST_COMPILER});
   require(!compiler.empty(), "the GPU emulator needs {}, the compiler that built it",
           FUSEWRIGHT_HOST_COMPILER);
-  const bool cuda = gpu.vendor() == runtime::Vendor::cuda;
   Words command{compiler,
                 "-x",
                 "c++",
@@ -81,11 +93,8 @@ DeviceCompiler emulator_compiler(const Gpu& gpu) {
                 "-fno-exceptions",
                 "-fno-strict-aliasing",
                 "-fno-math-errno",
-                "-ffp-contract=off",
-                fmt::format("-DFW_WARP={}", gpu.warp()),
-                cuda               ? "-DFW_MMA"
-                : gpu.warp() == 64 ? "-DFW_MFMA"
-                                   : "-DFW_WMMA"};
+                "-ffp-contract=off"};
+  command = joined(command, features_of(gpu));
   if (host_isa() >= Isa::avx2) command = joined(command, {"-mavx2", "-mfma", "-mf16c"});
   return {command, version_of(compiler)};
 }
@@ -94,7 +103,7 @@ DeviceCompiler emulator_compiler(const Gpu& gpu) {
 
 DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
   if (gpu.emulated) return emulator_compiler(gpu);
-  const std::string compiler = find_device_compiler(gpu);
+  const std::string compiler = find_device_compiler(gpu, ptx);
   const std::string version = version_of(compiler);
   if (version.starts_with("nvcc")) {
     require(gpu.vendor() == runtime::Vendor::cuda, "nvcc cannot compile for {}", to_string(gpu));

@@ -71,7 +71,8 @@ add_library(sparseflow_shared SHARED sparseflow.h)
 target_link_libraries(sparseflow_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,sparseflow>)
 target_include_directories(sparseflow_shared INTERFACE ${output_dir})
 target_link_options(sparseflow_shared PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--no-undefined,--as-needed,-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--as-needed,-z,nodelete
+  $<$<NOT:$<BOOL:${FUSEWRIGHT_SANITIZE}>>:LINKER:--no-undefined>)
 set_target_properties(sparseflow sparseflow_shared PROPERTIES
   OUTPUT_NAME sparseflow LINKER_LANGUAGE C
   ARCHIVE_OUTPUT_DIRECTORY ${output_dir} LIBRARY_OUTPUT_DIRECTORY ${output_dir})

@@ -12,12 +12,14 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/print.h>
 #include <fusewright/generators/gpu/toolchain.h>
 #include <fusewright/generators/kernel_abi.h>
 #include <fusewright/generators/sparseflow/graphs.h>
 #include <fusewright/generators/sparseflow/patterns.h>
+#include <fusewright/runtime/gpu_limits.h>
 
 namespace fusewright::sparseflow {
 namespace {
@@ -79,7 +81,7 @@ std::string entry(const std::string& name, int threads, const std::string& param
                      parameters, call);
 }
 
-constexpr int any_threads = 1024;
+constexpr int any_threads = runtime::most_block_threads;
 
 std::string matmul_kernels(DType dtype) {
   const Names order{"a", "b", "out", "mask", "M", "N", "K"};

@@ -6,6 +6,7 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/generate.h>
 #include <fusewright/generators/kernel_abi.h>
 #include <fusewright/generators/sparseflow/graphs.h>
@@ -50,7 +51,9 @@ class OpGenerator : public Halide::Generator<Derived> {
       lay_out_densely(buffer.parameter(), value.shape());
       tensors.push_back(trace.argument(buffer.parameter(), value.type()));
     }
-    const Isa isa = *std::ranges::find(all_isas, this->get_target(), halide_target);
+    const auto* named = std::ranges::find(all_isas, this->get_target(), halide_target);
+    require(named != all_isas.end(), "{} is no target of ours", this->get_target().to_string());
+    const Isa isa = *named;
     Kernel kernel(trace,
                   {merge(only, tensors, only.outputs), only.anchor, isa, tuned_knobs(only, isa)});
     schedule(kernel, only);

@@ -102,7 +102,8 @@ class Launcher {
                          arguments);
   }
 
-  void close() { begin(nullptr); }
+  /// The last stream may be gone.
+  void close() { queue_.use_stream(nullptr); }
 
  private:
   using Name = std::array<char, 48>;

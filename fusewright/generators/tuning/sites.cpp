@@ -82,11 +82,7 @@ std::vector<Record> records_of(const Group& group, const Processor& processor, c
     const Site& site = record.site;
     if (site.kernel != outline.kernel || site.target != target || !can_be(free, sizes_of(site)))
       continue;
-    const std::optional<std::string> cause = why_stale(record, knobs);
-    if (!cause) own.push_back(record);
-    if (cause && record.result == Record::confirmed) {
-      warn(fmt::format("{}: the record is not used: {}", record.origin, *cause));
-    }
+    if (!is_stale(record, knobs, warn)) own.push_back(record);
   }
   return own;
 }

@@ -103,12 +103,7 @@ class Tuner {
     if (std::filesystem::exists(options_.records)) records_ = read_records(options_.records, warn);
     for (Task& task : tasks_.all) {
       std::erase_if(records_, [&](const Record& record) {
-        const auto cause =
-            record.site == task.blank.site ? why_stale(record, task.knobs) : std::nullopt;
-        if (cause && record.result == Record::confirmed) {
-          warn(fmt::format("{}: the record is not used: {}", record.origin, *cause));
-        }
-        return cause.has_value();
+        return record.site == task.blank.site && is_stale(record, task.knobs, warn);
       });
       learn(task);
     }

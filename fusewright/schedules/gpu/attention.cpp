@@ -6,6 +6,7 @@
 //
 // The strip is in shared memory if it fits, and otherwise in the block's own slice of scratch.
 #include <fusewright/dsl/math.h>
+#include <fusewright/runtime/gpu_limits.h>
 #include <fusewright/schedules/gpu/products.h>
 #include <fusewright/schedules/gpu/rows.h>
 #include <fusewright/schedules/survey.h>
@@ -77,7 +78,8 @@ class Attention {
     const auto totals = static_cast<int>(reductions_in(k_).size()) - 2;
     const int taken =
         first_tile.shared_bytes(bytes) + tile_.shared_bytes(bytes) + totals * block_threads * bytes;
-    const int tiles = (portable_shared_bytes - taken) / (height * first_tile.width() * bytes);
+    const int tiles =
+        (runtime::portable_shared_bytes - taken) / (height * first_tile.width() * bytes);
     return tiles * first_tile.width();
   }
 

@@ -2,6 +2,7 @@
 
 #include <fusewright/dsl/halide_ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/runtime/gpu_limits.h>
 #include <fusewright/schedules/gpu/products.h>
 
 namespace fusewright::gpu {
@@ -74,7 +75,7 @@ Tile choose_tile(Kernel& k, const std::vector<const Stage*>& stages, const Layou
             k.knob("tile_terms", {16, 8, 32})};
   const int element_bytes = size_of(stages[0]->type.dtype);
   while (tile.terms > 1 &&
-         tile.shared_bytes(element_bytes) * std::ssize(stages) > portable_shared_bytes) {
+         tile.shared_bytes(element_bytes) * std::ssize(stages) > runtime::portable_shared_bytes) {
     tile.terms /= 2;
   }
   return tile;

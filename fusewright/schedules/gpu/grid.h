@@ -12,8 +12,6 @@
 namespace fusewright::gpu {
 
 inline constexpr int block_threads = 256;
-/// What a block can have on every GPU.
-inline constexpr int portable_shared_bytes = 48 << 10;
 
 /// The elements of a shape in row-major order, cut into groups: one for each block, say.
 class Items {

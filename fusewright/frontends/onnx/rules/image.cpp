@@ -35,7 +35,9 @@ Values batch_normalization(NodeView& n) {
   n.ignore({"momentum"});
   require(!n.flag("training_mode") && !n.wants(1), "training mode is not supported");
   require(n.flag("spatial", true), "statistics for each position are not supported");
-  return {batch_norm(n[0], n[1], n[2], n[3], n[4], n.number("epsilon", 1e-5))};
+  const Value x = n[0].rank() == 1 ? expand_dims(n[0], 1) : n[0];  // It has one channel.
+  const Value y = batch_norm(x, n[1], n[2], n[3], n[4], n.number("epsilon", 1e-5));
+  return {n[0].rank() == 1 ? reshape(y, n[0].shape()) : y};
 }
 
 /// Before opset 21, the scale and the bias have one element for each group.
@@ -169,8 +171,17 @@ Value resize_axes(Value x, const Axes& axes, const Target& target, Resampling ho
 Values upsample(NodeView& n) {
   const auto listed = n.find<std::vector<double>>("scales");
   const Target target = from_scales(n[0].shape(), listed ? *listed : n.constant(1).numbers());
-  return {resize_axes(n[0], axis_range(0, n[0].rank()), target,
-                      {n.choice("mode", {"nearest", "linear"}), "asymmetric", "floor"})};
+  const std::string mode = n.choice("mode", {"nearest", "linear"});
+  if (mode == "linear") {
+    return {resize_axes(n[0], axis_range(0, n[0].rank()), target, {mode, "asymmetric"})};
+  }
+  Value x = n[0];
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const double scale = target.scales[axis];
+    x = resize_axes(x, {axis}, {{target.extents[axis]}, {scale}},
+                    {mode, "asymmetric", scale < 1 ? "ceil" : "floor"});
+  }
+  return {x};
 }
 
 Values resize_rule(NodeView& n) {

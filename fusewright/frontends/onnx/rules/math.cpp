@@ -28,7 +28,9 @@ Value gelu_of(NodeView& n, Value x) {
 
 Values pow_rule(NodeView& n) {
   const DType dtype = n[0].dtype();
-  const DType common = is_float(dtype) || !is_float(n[1].dtype()) ? dtype : DType::f64;
+  // The base's type may not hold the exponent: as an f16, 2049 is even.
+  const bool as_is = n[1].dtype() == dtype || (!is_float(dtype) && !is_float(n[1].dtype()));
+  const DType common = as_is ? dtype : is_float(dtype) ? widen(dtype) : DType::f64;
   const std::optional<Array>& fixed = n[1].node().constant;
   // A cast would hide from `pow` that the exponent is a constant.
   const Value exponent = fixed && n[1].dtype() != common

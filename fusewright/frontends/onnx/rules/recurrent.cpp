@@ -6,11 +6,46 @@
 namespace fusewright::onnx {
 namespace {
 
+using Activation = std::function<Value(Value)>;
+
+/// Each takes the next of `activation_alpha` and `activation_beta` only if it has a use for it.
+std::vector<Activation> read_activations(NodeView& n, const std::vector<std::string>& names) {
+  struct Kind {
+    std::string op;
+    std::vector<std::string> parameters;
+  };
+  static const std::map<std::string, Kind> kinds{
+      {"Elu", {"elu", {"alpha"}}},
+      {"HardSigmoid", {"hard_sigmoid", {"alpha", "beta"}}},
+      {"LeakyRelu", {"leaky_relu", {"alpha"}}},
+      {"Relu", {"relu"}},
+      {"Sigmoid", {"sigmoid"}},
+      {"Softplus", {"softplus"}},
+      {"Softsign", {"softsign"}},
+      {"Tanh", {"tanh"}},
+      {"ThresholdedRelu", {"thresholded_relu", {"alpha"}}}};
+  std::map<std::string, size_t> taken;
+  std::vector<Activation> activations;
+  for (const std::string& name : names) {
+    require(kinds.contains(name), "the activation {:?} is not supported", name);
+    const Kind& kind = kinds.at(name);
+    Attrs attrs;
+    for (const std::string& parameter : kind.parameters) {
+      const auto listed = n.find<std::vector<double>>("activation_" + parameter);
+      const size_t next = taken[parameter]++;
+      if (listed && next < listed->size()) attrs[parameter] = (*listed)[next];
+    }
+    activations.emplace_back([op = kind.op, attrs](Value x) { return call(op, {x}, attrs); });
+  }
+  n.ignore({"activation_alpha", "activation_beta"});
+  return activations;
+}
+
 /// One direction of a layer, in the loop's terms.
 struct Direction {
   NodeView& node;
   int index;
-  std::vector<std::string> activations;
+  std::vector<Activation> activations;
   std::optional<double> clip;
   Dim hidden;
 
@@ -34,15 +69,8 @@ struct Direction {
   }
 
   [[nodiscard]] Value activate(size_t which, Value x, bool clipped = true) const {
-    static const std::map<std::string, std::string> ops{{"Sigmoid", "sigmoid"},
-                                                        {"Tanh", "tanh"},
-                                                        {"Relu", "relu"},
-                                                        {"Softsign", "softsign"},
-                                                        {"Softplus", "softplus"}};
-    const auto op = ops.find(activations[which]);
-    require(op != ops.end(), "the activation {:?} is not supported", activations[which]);
     if (clip && clipped) x = minimum(maximum(x, scalar_like(x, -*clip)), scalar_like(x, *clip));
-    return call(op->second, {x});
+    return activations[which](x);
   }
 };
 
@@ -101,6 +129,7 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
   const int directions = direction == "bidirectional" ? 2 : 1;
   const auto names = n.find<std::vector<std::string>>("activations").value_or(joined(usual, usual));
   require(names.size() >= directions * usual.size(), "there are too few activations");
+  const std::vector<Activation> activations = read_activations(n, names);
   const bool batch_first = n.flag("layout");
   const auto time_first = [&](Value x) { return batch_first ? moveaxis(x, 0, 1) : x; };
   const Value x = time_first(n[0]);
@@ -109,7 +138,7 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
 
   std::vector<Values> parts(1 + states);
   for (int i = 0; i < directions; ++i) {
-    const auto first = names.begin() + i * std::ssize(usual);
+    const auto first = activations.begin() + i * std::ssize(usual);
     const Direction d{n, i, {first, first + std::ssize(usual)}, n.find<double>("clip"), shape[1]};
     Values initial;
     for (size_t k = 5; k < 5 + states; ++k) {

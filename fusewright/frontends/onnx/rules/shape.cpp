@@ -91,8 +91,12 @@ Values squeeze(NodeView& n) {
   if (const auto axes = n.fixed_list("axes", 1)) {
     return {reshape(n[0], without(target, normalize_axes(*axes, n[0].rank())))};
   }
-  require(is_constant(target), "without axes, the rank would depend on the symbols in {}", target);
   std::erase(target, 1);
+  for (const Dim& extent : target) {
+    n.graph().add_guard(
+        {max(extent - 1, 1 - extent) - 1,
+         fmt::format("a Squeeze without axes would change its rank if {} were 1", extent)});
+  }
   return {reshape(n[0], target)};
 }
 

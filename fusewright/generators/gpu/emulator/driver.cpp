@@ -93,6 +93,8 @@ int cuDeviceGetName(char* name, int size, int /*device*/) {
   return ok;
 }
 
+int cuDriverGetVersion(int* /*version*/) { return invalid_image; }  // It takes no code of nvcc's.
+
 int cuCtxGetDevice(int* device) {
   *device = 0;
   return ok;

@@ -4,10 +4,11 @@
 #include <cstdint>
 
 #include <fusewright/generators/gpu/device/dialect.h>
+#include <fusewright/runtime/gpu_limits.h>
 
 namespace fusewright::emulator {
 
-inline constexpr uint32_t most_threads = 1024;
+inline constexpr uint32_t most_threads = runtime::most_block_threads;
 
 /// Runs the blocks one at a time, in a random order. Each thread runs until it must wait, and the
 /// next is drawn at random, so a kernel that lacks a barrier reads junk. A fault ends the process.

@@ -1,9 +1,11 @@
-#include <fusewright/fusion/trace_lookups.h>
+#include <fusewright/fusion/trace_gather_concat.h>
+
+#include <fusewright/fusion/nest.h>
 
 namespace fusewright {
 
 void trace_gather_concat(const Group& group) {
-  if (!group.has(Family::join) || !group.has(Family::gather)) return;
+  if (!is_gather_concat(group)) return;
   int gathers = 0;
   std::set<int> gather_axes;
   std::set<int> concat_axes;

@@ -1,11 +1,11 @@
-#include <fusewright/fusion/partition.h>
+#include <fusewright/fusion/clustering.h>
 
 #include <algorithm>
 #include <numeric>
 
 namespace fusewright {
 
-Partition::Partition(const Graph& graph)
+Clustering::Clustering(const Graph& graph)
     : graph_(graph),
       users_(users_in(graph)),
       owners_(graph.nodes().size(), -1),
@@ -22,7 +22,7 @@ Partition::Partition(const Graph& graph)
   }
 }
 
-Partition::Clusters Partition::in_order() const {
+Clustering::Clusters Clustering::in_order() const {
   Clusters all;
   for (Cluster cluster = 0; cluster < std::ssize(members_); ++cluster) {
     if (!members_[cluster].empty()) all.push_back(cluster);
@@ -31,7 +31,7 @@ Partition::Clusters Partition::in_order() const {
   return all;
 }
 
-Partition::Clusters Partition::sources(Cluster cluster) const {
+Clustering::Clusters Clustering::sources(Cluster cluster) const {
   std::set<Cluster> found;
   for (const int id : members_[cluster]) {
     for (const Node* earlier : graph_.nodes()[id].prerequisites()) {
@@ -43,7 +43,7 @@ Partition::Clusters Partition::sources(Cluster cluster) const {
   return {found.begin(), found.end()};
 }
 
-Partition::Clusters Partition::consumers(Cluster cluster) const {
+Clustering::Clusters Clustering::consumers(Cluster cluster) const {
   std::set<Cluster> found;
   for (const int id : members_[cluster]) {
     if (owners_[id] != cluster) continue;
@@ -56,14 +56,14 @@ Partition::Clusters Partition::consumers(Cluster cluster) const {
   return {found.begin(), found.end()};
 }
 
-bool Partition::holds_graph_output(Cluster cluster) const {
+bool Clustering::holds_graph_output(Cluster cluster) const {
   const auto is_output = [&](Value value) { return graph_outputs_.contains(value); };
   return std::ranges::any_of(members_[cluster], [&](int id) {
     return owners_[id] == cluster && std::ranges::any_of(graph_.nodes()[id].results(), is_output);
   });
 }
 
-bool Partition::is_stored(Value value, const Clusters& merged) const {
+bool Clustering::is_stored(Value value, const Clusters& merged) const {
   const Node& node = value.node();
   if (node.control || graph_outputs_.contains(value)) return true;
   const auto lacks_it = [&](Cluster home) {
@@ -75,7 +75,7 @@ bool Partition::is_stored(Value value, const Clusters& merged) const {
   });
 }
 
-Group Partition::preview(const Clusters& merged, Cluster copied) const {
+Group Clustering::preview(const Clusters& merged, Cluster copied) const {
   std::vector<int> ids;
   for (const Cluster cluster : copied < 0 ? merged : joined(merged, {copied})) {
     std::vector<int> both;
@@ -106,7 +106,7 @@ Group Partition::preview(const Clusters& merged, Cluster copied) const {
   return group;
 }
 
-Partition::Clusters Partition::reach(Cluster from, Cluster limit) const {
+Clustering::Clusters Clustering::reach(Cluster from, Cluster limit) const {
   const bool forwards = places_[from] < places_[limit];
   Clusters reached{from};
   std::set<Cluster> seen{from, limit};
@@ -121,7 +121,7 @@ Partition::Clusters Partition::reach(Cluster from, Cluster limit) const {
   return reached;
 }
 
-std::optional<Partition::Cluster> Partition::between(Cluster a, Cluster b) const {
+std::optional<Clustering::Cluster> Clustering::between(Cluster a, Cluster b) const {
   if (places_[a] > places_[b]) std::swap(a, b);
   for (const Cluster next : reach(a, b)) {
     if (std::ranges::binary_search(consumers(next), b)) return next;
@@ -129,7 +129,7 @@ std::optional<Partition::Cluster> Partition::between(Cluster a, Cluster b) const
   return std::nullopt;
 }
 
-Partition::Cluster Partition::merge(Cluster a, Cluster b) {
+Clustering::Cluster Clustering::merge(Cluster a, Cluster b) {
   if (places_[a] > places_[b]) std::swap(a, b);
   // Of the clusters between the two, those that wait for the first must now follow the second, and
   // those that the second waits for must then precede both. They share the places that they had.
@@ -153,7 +153,7 @@ Partition::Cluster Partition::merge(Cluster a, Cluster b) {
   return b;
 }
 
-void Partition::copy(Cluster from, const Clusters& targets) {
+void Clustering::copy(Cluster from, const Clusters& targets) {
   for (const Cluster to : targets) {
     for (const int id : members_[from]) homes_[id].insert(to);
     members_[to].insert(members_[from].begin(), members_[from].end());

@@ -1,4 +1,4 @@
-#include <fusewright/sharding/rewrites.h>
+#include <fusewright/sharding/sharded_method.h>
 
 #include <fusewright/dsl/compiled_reference.h>
 #include <fusewright/sharding/local.h>

@@ -1,4 +1,4 @@
-#include <fusewright/generators/locate.h>
+#include <fusewright/generators/first_departure.h>
 
 #include <algorithm>
 

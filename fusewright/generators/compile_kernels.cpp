@@ -1,4 +1,4 @@
-#include <fusewright/generators/kernel_cache.h>
+#include <fusewright/generators/compile_kernels.h>
 
 #include <algorithm>
 #include <atomic>

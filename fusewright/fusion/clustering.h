@@ -10,14 +10,14 @@ namespace fusewright {
 /// The ops of a graph in clusters, which only grow. Each op has one owner, which stores its results
 /// if another cluster needs them, and may have copies elsewhere. The clusters are kept in an order
 /// in which they can run, which bounds the search for a cycle.
-class Partition {
+class Clustering {
  public:
   /// The id of the node that it began with.
   using Cluster = int;
   using Clusters = std::vector<Cluster>;
 
   /// Each op alone.
-  explicit Partition(const Graph& graph);
+  explicit Clustering(const Graph& graph);
 
   [[nodiscard]] Cluster owner(const Node& node) const { return owners_[node.id]; }
   [[nodiscard]] const std::set<int>& members(Cluster cluster) const { return members_[cluster]; }

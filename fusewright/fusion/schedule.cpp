@@ -1,0 +1,28 @@
+#include <fusewright/fusion/schedule.h>
+
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/gpu/families.h>
+
+namespace fusewright {
+
+void schedule(Kernel& kernel, const Group& group) {
+  const Node& anchor = *group.anchor;
+  try {
+    const bool on_gpu = kernel.processor().gpu.has_value();
+    const auto& own = on_gpu ? anchor.op->gpu_schedule : anchor.op->schedule;
+    if (group.nest == Nest::attention) {
+      (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
+    } else if (own && kernel.shape() == anchor.types[0].shape) {
+      own(anchor.attrs, kernel);
+    } else {
+      (on_gpu ? gpu::schedule_family : schedule_family)(kernel, anchor.access.family);
+    }
+    (on_gpu ? gpu::place_remaining_stages : place_remaining_stages)(kernel);
+  } catch (const Halide::Error& error) {
+    fail("{}: Halide refused the schedule: {}", anchor.describe(), cause_of(error));
+  } catch (const Error& error) {
+    fail("{}: {}", anchor.describe(), error.what());
+  }
+}
+
+}  // namespace fusewright
