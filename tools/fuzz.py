@@ -63,7 +63,7 @@ def tensors() -> Iterator[bytes]:
 def rules() -> Iterator[bytes]:
     page = (ROOT / "docs/sharding-rules.md").read_bytes()
     yield from {line.strip() for line in page.splitlines() if b"->" in line}
-    yield b"S(d) -> S(d') WHEN 0 <= d < input.ndim AND NOT (d IN dim OR input.shape[d] % world != 0)"
+    yield b"S(d) -> S(d') WHEN 0 <= d < input.ndim AND NOT (d IN dim OR input.shape[d] % world > 0)"
 
 
 def proposals() -> Iterator[bytes]:

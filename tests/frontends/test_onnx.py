@@ -71,7 +71,7 @@ CASES = {
     "power of halves": (20, """<int32 p = {2049}> {s = Sign(x) h = Cast<to = 10>(s) w = Pow(h, p)
                                                    y = Cast<to = 1>(w)}"""),
     "batch norm of a list": (20, """<int64[1] flat = {-1}, float[1] s = {2}>
-                                    {r = Reshape(x, flat) y = BatchNormalization(r, s, s, s, s)}"""),
+        {r = Reshape(x, flat) y = BatchNormalization(r, s, s, s, s)}"""),
     "activations with parameters": (20, """<int64[3] sw = {1, 4, 6}, int64[3] sr = {1, 4, 1}>
         {w = ConstantOfShape<value = float[1] {0.5}>(sw)
          r = ConstantOfShape<value = float[1] {-0.7}>(sr)
@@ -116,7 +116,8 @@ def test_a_body_may_list_its_initializers_as_inputs(tmp_path):
         }""",
     )
     x = floats(2)
-    np.testing.assert_allclose(run(model, {"c": np.array(True), "x": x})[0], x + [1, 2], rtol=1e-6)
+    (y,) = run(model, {"c": np.array(True), "x": x})
+    np.testing.assert_allclose(y, np.add(x, [1, 2]), rtol=1e-6)
 
 
 def test_arithmetic_on_shapes_costs_no_kernel(tmp_path):

@@ -49,10 +49,10 @@ def test_a_lookup_reaches_the_last_row_of_a_table_of_more_than_2_to_the_31(tmp_p
     table[-1], table[2] = np.arange(64), -1
     table.flush()
     np.save(tmp_path / "ids.npy", np.array([rows - 1, -1, 2]))
-    last = "Concat<axis = 1>(picked, picked)" if joined else "Identity(picked)"
+    last = "Concat<axis = 1>(rows, rows)" if joined else "Identity(rows)"
     model = save_model(
         tmp_path,
-        f"(int8[r, 64] table, int64[n] ids) => (int8[] y) {{picked = Gather(table, ids) y = {last}}}",
+        f"(int8[r, 64] table, int64[n] ids) => (int8[] y) {{rows = Gather(table, ids) y = {last}}}",
     )
     inputs = [f"--input={name}={tmp_path}/{name}.npy" for name in ("table", "ids")]
     fusewright("run", model, *inputs, "--output-dir", tmp_path)
