@@ -17,7 +17,8 @@ void Attributes::bind(const char* name, Attribute::Kind kind, T& field, const ch
     // An integer also serves as a number, and as a list of one.
     if (const auto* integer = std::get_if<int64_t>(&given->second)) {
       if constexpr (std::is_same_v<T, double>) value = static_cast<double>(*integer);
-      if constexpr (std::is_same_v<T, Shape>) value = Shape{*integer};
+      // In a template, Clang 19 takes the integer of `Shape{n}` for a length.
+      if constexpr (std::is_same_v<T, Shape>) value = Shape{Dim(*integer)};
     }
     require(std::holds_alternative<T>(value), "attribute \"{}\" must be {} but is {}", name,
             expected, to_string(value));

@@ -9,11 +9,11 @@ fusewright_layer(kernel_abi HALIDE SOURCES kernel_abi.cpp)
 target_include_directories(fusewright_kernel_abi PUBLIC ${PROJECT_SOURCE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
-  arena.cpp c_api.cpp cache_folder.cpp check.cpp compile.cpp digest.cpp first_departure.cpp generate.cpp gpu/device_memory.cpp
-  gpu/toolchain.cpp guarded.cpp image.cpp
-  compile_kernels.cpp library.cpp loaded_kernel.cpp plan.cpp profile.cpp sample_inputs.cpp session.cpp sharded.cpp weights.cpp work.cpp
-  gpu/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/sites.cpp tuning/tasks.cpp
-  tuning/tune.cpp)
+  arena.cpp c_api.cpp cache_folder.cpp check.cpp compile.cpp compile_kernels.cpp digest.cpp
+  first_departure.cpp generate.cpp guarded.cpp image.cpp library.cpp loaded_kernel.cpp plan.cpp
+  profile.cpp sample_inputs.cpp session.cpp sharded.cpp weights.cpp work.cpp
+  gpu/cases.cpp gpu/device_memory.cpp gpu/toolchain.cpp
+  tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/sites.cpp tuning/tasks.cpp tuning/tune.cpp)
 set_source_files_properties(gpu/toolchain.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 

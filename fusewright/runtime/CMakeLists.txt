@@ -11,7 +11,8 @@ function(fusewright_add_runtime target kind)
   target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti ${ARGN})
 endfunction()
 
-fusewright_add_runtime(fusewright_runtime OBJECT)
+# UBSan checks virtual calls against the types of their objects.
+fusewright_add_runtime(fusewright_runtime OBJECT $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-frtti>)
 fusewright_add_runtime(fusewright_runtime_archive STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 set_target_properties(fusewright_runtime_archive PROPERTIES
   OUTPUT_NAME runtime ARCHIVE_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})
