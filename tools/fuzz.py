@@ -82,7 +82,7 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "records": lambda: map(Path.read_bytes, SAMPLES.glob("*.jsonl")),
     "proposal": proposals,
     "condition": rules,
-    "cache": lambda: iter([b"a kernel"]),
+    "cache": lambda: iter([b"a kernel", b"version https://git-lfs"]),
 }
 
 

@@ -21,7 +21,7 @@ std::optional<fs::path> cache_folder() {
   return std::nullopt;
 }
 
-/// An entry is its bytes followed by this.
+/// An entry is this, followed by its bytes.
 std::string seal_of(const std::string& name, const std::string& bytes) {
   return digest(name + bytes);
 }
@@ -69,9 +69,8 @@ std::optional<std::string> load_cached(const std::string& name) try {
   const std::optional<fs::path> folder = cache_folder();
   if (!folder) return std::nullopt;
   const MappedFile file = map_file(*folder / name);
-  std::string bytes(
-      file.bytes.substr(0, std::max(file.bytes.size(), digest_length) - digest_length));
-  if (!file.bytes.ends_with(seal_of(name, bytes))) return std::nullopt;
+  std::string bytes(file.bytes.substr(std::min(file.bytes.size(), digest_length)));
+  if (!file.bytes.starts_with(seal_of(name, bytes))) return std::nullopt;
   std::error_code read_only;
   fs::last_write_time(*folder / name, fs::file_time_type::clock::now(), read_only);
   return bytes;
@@ -83,10 +82,9 @@ void store_cached(const std::string& name, const std::string& bytes) try {
   const std::optional<fs::path> folder = cache_folder();
   if (!folder) return;
   make_directories(*folder);
-  write_file(*folder / name, {bytes, seal_of(name, bytes)});
+  write_file(*folder / name, {seal_of(name, bytes), bytes});
   keep_within_limit(*folder, bytes.size() + digest_length);
-} catch (
-    const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is compiled again next time
+} catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): it is compiled again
 }
 
 }  // namespace fusewright

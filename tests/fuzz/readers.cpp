@@ -122,8 +122,7 @@ void cache_entry(std::string_view bytes) {
   for (const std::string_view damaged : {bytes, {truncated}, {entry}}) {
     write_file(name, {damaged});
     const std::optional<std::string> loaded = load_cached(name);
-    ensure(!loaded || (damaged.size() > loaded->size() && bytes.starts_with(damaged)),
-           "a damaged entry was taken");
+    ensure(!loaded || (damaged == bytes && bytes.ends_with(*loaded)), "a damaged entry was taken");
   }
 }
 

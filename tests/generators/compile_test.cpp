@@ -1,5 +1,6 @@
 #include <thread>
 
+#include <fusewright/generators/cache_folder.h>
 #include <fusewright/generators/sample_inputs.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/runtime/dims.h>
@@ -125,6 +126,14 @@ TEST_SUITE("generators") {
     }
     threads.clear();
     CHECK(wrong == 0);
+  }
+
+  TEST_CASE("the cache gives back whatever bytes it was given") {
+    const std::string name = std::string(cache_prefix) + "any_bytes";
+    for (const std::string bytes : {"", "version https://git-lfs"}) {
+      store_cached(name, bytes);
+      CHECK(load_cached(name) == bytes);
+    }
   }
 
   TEST_CASE("made-up ids are valid for each table, and span it") {
