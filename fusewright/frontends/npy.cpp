@@ -22,23 +22,38 @@ struct Header {
   bool fortran_order = false;
 };
 
-Header parse_header(const std::string& text) {
-  const auto field = [&](const std::string& key, const std::string& value) {
+/// An entry of the header's dictionary.
+class Field {
+ public:
+  Field(const std::string& key, const std::string& value)
+      : key_(key), pattern_("['\"]" + key + "['\"]\\s*:\\s*" + value) {}
+
+  [[nodiscard]] std::string in(const std::string& text) const {
     std::smatch match;
-    require(std::regex_search(text, match, std::regex("['\"]" + key + "['\"]\\s*:\\s*" + value)),
-            "its header has no plain {}", key);
+    require(std::regex_search(text, match, pattern_), "its header has no plain {}", key_);
     return match.str(1);
-  };
-  const std::string descr = field("descr", "['\"]([^'\"]+)['\"]");
+  }
+
+ private:
+  std::string key_;
+  std::regex pattern_;
+};
+
+Header parse_header(const std::string& text) {
+  static const Field descr_field("descr", "['\"]([^'\"]+)['\"]");
+  static const Field order_field("fortran_order", "(True|False)");
+  static const Field shape_field("shape", R"(\(\s*((\d+L?\s*,\s*)*(\d+L?\s*)?)\))");
+  static const std::regex digits(R"(\d+)");
+
+  const std::string descr = descr_field.in(text);
   const auto* info = std::ranges::find_if(all_dtypes, [&](const DTypeInfo& each) {
     return can_hold(each.dtype) && descr.find_first_of("<>|=") == 0 &&
            descr.substr(1) == code_of(each.dtype);
   });
   require(info != all_dtypes.end(), "its element type {:?} is not supported", descr);
 
-  Header header{{info->dtype}, descr[0] == '>', field("fortran_order", "(True|False)") == "True"};
-  const std::string shape = field("shape", R"(\(\s*((\d+L?\s*,\s*)*(\d+L?\s*)?)\))");
-  const std::regex digits(R"(\d+)");
+  Header header{{info->dtype}, descr[0] == '>', order_field.in(text) == "True"};
+  const std::string shape = shape_field.in(text);
   for (std::sregex_iterator next(shape.begin(), shape.end(), digits), end; next != end; ++next) {
     const std::string number = next->str();
     int64_t extent = 0;
