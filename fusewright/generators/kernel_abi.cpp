@@ -101,9 +101,10 @@ class HideDivisions : public IRMutator {
 
 }  // namespace
 
-void add_lowering_passes(Halide::Pipeline pipeline) {
+void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) {
   const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
+  if (processor.gpu) return;
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);
   pipeline.add_custom_lowering_pass(new HideDivisions);

@@ -5,7 +5,7 @@
 
 #include <Halide.h>
 
-#include <fusewright/runtime/isa.h>
+#include <fusewright/dsl/processor.h>
 
 namespace fusewright {
 
@@ -17,6 +17,6 @@ inline Halide::Target halide_target(Isa isa) {
 }
 
 /// The passes that every kernel needs after Halide's own.
-void add_lowering_passes(Halide::Pipeline pipeline);
+void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor);
 
 }  // namespace fusewright

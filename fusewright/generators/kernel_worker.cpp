@@ -106,7 +106,7 @@ void compile(const std::vector<std::string>& words) {
   const std::vector<Halide::Argument> arguments =
       bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
   Halide::Pipeline pipeline(funcs[0]);
-  add_lowering_passes(pipeline);
+  add_lowering_passes(pipeline, processor);
 
   // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
   // be allocated or a launch that failed, must stay.

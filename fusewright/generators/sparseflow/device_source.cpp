@@ -61,7 +61,7 @@ gpu::Launch launch_of(const Graph& high, GpuStyle style, const Names& order) {
   parameters["out"] = {out.name(), out.type(), false, true};
   seal(kernel.output(), any);
   const Halide::Pipeline pipeline(kernel.output());
-  add_lowering_passes(pipeline);
+  add_lowering_passes(pipeline, any);
 
   const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, any);
   ensure(launches.steps.size() == 1, "a kernel of the library must be one launch");

@@ -61,7 +61,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     if (adjust) adjust(kernel.output());
     seal(kernel.output(), isa);
     *output_ = kernel.output();
-    add_lowering_passes(this->get_pipeline());
+    add_lowering_passes(this->get_pipeline(), isa);
   }
 
  private:
