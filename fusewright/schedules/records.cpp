@@ -106,7 +106,8 @@ std::optional<std::string> why_stale(const Record& record, const Knobs& knobs) {
   }
   for (const auto& [name, value] : record.defaults) {
     if (knobs.contains(name) && knobs.at(name)[0] != value) {
-      return fmt::format("it was timed against {}={}, which is no longer the default", name, value);
+      return fmt::format("it was timed against {}={}, which is not this kernel's default", name,
+                         value);
     }
   }
   return std::nullopt;
