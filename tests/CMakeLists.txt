@@ -10,6 +10,8 @@ file(GLOB sources CONFIGURE_DEPENDS */*_test.cpp)
 add_executable(unit_tests main.cpp ${sources})
 set_source_files_properties(schedules/search_test.cpp PROPERTIES
   COMPILE_DEFINITIONS RECORDED_TRIALS="${CMAKE_CURRENT_SOURCE_DIR}/schedules/recorded")
+set_source_files_properties(generators/tuning_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS SANITIZED=$<IF:$<BOOL:${FUSEWRIGHT_SANITIZE}>,true,false>)
 target_link_libraries(unit_tests PRIVATE test_support)
 foreach(suite ops property sharding gpu tuning schedules fusion generators dsl runtime)
   add_test(NAME ${suite} COMMAND unit_tests --test-suite=${suite})

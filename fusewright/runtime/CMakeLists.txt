@@ -11,8 +11,10 @@ function(fusewright_add_runtime target kind)
   target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti ${ARGN})
 endfunction()
 
-# UBSan checks virtual calls against the types of their objects.
-fusewright_add_runtime(fusewright_runtime OBJECT $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-frtti>)
+# UBSan checks the compiler's virtual calls against the types of the runtime's objects. A C program
+# has no library for the runtime to make that check with.
+fusewright_add_runtime(fusewright_runtime OBJECT
+  $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-frtti> $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-fno-sanitize=vptr>)
 fusewright_add_runtime(fusewright_runtime_archive STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 set_target_properties(fusewright_runtime_archive PROPERTIES
   OUTPUT_NAME runtime ARCHIVE_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})

@@ -96,7 +96,8 @@ TEST_SUITE("generators") {
     Session session(compile(stack()));
     const auto error = [&](const Feed& feed) { return error_of([&] { session.run(feed); }); };
     CHECK(error({{"x", Array(f64({2, 16}))}}) ==
-          R"(input "x" must be f32[batch, 16] but is f64[2, 16]; convert it to f32)");
+          R"(input "x" must be f32[batch, 16] but is f64[2, 16]; )"
+          R"(convert it to f32, as with NumPy's astype("float32"))");
     CHECK(error({{"x", Array(f32({2, 15}))}}) ==
           R"(input "x" must be f32[batch, 16] but is f32[2, 15] (batch = 2))");
     CHECK(error({}) == R"(input "x" (f32[batch, 16]) is missing)");

@@ -43,6 +43,7 @@ struct Treacherous {
     if (fault == wrong) falsify(k, 1.0F);
     if (fault == crash) std::abort();
     if (fault == hang) pause();
+    if (fault == greed && SANITIZED) throw std::bad_alloc();  // ASan's allocator never does.
     if (fault == greed) static_cast<void>(std::string(size_t{4} << 30, 'x'));
     require(fault != refusal, "this one will not do");
   }
@@ -223,7 +224,7 @@ TEST_SUITE("tuning") {
     const CompileOptions tuned{.records = {outdated, mark(1, 60)},
                                .warn = [&](const std::string& text) { warning = text; }};
     CHECK(mark_at(60, graph_of(telltale, 60), tuned) == 1);
-    CHECK_CONTAINS(warning, "no longer the default");
+    CHECK_CONTAINS(warning, "is not this kernel's default");
 
     append_record(options.records, tuned.records[1]);
     options.most_trials = 9;
@@ -239,7 +240,7 @@ TEST_SUITE("tuning") {
     };
     options.most_trials = 1;
     options.cost = [](const Candidate&) { return 1; };
-    Record record = tune(product(20, 32), options).kernels.at(0).trials.at(0);
+    Record record = tune(product(20, 64), options).kernels.at(0).trials.at(0);
     record.candidate.knobs["unroll"] = 1;
     record.result = Record::confirmed;
     CHECK(compile(product("m", "n"), {.records = {record}}).kernels.size() == 2);

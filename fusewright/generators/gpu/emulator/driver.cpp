@@ -5,6 +5,7 @@
 #include <spawn.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
@@ -65,9 +66,9 @@ Reply ask(Request request, std::string_view data, const Room& room) {
   return answered ? reply : Reply{launch_failed};
 }
 
-int ask(const Request& request, std::string_view data = {}, uint64_t* value = nullptr) {
+int ask(const Request& request, std::string_view data = {}, void** value = nullptr) {
   const Reply reply = ask(request, data, [](const Reply&) { return nullptr; });
-  if (value != nullptr) *value = reply.value;
+  if (value != nullptr) *value = std::bit_cast<void*>(reply.value);
   return static_cast<int>(reply.code);
 }
 
@@ -114,43 +115,44 @@ int cuGetErrorName(int code, const char** name) {
   return ok;
 }
 
-int cuMemAlloc_v2(uint64_t* memory, size_t bytes) {
+int cuMemAlloc_v2(void** memory, size_t bytes) {
   return ask({.kind = Request::allocate, .size = bytes}, {}, memory);
 }
 
-int cuMemFree_v2(uint64_t memory) { return ask({Request::release, memory}); }
+int cuMemFree_v2(void* memory) { return ask({Request::release, number(memory)}); }
 
-int cuMemcpyHtoDAsync_v2(uint64_t to, const char* from, size_t bytes, void* /*stream*/) {
-  return ask({Request::upload, to}, {from, bytes});
+int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
+  return ask({Request::upload, number(to)}, {static_cast<const char*>(from), bytes});
 }
 
-int cuMemcpyDtoHAsync_v2(void* to, uint64_t from, size_t bytes, void* /*stream*/) {
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
   const auto room = [&](const Reply&) { return to; };
-  return static_cast<int>(ask({Request::download, 0, from, bytes}, {}, room).code);
+  return static_cast<int>(ask({Request::download, 0, number(from), bytes}, {}, room).code);
 }
 
-int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t bytes, void* /*stream*/) {
-  return ask({Request::copy, to, from, bytes});
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
+  return ask({Request::copy, number(to), number(from), bytes});
 }
 
-int cuModuleLoadData(uint64_t* module, const char* image) {
-  if (std::strncmp(image, ELFMAG, SELFMAG) != 0) return invalid_image;
+int cuModuleLoadData(void** module, const void* image) {
+  const auto* start = static_cast<const char*>(image);
+  if (std::strncmp(start, ELFMAG, SELFMAG) != 0) return invalid_image;
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof header);
   if (header.e_machine != EM_X86_64) return invalid_image;
   const size_t bytes = header.e_shoff + size_t{header.e_shnum} * header.e_shentsize;
-  return ask({Request::load}, {image, bytes}, module);
+  return ask({Request::load}, {start, bytes}, module);
 }
 
-int cuModuleUnload(uint64_t module) { return ask({Request::unload, module}); }
+int cuModuleUnload(void* module) { return ask({Request::unload, number(module)}); }
 
-int cuModuleGetFunction(uint64_t* kernel, uint64_t module, const char* name) {
-  const Reply reply = ask({Request::find, module}, name, [](const Reply& found) {
+int cuModuleGetFunction(void** kernel, void* module, const char* name) {
+  const Reply reply = ask({Request::find, number(module)}, name, [](const Reply& found) {
     std::vector<uint32_t>& sizes = connection().argument_sizes[found.value];
     sizes.resize(found.bytes / sizeof(uint32_t));
     return sizes.data();
   });
-  *kernel = reply.value;
+  *kernel = std::bit_cast<void*>(reply.value);
   return static_cast<int>(reply.code);
 }
 
