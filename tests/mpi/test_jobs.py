@@ -17,7 +17,9 @@ from harness import BUILD, ROOT, floats, fusewright, input_flags, oracle, random
 from make_dlrm import MLPERF_ROWS, SMALL_ROWS, make_dlrm
 
 COMMAND = BUILD / "bin/fusewright"
-MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--timeout", "900")
+# Open MPI leaks, from plugins that it has unloaded by the time a sanitizer could name them.
+MPIRUN = ("env", "LSAN_OPTIONS=detect_leaks=0", "mpirun")
+MPIRUN += ("--allow-run-as-root", "--oversubscribe", "--timeout", "900")
 TABLES = ("--shard", "table*=S(0)", "--shard", "table1*=S(1)", "--shard", "table2=W(1)")
 
 
