@@ -241,7 +241,7 @@ TEST_SUITE("tuning") {
     options.most_trials = 1;
     options.cost = [](const Candidate&) { return 1; };
     Record record = tune(product(20, 64), options).kernels.at(0).trials.at(0);
-    record.candidate.knobs["unroll"] = 1;
+    record.candidate.knobs["unroll"] = 2;  // No CPU has this default.
     record.result = Record::confirmed;
     CHECK(compile(product("m", "n"), {.records = {record}}).kernels.size() == 2);
     CHECK(compile(product("n", "n"), {.records = {record}}).kernels.size() == 1);
