@@ -47,6 +47,8 @@ test: test-packages .venv/test.installed
 
 # Halide and LLVM allocate so often that recording deep stacks would take much of the time.
 sanitize fuzz: export ASAN_OPTIONS ?= malloc_context_size=4
+# Otherwise Halide compiles on a stack of its own, which AddressSanitizer cannot follow.
+sanitize fuzz: export HL_COMPILER_STACK_SIZE := 0
 sanitize: build-sanitize/build.ninja
 	cmake --build build-sanitize
 	CC=clang-19 ctest --test-dir build-sanitize --output-on-failure --parallel 2

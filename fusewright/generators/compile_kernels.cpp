@@ -47,10 +47,10 @@ std::string run_worker(const KernelSource& source) {
               (status == 0 && output.find("guaranteed to fail") == std::string::npos),
           "{}: {} has no schedule for it: {}", source.origin, autoscheduler, output);
   constexpr std::string_view refusal = "Halide refused the kernel: ";
-  require(status != 1, "{}: {}", source.origin,
-          output.starts_with(refusal)
-              ? std::string(refusal) + cause_of(output.substr(refusal.size()))
-              : output);
+  if (const size_t at = output.find(refusal); status == 1 && at != std::string::npos) {
+    fail("{}: {}{}", source.origin, refusal, cause_of(output.substr(at + refusal.size())));
+  }
+  require(status != 1, "{}: {}", source.origin, output);
   ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,
          output);
   return std::string(map_file(scratch / "kernel.o").bytes);
