@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <stdexcept>
+#include <string>
 #include <utility>
 
 namespace fusewright {
@@ -42,7 +44,13 @@ struct ToStringFormatter {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   template <typename T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    return write(to_string(value), context);
+  }
+
+ protected:
+  /// With `fmt::format_to`, every file that formats such a value would compile all of fmt.
+  static fmt::appender write(const std::string& text, fmt::format_context& context) {
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };
 

@@ -39,7 +39,7 @@ Array shard_of(const Array& array, int axis, int world, int rank);
 template <>
 struct fmt::formatter<fusewright::sharding::Placement> : fusewright::ToStringFormatter {
   static auto format(const fusewright::sharding::Placement& value, fmt::format_context& context) {
-    return fmt::format_to(context.out(), "{}", fusewright::sharding::to_string(value));
+    return write(fusewright::sharding::to_string(value), context);
   }
 };
 template <>
