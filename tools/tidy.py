@@ -1,13 +1,14 @@
 """Run clang-tidy on every source of the project, in parallel.
 
-It takes its flags from the build's compile_commands.json, less GCC's precompiled header, which
-clang cannot read.
+It takes its flags from the build's compile_commands.json. It cannot read a header that GCC has
+precompiled, so it is told to make a module of that, which it then parses only once as well.
 """
 
 import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -15,14 +16,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PRECOMPILED = re.compile(r'-Winvalid-pch -include ("[^"]*"|\S+)')
 
 
-def project_commands(build: Path) -> dict[str, dict[str, str]]:
+def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
+    def as_module(precompiled: re.Match[str]) -> str:
+        header = precompiled[1].strip('"')
+        name = Path(header).parent.stem
+        module_map = scratch / f"{name}.modulemap"
+        module_map.write_text(f'module {name} [system] {{ header "{header}" export * }}')
+        flags = ["-fmodules", "-fno-implicit-module-maps", f"-fmodule-map-file={module_map}"]
+        return shlex.join([*flags, f"-fmodules-cache-path={scratch}", "-include", header])
+
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if any(Path(entry["file"]).is_relative_to(other) for other in (build, ROOT / ".venv")):
             continue
-        entry["command"] = re.sub(r'-Winvalid-pch -include ("[^"]*"|\S+)', "", entry["command"])
+        entry["command"] = PRECOMPILED.sub(as_module, entry["command"])
         commands[entry["file"]] = entry
     return commands
 
@@ -32,10 +42,10 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("files", type=Path, nargs="*", help="default: all")
     arguments = parser.parse_args()
-    commands = project_commands(arguments.build.resolve())
-    files = [str(file.resolve()) for file in arguments.files] or list(commands)
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(os.cpu_count()) as pool:
+        commands = project_commands(arguments.build.resolve(), Path(database))
+        files = [str(file.resolve()) for file in arguments.files] or list(commands)
         Path(database, "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
         def is_clean(file: str) -> bool:

@@ -15,7 +15,7 @@
 #include <fusewright/generators/gpu/emulator/protocol.h>
 
 // The threads' stacks are not AddressSanitizer's, so it must not keep frames of its own.
-// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier, readability-identifier-naming)
 extern "C" const char* __asan_default_options() {
   return "detect_leaks=0:detect_stack_use_after_return=0:detect_odr_violation=0:"
          "allocator_may_return_null=1:verify_asan_link_order=0:quarantine_size_mb=32:redzone=64";
