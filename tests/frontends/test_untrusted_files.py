@@ -59,7 +59,12 @@ def test_a_million_nodes_are_refused_as_they_are_read(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "step", ["{new} = Mul({old}, {old})", "t{new} = Div({old}, two) {new} = Max(t{new}, {old})"]
+    "step",
+    [
+        "{new} = Mul({old}, {old})",
+        "t{new} = Div({old}, two) {new} = Max(t{new}, {old})",
+        "t{new} = Mul({old}, v0) {new} = Min(t{new}, two)",
+    ],
 )
 def test_arithmetic_on_shapes_that_would_fill_the_memory_is_left_to_kernels(tmp_path, step):
     model = save_model(

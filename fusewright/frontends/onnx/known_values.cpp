@@ -38,6 +38,18 @@ std::optional<Elements> elements_of(const Array& array) {
   return elements;
 }
 
+/// Halide's bounds inference can take twice as long for each further symbolic factor or divisor.
+bool is_of_low_degree(const Dim& dim) {
+  constexpr int highest = 16;
+  const auto combine = [](Dim::Operation operation, int a, int b) {
+    const bool adds =
+        operation == Dim::Operation::multiply || operation == Dim::Operation::floor_divide;
+    return adds ? a + b : std::max(a, b);
+  };
+  return dim.fold<int>([](int64_t) { return 0; }, [](const std::string&) { return 1; }, combine) <=
+         highest;
+}
+
 /// It only rearranges its operands' elements, and so can do that to dims.
 bool moves_elements(const Node& node) {
   const auto small = [](Value operand) { return is_small(operand.type()); };
@@ -64,7 +76,10 @@ void KnownValues::catch_up() {
     }
     if (operands.size() < node.operands.size()) continue;
     if (const auto results = evaluate_symbolically(node, operands)) {
-      for (const Value& result : node.results()) known_[result] = (*results)[result.index()];
+      for (const Value& result : node.results()) {
+        const Elements& elements = (*results)[result.index()];
+        if (std::ranges::all_of(elements, is_of_low_degree)) known_[result] = elements;
+      }
     }
   }
 }
