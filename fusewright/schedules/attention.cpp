@@ -42,18 +42,20 @@ class AttentionLoops {
 
   void schedule(const std::vector<const Stage*>& middle) {
     strips_.emplace(&first_, scores());
+    const Stage* first_reader = nullptr;
     for (const Stage* stage : middle) {
       strips_.emplace(stage, stage->reduction ? reduced(*stage) : kept(*stage));
+      if (first_reader == nullptr && reads_of_scores_ > 0) first_reader = stage;
     }
     store(attended());
 
     // Scores that only a scale or a mask reads need no strip of their own.
     Halide::Func scores = strips_.at(&first_).func();
-    if (middle[0]->reduction || reads_of_scores_ != 1) {
+    if (first_reader == nullptr || first_reader->reduction || reads_of_scores_ != 1) {
       scores.compute_at(block_);
       return;
     }
-    Halide::Func masked = strips_.at(middle[0]).func();
+    Halide::Func masked = strips_.at(first_reader).func();
     const Halide::Var tile("tile");
     masked.split(axis_var(position), tile, axis_var(position), height_,
                  Halide::TailStrategy::GuardWithIf);

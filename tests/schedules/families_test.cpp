@@ -104,6 +104,18 @@ TEST_SUITE("schedules") {
                             joined(every_isa(), every_knob(g)));
   }
 
+  TEST_CASE("attention's mask may be computed before its scores, and used twice") {
+    Graph g;
+    const auto heads = [&](const char* name) { return g.input(name, f32({2, 3, 20, 8})); };
+    const Value queries = heads("q");
+    const Value keys = heads("k");
+    const Value mask = exp(g.input("mask", f32({2, 3, 20, 20})));
+    const Value scores = matmul(queries, transpose(keys, {0, 1, 3, 2}));
+    g.output("y", matmul(softmax(tanh(scores) + mask) * mask, heads("v")));
+    REQUIRE(compile(g).report.kernels == 1);
+    check_against_reference(g);
+  }
+
   TEST_CASE("a norm and a rotation of its halves are one kernel") {
     Graph g;
     const Value x = rms_norm(g.input("x", f32({"n", 128})), g.input("scale", f32({128})));
