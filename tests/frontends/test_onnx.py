@@ -230,7 +230,8 @@ def test_damaged_models_are_named(dlrm, dlrm_feed):
     assert "Git LFS pointer" in message()
     data.unlink()
     assert "No such file" in message()
-    data.symlink_to(dlrm.parent.parent / "in0.npy")
+    (secret := dlrm.parent.parent / "secret").write_bytes(bytes(1 << 20))
+    data.symlink_to(secret)
     assert "outside the model's folder" in message()
 
     model = onnx.load(dlrm, load_external_data=False)

@@ -8,7 +8,16 @@ import onnx
 import pytest
 from onnx import helper
 
-from harness import ROOT, check_against_oracle, floats, fusewright, run, save_model, shell
+from harness import (
+    ROOT,
+    check_against_oracle,
+    floats,
+    fusewright,
+    input_flags,
+    run,
+    save_model,
+    shell,
+)
 
 NEGATE = "(float[n] x) => (float[n] y) {y = Neg(x)}"
 ONES = ", ".join(["1"] * 13)
@@ -158,7 +167,8 @@ def test_names_stay_text_in_reports(named):
     assert all(json.dumps(name) in json.dumps(json.loads(plan)) for name in NAMES)
 
     page, records = named.parent / "page.html", named.parent / "records.jsonl"
-    fusewright("tune", named, "--budget", 0, "--records", records, "--html", page)
+    inputs = input_flags(named.parent, {name: floats(3, 2) for name in NAMES})
+    fusewright("tune", named, *inputs, "--budget", 0, "--records", records, "--html", page)
     tags = []
     parser = html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.append(tag)
@@ -193,7 +203,7 @@ def test_a_host_program_with_a_decimal_comma(tmp_path):
     )
     (tmp_path / "rules.yaml").write_text(
         "operator: op:leaky_relu\nkwargs_to_sweep: {alpha: [0.5, 1.0]}\n"
-        "conditional_rules: ['P(sum) -> P(sum) WHEN alpha > 0.75']\n"
+        "conditional_rules: ['P(max) -> P(max) WHEN alpha > 0.75']\n"
     )
     records = ROOT / "tests/formats/version-1.jsonl"
 
