@@ -26,7 +26,8 @@ def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
         module_map = scratch / f"{name}.modulemap"
         module_map.write_text(f'module {name} [system] {{ header "{header}" export * }}')
         flags = ["-fmodules", "-fno-implicit-module-maps", f"-fmodule-map-file={module_map}"]
-        return shlex.join([*flags, f"-fmodules-cache-path={scratch}", "-include", header])
+        flags += [f"-fmodules-cache-path={scratch}", "-Wno-ignored-gch"]
+        return shlex.join([*flags, "-include", header])
 
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
