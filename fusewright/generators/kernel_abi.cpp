@@ -88,7 +88,7 @@ class HideDivisions : public IRMutator {
 
   template <typename Operation>
   Expr hidden(const Operation* operation, bool is_remainder) {
-    const Expr result = IRMutator::visit(operation);
+    Expr result = IRMutator::visit(operation);
     if (operation->type != Halide::Int(32) || is_const(operation->b)) return result;
     const auto* mutated = result.as<Operation>();
     return Halide::select(mutated->a >= 0 && mutated->a < mutated->b, is_remainder ? mutated->a : 0,

@@ -121,7 +121,7 @@ class TiledProducts {
     const Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels,
                                    prepacked, is_last_slab);
     Tensor tile = compute("tile", loops_, [&](const Index& i) {
-      const Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
+      Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
       if (!totals) return own;
       return ir::branch(Expr(slabs_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
     });
