@@ -3,6 +3,8 @@ import subprocess
 import sys
 import time
 
+import pytest
+
 from harness import BUILD, check_against_oracle, floats, fusewright, save_model, shell
 
 SOFTMAX = "(float[n, 300] x) => (float[n, 300] y) { y = Softmax(x) }"
@@ -101,6 +103,7 @@ def test_a_default_that_failed_once_is_tried_again(tmp_path):
     assert [r["result"] for r in lines_of(records)] == ["refused", "timed"]
 
 
+@pytest.mark.unsanitized
 def test_gpu_candidates_are_timed_in_place_or_elsewhere(tmp_path):
     model = save_model(tmp_path, SOFTMAX)
     flags = ("--target", "gpu-emulator", "--dim", "n=4", "--trials", 2, "--budget", 1e6)

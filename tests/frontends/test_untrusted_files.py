@@ -217,6 +217,7 @@ def test_a_host_program_with_a_decimal_comma(tmp_path):
             ("shard", "check", tmp_path / "rules.yaml"),
         ]
         settings = {"LOCPATH": tmp_path, "FUSEWRIGHT_MAX_ISA": "baseline"}
+        settings["LSAN_OPTIONS"] = "detect_leaks=0"  # glibc's newlocale leaks its copy of LOCPATH
         said = [fusewright(*words, *host, **settings).stdout for words in commands]
         return said[1:], (gen / "m.h").read_text(), (gen / "m.weights").read_bytes()
 
