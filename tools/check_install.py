@@ -5,6 +5,7 @@ Each route gets a new virtual environment. The routes through git take what is c
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,10 @@ def build_wheel(folder: Path) -> Path:
     """In this environment and beside `build`, where the compiler's cache has all its objects."""
     settings = [f"build-dir={ROOT}/build-wheel", "cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache"]
     settings.append(f"cmake.define.FUSEWRIGHT_WERROR={os.environ.get('WERROR', 'OFF')}")
+    # The cache tells compilers apart by name, and the wheel would take the name that Python has.
+    configured = (ROOT / "build/CMakeCache.txt").read_text()
+    for name, path in re.findall(r"^(CMAKE_C(?:XX)?_COMPILER):\w+=(.*)", configured, re.M):
+        settings.append(f"cmake.define.{name}={path}")
     flags = [
         "--no-deps",
         "--no-build-isolation",
