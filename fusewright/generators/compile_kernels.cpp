@@ -13,6 +13,7 @@
 #include <fusewright/generators/digest.h>
 #include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/toolchain.h>
+#include <fusewright/generators/kernel_abi.h>
 #include <fusewright/generators/process.h>
 
 namespace fusewright {
@@ -46,9 +47,9 @@ std::string run_worker(const KernelSource& source) {
   require(autoscheduler.empty() ||
               (status == 0 && output.find("guaranteed to fail") == std::string::npos),
           "{}: {} has no schedule for it: {}", source.origin, autoscheduler, output);
-  constexpr std::string_view refusal = "Halide refused the kernel: ";
-  if (const size_t at = output.find(refusal); status == 1 && at != std::string::npos) {
-    fail("{}: {}{}", source.origin, refusal, cause_of(output.substr(at + refusal.size())));
+  if (const size_t at = output.find(halide_refusal); status == 1 && at != std::string::npos) {
+    fail("{}: {}{}", source.origin, halide_refusal,
+         cause_of(output.substr(at + halide_refusal.size())));
   }
   require(status != 1, "{}: {}", source.origin, output);
   ensure(status == 0, "{}: the kernel worker ended with status {}: {}", source.origin, status,

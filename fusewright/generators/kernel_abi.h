@@ -5,9 +5,14 @@
 
 #include <Halide.h>
 
+#include <string_view>
+
 #include <fusewright/dsl/processor.h>
 
 namespace fusewright {
+
+/// What the worker prints before an error of Halide's. Warnings may come first.
+inline constexpr std::string_view halide_refusal = "Halide refused the kernel: ";
 
 inline Halide::Target halide_target(Isa isa) {
   std::string target = "x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers";

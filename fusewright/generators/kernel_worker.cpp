@@ -137,7 +137,7 @@ int main(int argc, char** argv) try {
   std::cerr << error.what();
   return 1;
 } catch (const Halide::CompileError& error) {
-  std::cerr << "Halide refused the kernel: " << error.what();
+  std::cerr << halide_refusal << error.what();
   return 1;
 } catch (const Halide::Error& error) {
   std::cerr << error.what();
