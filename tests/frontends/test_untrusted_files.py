@@ -206,6 +206,7 @@ def test_a_host_program_with_a_decimal_comma(tmp_path):
         "conditional_rules: ['P(max) -> P(max) WHEN alpha > 0.75']\n"
     )
     records = ROOT / "tests/formats/version-1.jsonl"
+    (tmp_path / "leaks").write_text("leak:argz_add_sep\n")  # newlocale leaks its copy of LOCPATH
 
     def outcome(*host):
         gen = tmp_path / f"gen{len(host)}"
@@ -217,7 +218,7 @@ def test_a_host_program_with_a_decimal_comma(tmp_path):
             ("shard", "check", tmp_path / "rules.yaml"),
         ]
         settings = {"LOCPATH": tmp_path, "FUSEWRIGHT_MAX_ISA": "baseline"}
-        settings["LSAN_OPTIONS"] = "detect_leaks=0"  # glibc's newlocale leaks its copy of LOCPATH
+        settings["LSAN_OPTIONS"] = f"suppressions={tmp_path / 'leaks'}"
         said = [fusewright(*words, *host, **settings).stdout for words in commands]
         return said[1:], (gen / "m.h").read_text(), (gen / "m.weights").read_bytes()
 
