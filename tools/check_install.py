@@ -31,7 +31,8 @@ def build_wheel(folder: Path) -> Path:
     settings = [f"build-dir={ROOT}/build-wheel", "cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache"]
     settings.append(f"cmake.define.FUSEWRIGHT_WERROR={os.environ.get('WERROR', 'OFF')}")
     # The cache tells compilers apart by name, and the wheel would take the name that Python has.
-    configured = (ROOT / "build/CMakeCache.txt").read_text()
+    cache = ROOT / "build/CMakeCache.txt"
+    configured = cache.read_text() if cache.exists() else ""
     for name, path in re.findall(r"^(CMAKE_C(?:XX)?_COMPILER):\w+=(.*)", configured, re.M):
         settings.append(f"cmake.define.{name}={path}")
     flags = [
