@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 
 #include <cmath>
+#include <concepts>
 #include <cstring>
+#include <limits>
 #include <mutex>
 #include <span>
 
@@ -47,9 +49,22 @@ auto with_element(DType dtype, const auto& visitor) {
   }
 }
 
+/// C++ leaves the plain cast undefined for a value that `To` cannot hold.
+template <std::integral To>
+To truncated(double value) {
+  if (std::isnan(value)) return 0;
+  if (value < -0x1p63) return std::numeric_limits<To>::min();
+  if (value < 0x1p63) return static_cast<To>(static_cast<int64_t>(value));
+  if (std::is_unsigned_v<To> && value < 0x1p64)
+    return static_cast<To>(static_cast<uint64_t>(value));
+  return std::numeric_limits<To>::max();
+}
+
 template <typename To, typename From>
 To convert(From value) {
-  if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>) {
+  if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
+    return truncated<To>(static_cast<double>(value));
+  } else if constexpr (std::is_arithmetic_v<To> && std::is_arithmetic_v<From>) {
     return static_cast<To>(value);
   } else {
     return static_cast<To>(static_cast<double>(value));

@@ -45,7 +45,8 @@ class Array {
   /// Drops the pages of a mapped file from this process.
   void unload() const;
 
-  /// Element `i` in row-major order, converted. These suit small tensors and tests.
+  /// Element `i` in row-major order, converted. These suit small tensors and tests. An integer type
+  /// wraps what 64 bits can hold, gives its own limit for what they cannot, and 0 for NaN.
   [[nodiscard]] double number(int64_t i) const;
   [[nodiscard]] int64_t integer(int64_t i) const;
   [[nodiscard]] std::vector<double> numbers() const;

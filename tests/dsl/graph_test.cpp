@@ -1,3 +1,6 @@
+#include <cmath>
+#include <limits>
+
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/symbolic.h>
 
@@ -53,6 +56,16 @@ TEST_SUITE("dsl") {
                    R"(the attributes are ["axis", )");
     CHECK_CONTAINS(error_of([&] { find_op("rleu"); }), "relu");
     CHECK_CONTAINS(error_of([&] { Graph().output("y", x); }), "another graph");
+  }
+
+  TEST_CASE("any number converts to any integer type") {
+    const double infinity = std::numeric_limits<double>::infinity();
+    const std::vector<double> values{-2.9, 257, infinity, -1e30, std::nan("")};
+    CHECK(Array({DType::u8, {5}}, values).numbers() == std::vector<double>{254, 1, 255, 0, 0});
+    CHECK(Array({DType::i8, {5}}, values).numbers() == std::vector<double>{-2, 1, 127, -128, 0});
+    CHECK(Array({DType::u64, {}}, {0x1.8p63}).number(0) == 0x1.8p63);
+    CHECK(Array({DType::f16, {5}}, values).integer(2) == INT64_MAX);
+    CHECK(Array({DType::f32, {5}}, values).integer(3) == INT64_MIN);
   }
 
   TEST_CASE("lowering makes broadcasts explicit, and drops dead and duplicate nodes") {

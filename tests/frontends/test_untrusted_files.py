@@ -50,6 +50,8 @@ PAST_A_LIMIT = {
     "has no element 0": """(float[2] x) => (float[] y) <float r = {0}, bool[0] t = {}> {
         y = Dropout(x, r, t)
     }""",
+    "floating-point type, not u8": "(uint8[2] x) => (bool[] y) {y = IsInf(x)}",
+    "must be positive": f"(float[1, 2, 3] x) => (float[] y) {{y = LRN<size = {-(2**63)}>(x)}}",
 }
 
 

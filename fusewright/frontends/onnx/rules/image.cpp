@@ -59,6 +59,7 @@ Values local_response(NodeView& n) {
   const Value x = widen(n[0]);
   require(x.rank() >= 2, "{} has no channel axis", x.type());
   const auto size = n.get<int64_t>("size");
+  require(size > 0, "size is {} but must be positive", size);
   const Value squares =
       reshape(x * x, {x.shape()[0], 1, x.shape()[1], product(without(x.shape(), {0, 1}))});
   const Value means =

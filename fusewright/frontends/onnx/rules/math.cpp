@@ -41,6 +41,7 @@ Values pow_rule(NodeView& n) {
 
 Values is_inf(NodeView& n) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
+  require(is_float(n[0].dtype()), "takes a floating-point type, not {}", n[0].dtype());
   // Nothing equals NaN.
   const auto is = [&](const char* attribute, double value) {
     return equal(n[0], scalar_like(n[0], n.flag(attribute, true) ? value : infinity * 0));
