@@ -18,6 +18,14 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # The compiler finds its worker and the runtime here, relative to its own library.
 set(FUSEWRIGHT_SUPPORT_DIR ${PROJECT_BINARY_DIR}/lib/fusewright)
 
+# Headers are included as <fusewright/LAYER/…>, through one link for each layer.
+set(FUSEWRIGHT_LAYERS runtime dsl schedules ops fusion sharding generators frontends)
+set(FUSEWRIGHT_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${FUSEWRIGHT_INCLUDE_DIR}/fusewright)
+foreach(layer ${FUSEWRIGHT_LAYERS})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${layer} ${FUSEWRIGHT_INCLUDE_DIR}/fusewright/${layer} SYMBOLIC)
+endforeach()
+
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 include(cmake/FusewrightLibrary.cmake)
@@ -36,7 +44,28 @@ if(FUSEWRIGHT_SANITIZE)
   add_link_options(${sanitizers} -fuse-ld=lld-19)
 endif()
 
-add_subdirectory(fusewright)
+foreach(folder runtime dsl schedules ops fusion sharding generators)
+  add_subdirectory(${folder})
+endforeach()
+
+# The compiler. It is shared so that a plug-in's ops register in the same place as ours.
+add_library(fusewright SHARED)
+add_library(fusewright::fusewright ALIAS fusewright)
+target_compile_features(fusewright PUBLIC cxx_std_20)
+target_include_directories(fusewright PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
+target_link_libraries(fusewright
+  PUBLIC fmt::fmt Halide::Halide
+  PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
+          fusewright_sharding yaml-cpp fusewright_generators fusewright_frontends fusewright_gpu_lowering fusewright_gpu_printer
+          fusewright_kernel_abi fusewright_processes ${CMAKE_DL_LIBS})
+# Workers of the thread pool outlive every call, so the library must never be unloaded.
+target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
+add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive
+                 fusewright_emulator_driver)
+
+add_subdirectory(generators/sparseflow)
+add_subdirectory(frontends)
+
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)
 endif()

@@ -22,7 +22,8 @@ export CCACHE_SLOPPINESS := pch_defines,time_macros
 # With paths made relative, the build of the wheel finds what this one has compiled.
 export CCACHE_BASEDIR := $(CURDIR)
 
-SOURCES = $(shell find fusewright tests bench examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
+LAYERS := runtime dsl schedules ops fusion sharding generators frontends
+SOURCES = $(shell find $(LAYERS) tests bench examples -name '*.h' -o -name '*.c' -o -name '*.cpp')
 DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
@@ -65,7 +66,7 @@ conformance: all
 
 rules: all
 	$(FUSEWRIGHT) shard table --synthesize > build/builtin_rules.yaml
-	mv build/builtin_rules.yaml fusewright/sharding/
+	mv build/builtin_rules.yaml sharding/
 	cmake --build build --target fusewright_cli
 	$(FUSEWRIGHT) shard table > docs/sharding-rules.md
 

@@ -33,7 +33,7 @@ foreach(library fmt::fmt yaml-cpp)
 endforeach()
 get_target_property(fmt_includes fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 install(DIRECTORY $<LIST:GET,${fmt_includes},0>/fmt DESTINATION include)
-install(DIRECTORY fusewright DESTINATION include FILES_MATCHING PATTERN *.h
+install(DIRECTORY ${FUSEWRIGHT_LAYERS} DESTINATION include/fusewright FILES_MATCHING PATTERN *.h
   PATTERN cli EXCLUDE PATTERN python EXCLUDE)
 
 install(TARGETS sparseflow sparseflow_shared DESTINATION lib)

@@ -17,7 +17,7 @@ MAY_USE = {
 
 
 def sources(layer):
-    return [p for p in (ROOT / "fusewright" / layer).rglob("*") if p.suffix in (".h", ".cpp")]
+    return [p for p in (ROOT / layer).rglob("*") if p.suffix in (".h", ".cpp")]
 
 
 def includes(path):
@@ -25,7 +25,7 @@ def includes(path):
 
 
 def test_each_folder_includes_only_those_below_it():
-    assert {p.name for p in (ROOT / "fusewright").iterdir() if p.is_dir()} == set(MAY_USE)
+    assert {p.name for p in (BUILD / "include/fusewright").iterdir()} == set(MAY_USE)
     for layer, below in MAY_USE.items():
         for path in sources(layer):
             used = {name.split("/")[1] for name in includes(path) if name.startswith("fusewright/")}
@@ -34,13 +34,14 @@ def test_each_folder_includes_only_those_below_it():
 
 def test_graphs_are_built_and_run_without_halide_h():
     names = ["ops/nn", "dsl/control", "dsl/verify", "fusion/fusion", "generators/check"]
-    public = [ROOT / f"fusewright/{name}.h" for name in names]
+    public = [ROOT / f"{name}.h" for name in names]
     reached = {*public, *sources("runtime"), *sources("sharding"), *sources("frontends")}
     waiting = list(reached)
     while waiting:
         path = waiting.pop()
         assert "Halide.h" not in includes(path), path
-        found = {ROOT / name for name in includes(path) if name.startswith("fusewright/")}
+        ours = [name for name in includes(path) if name.startswith("fusewright/")]
+        found = {ROOT / name.removeprefix("fusewright/") for name in ours}
         waiting += found - reached
         reached |= found
 

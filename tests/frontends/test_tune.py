@@ -131,7 +131,7 @@ def test_the_sparseflow_library_is_built_with_its_records(tmp_path):
     records.write_text(json.dumps(winner | {"relative": 0.5}))
 
     def generate(*more):
-        generators = BUILD / "fusewright/generators/sparseflow/sparseflow_generators"
+        generators = BUILD / "generators/sparseflow/sparseflow_generators"
         target = "target=x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers"
         shell(
             generators,

@@ -20,7 +20,7 @@ def compile_source(source, folder, architecture="sm_90", keep="."):
     """An image for the emulator, with the kernels whose names match `keep`."""
     exports = re.compile(r"^FW_EXPORT\((\w+)\)", re.M)
     (folder / "k.cu").write_text(exports.sub(lambda m: m[0] * bool(re.search(keep, m[1])), source))
-    tool = BUILD / "fusewright/generators/sparseflow/sparseflow_device_image"
+    tool = BUILD / "generators/sparseflow/sparseflow_device_image"
     target = f"gpu-emulator:{architecture}"
     shell(tool, folder / "k.cu", target, folder / "k.so", "unused", folder / "unused.c")
     return folder / "k.so"

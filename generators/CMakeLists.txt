@@ -2,11 +2,11 @@ add_subdirectory(gpu)
 
 # What the compiler's library and the kernel worker both have.
 add_library(fusewright_processes OBJECT files.cpp process.cpp)
-target_include_directories(fusewright_processes PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_processes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
 fusewright_layer(kernel_abi HALIDE SOURCES kernel_abi.cpp)
-target_include_directories(fusewright_kernel_abi PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_kernel_abi PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
   arena.cpp c_api.cpp cache_folder.cpp check.cpp compile.cpp compile_kernels.cpp digest.cpp

@@ -7,4 +7,4 @@ fusewright_layer(dsl HALIDE USES runtime SOURCES
 # The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_lowering HALIDE SOURCES
   gpu/barriers.cpp gpu/launches.cpp gpu/passes.cpp gpu/phases.cpp gpu/registers.cpp processor.cpp)
-target_include_directories(fusewright_gpu_lowering PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_gpu_lowering PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})

@@ -10,7 +10,7 @@ set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY 
 set(baseline x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers)
 set(avx2 ${baseline}-sse41-avx-avx2-fma-f16c)
 set(avx512 ${avx2}-avx512-avx512_skylake)
-set(imports ${PROJECT_SOURCE_DIR}/fusewright/runtime/kernel_imports.txt)
+set(imports ${PROJECT_SOURCE_DIR}/runtime/kernel_imports.txt)
 
 function(generate_kernels generator)
   foreach(dtype ${ARGN})
@@ -63,7 +63,7 @@ endforeach()
 add_library(sparseflow STATIC
   gather_concat.cpp launchers.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
 add_library(fusewright::sparseflow ALIAS sparseflow)
-target_include_directories(sparseflow PRIVATE ${PROJECT_SOURCE_DIR} INTERFACE ${output_dir})
+target_include_directories(sparseflow PRIVATE ${FUSEWRIGHT_INCLUDE_DIR} INTERFACE ${output_dir})
 target_compile_options(sparseflow PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-fno-exceptions;-fno-rtti>")
 target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m ${CMAKE_DL_LIBS})
 

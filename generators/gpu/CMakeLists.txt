@@ -1,6 +1,6 @@
 # From launches to source and host code. The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_printer HALIDE SOURCES host.cpp operations.cpp print.cpp values.cpp)
-target_include_directories(fusewright_gpu_printer PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_gpu_printer PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 foreach(file dialect.h operations.h math.h tiles.h)
   configure_file(device/${file} ${FUSEWRIGHT_SUPPORT_DIR}/device/${file} COPYONLY)
@@ -11,7 +11,7 @@ foreach(file device.py graphs.py time_candidates.py)
 endforeach()
 
 add_library(fusewright_emulator_driver MODULE emulator/driver.cpp)
-target_include_directories(fusewright_emulator_driver PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_emulator_driver PRIVATE ${FUSEWRIGHT_INCLUDE_DIR})
 set_target_properties(fusewright_emulator_driver PROPERTIES
   OUTPUT_NAME emulator-driver LIBRARY_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})
 
@@ -22,7 +22,7 @@ if(NOT FUSEWRIGHT_HAS_ASAN)
   return()
 endif()
 add_executable(fusewright_emulator emulator/grid.cpp emulator/main.cpp)
-target_include_directories(fusewright_emulator PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(fusewright_emulator PRIVATE ${FUSEWRIGHT_INCLUDE_DIR})
 # Only the kernels are checked, and the C library's copies.
 target_compile_options(fusewright_emulator PRIVATE -O2 -fcf-protection=none -fno-sanitize=all)
 target_link_options(fusewright_emulator PRIVATE -fsanitize=address LINKER:--no-as-needed)
