@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include <fusewright/dsl/analyze.h>
+#include <fusewright/dsl/analysis/analyze.h>
 #include <fusewright/dsl/override.h>
 
 namespace fusewright {

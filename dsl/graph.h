@@ -10,10 +10,10 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/dsl/access_map.h>
+#include <fusewright/dsl/analysis/access_map.h>
 #include <fusewright/dsl/array.h>
 #include <fusewright/dsl/registry.h>
-#include <fusewright/runtime/placement.h>
+#include <fusewright/runtime/distributed/placement.h>
 
 namespace fusewright {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include <fusewright/runtime/isa.h>
+#include <fusewright/runtime/cpu/isa.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {

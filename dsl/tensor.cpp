@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/dsl/math.h>
-#include <fusewright/dsl/trace.h>
 
 namespace fusewright {
 namespace {

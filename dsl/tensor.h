@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <fusewright/dsl/access_map.h>
+#include <fusewright/dsl/analysis/access_map.h>
 #include <fusewright/dsl/type.h>
 
 namespace fusewright {

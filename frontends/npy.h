@@ -3,7 +3,7 @@
 #include <string>
 
 #include <fusewright/dsl/array.h>
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::npy {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include <fusewright/fusion/ir.h>
+#include <fusewright/fusion/report/ir.h>
 
 namespace fusewright {
 namespace {

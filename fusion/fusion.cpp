@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/fusion/cost.h>
 #include <fusewright/fusion/fused_graph.h>
 #include <fusewright/fusion/prepare.h>
-#include <fusewright/fusion/report.h>
+#include <fusewright/fusion/report/report.h>
 
 namespace fusewright {
 namespace {

@@ -6,7 +6,7 @@
 
 #include <fusewright/dsl/recognise.h>
 #include <fusewright/fusion/patterns.h>
-#include <fusewright/fusion/validate.h>
+#include <fusewright/fusion/report/validate.h>
 
 namespace fusewright {
 

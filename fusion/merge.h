@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include <fusewright/dsl/trace.h>
+#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/fusion/group.h>
 
 namespace fusewright {

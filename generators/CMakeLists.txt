@@ -1,25 +1,33 @@
 add_subdirectory(gpu)
 
 # What the compiler's library and the kernel worker both have.
-add_library(fusewright_processes OBJECT files.cpp process.cpp)
+add_library(fusewright_processes OBJECT support/files.cpp support/process.cpp)
 target_include_directories(fusewright_processes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
-fusewright_layer(kernel_abi HALIDE SOURCES kernel_abi.cpp)
+fusewright_layer(kernel_abi HALIDE SOURCES kernel/kernel_abi.cpp)
 target_include_directories(fusewright_kernel_abi PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
-  arena.cpp c_api.cpp cache_folder.cpp check.cpp compile.cpp compile_kernels.cpp digest.cpp
-  first_departure.cpp generate.cpp guarded.cpp image.cpp library.cpp loaded_kernel.cpp plan.cpp
-  profile.cpp sample_inputs.cpp session.cpp sharded.cpp weights.cpp work.cpp
-  gpu/cases.cpp gpu/device_memory.cpp gpu/toolchain.cpp
-  tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/sites.cpp tuning/tasks.cpp tuning/tune.cpp)
+  c_api.cpp check.cpp compile.cpp library.cpp session.cpp sharded.cpp
+  checking/first_departure.cpp checking/guarded.cpp checking/profile.cpp checking/sample_inputs.cpp
+  gpu/device_memory.cpp gpu/toolchain.cpp
+  kernel/compile_kernels.cpp kernel/generate.cpp kernel/loaded_kernel.cpp kernel/records.cpp
+  kernel/workload_key.cpp
+  program/arena.cpp program/image.cpp program/plan.cpp program/weights.cpp program/work.cpp
+  support/cache_folder.cpp support/digest.cpp
+  tuning/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/tasks.cpp
+  tuning/tune.cpp)
 set_source_files_properties(gpu/toolchain.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 
-add_executable(fusewright_kernel_worker kernel_worker.cpp)
+foreach(file device.py graphs.py time_candidates.py)
+  configure_file(tuning/scripts/${file} ${FUSEWRIGHT_SUPPORT_DIR}/scripts/${file} COPYONLY)
+endforeach()
+
+add_executable(fusewright_kernel_worker kernel/kernel_worker.cpp)
 target_link_libraries(fusewright_kernel_worker PRIVATE
   fusewright_gpu_lowering fusewright_gpu_printer fusewright_kernel_abi fusewright_processes
-  Halide::Halide ${CMAKE_DL_LIBS})
+  fusewright_processor Halide::Halide ${CMAKE_DL_LIBS})
 set_target_properties(fusewright_kernel_worker PROPERTIES
   OUTPUT_NAME kernel-worker RUNTIME_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})

@@ -6,7 +6,7 @@
 #include <regex>
 #include <set>
 
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/support/files.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {
@@ -251,7 +251,7 @@ std::string weights_note(const CApiOptions& options) {
 
 std::string communicator_source() {
   return fmt::format("\n{}\n#ifndef FUSEWRIGHT_NO_MPI\n{}#endif\n",
-                     map_file(support_file("communicator.h")).bytes,
+                     map_file(support_file("distributed/communicator.h")).bytes,
                      map_file(support_file("over_mpi.h")).bytes);
 }
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/sample_inputs.h>
 
 namespace fusewright {
 namespace {

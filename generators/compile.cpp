@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include <fusewright/generators/arena.h>
-#include <fusewright/generators/image.h>
+#include <fusewright/generators/kernel/workload_key.h>
+#include <fusewright/generators/program/arena.h>
+#include <fusewright/generators/program/image.h>
 #include <fusewright/generators/session.h>
-#include <fusewright/generators/tuning/sites.h>
-#include <fusewright/ops/channels_last.h>
+#include <fusewright/ops/rewrites/channels_last.h>
 
 namespace fusewright {
 namespace {

@@ -3,12 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include <fusewright/dsl/signature.h>
-#include <fusewright/fusion/ir.h>
-#include <fusewright/fusion/report.h>
-#include <fusewright/generators/compile_kernels.h>
-#include <fusewright/generators/work.h>
-#include <fusewright/schedules/records.h>
+#include <fusewright/fusion/report/ir.h>
+#include <fusewright/generators/compiled_model.h>
+#include <fusewright/generators/kernel/records.h>
 
 namespace fusewright {
 
@@ -33,18 +30,6 @@ struct CompileOptions {
 
 /// Reads "host", "x86-64" (any such CPU) or what `parse_gpu` does.
 void set_target(CompileOptions& options, const std::string& target);
-
-/// A compiled graph, as data. Run it with a `Session`, or ship it with `write_library`.
-struct CompiledModel {
-  Signature signature;
-  FusionReport report;
-  Knobs knobs;  ///< Those that its kernels declared.
-  std::vector<uint64_t> image;
-  std::vector<KernelObject> kernels;
-  Array weights;
-  std::optional<Gpu> gpu;
-  std::vector<Work> work;  ///< Of each step.
-};
 
 CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
 

@@ -6,9 +6,9 @@
 #include <sstream>
 
 #include <fusewright/generators/c_api.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/process.h>
 #include <fusewright/generators/sharded.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
 #include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/weights_file.h>
 
@@ -52,7 +52,7 @@ Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& option
   const std::string archive = scratch / files[1];
   write_file(archive, {map_file(support_file("libruntime.a")).bytes});
   run_tool(joined(Words{"ar", "rsD", archive}, objects));
-  run_tool({"objcopy", "-D", "--redefine-syms", support_file("kernel_imports.txt"), archive});
+  run_tool({"objcopy", "-D", "--redefine-syms", support_file("cpu/kernel_imports.txt"), archive});
   // A build that is killed here must not leave a new header or archive beside old weights, since
   // build tools take those two as the sign that all is done.
   scratch.publish({files.rbegin(), files.rend()}, scratch.path().parent_path());

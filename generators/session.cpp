@@ -4,10 +4,10 @@
 #include <chrono>
 
 #include <fusewright/generators/gpu/device_memory.h>
-#include <fusewright/generators/loaded_kernel.h>
-#include <fusewright/generators/throw_unless_ok.h>
+#include <fusewright/generators/kernel/loaded_kernel.h>
+#include <fusewright/generators/support/throw_unless_ok.h>
 #include <fusewright/runtime/dims.h>
-#include <fusewright/runtime/exchange.h>
+#include <fusewright/runtime/distributed/exchange.h>
 #include <fusewright/runtime/executor.h>
 
 namespace fusewright {

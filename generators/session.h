@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <fusewright/generators/compile.h>
-#include <fusewright/runtime/communicator.h>
+#include <fusewright/runtime/distributed/communicator.h>
 #include <fusewright/runtime/observer.h>
 
 namespace fusewright {

@@ -1,6 +1,6 @@
 #include <fusewright/generators/sharded.h>
 
-#include <fusewright/generators/digest.h>
+#include <fusewright/generators/support/digest.h>
 
 namespace fusewright {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
 #include <fusewright/schedules/families.h>

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <fusewright/dsl/trace.h>
+#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
 

@@ -1,4 +1,4 @@
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/schedules/gpu/families.h>

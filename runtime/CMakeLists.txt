@@ -1,9 +1,11 @@
 # This is linked into users' programs. It needs the C library alone, so that `cc` can link it.
 function(fusewright_add_runtime target kind)
   set(sources
-    box.cpp dims.cpp environment.cpp exchange.cpp executor.cpp gpu_driver.cpp gpu_model_abi.cpp
-    gpu_queue.cpp isa.cpp kernel_imports.cpp model_abi.cpp pages.cpp queue.cpp ranks.cpp
-    region_runner.cpp sharded_model_abi.cpp status.cpp thread_pool.cpp weights_file.cpp)
+    dims.cpp environment.cpp executor.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp
+    status.cpp weights_file.cpp
+    cpu/isa.cpp cpu/kernel_imports.cpp cpu/thread_pool.cpp
+    distributed/box.cpp distributed/exchange.cpp distributed/model_abi.cpp distributed/ranks.cpp
+    gpu/driver.cpp gpu/model_abi.cpp gpu/queue.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   add_library(${target} ${kind} ${sources})
   target_include_directories(${target} PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
@@ -18,6 +20,6 @@ fusewright_add_runtime(fusewright_runtime OBJECT
 fusewright_add_runtime(fusewright_runtime_archive STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 set_target_properties(fusewright_runtime_archive PROPERTIES
   OUTPUT_NAME runtime ARCHIVE_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})
-foreach(file communicator.h kernel_imports.txt model_abi.h over_mpi.h)
+foreach(file distributed/communicator.h cpu/kernel_imports.txt model_abi.h over_mpi.h)
   configure_file(${file} ${FUSEWRIGHT_SUPPORT_DIR}/${file} COPYONLY)
 endforeach()

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::runtime {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fusewright/runtime/isa.h>
+#include <fusewright/runtime/cpu/isa.h>
 
 namespace fusewright::runtime {
 

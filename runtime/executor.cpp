@@ -6,9 +6,9 @@
 #include <cinttypes>
 #include <utility>
 
+#include <fusewright/runtime/cpu/isa.h>
 #include <fusewright/runtime/dims.h>
-#include <fusewright/runtime/exchange.h>
-#include <fusewright/runtime/isa.h>
+#include <fusewright/runtime/distributed/exchange.h>
 #include <fusewright/runtime/region_runner.h>
 
 namespace fusewright::runtime {

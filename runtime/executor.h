@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-#include <fusewright/runtime/communicator.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
+#include <fusewright/runtime/distributed/communicator.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/observer.h>
 #include <fusewright/runtime/queue.h>
-#include <fusewright/runtime/thread_pool.h>
 
 namespace fusewright::runtime {
 

@@ -1,8 +1,8 @@
 #include <fusewright/runtime/model_abi.h>
 
+#include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/model.h>
-#include <fusewright/runtime/thread_pool.h>
 #include <fusewright/runtime/weights_file.h>
 
 using namespace fusewright::runtime;

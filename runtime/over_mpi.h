@@ -7,7 +7,7 @@
 #include <stddef.h>
 
 #ifndef FUSEWRIGHT_COMMUNICATOR_H
-#include "communicator.h"
+#include "distributed/communicator.h"
 #endif
 
 static inline const char* fusewright_mpi_error(int code) {

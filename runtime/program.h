@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <span>
 
-#include <fusewright/runtime/placement.h>
+#include <fusewright/runtime/distributed/placement.h>
 
 namespace fusewright::runtime {
 

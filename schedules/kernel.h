@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/dsl/processor.h>
-#include <fusewright/dsl/trace.h>
 #include <fusewright/schedules/config.h>
 
 namespace fusewright {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include <fusewright/dsl/anchor.h>
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/ir.h>
 
 namespace fusewright {
 

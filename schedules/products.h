@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include <fusewright/dsl/anchor.h>
+#include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/schedules/families.h>
 
 namespace fusewright {

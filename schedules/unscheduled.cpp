@@ -1,8 +1,8 @@
 #include <fusewright/schedules/unscheduled.h>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
-#include <fusewright/schedules/survey.h>
+#include <fusewright/schedules/access_analysis.h>
 
 namespace fusewright {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include <fusewright/sharding/learn.h>
+#include <fusewright/sharding/synthesis/learn.h>
 
 namespace fusewright::sharding {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/sharding/simulation.h>
+#include <fusewright/sharding/rules/simulation.h>
 #include <fusewright/sharding/synthesize.h>
 
 namespace fusewright::sharding {

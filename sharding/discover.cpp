@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include <fusewright/sharding/simulation.h>
+#include <fusewright/sharding/rules/simulation.h>
 
 namespace fusewright::sharding {
 namespace {

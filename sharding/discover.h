@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/sharding/operator.h>
-#include <fusewright/sharding/placement.h>
+#include <fusewright/sharding/rules/operator.h>
+#include <fusewright/sharding/rules/placement.h>
 
 namespace fusewright::sharding {
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include <fusewright/dsl/lower.h>
-#include <fusewright/sharding/propagate.h>
+#include <fusewright/sharding/planner/propagate.h>
 
 namespace fusewright::sharding {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
-#include <fusewright/sharding/placement.h>
+#include <fusewright/sharding/rules/placement.h>
 
 namespace fusewright::sharding {
 

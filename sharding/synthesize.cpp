@@ -6,9 +6,9 @@
 #include <set>
 #include <thread>
 
-#include <fusewright/sharding/justify.h>
-#include <fusewright/sharding/learn.h>
-#include <fusewright/sharding/simulation.h>
+#include <fusewright/sharding/rules/justify.h>
+#include <fusewright/sharding/rules/simulation.h>
+#include <fusewright/sharding/synthesis/learn.h>
 
 namespace fusewright::sharding {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/sharding/cases.h>
-#include <fusewright/sharding/rule.h>
+#include <fusewright/sharding/rules/cases.h>
+#include <fusewright/sharding/rules/rule.h>
 
 namespace fusewright::sharding {
 

@@ -19,7 +19,7 @@ foreach(suite ops property sharding gpu tuning schedules fusion generators dsl r
 endforeach()
 
 add_test(NAME rule_drift COMMAND sh -c "$0 shard table --synthesize | diff $1 -"
-  $<TARGET_FILE:fusewright_cli> ${PROJECT_SOURCE_DIR}/sharding/builtin_rules.yaml)
+  $<TARGET_FILE:fusewright_cli> ${PROJECT_SOURCE_DIR}/sharding/planner/builtin_rules.yaml)
 
 find_package(MPI COMPONENTS C)
 if(MPI_FOUND)

@@ -1,7 +1,7 @@
 #include "support.h"
 
 #include <fusewright/generators/check.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 
 namespace fusewright::test {
 

@@ -22,8 +22,12 @@ def main() -> int:
         sys.exit(f"{folder} holds something else than a bundle")
 
     shutil.rmtree(folder, ignore_errors=True)
-    scripts = Path(__file__).parent / "gpu_bundle"
-    shutil.copytree(scripts, folder, ignore=shutil.ignore_patterns("__pycache__", "time_*"))
+    ignored = shutil.ignore_patterns("__pycache__", "time_*")
+    for scripts in (
+        Path(__file__).parent / "gpu_bundle",
+        arguments.build / "lib/fusewright/scripts",
+    ):
+        shutil.copytree(scripts, folder, ignore=ignored, dirs_exist_ok=True)
     for path in (arguments.build / "sparseflow").iterdir():
         if path.suffix in (".so", ".ptx", ".cubin", ".hsaco"):
             shutil.copy(path, folder)

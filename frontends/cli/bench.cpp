@@ -3,9 +3,9 @@
 #include <fusewright/frontends/cli/job.h>
 #include <fusewright/frontends/cli/json.h>
 #include <fusewright/frontends/cli/load.h>
-#include <fusewright/generators/profile.h>
-#include <fusewright/generators/sample_inputs.h>
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/generators/checking/profile.h>
+#include <fusewright/generators/checking/sample_inputs.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::cli {
 namespace {

@@ -1,9 +1,9 @@
 #include <fusewright/frontends/cli/job.h>
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
-#include <fusewright/generators/files.h>
 #include <fusewright/generators/library.h>
 #include <fusewright/generators/session.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::cli {
 namespace {

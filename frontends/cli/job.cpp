@@ -5,13 +5,13 @@
 #include <cstdio>
 
 #include <fusewright/frontends/cli/load.h>
-#include <fusewright/generators/digest.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/process.h>
 #include <fusewright/generators/sharded.h>
-#include <fusewright/generators/throw_unless_ok.h>
+#include <fusewright/generators/support/digest.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
+#include <fusewright/generators/support/throw_unless_ok.h>
 #include <fusewright/runtime/environment.h>
-#include <fusewright/runtime/gpu_driver.h>
+#include <fusewright/runtime/gpu/driver.h>
 
 namespace fusewright::cli {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <fusewright/frontends/cli/arguments.h>
 #include <fusewright/generators/session.h>
-#include <fusewright/runtime/ranks.h>
+#include <fusewright/runtime/distributed/ranks.h>
 
 namespace fusewright::cli {
 

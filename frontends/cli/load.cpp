@@ -11,8 +11,8 @@
 #include <fusewright/dsl/named_graph.h>
 #include <fusewright/frontends/onnx/import.h>
 #include <fusewright/frontends/tensor_file.h>
-#include <fusewright/generators/files.h>
 #include <fusewright/generators/sparseflow/graphs.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::cli {
 namespace {

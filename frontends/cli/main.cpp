@@ -7,8 +7,8 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/frontends/cli/job.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/environment.h>
-#include <fusewright/runtime/thread_pool.h>
 
 namespace fusewright::cli {
 namespace {

@@ -5,12 +5,12 @@
 
 #include <fusewright/frontends/cli/json.h>
 #include <fusewright/frontends/cli/load.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/process.h>
-#include <fusewright/sharding/builtin_rules.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
 #include <fusewright/sharding/check.h>
-#include <fusewright/sharding/proposal.h>
-#include <fusewright/sharding/proposer.h>
+#include <fusewright/sharding/planner/builtin_rules.h>
+#include <fusewright/sharding/rules/proposal.h>
+#include <fusewright/sharding/synthesis/proposer.h>
 
 namespace fusewright::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <chrono>
 
 #include <fusewright/frontends/cli/load.h>
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::cli {
 namespace {

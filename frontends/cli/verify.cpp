@@ -2,13 +2,13 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/frontends/cli/job.h>
 #include <fusewright/frontends/cli/load.h>
 #include <fusewright/frontends/tensor_file.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/first_departure.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/first_departure.h>
+#include <fusewright/generators/checking/sample_inputs.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include <fusewright/dsl/control.h>
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/ops/ops.h>
 

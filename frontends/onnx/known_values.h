@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <fusewright/dsl/symbolic.h>
+#include <fusewright/dsl/analysis/symbolic.h>
 
 namespace fusewright::onnx {
 

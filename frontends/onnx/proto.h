@@ -13,7 +13,7 @@
 #include <vector>
 
 #include <fusewright/dsl/array.h>
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/support/files.h>
 
 namespace fusewright::onnx {
 

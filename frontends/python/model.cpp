@@ -9,7 +9,7 @@
 #include <fusewright/frontends/python/arrays.h>
 #include <fusewright/generators/library.h>
 #include <fusewright/generators/session.h>
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::python {
 namespace {

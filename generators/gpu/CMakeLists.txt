@@ -6,10 +6,6 @@ foreach(file dialect.h operations.h math.h tiles.h)
   configure_file(device/${file} ${FUSEWRIGHT_SUPPORT_DIR}/device/${file} COPYONLY)
 endforeach()
 
-foreach(file device.py graphs.py time_candidates.py)
-  configure_file(${PROJECT_SOURCE_DIR}/tools/gpu_bundle/${file} ${FUSEWRIGHT_SUPPORT_DIR}/scripts/${file} COPYONLY)
-endforeach()
-
 add_library(fusewright_emulator_driver MODULE emulator/driver.cpp)
 target_include_directories(fusewright_emulator_driver PRIVATE ${FUSEWRIGHT_INCLUDE_DIR})
 set_target_properties(fusewright_emulator_driver PROPERTIES

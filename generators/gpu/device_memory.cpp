@@ -4,7 +4,7 @@
 #include <utility>
 
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/throw_unless_ok.h>
+#include <fusewright/generators/support/throw_unless_ok.h>
 
 namespace fusewright::gpu {
 

@@ -5,7 +5,7 @@
 
 #include <fusewright/dsl/array.h>
 #include <fusewright/dsl/processor.h>
-#include <fusewright/runtime/gpu_queue.h>
+#include <fusewright/runtime/gpu/queue.h>
 
 namespace fusewright::gpu {
 

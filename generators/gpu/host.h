@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include <fusewright/dsl/gpu/launches.h>
+#include <fusewright/schedules/lowering/launches.h>
 
 namespace fusewright::gpu {
 

@@ -7,9 +7,9 @@
 #include <sstream>
 
 #include <fusewright/dsl/error.h>
-#include <fusewright/dsl/gpu/launches.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/generators/gpu/values.h>
+#include <fusewright/schedules/lowering/launches.h>
 
 namespace fusewright::gpu {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include <fusewright/dsl/gpu/launches.h>
+#include <fusewright/schedules/lowering/launches.h>
 
 namespace fusewright::gpu {
 

@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include <fusewright/dsl/type.h>
-#include <fusewright/generators/files.h>
-#include <fusewright/generators/process.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
 #include <fusewright/runtime/environment.h>
 
 namespace fusewright::gpu {

@@ -1,4 +1,5 @@
 set(output_dir ${PROJECT_BINARY_DIR}/sparseflow)
+set(runtime ${PROJECT_SOURCE_DIR}/runtime/sparseflow)
 set(SPARSEFLOW_RECORDS "" CACHE FILEPATH "Records of `fusewright tune sparseflow` to build with")
 
 add_executable(sparseflow_generators generators.cpp)
@@ -10,7 +11,7 @@ set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY 
 set(baseline x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers)
 set(avx2 ${baseline}-sse41-avx-avx2-fma-f16c)
 set(avx512 ${avx2}-avx512-avx512_skylake)
-set(imports ${PROJECT_SOURCE_DIR}/runtime/kernel_imports.txt)
+set(imports ${PROJECT_SOURCE_DIR}/runtime/cpu/kernel_imports.txt)
 
 function(generate_kernels generator)
   foreach(dtype ${ARGN})
@@ -61,19 +62,20 @@ foreach(architecture gfx90a gfx942 gfx1100)
 endforeach()
 
 add_library(sparseflow STATIC
-  gather_concat.cpp launchers.cpp masks.cpp matmul.cpp ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
+  ${runtime}/gather_concat.cpp ${runtime}/launchers.cpp ${runtime}/masks.cpp ${runtime}/matmul.cpp
+  ${kernels} $<TARGET_OBJECTS:fusewright_runtime>)
 add_library(fusewright::sparseflow ALIAS sparseflow)
 target_include_directories(sparseflow PRIVATE ${FUSEWRIGHT_INCLUDE_DIR} INTERFACE ${output_dir})
 target_compile_options(sparseflow PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O2;-fno-exceptions;-fno-rtti>")
 target_link_libraries(sparseflow PRIVATE Halide::Runtime Threads::Threads m ${CMAKE_DL_LIBS})
 
-add_library(sparseflow_shared SHARED sparseflow.h)
+add_library(sparseflow_shared SHARED ${runtime}/sparseflow.h)
 target_link_libraries(sparseflow_shared PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,sparseflow>)
 target_include_directories(sparseflow_shared INTERFACE ${output_dir})
 target_link_options(sparseflow_shared PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map,--as-needed,-z,nodelete
+  LINKER:--version-script=${runtime}/exports.map,--as-needed,-z,nodelete
   $<$<NOT:$<BOOL:${FUSEWRIGHT_SANITIZE}>>:LINKER:--no-undefined>)
 set_target_properties(sparseflow sparseflow_shared PROPERTIES
   OUTPUT_NAME sparseflow LINKER_LANGUAGE C
   ARCHIVE_OUTPUT_DIRECTORY ${output_dir} LIBRARY_OUTPUT_DIRECTORY ${output_dir})
-configure_file(sparseflow.h ${output_dir}/sparseflow.h COPYONLY)
+configure_file(${runtime}/sparseflow.h ${output_dir}/sparseflow.h COPYONLY)

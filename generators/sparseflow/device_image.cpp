@@ -10,9 +10,9 @@
 #include <regex>
 
 #include <fusewright/dsl/type.h>
-#include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/process.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
 
 namespace {
 

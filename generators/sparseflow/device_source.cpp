@@ -9,17 +9,17 @@
 #include <iostream>
 #include <map>
 
+#include <fusewright/dsl/halide/legalize.h>
 #include <fusewright/dsl/lower.h>
-#include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/fusion/schedule.h>
-#include <fusewright/generators/files.h>
 #include <fusewright/generators/gpu/print.h>
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/kernel_abi.h>
+#include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/sparseflow/graphs.h>
-#include <fusewright/generators/sparseflow/patterns.h>
-#include <fusewright/runtime/gpu_limits.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/runtime/gpu/limits.h>
+#include <fusewright/runtime/sparseflow/patterns.h>
 
 namespace fusewright::sparseflow {
 namespace {

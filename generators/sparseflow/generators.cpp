@@ -3,14 +3,14 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/halide/legalize.h>
 #include <fusewright/dsl/lower.h>
-#include <fusewright/dsl/seal.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/fusion/schedule.h>
-#include <fusewright/generators/generate.h>
-#include <fusewright/generators/kernel_abi.h>
+#include <fusewright/generators/kernel/generate.h>
+#include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/sparseflow/graphs.h>
-#include <fusewright/generators/tuning/sites.h>
 
 namespace fusewright {
 namespace {

@@ -1,7 +1,7 @@
 // The part of tune.h for a GPU on another machine.
 #include <algorithm>
 
-#include <fusewright/generators/gpu/cases.h>
+#include <fusewright/generators/tuning/cases.h>
 #include <fusewright/generators/tuning/tasks.h>
 #include <fusewright/schedules/search.h>
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/dsl/rewrite.h>
-#include <fusewright/generators/generate.h>
-#include <fusewright/generators/sample_inputs.h>
-#include <fusewright/generators/tuning/sites.h>
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/generators/checking/sample_inputs.h>
+#include <fusewright/generators/kernel/generate.h>
+#include <fusewright/generators/kernel/workload_key.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/schedules/search.h>
 
 namespace fusewright {

@@ -9,8 +9,8 @@
 #include <map>
 #include <sstream>
 
-#include <fusewright/dsl/reference.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/dsl/reference/reference.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/tuning/child.h>
 #include <fusewright/generators/tuning/tasks.h>
 #include <fusewright/schedules/search.h>

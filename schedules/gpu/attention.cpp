@@ -6,10 +6,10 @@
 //
 // The strip is in shared memory if it fits, and otherwise in the block's own slice of scratch.
 #include <fusewright/dsl/math.h>
-#include <fusewright/runtime/gpu_limits.h>
+#include <fusewright/runtime/gpu/limits.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/products.h>
 #include <fusewright/schedules/gpu/rows.h>
-#include <fusewright/schedules/survey.h>
 
 namespace fusewright::gpu {
 namespace {

@@ -1,4 +1,4 @@
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/gpu/grid.h>

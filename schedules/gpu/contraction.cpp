@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
-#include <fusewright/runtime/gpu_limits.h>
+#include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/schedules/gpu/products.h>
 
 namespace fusewright::gpu {

@@ -1,11 +1,11 @@
 #include <algorithm>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/loops.h>
-#include <fusewright/schedules/survey.h>
 
 namespace fusewright::gpu {
 namespace {

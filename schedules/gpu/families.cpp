@@ -1,8 +1,8 @@
 #include <fusewright/schedules/gpu/families.h>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/products.h>
-#include <fusewright/schedules/survey.h>
 
 namespace fusewright::gpu {
 

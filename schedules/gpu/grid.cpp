@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/loops.h>
 

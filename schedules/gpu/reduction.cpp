@@ -4,9 +4,9 @@
 #include <bit>
 
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/gpu/rows.h>
-#include <fusewright/schedules/survey.h>
 
 namespace fusewright::gpu {
 namespace {

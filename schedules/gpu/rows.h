@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/gpu/grid.h>
 
 namespace fusewright::gpu {

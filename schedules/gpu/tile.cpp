@@ -5,10 +5,10 @@
 //   adds the slabs' product to the sums in its threads' registers.
 #include <algorithm>
 
-#include <fusewright/dsl/gpu/launches.h>
-#include <fusewright/dsl/halide_ir.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/gpu/products.h>
+#include <fusewright/schedules/lowering/launches.h>
 
 namespace fusewright::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #include <fusewright/dsl/control.h>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/generators/session.h>
 
 #include "support.h"

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <limits>
 
+#include <fusewright/dsl/analysis/symbolic.h>
 #include <fusewright/dsl/lower.h>
-#include <fusewright/dsl/symbolic.h>
 
 #include "support.h"
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/fusion/fusion.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 
 #include "check.h"
 

@@ -1,6 +1,6 @@
 // Random DAGs over every registered op: fused equals unfused, at every aggressiveness.
-#include <fusewright/dsl/reference.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/dsl/reference/reference.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 
 #include "check.h"
 #include "random_graph.h"

@@ -7,12 +7,12 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/frontends/onnx/import.h>
 #include <fusewright/frontends/tensor_file.h>
-#include <fusewright/generators/cache_folder.h>
-#include <fusewright/generators/digest.h>
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/kernel/records.h>
+#include <fusewright/generators/support/cache_folder.h>
+#include <fusewright/generators/support/digest.h>
+#include <fusewright/generators/support/files.h>
 #include <fusewright/runtime/weights_file.h>
-#include <fusewright/schedules/records.h>
-#include <fusewright/sharding/proposal.h>
+#include <fusewright/sharding/rules/proposal.h>
 
 #include "mutate_protobuf.h"
 

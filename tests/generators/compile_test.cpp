@@ -1,8 +1,8 @@
 #include <thread>
 
-#include <fusewright/generators/cache_folder.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/session.h>
+#include <fusewright/generators/support/cache_folder.h>
 #include <fusewright/runtime/dims.h>
 
 #include "support.h"

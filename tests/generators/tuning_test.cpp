@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include <fusewright/dsl/op.h>
-#include <fusewright/generators/files.h>
+#include <fusewright/generators/support/files.h>
 #include <fusewright/generators/tune.h>
 #include <fusewright/schedules/families.h>
 

@@ -3,10 +3,10 @@
 //     gpu_cases TARGET FOLDER [examples] [MODEL.onnx…]
 #include <iostream>
 
-#include <fusewright/dsl/reference.h>
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/frontends/onnx/import.h>
-#include <fusewright/generators/gpu/cases.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/sample_inputs.h>
+#include <fusewright/generators/tuning/cases.h>
 #include <fusewright/ops/nn.h>
 
 namespace fusewright {

@@ -97,7 +97,7 @@ def test_wrong_matrix_instructions_are_found_and_avoided(device, tmp_path, capfd
 
 def test_a_write_past_the_end_is_reported_and_the_caller_lives(image):
     program = f"""
-import sys; sys.path.insert(0, {str(ROOT / "tools/gpu_bundle")!r})
+import sys; sys.path.insert(0, {str(ROOT / "generators/tuning/scripts")!r})
 from ctypes import c_int32, c_void_p
 from pathlib import Path
 from device import Device

@@ -1,8 +1,8 @@
 // Every rank of a real MPI job runs these cases together. test_jobs.py starts it.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <fusewright/dsl/control.h>
-#include <fusewright/dsl/reference.h>
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/dsl/reference/reference.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/generators/sharded.h>
 #include <fusewright/ops/nn.h>

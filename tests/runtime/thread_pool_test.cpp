@@ -1,9 +1,9 @@
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 #include <algorithm>
 #include <atomic>
 
-#include <fusewright/runtime/kernel_imports.h>
+#include <fusewright/runtime/cpu/kernel_imports.h>
 
 #include "support.h"
 

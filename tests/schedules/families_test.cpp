@@ -1,9 +1,9 @@
 #include <cstring>
 
-#include <fusewright/generators/sample_inputs.h>
+#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/nn.h>
-#include <fusewright/runtime/thread_pool.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 #include "support.h"
 

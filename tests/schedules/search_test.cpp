@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include <fusewright/schedules/records.h>
+#include <fusewright/generators/kernel/records.h>
 #include <fusewright/schedules/search.h>
 
 #include "support.h"

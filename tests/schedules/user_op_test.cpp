@@ -1,7 +1,7 @@
 // Ops defined outside ops/, with structures that the built-in ones do not have.
 #include <fusewright/dsl/op.h>
-#include <fusewright/dsl/reference.h>
-#include <fusewright/generators/first_departure.h>
+#include <fusewright/dsl/reference/reference.h>
+#include <fusewright/generators/checking/first_departure.h>
 #include <fusewright/schedules/families.h>
 
 #include "support.h"

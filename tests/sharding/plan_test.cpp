@@ -3,9 +3,9 @@
 
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/nn.h>
-#include <fusewright/sharding/elimination.h>
 #include <fusewright/sharding/plan.h>
-#include <fusewright/sharding/sharded_method.h>
+#include <fusewright/sharding/planner/elimination.h>
+#include <fusewright/sharding/planner/sharded_method.h>
 
 #include "support.h"
 

@@ -1,5 +1,5 @@
 #include <fusewright/sharding/check.h>
-#include <fusewright/sharding/proposal.h>
+#include <fusewright/sharding/rules/proposal.h>
 
 #include "support.h"
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include <fusewright/generators/gpu/device/dialect.h>
-#include <fusewright/runtime/gpu_limits.h>
+#include <fusewright/runtime/gpu/limits.h>
 
 namespace fusewright::emulator {
 

@@ -1,0 +1,119 @@
+#include <fusewright/dsl/analysis/anchor.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/halide/ir.h>
+
+namespace fusewright {
+
+std::vector<const Stage*> find_anchors(const Trace& trace, const std::vector<Tensor>& results) {
+  const Shape& shape = results[0].shape();
+  std::vector<const Stage*> anchors;
+  bool elementwise = true;
+  const auto inspect = [&](const Expr& value, bool may_read) {
+    ir::expand(value, [&](const ir::Read& read) {
+      const Stage* stage = trace.find_stage(read.source);
+      if (std::ranges::count(anchors, stage) == 0) return Expr();
+      elementwise = elementwise && may_read && is_identity(read.index, shape);
+      return Halide::undef(halide_type(stage->type.dtype));
+    });
+  };
+  for (const Stage& stage : trace.stages) {
+    if (!stage.reduction && !stage.join) continue;
+    if (stage.type.shape != shape) return {};
+    const Index at = axis_vars(stage.type.rank());
+    if (!anchors.empty())
+      inspect(stage.join ? stage.tensor()(at) : stage.reduction->term(at), false);
+    anchors.push_back(&stage);
+  }
+  for (const Tensor& result : results) {
+    if (result.shape() != shape) return {};
+    inspect(result(axis_vars(result.rank())), true);
+  }
+  return elementwise ? anchors : std::vector<const Stage*>{};
+}
+
+std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,
+                                           const Index& reduced) const {
+  const auto [first, second] =
+      ir::as_product(ir::expand(stage.reduction.value().term(at, reduced))).value();
+  return row_factor_first ? std::pair(first, second) : std::pair(second, first);
+}
+
+const Stage* find_windowed(const Stage& stage) {
+  // No prologue turns a product into a convolution, though a reshape can look like a window.
+  if (stage.owner != nullptr && stage.owner->access.family == Family::contraction &&
+      !stage.owner->access.has(AxisAccess::window)) {
+    return nullptr;
+  }
+  const Reduction& reduction = stage.reduction.value();
+  const auto slides = [&](const Expr& coordinate) {
+    const size_t positions = axes_in(coordinate, stage.type.rank()).size();
+    return positions > 0 && ir::variables_in(coordinate).size() > positions &&
+           ir::reads_in(coordinate).empty();
+  };
+  const Stage* windowed = nullptr;
+  ir::expand(reduction.term(axis_vars(stage.type.rank())), [&](const ir::Read& read) {
+    const Stage* source = Trace::current().find_stage(read.source);
+    // An axis that is merely split looks the same, but then each element is read once.
+    if (windowed == nullptr && source != nullptr && std::ranges::any_of(read.index, slides) &&
+        product(source->type.shape) != product(reduction.terms.shape())) {
+      windowed = source;
+    }
+    return Expr();
+  });
+  return windowed;
+}
+
+std::optional<Contraction> as_contraction(const Stage& stage) {
+  const int rank = stage.type.rank();
+  if (!stage.reduction || stage.reduction->combiner != Combiner::sum || rank == 0) {
+    return std::nullopt;
+  }
+  const auto product = ir::as_product(ir::expand(stage.reduction->term(axis_vars(rank))));
+  if (!product) return std::nullopt;
+  const Axes first = axes_in(product->first, rank);
+  const Axes second = axes_in(product->second, rank);
+  const auto has = [](const Axes& axes, int axis) { return std::ranges::count(axes, axis) > 0; };
+  Contraction contraction{.column = rank - 1};
+  // In a grouped convolution no axis is the filters' alone, and it stays a plain reduction.
+  if (find_windowed(stage) != nullptr) {
+    const Axes filters =
+        without(axis_range(0, rank), std::ranges::max(first, second, {}, &Axes::size));
+    if (filters.empty()) return std::nullopt;
+    contraction = {.column = filters.back(), .windowed = true};
+  }
+  if (has(first, contraction.column) && has(second, contraction.column)) return std::nullopt;
+
+  contraction.row_factor_first = !has(first, contraction.column);
+  contraction.batch = contraction.row_factor_first ? second : first;
+  std::erase(contraction.batch, contraction.column);
+  contraction.rows = without(axis_range(0, rank), joined(contraction.batch, {contraction.column}));
+  // With no rows to share a column, as in a matrix-vector product, tiles have nothing to gain.
+  if (contraction.rows.empty()) return std::nullopt;
+  return contraction;
+}
+
+Expr expand_reductions(const Trace& trace, const Expr& value) {
+  return ir::expand(value, [&](const ir::Read& read) {
+    const Stage* stage = trace.find_stage(read.source);
+    if (stage == nullptr) return Expr();
+    const std::optional<Reduction>& reduction = stage->spans ? stage->spans : stage->reduction;
+    return reduction ? expand_reductions(trace, reduction->term(read.index)) : Expr();
+  });
+}
+
+Axes axes_in(const Expr& value, int rank) {
+  const std::set<std::string> variables = ir::variables_in(value);
+  Axes axes = axis_range(0, rank);
+  std::erase_if(axes, [&](int axis) { return !variables.contains(axis_var(axis).name()); });
+  return axes;
+}
+
+bool is_identity(const Index& index, const Shape& shape) {
+  return std::ranges::all_of(axis_range(0, static_cast<int>(shape.size())), [&](int axis) {
+    return shape[axis] == 1 || ir::as_variable(index[axis]) == axis_var(axis).name();
+  });
+}
+
+}  // namespace fusewright

@@ -1,0 +1,45 @@
+// Finds the stage that a kernel's loops are built round, and the structure in it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <fusewright/dsl/halide/trace.h>
+
+namespace fusewright {
+
+/// The reductions and joins under `results`, if they all have one shape, none reads another, and
+/// the results are an elementwise function of them. Otherwise none.
+std::vector<const Stage*> find_anchors(const Trace& trace, const std::vector<Tensor>& results);
+
+/// The tensor that the reduction `stage` reads through a sliding window: at the sum of a position
+/// in the stage and one in the reduction. Null if there is none.
+const Stage* find_windowed(const Stage& stage);
+
+/// A sum of products, seen as a batch of matrix products.
+struct Contraction {
+  /// The axis of the stage that is the columns. It is the last, unless a window slides along that:
+  /// a convolution's columns are its filters.
+  int column = 0;
+  Axes batch;  ///< The other axes that the column factor depends on.
+  Axes rows;   ///< Those that it does not.
+  bool row_factor_first = true;
+  bool windowed = false;  ///< The row factor is read through a window.
+
+  /// The row factor and the column factor of one term of `stage`, expanded.
+  [[nodiscard]] std::pair<Expr, Expr> factors(const Stage& stage, const Index& at,
+                                              const Index& reduced) const;
+};
+
+std::optional<Contraction> as_contraction(const Stage& stage);
+
+/// `ir::expand`, which also replaces each reduction by one term of it.
+Expr expand_reductions(const Trace& trace, const Expr& value);
+
+/// The axes below `rank` whose variables occur in an expanded value.
+Axes axes_in(const Expr& value, int rank);
+
+/// Whether reading a tensor of `shape` at `index` is reading it in place.
+bool is_identity(const Index& index, const Shape& shape);
+
+}  // namespace fusewright

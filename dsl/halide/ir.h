@@ -1,0 +1,106 @@
+// Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
+// reads and edits it only behind this header, in `seal`, in math.cpp, in the kernel worker, in
+// `evaluate_symbolically`, in `add_lowering_passes`, and in the two `gpu` folders that lower and
+// print device code.
+#pragma once
+
+#include <Halide.h>
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusewright/dsl/tensor.h>
+
+namespace fusewright::ir {
+
+/// A Func with exactly this name. Halide's constructor would add a process-wide count.
+Halide::Func func_named(const std::string& name);
+
+Expr load(const Halide::Parameter& buffer, const Index& index);
+
+/// Like `select` on a scalar condition, but evaluates only the side that it takes.
+Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
+
+/// `value`, after a hint that `buffer` will soon be read at `index`. Halide's own directive works
+/// out its region before loops are unrolled, and so would fetch for every part of a join.
+Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);
+
+/// How many threads a parallel loop can have.
+Expr thread_count();
+inline constexpr const char* thread_count_call = "fusewright_thread_count";
+
+/// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
+Expr depending_on(const Expr& variable, const Expr& value);
+
+/// `position`, which Halide may take to lie in [0, last] when it works out what producers compute.
+/// Its own form of this lasts to the end of lowering, and keeps vectors from being masked.
+Expr promise_within(const Expr& position, const Expr& last);
+
+/// `value` with each of the `variables` replaced, all at once.
+Expr substitute(const Expr& value, const Index& variables, const Index& replacements);
+/// All that `where` has asked of a domain.
+Expr condition_of(const Halide::RDom& domain);
+
+/// A call of a function of the device source's dialect.
+Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments);
+
+/// A read of a buffer argument or of a Func.
+struct Read {
+  std::string source;
+  Index index;
+  bool from_buffer = false;
+};
+
+/// Gives the value to use for a read of a Func, or an undefined Expr to leave it to `expand`.
+using Resolver = std::function<Expr(const Read&)>;
+
+/// `value` with every Func that is inlined, and every `let`, substituted into it. The result
+/// shares its common parts, so it stays small; the functions below walk each part once.
+Expr expand(const Expr& value, const Resolver& resolver = {});
+
+/// The distinct reads in an expanded value, those inside indices included.
+std::vector<Read> reads_in(const Expr& value);
+/// The read that an expanded value is, if it is nothing more.
+std::optional<Read> as_read(const Expr& value);
+/// The loop and reduction variables in an expanded value.
+std::set<std::string> variables_in(const Expr& value);
+/// The variable that `value` is, or "" if it is anything more.
+std::string as_variable(const Expr& value);
+std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
+/// What `value` is a conversion of, if that has the type `from`.
+std::optional<Expr> as_conversion(const Expr& value, DType from);
+/// The arithmetic in an expanded value, not counting that on coordinates alone.
+int count_operations(const Expr& value);
+
+bool same_index(const Index& a, const Index& b);
+/// Whether two expanded values are the same, once each buffer of `a` is called as `renamed` says.
+bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed);
+
+/// `func` and all that it calls, directly or not.
+std::vector<Halide::Func> reachable(const Halide::Func& func);
+/// The names of the buffer arguments that `func` reads, directly or not, sorted.
+std::vector<std::string> buffers_read(const Halide::Func& func);
+/// Makes `caller` read `replacement` wherever it read `original`.
+void redirect(const Halide::Func& caller, const Halide::Func& original,
+              const Halide::Func& replacement);
+/// Expands the values of the last update of `func`.
+void expand_last_update(const Halide::Func& func, const Resolver& resolver);
+/// Replaces the first value of the last definition of `func`.
+void edit_first_value(const Halide::Func& func, const std::function<Expr(const Expr&)>& edit);
+
+/// The loops of an unscheduled stage, innermost first.
+struct Loops {
+  std::vector<Halide::VarOrRVar> independent;  ///< Their iterations may run in any order.
+  std::vector<Halide::VarOrRVar> ordered;
+};
+Loops loops_of(const Halide::Stage& stage);
+
+/// False if `func` would be inlined into its callers.
+bool is_placed(const Halide::Func& func);
+
+}  // namespace fusewright::ir

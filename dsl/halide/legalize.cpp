@@ -1,0 +1,157 @@
+#include <fusewright/dsl/halide/legalize.h>
+
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/math.h>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+using Halide::reinterpret;
+
+/// Applies `use` to a variable that holds `value`, so that `use` sees nothing of it.
+Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>& use) {
+  const std::string name = unique_name('t');
+  return Let::make(name, value, use(Variable::make(value.type(), name)));
+}
+
+// Halide's own conversions lose NaN. These round to even, on the bits of an f32.
+
+Expr round_to_bf16(const Expr& x) {
+  const Expr bits = reinterpret<uint32_t>(x);
+  const Expr rounded =
+      select((bits & 0x7fffffff) > 0x7f800000, bits | 0x400000, bits + 0x7fff + ((bits >> 16) & 1));
+  return reinterpret(Halide::BFloat(16), Halide::cast<uint16_t>(rounded >> 16));
+}
+
+Expr round_to_f16(const Expr& x) {
+  const Expr bits = reinterpret<uint32_t>(x);
+  const Expr magnitude = bits & 0x7fffffff;
+  // The last place of 0.5 in f32 is that of the f16 subnormals, so adding it rounds to them.
+  const Expr subnormal =
+      reinterpret<uint32_t>(strict_float(reinterpret<float>(magnitude) + 0.5F)) - (126 << 23);
+  const Expr normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  const Expr rounded =
+      select(magnitude > 0x7f800000, 0x7e00, magnitude < 113 << 23, subnormal, min(normal, 0x7c00));
+  return reinterpret(Halide::Float(16), Halide::cast<uint16_t>(rounded | ((bits >> 16) & 0x8000)));
+}
+
+class FollowIeee : public IRMutator {
+ public:
+  explicit FollowIeee(const Processor& processor) : processor_(processor) {}
+
+  using IRMutator::mutate;
+
+  Expr mutate(const Expr& original) override {
+    if (const Call* call = original.as<Call>(); call != nullptr && call->name == mul_add_marker) {
+      if (processor_.gpu) return IRMutator::mutate(original);
+      return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
+    }
+    if (const Expr other = with_short_chain(original); other.defined()) return mutate(other);
+    Expr node = IRMutator::mutate(original);
+    // The operands are strict by now, or deliberately not, so hide them from `strict_float`.
+    const auto strict = [&]<typename T>(const T* binary) {
+      if (binary == nullptr || !binary->a.type().is_float()) return false;
+      node = through_variable(binary->a, [&](const Expr& a) {
+        return through_variable(binary->b,
+                                [&](const Expr& b) { return strict_float(T::make(a, b)); });
+      });
+      return true;
+    };
+    const auto any_of = [&]<typename... T>() { (strict(node.as<T>()) || ...); };
+    any_of.operator()<Add, Sub, Mul, Div, Min, Max, LT, LE, GT, GE, EQ, NE>();
+    return node;
+  }
+
+ private:
+  using IRMutator::visit;
+
+  /// LLVM merges the two selects of `maximum` or `minimum` into a slow chain of comparisons.
+  /// Setting the bits of a NaN leaves it the CPU's own instruction.
+  [[nodiscard]] Expr with_short_chain(const Expr& value) const {
+    const auto* outer = value.as<Select>();
+    if (processor_.gpu || outer == nullptr || value.type() != Halide::Float(32)) return {};
+    const auto* is_number = outer->condition.as<EQ>();
+    const Expr& a = outer->false_value;
+    if (is_number == nullptr || outer->true_value.as<Select>() == nullptr ||
+        !graph_equal(is_number->a, a) || !graph_equal(is_number->b, a)) {
+      return {};
+    }
+    return reinterpret<float>(reinterpret<int32_t>(outer->true_value) |
+                              select(outer->condition, 0, 0x7fc00000));
+  }
+
+  // Halide refuses to divide by a constant zero, as the mean of nothing does.
+  Expr visit(const Div* quotient) override {
+    if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b))) {
+      return IRMutator::visit(quotient);
+    }
+    return mutate(quotient->a) *
+           make_const(quotient->type, std::numeric_limits<double>::infinity());
+  }
+
+  // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
+  // Widening is done by the instruction and then hidden; narrowing is done with integers.
+  Expr visit(const Cast* cast) override {
+    if (processor_.gpu) return IRMutator::visit(cast);
+    const Halide::Type f32 = Halide::Float(32);
+    Expr value = mutate(cast->value);
+    if (value.type().is_bfloat()) value = through_variable(value, bfloat16_to_float32);
+    if (value.type() == Halide::Float(16)) {
+      value = processor_.isa >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
+                                          : through_variable(value, float16_to_float32);
+    }
+    if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
+    return through_variable(Halide::cast(f32, value),
+                            cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
+  }
+
+  const Processor& processor_;
+};
+
+class RenameLets : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Let* let) override {
+    const Expr value = mutate(let->value);
+    const std::string name = names_[let->name] = fmt::format("shared{}", count_++);
+    return Let::make(name, value, mutate(let->body));
+  }
+
+  Expr visit(const Variable* variable) override {
+    const auto renamed = names_.find(variable->name);
+    return renamed == names_.end() ? variable : Variable::make(variable->type, renamed->second);
+  }
+
+  std::map<std::string, std::string> names_;
+  int count_ = 0;
+};
+
+void seal(Definition& definition, const Processor& processor, RenameLets& rename) {
+  for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
+    for (Expr& value : *list) {
+      value = rename.mutate(common_subexpression_elimination(FollowIeee(processor).mutate(value)));
+    }
+  }
+  for (Specialization& special : definition.specializations()) {
+    seal(special.definition, processor, rename);
+  }
+}
+
+}  // namespace
+
+void seal(const Halide::Func& output, const Processor& processor, bool scheduled) {
+  RenameLets rename;
+  for (Halide::Func func : ir::reachable(output)) {
+    Function function = func.function();
+    if (function.has_extern_definition()) continue;
+    if (scheduled && func.has_update_definition() && !ir::is_placed(func)) {
+      func.compute_root();
+    }
+    seal(function.definition(), processor, rename);
+    for (int i = 0; i < func.num_update_definitions(); ++i)
+      seal(function.update(i), processor, rename);
+  }
+}
+
+}  // namespace fusewright

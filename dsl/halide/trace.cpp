@@ -1,0 +1,173 @@
+#include <fusewright/dsl/halide/trace.h>
+
+#include <algorithm>
+#include <cctype>
+#include <regex>
+
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright {
+namespace {
+
+// Each question doubles the variants of a kernel.
+constexpr size_t max_questions = 3;
+
+thread_local Trace* innermost = nullptr;
+
+}  // namespace
+
+Expr Reduction::term(const Index& at, const Index& reduced) const {
+  Index index = at;
+  for (size_t k = 0; k < axes.size(); ++k) index.insert(index.begin() + axes[k], reduced[k]);
+  return terms(index);
+}
+
+Trace::Trace(std::optional<std::vector<bool>> answers)
+    : outer_(std::exchange(innermost, this)), answers_(std::move(answers)) {}
+
+Trace::~Trace() { innermost = outer_; }
+
+Trace& Trace::current() {
+  require(innermost != nullptr, "tensors can be defined only inside an algorithm or a schedule");
+  return *innermost;
+}
+
+std::vector<Tensor> Trace::run(const Node& node, std::span<const Tensor> operands) {
+  owner_ = &node;
+  const size_t old_checks = checks.size();
+  std::vector<Tensor> results;
+  try {
+    results = node.op->algorithm(node.attrs, operands);
+  } catch (const Halide::Error& error) {
+    fail("Halide refused the algorithm: {}", cause_of(error));
+  }
+  owner_ = nullptr;
+  require(!results.empty(), "the algorithm has no result");
+  for (size_t i = old_checks; i < checks.size(); ++i) {
+    checks[i].wording.before.insert(0, node.describe() + ": ");
+  }
+  for (size_t i = 0; i < node.labels.size(); ++i) {
+    results[i] = {results[i].func(), results[i].type(), node.labels[i]};
+  }
+  return results;
+}
+
+Tensor Trace::argument(const TensorType& type, const std::string& label) {
+  const Halide::Parameter buffer(halide_type(type.dtype), true, type.rank(),
+                                 fmt::format("buffer{}", buffers.size()));
+  lay_out_densely(buffer, type.shape);
+  return argument(buffer, type, label);
+}
+
+Tensor Trace::argument(const Halide::Parameter& buffer, const TensorType& type,
+                       const std::string& label) {
+  const Tensor loads =
+      compute("load", type.shape, [&](const Index& i) { return ir::load(buffer, i); });
+  buffers.push_back(buffer);
+  return arguments.emplace(buffer.name(), Tensor(loads.func(), type, label)).first->second;
+}
+
+Expr Trace::symbol(const std::string& name) {
+  Expr& value = symbol_values_[name];
+  if (!value.defined()) {
+    value = Halide::Param<int32_t>(symbol_argument(symbols.size()));
+    symbols.push_back(name);
+  }
+  return value;
+}
+
+bool Trace::when(const Dim& nonnegative) {
+  if (nonnegative.is_nonnegative()) return true;
+  const auto asked = std::ranges::find(questions, nonnegative, &Question::nonnegative);
+  if (asked != questions.end()) return asked->answer;
+  if (!answers_ || nonnegative.is_constant() || questions.size() == max_questions) return false;
+  const bool answer = questions.size() >= answers_->size() || (*answers_)[questions.size()];
+  questions.push_back({nonnegative, answer});
+  return answer;
+}
+
+Stage& Trace::add_stage(const std::string& name) {
+  Stage& stage = stages.emplace_back(Stage{name, ir::func_named(fresh_name(name)), owner_});
+  stages_by_func_[stage.func.name()] = &stage;
+  return stage;
+}
+
+const Stage* Trace::find_stage(const std::string& func_name) const {
+  const auto found = stages_by_func_.find(func_name);
+  return found == stages_by_func_.end() ? nullptr : found->second;
+}
+
+std::string Trace::fresh_name(const std::string& hint) {
+  std::string name = hint;
+  std::ranges::replace_if(name, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return fmt::format("{}_{}", name, names_++);
+}
+
+Tensor trace_value(Trace& trace, Value value, const std::function<Tensor(Value)>& source) {
+  const std::vector<bool> needed = needed_by(value.graph(), {value});
+  std::map<Value, Tensor> tensors;
+  for (const Node& node : value.graph().nodes()) {
+    if (!needed[node.id]) continue;
+    std::vector<Tensor> operands;
+    operands.reserve(node.operands.size());
+    for (const Value& operand : node.operands) operands.push_back(tensors.at(operand));
+    const std::vector<Tensor> results =
+        node.op == nullptr ? std::vector{source({node, 0})} : trace.run(node, operands);
+    for (const Value& result : node.results()) tensors.emplace(result, results[result.index()]);
+  }
+  return tensors.at(value);
+}
+
+Expr dim_as(DType dtype, const Dim& dim) {
+  using Operation = Dim::Operation;
+  const auto constant = [&](int64_t value) {
+    require(dtype == DType::i64 || (value >= -runtime::max_extent && value <= runtime::max_extent),
+            "an extent or stride of {} is past the limit of {}", value, runtime::max_extent);
+    return Halide::cast(halide_type(dtype), Expr(value));
+  };
+  const auto symbol = [&](const std::string& name) {
+    return Halide::cast(halide_type(dtype), Trace::current().symbol(name));
+  };
+  return dim.fold<Expr>(constant, symbol, [](Operation operation, const Expr& a, const Expr& b) {
+    switch (operation) {
+      case Operation::add: return a + b;
+      case Operation::multiply: return a * b;
+      case Operation::floor_divide: return a / b;
+      case Operation::min: return Halide::min(a, b);
+      case Operation::max: return Halide::max(a, b);
+      default: return Halide::select(b == 1, a, b);  // `a` may be long, so it stands only once
+    }
+  });
+}
+
+Dim::operator Expr() const { return dim_as(DType::i32, *this); }
+
+void lay_out_densely(Halide::Parameter buffer, const Shape& shape) {
+  Dim stride = 1;
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    const Dim& extent = shape[shape.size() - 1 - d];
+    buffer.set_min_constraint(d, 0);
+    buffer.set_extent_constraint(d, extent);
+    buffer.set_stride_constraint(d, stride);
+    stride = stride * extent;
+  }
+}
+
+std::string symbol_argument(size_t position) { return fmt::format("size{}", position); }
+
+std::string cause_of(std::string_view message) {
+  constexpr size_t longest = 400;
+  static const std::regex noise(R"(^(Unhandled exception: )?(User error[^\n]*\n|Error:)?\s*|\s+$)");
+  static const std::regex breaks(R"(\s*\n\s*)");
+  // What `fresh_name` adds to the name of a stage.
+  static const std::regex serial(R"(\b([A-Za-z]\w*?)_\d+(\$\d+)?\b)");
+  const std::string start(message.substr(0, longest));
+  const std::string line = std::regex_replace(std::regex_replace(start, noise, ""), breaks, " ");
+  return std::regex_replace(line, serial, "$1") + (message.size() > longest ? " …" : "");
+}
+
+std::string cause_of(const Halide::Error& error) { return cause_of(error.what()); }
+
+}  // namespace fusewright

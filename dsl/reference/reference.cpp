@@ -1,0 +1,186 @@
+#include <fusewright/dsl/reference/reference.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include <fusewright/dsl/halide/faults.h>
+#include <fusewright/dsl/halide/jit.h>
+#include <fusewright/dsl/halide/legalize.h>
+#include <fusewright/dsl/halide/trace.h>
+#include <fusewright/dsl/lower.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/dsl/signature.h>
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright {
+namespace {
+
+/// Traces `node` afresh, and computes the tensor that `choose` makes of its results.
+std::optional<Array> realize(
+    const Node& node, const std::vector<Array>& operands,
+    const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
+  Trace trace;
+  Halide::Target target("x86-64-linux-large_buffers-strict_float");
+  std::vector<Tensor> tensors;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));
+    trace.buffers.back().set_buffer(Halide::Buffer<>(buffer_over(operands[i])));
+    // Halide's bounds checks refuse an empty buffer even where nothing reads it.
+    if (operands[i].size() == 0) target.set_feature(Halide::Target::NoAsserts);
+  }
+  const std::optional<Tensor> chosen = choose(trace, trace.run(node, tensors));
+  if (!chosen) return std::nullopt;
+  Array result(chosen->type());
+  if (result.size() == 0) return result;
+
+  Halide::Func output = compute("output", chosen->shape(), *chosen).func();
+  Halide::Buffer<> buffer(buffer_over(result));
+  seal(output, Isa::baseline);
+  const std::scoped_lock lock(jit_mutex());
+  output.realize(buffer, target);
+  return result;
+}
+
+std::vector<Array> evaluate_op(Node node, const Dim::Bindings& sizes,
+                               const std::vector<Array>& operands) try {
+  node.attrs = substitute(node.attrs, sizes);
+  std::vector<Check> checks;
+  const auto faults = realize(node, operands, [&](Trace& trace, const auto& /*results*/) {
+    checks = trace.checks;
+    return checks.empty() ? std::nullopt : std::optional(find_faults(checks));
+  });
+  if (faults) throw_first_fault(checks, *faults);
+
+  if (node.is_view()) return {operands[0].reshaped(substitute(node.types[0].shape, sizes))};
+  std::vector<Array> results;
+  results.reserve(node.types.size());
+  for (size_t i = 0; i < node.types.size(); ++i) {
+    results.push_back(
+        realize(node, operands, [&](Trace&, const auto& all) { return all[i]; }).value());
+  }
+  return results;
+} catch (const Halide::Error& error) {
+  fail("{}: the algorithm failed: {}", node.describe(), cause_of(error));
+}
+
+using Arrays = std::vector<Array>;
+
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs);
+
+Arrays call(const Region& region, const Dim::Bindings& outer, const Arrays& operands,
+            Dim::Bindings sizes = {}) {
+  for (const auto& [symbol, size] : region.sizes) sizes[symbol] = size.substitute(outer);
+  Feed feed;
+  for (const Value& input : region.body->inputs())
+    feed.emplace(input.label(), operands[feed.size()]);
+  return evaluate(*region.body, bind_symbols(signature_of(*region.body), feed, sizes), operands);
+}
+
+/// `type` is that of the whole. With no parts, an extent of it that is still unknown is 0.
+Array stack(const Node& node, const Arrays& parts, TensorType type) {
+  for (Dim& extent : type.shape) extent = extent.is_constant() ? extent : 0;
+  if (!parts.empty()) type.shape = joined(Shape{parts.size()}, parts[0].shape());
+  Array whole(type);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    require(parts[i].shape() == parts[0].shape(),
+            "{}: a collected value changes its shape in iteration {}", node.describe(), i);
+    std::memcpy(static_cast<char*>(whole.data()) + i * parts[i].bytes(), parts[i].data(),
+                parts[i].bytes());
+  }
+  return whole;
+}
+
+Arrays repeat(const Node& node, const Dim::Bindings& sizes, Arrays operands) {
+  const Control& control = node.control.value();
+  std::vector<Arrays> outputs(node.types.size());
+  const int64_t trips = control.trips.substitute(sizes).value();
+  for (int64_t i = 0; i < trips && operands[0].integer(0) != 0; ++i) {
+    const Arrays next = call(control.regions[0], sizes, operands, {{control.iteration, i}});
+    std::copy_n(next.begin(), control.carried, operands.begin());
+    for (size_t k = control.carried; k < next.size(); ++k) outputs[k].push_back(next[k]);
+  }
+  Arrays results(operands.begin(), operands.begin() + control.carried);
+  for (size_t k = control.carried; k < outputs.size(); ++k) {
+    results.push_back(
+        stack(node, outputs[k], {node.types[k].dtype, substitute(node.types[k].shape, sizes)}));
+  }
+  return results;
+}
+
+/// Adds the symbols that the node defines to `sizes`.
+Arrays evaluate_control(const Node& node, Dim::Bindings& sizes, const Arrays& operands) {
+  const Control& control = node.control.value();
+  require(control.kind != Control::exchange, "the part of one rank has no reference");
+  if (control.kind == Control::measure) {
+    const int64_t x = std::clamp(operands[0].integer(0), -runtime::max_extent, runtime::max_extent);
+    sizes[control.defines[0]] = max(Dim(x), 0);
+    sizes[control.defines[1]] = max(Dim(-x), 0);
+    return {};
+  }
+  Arrays results =
+      control.kind == Control::loop
+          ? repeat(node, sizes, operands)
+          : call(control.regions[operands[0].integer(0) != 0 ? 0 : 1], sizes, operands);
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (int axis = 0; axis < node.types[i].rank(); ++axis) {
+      if (const auto symbol = node.types[i].shape[axis].symbol()) {
+        sizes.emplace(*symbol, results[i].shape()[axis]);
+      }
+    }
+  }
+  return results;
+}
+
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs) {
+  const Graph fixed = lower(graph, given);
+  Dim::Bindings sizes;  // those that depend on data
+  std::vector<Arrays> values(fixed.nodes().size());
+  const auto lookup = [&](const Value& value) { return values[value.node().id][value.index()]; };
+  for (size_t i = 0; i < inputs.size(); ++i) values[fixed.inputs()[i].node().id] = {inputs[i]};
+  for (const Node& node : fixed.nodes()) {
+    Arrays operands;
+    std::ranges::transform(node.operands, std::back_inserter(operands), lookup);
+    if (node.constant) {
+      values[node.id] = {*node.constant};
+    } else if (node.control) {
+      values[node.id] = evaluate_control(node, sizes, operands);
+      for (const auto& [nonnegative, message] : fixed.guards()) {
+        const Dim slack = nonnegative.substitute(sizes);
+        require(!slack.is_constant() || slack.value() >= 0, "{}", message);
+      }
+    } else if (node.op != nullptr) {
+      values[node.id] = evaluate_op(node, sizes, operands);
+    }
+  }
+  Arrays outputs;
+  for (const GraphOutput& output : fixed.outputs()) outputs.push_back(lookup(output.value));
+  return outputs;
+}
+
+}  // namespace
+
+std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed) {
+  const Dim::Bindings sizes = bind_call(signature_of(graph), feed);
+  Arrays inputs;
+  for (const Value& input : graph.inputs()) inputs.push_back(feed.at(input.label()));
+  return evaluate(graph, sizes, inputs);
+}
+
+Tolerance reference_tolerance(const Array& result) {
+  static const std::map<DType, double> relative{
+      {DType::f64, 1e-10}, {DType::f32, 1e-4}, {DType::f16, 2e-3}, {DType::bf16, 2e-2}};
+  if (!is_float(result.dtype())) return {};
+  double total = 0;
+  double count = 0;
+  for (int64_t i = 0; i < result.size(); ++i) {
+    if (!std::isfinite(result.number(i))) continue;
+    total += std::abs(result.number(i));
+    count += 1;
+  }
+  const double bound = relative.at(result.dtype());
+  return {bound, bound * total / std::max(count, 1.0)};
+}
+
+}  // namespace fusewright

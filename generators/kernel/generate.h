@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include <fusewright/fusion/group.h>
+#include <fusewright/generators/kernel/compile_kernels.h>
+#include <fusewright/generators/kernel/records.h>
+
+namespace fusewright {
+
+struct GeneratedKernel;
+class RecipeBook;
+
+/// A constant that a kernel of its own makes from the model's weights, at compile time.
+struct Recipe {
+  TensorType type;
+  std::shared_ptr<const GeneratedKernel> kernel;
+};
+
+/// A kernel, and how to call it: with the values of `symbols`, then `inputs`, then its outputs.
+struct GeneratedKernel {
+  KernelSource source;
+  std::vector<std::string> symbols;
+  std::vector<std::variant<int, Recipe>> inputs;  ///< A number is one of the group's inputs.
+  Dim nonnegative;                                ///< The sizes that it is for.
+  Knobs knobs;
+};
+
+/// The kernel that runs a group's checks of data, and what to say when each fails.
+struct GeneratedCheck {
+  struct Complaint {
+    std::string before, between, after;
+    Shape shape;
+  };
+  GeneratedKernel kernel;
+  std::vector<Complaint> complaints;
+};
+
+struct GeneratedGroup {
+  std::optional<GeneratedCheck> check;
+  /// For each entry of `Group::outputs_by_shape`, every variant that the schedule asks for, for
+  /// each processor. The first whose conditions hold is the one to run.
+  std::vector<std::vector<GeneratedKernel>> kernels;
+
+  /// All that its schedules declared.
+  [[nodiscard]] Knobs knobs() const;
+};
+
+/// Schedules groups. A model repeats its layers, so groups of equal structure are traced once.
+class KernelGenerator {
+ public:
+  KernelGenerator(std::vector<Processor> processors, Config config,
+                  std::vector<Record> records = {}, Warn warn = warn_on_stderr);
+  KernelGenerator(const KernelGenerator&) = delete;
+  KernelGenerator& operator=(const KernelGenerator&) = delete;
+  ~KernelGenerator();
+
+  GeneratedGroup generate(const Group& group);
+  [[nodiscard]] const std::optional<Gpu>& gpu() const { return processors_.front().gpu; }
+
+ private:
+  GeneratedGroup generate_for(const Group& group, const Processor& processor);
+
+  std::unique_ptr<RecipeBook> recipes_;
+  std::vector<Processor> processors_;
+  Config config_;
+  std::vector<Record> records_;
+  Warn warn_;
+  std::map<std::string, GeneratedGroup> by_structure_;
+};
+
+}  // namespace fusewright

@@ -1,0 +1,113 @@
+#include <fusewright/generators/kernel/kernel_abi.h>
+
+#include <utility>
+
+#include <fusewright/dsl/halide/ir.h>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+
+/// Replaces each read of a buffer's shape by the constraint on it. Constraints
+/// alone do not do that: Halide learns that the two are equal, and then uses either.
+class UseConstrainedShapes : public IRMutator {
+ public:
+  /// The outputs of a tuple take their mins and extents from `first_output`.
+  explicit UseConstrainedShapes(Halide::Parameter first_output)
+      : first_output_(std::move(first_output)) {}
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name == Call::buffer_get_min) return 0;
+    const bool stride = call->name == Call::buffer_get_stride;
+    if (!stride && call->name != Call::buffer_get_extent) return IRMutator::visit(call);
+    const Halide::Parameter buffer = call->args[0].as<Variable>()->param;
+    const int d = static_cast<int>(as_const_int(call->args[1]).value());
+    if (stride) return buffer.stride_constraint(d);
+    return (buffer.extent_constraint(d).defined() ? buffer : first_output_).extent_constraint(d);
+  }
+
+  Halide::Parameter first_output_;
+};
+
+/// Halide's prefetches are `prefetchnta`, whose line is lost unless it is read
+/// before it leaves the first cache. It has declared LLVM's intrinsic, so a call by name finds
+/// that.
+class KeepPrefetchedLines : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (!call->is_intrinsic(Call::prefetch)) return IRMutator::visit(call);
+    constexpr int for_reading = 0;
+    constexpr int into_all_caches = 3;
+    constexpr int of_data = 1;
+    const Expr offset = Halide::cast<int64_t>(call->args[1]) * call->type.bytes();
+    const Expr address =
+        Halide::reinterpret(Halide::Handle(), Halide::reinterpret<uint64_t>(call->args[0]) +
+                                                  Halide::cast<uint64_t>(offset));
+    const Expr hint = Call::make(Halide::Int(32), "llvm.prefetch.p0",
+                                 {address, for_reading, into_all_caches, of_data}, Call::Extern);
+    return Call::make(call->type, Call::return_second, {hint, make_zero(call->type)},
+                      Call::Intrinsic);
+  }
+};
+
+/// Asks for the number of threads once, since it may change at any time.
+class CountThreadsOnce : public IRMutator {
+ public:
+  using IRMutator::mutate;
+
+  Stmt mutate(const Stmt& statement) override {
+    if (std::exchange(inside_, true)) return IRMutator::mutate(statement);
+    const Stmt body = IRMutator::mutate(statement);
+    inside_ = false;
+    return call_.defined() ? LetStmt::make(name, call_, body) : body;
+  }
+
+ private:
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != ir::thread_count_call) return IRMutator::visit(call);
+    call_ = Call::make(call->type, call->name, {}, Call::Extern);
+    return Variable::make(call->type, name);
+  }
+
+  static constexpr const char* name = "thread_count";
+  bool inside_ = false;
+  Expr call_;
+};
+
+/// Hides from LLVM's loop analysis each division by a size, behind a choice that
+/// changes nothing. LLVM will not hoist an address that depends on one out of an inner loop.
+class HideDivisions : public IRMutator {
+  using IRMutator::visit;
+
+  template <typename Operation>
+  Expr hidden(const Operation* operation, bool is_remainder) {
+    Expr result = IRMutator::visit(operation);
+    if (operation->type != Halide::Int(32) || is_const(operation->b)) return result;
+    const auto* mutated = result.as<Operation>();
+    return Halide::select(mutated->a >= 0 && mutated->a < mutated->b, is_remainder ? mutated->a : 0,
+                          result);
+  }
+
+  Expr visit(const Div* quotient) override { return hidden(quotient, false); }
+  Expr visit(const Mod* rest) override { return hidden(rest, true); }
+};
+
+}  // namespace
+
+void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) {
+  const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
+  pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
+  if (processor.gpu) return;
+  pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
+  pipeline.add_custom_lowering_pass(new CountThreadsOnce);
+  pipeline.add_custom_lowering_pass(new HideDivisions);
+}
+
+}  // namespace fusewright

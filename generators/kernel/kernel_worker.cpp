@@ -1,0 +1,148 @@
+// Compiles one serialized pipeline to an object file:
+//
+//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS [PRELUDE COMPILER… | AUTOSCHEDULER
+//     THREADS]
+//
+// The pipeline's first output is the kernel. Its second lists the extents, innermost first, of the
+// input buffers in the order of their names, and then of the result. The kernel takes SCALARS int32
+// arguments, then those inputs, then its outputs; all are dense. For a GPU it is host code that
+// launches what COMPILER makes of the device source, which starts with the file PRELUDE. Exit
+// status 1 means that the pipeline was refused.
+#include <Halide.h>
+#include <dlfcn.h>
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <fusewright/dsl/error.h>
+#include <fusewright/dsl/processor.h>
+#include <fusewright/generators/gpu/host.h>
+#include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/process.h>
+
+namespace {
+
+using namespace fusewright;
+using Extents = std::span<const Halide::Expr>;
+
+/// Halide ties the extents of a tuple's later buffers to the first, and refuses to be told so.
+void lay_out(Halide::Parameter buffer, Extents extents, bool strides_only = false) {
+  Halide::Expr stride = 1;
+  for (int d = 0; d < buffer.dimensions(); ++d) {
+    buffer.set_stride_constraint(d, stride);
+    stride *= extents[d];
+    if (strides_only) continue;
+    buffer.set_min_constraint(d, 0);
+    buffer.set_extent_constraint(d, extents[d]);
+  }
+}
+
+std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents extents,
+                                             int scalars) {
+  std::vector<Halide::Argument> arguments;
+  arguments.reserve(scalars);
+  for (int i = 0; i < scalars; ++i) {
+    arguments.push_back(Halide::Param<int32_t>("size" + std::to_string(i)));
+  }
+  std::map<std::string, Halide::Internal::InferredArgument> inputs;
+  for (const auto& found : Halide::Internal::infer_arguments({}, {kernel.function()})) {
+    if (found.arg.is_buffer()) inputs.emplace(found.arg.name, found);
+  }
+  for (const auto& [name, input] : inputs) {
+    arguments.push_back(input.arg);
+    lay_out(input.param, extents);
+    extents = extents.subspan(input.param.dimensions());
+  }
+  const std::vector<Halide::OutputImageParam> outputs = kernel.output_buffers();
+  for (size_t i = 0; i < outputs.size(); ++i) lay_out(outputs[i].parameter(), extents, i > 0);
+  return arguments;
+}
+
+/// The sizes, which are constants, become its estimates.
+void autoschedule(Halide::Pipeline pipeline, const Halide::Target& target, const std::string& name,
+                  const std::string& threads) {
+  Halide::Func output = pipeline.outputs()[0];
+  const Halide::Parameter result = output.output_buffers()[0].parameter();
+  for (int d = 0; d < output.dimensions(); ++d) {
+    output.set_estimate(output.args()[d], 0,
+                        Halide::Internal::simplify(result.extent_constraint(d)));
+  }
+  for (auto input : Halide::Internal::infer_arguments({}, {output.function()})) {
+    for (int d = 0; d < input.param.dimensions(); ++d) {
+      input.param.set_min_constraint_estimate(d, 0);
+      input.param.set_extent_constraint_estimate(
+          d, Halide::Internal::simplify(input.param.extent_constraint(d)));
+    }
+  }
+  // The plug-ins lie beside Halide's library.
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&Halide::get_host_target), &library);
+  std::string file = fmt::format("libautoschedule_{}.so", name);
+  std::ranges::transform(file, file.begin(), [](unsigned char c) { return std::tolower(c); });
+  Halide::load_plugin(std::filesystem::path(library.dli_fname).parent_path() / file);
+  static_cast<void>(pipeline.apply_autoscheduler(target, {name, {{"parallelism", threads}}}));
+}
+
+std::string compile_device_source(const std::string& kernels, std::span<const std::string> words) {
+  const ScratchDirectory scratch;
+  write_file(scratch / "kernel.cu", {map_file(words[0]).bytes, kernels});
+  std::vector<std::string> command(words.begin() + 1, words.end());
+  command.insert(command.end(), {scratch / "kernel.cu", "-o", scratch / "image"});
+  run_tool(command);
+  return std::string(map_file(scratch / "image").bytes);
+}
+
+void compile(const std::vector<std::string>& words) {
+  const Processor processor = parse_processor(words.at(4));
+  const Halide::Target target = halide_target(processor.isa);
+  const std::vector<Halide::Func> funcs = Halide::deserialize_pipeline(words[1], {}).outputs();
+  const std::vector<Halide::Argument> arguments =
+      bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
+  Halide::Pipeline pipeline(funcs[0]);
+  add_lowering_passes(pipeline, processor);
+
+  // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
+  // be allocated or a launch that failed, must stay.
+  Halide::Module module(words[3], target.without_feature(Halide::Target::NoAsserts));
+  if (processor.gpu) {
+    const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, *processor.gpu);
+    const std::string image =
+        compile_device_source(gpu::print_kernels(launches), std::span(words).subspan(6));
+    module.append(gpu::host_function(launches, image, words[3]));
+  } else {
+    if (words.size() > 6) autoschedule(pipeline, target, words[6], words.at(7));
+    const Halide::Module lowered = pipeline.compile_to_module(
+        arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
+    for (const auto& function : lowered.functions()) module.append(function);
+    for (const auto& buffer : lowered.buffers()) module.append(buffer);
+  }
+  module.set_any_strict_float(true);
+  module.compile({{Halide::OutputFileType::object, words[2]}});
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  compile({argv, argv + argc});
+  return 0;
+} catch (const Error& error) {
+  std::cerr << error.what();
+  return 1;
+} catch (const Halide::CompileError& error) {
+  std::cerr << halide_refusal << error.what();
+  return 1;
+} catch (const Halide::Error& error) {
+  std::cerr << error.what();
+  return 3;
+} catch (const std::exception& error) {
+  std::cerr << error.what();
+  return 3;
+}

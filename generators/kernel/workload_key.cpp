@@ -1,0 +1,174 @@
+#include <fusewright/generators/kernel/workload_key.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <fusewright/dsl/registry.h>
+#include <fusewright/generators/support/digest.h>
+
+namespace fusewright {
+namespace {
+
+/// A site whose sizes may be symbolic. What goes into `kernel` is part of the format of records.
+struct Outline {
+  explicit Outline(const Group& group) {
+    std::map<Value, size_t> numbers;
+    std::string text;
+    const auto define = [&](const Value& value) {
+      numbers.emplace(value, numbers.size());
+      text += fmt::format(" {}/{}", value.dtype(), value.rank());
+    };
+    const auto use = [&](const Value& value) { text += fmt::format(" %{}", numbers.at(value)); };
+    for (const Value& input : group.inputs) {
+      define(input);
+      if (storage_of(input).node().constant) text += " constant";
+    }
+    for (const Node* node : group.nodes) {
+      text += '\n' + node->op->name;
+      std::ranges::for_each(node->operands, use);
+      for (const auto& [name, attr] : node->attrs) {
+        const Shape* list = std::get_if<Shape>(&attr);
+        text += fmt::format(" {}={}", name, list ? std::to_string(list->size()) : to_string(attr));
+        if (list != nullptr) attributes = joined(attributes, *list);
+      }
+      std::ranges::for_each(node->results(), define);
+    }
+    std::ranges::for_each(group.outputs, use);
+    kernel = digest(text);
+    for (const Value& value : joined(group.inputs, group.outputs)) shapes.push_back(value.shape());
+  }
+
+  std::string kernel;
+  std::vector<Shape> shapes;
+  Shape attributes;
+};
+
+/// All the sizes of a site or of an outline, in one list.
+template <typename Either>
+auto sizes_of(const Either& either) {
+  auto all = either.attributes;
+  for (const auto& shape : either.shapes) all.insert(all.end(), shape.begin(), shape.end());
+  return all;
+}
+
+std::vector<int64_t> values_of(const Shape& shape, const Dim::Bindings& dims) {
+  std::vector<int64_t> values;
+  for (const Dim& extent : shape) values.push_back(extent.substitute(dims).value());
+  return values;
+}
+
+bool can_be(const Shape& free, const std::vector<int64_t>& sizes) {
+  if (free.size() != sizes.size()) return false;
+  for (size_t i = 0; i < free.size(); ++i) {
+    const int64_t expected = free[i].is_constant()
+                                 ? free[i].value()
+                                 : sizes[std::ranges::find(free, free[i]) - free.begin()];
+    if (sizes[i] != expected ||
+        (!free[i].is_constant() && (sizes[i] < -INT32_MAX || sizes[i] > INT32_MAX)))
+      return false;
+  }
+  return true;
+}
+
+/// Those that are of this kernel, at sizes that it can have, and are not stale.
+std::vector<Record> records_of(const Group& group, const Processor& processor, const Knobs& knobs,
+                               const std::vector<Record>& records, const Warn& warn) {
+  const Outline outline(group);
+  const Shape free = sizes_of(outline);
+  const std::string target = to_string(processor);
+  std::vector<Record> own;
+  for (const Record& record : records) {
+    const Site& site = record.site;
+    if (site.kernel != outline.kernel || site.target != target || !can_be(free, sizes_of(site)))
+      continue;
+    if (!is_stale(record, knobs, warn)) own.push_back(record);
+  }
+  return own;
+}
+
+Tuned neighbourhood(const Record& winner, const Shape& free, const std::set<Site>& sites) {
+  const std::vector<int64_t> sizes = sizes_of(winner.site);
+  const bool exact = !winner.candidate.autoscheduler.empty();
+  Tuned tuned{winner};
+  const auto keep = [&](const Dim& condition) {
+    tuned.nonnegative = min(tuned.nonnegative, condition);
+  };
+  for (size_t i = 0; i < free.size(); ++i) {
+    if (const std::optional<std::string> symbol = free[i].symbol()) tuned.sizes[*symbol] = sizes[i];
+    if (free[i].is_constant() || std::count(free.data(), &free[i], free[i]) > 0) continue;
+    const int64_t reach = exact ? 0 : std::abs(sizes[i]);
+    keep(free[i] - (sizes[i] - reach / 3));
+    keep(sizes[i] + reach / 2 - free[i]);
+  }
+  for (const Site& other : sites) {
+    const std::vector<int64_t> theirs = sizes_of(other);
+    const size_t i = std::ranges::mismatch(sizes, theirs).in1 - sizes.begin();
+    if (i == sizes.size()) continue;
+    const int64_t middle = std::min(sizes[i], theirs[i]) + std::abs(sizes[i] - theirs[i]) / 2;
+    keep(sizes[i] < theirs[i] ? middle - free[i] : free[i] - middle - 1);
+  }
+  return tuned;
+}
+
+}  // namespace
+
+Site site_of(const Group& group, const Processor& processor, const Dim::Bindings& dims) {
+  const Outline outline(group);
+  Site site{outline.kernel, {}, values_of(outline.attributes, dims), to_string(processor)};
+  for (const Shape& shape : outline.shapes) site.shapes.push_back(values_of(shape, dims));
+  return site;
+}
+
+std::string describe_site(const Group& group, const Dim::Bindings& dims) {
+  constexpr size_t most = 4;
+  std::vector<std::string> ops;
+  for (const Node* node : group.nodes) {
+    const bool matters = node == group.anchor || !node->only_reindexes();
+    if (matters && std::ranges::count(ops, node->op->name) == 0) ops.push_back(node->op->name);
+  }
+  std::vector<std::string> types;
+  types.reserve(group.inputs.size());
+  for (const Value& input : group.inputs) {
+    types.push_back(to_string(TensorType{input.dtype(), substitute(input.shape(), dims)}));
+  }
+  for (std::vector<std::string>* list : {&ops, &types}) {
+    if (list->size() > most) list->erase(list->begin() + most, list->end() - 1)->assign("...");
+  }
+  return fmt::format("{} of {}", fmt::join(ops, ", "), fmt::join(types, ", "));
+}
+
+std::vector<Tuned> tuned_for(const Group& group, const Processor& processor, const Knobs& knobs,
+                             const std::vector<Record>& records, const Warn& warn) {
+  if (records.empty()) return {};
+  const std::vector<Record> own = records_of(group, processor, knobs, records, warn);
+  const Shape free = sizes_of(Outline(group));
+  std::set<Site> sites;
+  for (const Record& record : own) sites.insert(record.site);
+  std::vector<Tuned> all;
+  for (const Site& site : sites) {
+    if (const Record* winner = winner_at(site, own))
+      all.push_back(neighbourhood(*winner, free, sites));
+  }
+  return all;
+}
+
+Config tuned_for_all_sizes(const Group& group, const Processor& processor, const Knobs& knobs,
+                           const std::vector<Record>& records, const Warn& warn) {
+  const std::vector<Record> own = records_of(group, processor, knobs, records, warn);
+  std::pair<double, Config> best;
+  for (const Record& record : own) {
+    const auto objects = [&](const Record& other) {
+      return other.candidate == record.candidate &&
+             (!other.has_time() || other.relative > 1 + noise_margin);
+    };
+    if (record.result == Record::confirmed && record.candidate.autoscheduler.empty() &&
+        std::ranges::none_of(own, objects)) {
+      best =
+          std::max(best, {record.microseconds * (1 / record.relative - 1), record.candidate.knobs});
+    }
+  }
+  return best.second;
+}
+
+}  // namespace fusewright

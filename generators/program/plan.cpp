@@ -1,0 +1,213 @@
+#include <fusewright/generators/program/plan.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/runtime/dims.h>
+
+namespace fusewright {
+namespace {
+
+using runtime::Step;
+using runtime::Storage;
+
+class Planner {
+ public:
+  Planner(const Graph& graph, KernelGenerator& generator, bool is_region)
+      : graph_(graph), generator_(generator) {
+    plan_.signature = signature_of(graph);
+    if (is_region) {
+      const std::set<std::string> symbols = free_symbols(graph);
+      plan_.signature.symbols.assign(symbols.begin(), symbols.end());
+    }
+    plan_.guards = graph.guards();
+    for (int port = 0; port < std::ssize(graph.inputs()); ++port) {
+      const Value input = graph.inputs()[port];
+      buffers_[input] = add({Storage::input, input.type(), port});
+    }
+    for (int port = 0; port < std::ssize(graph.outputs()); ++port) {
+      const Value value = graph.outputs()[port].value;
+      const bool handed_over = is_region || plan_.signature.depends_on_data(value.type());
+      const int buffer = outputs_.emplace_back(
+          add(handed_over ? Plan::Buffer{Storage::block, value.type(), plan_.blocks++}
+                          : Plan::Buffer{Storage::output, value.type(), port}));
+      // The size of a view may be known later than that of its storage.
+      const Value stored = storage_of(value);
+      if (stored.node().op != nullptr && bytes_of(stored.type()) == bytes_of(value.type())) {
+        buffers_.emplace(stored, buffer);
+      }
+    }
+  }
+
+  Plan run(const Grouping& grouping) {
+    for (const Group& group : grouping.groups) {
+      group.anchor->control ? add_control(group) : add_kernels(group);
+    }
+    copy_outputs();
+    return std::move(plan_);
+  }
+
+ private:
+  void add_control(const Group& group) {
+    const Node& node = *group.anchor;
+    const Control& control = node.control.value();
+    constexpr std::array kinds{Step::measure, Step::branch, Step::loop, Step::exchange};
+    Plan::Step step{.kind = kinds.at(control.kind), .control = &node, .work = {node.describe()}};
+    for (const Value& operand : node.operands) step.operands.push_back(buffer_of(operand));
+    for (const Value& result : node.results()) step.results.push_back(buffer_of(result));
+    if (control.kind == Control::measure) step.source = step.operands[0];
+    for (size_t i = 0; i < control.regions.size(); ++i) {
+      const Plan& region = step.regions.emplace_back(
+          Planner(*control.regions[i].body, generator_, true).run(group.regions[i]));
+      plan_.knobs.insert(region.knobs.begin(), region.knobs.end());
+    }
+    std::ranges::copy(control.defines, std::back_inserter(plan_.defined_symbols));
+    plan_.steps.push_back(std::move(step));
+  }
+
+  void add_kernels(const Group& group) {
+    for (const Node* node : group.nodes) {
+      for (const Value& value : joined(node->operands, node->results())) require_indexable(value);
+    }
+    const GeneratedGroup generated = generator_.generate(group);
+    if (const std::optional<GeneratedCheck>& check = generated.check) {
+      const TensorType faults = i64({check->complaints.size(), 2});
+      const int target = add({Storage::arena, faults});
+      plan_.steps.push_back({.kind = Step::check,
+                             .bytes = bytes_of(faults),
+                             .variants = {call(group, check->kernel, {target})},
+                             .complaints = check->complaints,
+                             .target = target,
+                             .work = {fmt::format("checks for {:?}", group.anchor->name)}});
+    }
+    auto variants = generated.kernels.begin();
+    for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
+      std::vector<int> targets;
+      targets.reserve(outputs.size());
+      for (const Value& output : outputs) targets.push_back(buffer_of(output));
+      Plan::Step step{.kind = Step::launch,
+                      .bytes = bytes_of(outputs[0].type()),
+                      .work = work_of(group, outputs)};
+      for (const GeneratedKernel& kernel : *variants++) {
+        step.variants.push_back(call(group, kernel, targets));
+      }
+      if (step.bytes != 0) plan_.steps.push_back(std::move(step));
+    }
+  }
+
+  /// An output that is an input, a constant or another output is copied.
+  void copy_outputs() {
+    for (size_t port = 0; port < outputs_.size(); ++port) {
+      const Value value = graph_.outputs()[port].value;
+      const int source = buffer_of(value);
+      if (source == outputs_[port]) continue;
+      plan_.steps.push_back(
+          {.kind = Step::copy,
+           .bytes = bytes_of(value.type()),
+           .source = source,
+           .target = outputs_[port],
+           .work = {fmt::format("copy of {:?}", value.label()), 0, 2 * bytes_of(value.type())}});
+    }
+  }
+
+  int add(Plan::Buffer buffer) {
+    plan_.buffers.push_back(std::move(buffer));
+    return static_cast<int>(plan_.buffers.size()) - 1;
+  }
+
+  int buffer_of(Value value) {
+    value = storage_of(value);
+    if (!buffers_.contains(value)) {
+      const std::optional<Array>& constant = value.node().constant;
+      const auto scratch =
+          plan_.signature.depends_on_data(value.type()) ? Storage::block : Storage::arena;
+      buffers_[value] = add({.place = constant ? Storage::weights : scratch,
+                             .type = value.type(),
+                             .constant = constant});
+    }
+    return buffers_[value];
+  }
+
+  Plan::Call call(const Group& group, const GeneratedKernel& kernel,
+                  const std::vector<int>& outputs) {
+    std::vector<int> inputs;
+    inputs.reserve(kernel.inputs.size());
+    for (const auto& input : kernel.inputs) {
+      const Recipe* recipe = std::get_if<Recipe>(&input);
+      inputs.push_back(recipe == nullptr ? buffer_of(group.inputs[std::get<int>(input)])
+                                         : add({.place = Storage::weights,
+                                                .type = recipe->type,
+                                                .recipe = call(group, *recipe->kernel, {})}));
+    }
+    plan_.knobs.insert(kernel.knobs.begin(), kernel.knobs.end());
+    return {kernel.source, kernel.symbols, kernel.nonnegative, joined(inputs, outputs)};
+  }
+
+  /// Kernels address with 64 bits, but count each axis, each stride and the rows with 32.
+  void require_indexable(const Value& value) {
+    if (value.rank() == 0) return;
+    const Shape& shape = value.shape();
+    for (const Dim& count : joined(
+             shape, {product(without(shape, {0})), product(without(shape, {value.rank() - 1}))})) {
+      if (count.symbol() || (runtime::max_extent - count).is_nonnegative()) continue;
+      const std::string message = fmt::format(
+          "{:?} is {}, but an extent, a stride and the number of rows can each be at most {}",
+          value.label(), value.type(), runtime::max_extent);
+      require(!count.is_constant(), "{}", message);
+      if (limited_.insert(to_string(count)).second) {
+        plan_.guards.push_back({runtime::max_extent - count, message});
+      }
+    }
+  }
+
+  const Graph& graph_;
+  KernelGenerator& generator_;
+  Plan plan_;
+  std::map<Value, int> buffers_;
+
+  std::vector<int> outputs_;
+  std::set<std::string> limited_;
+};
+
+}  // namespace
+
+std::vector<int> Plan::Step::buffers() const {
+  std::vector<int> all{source, target};
+  std::erase(all, -1);
+  for (const Call& call : variants) all = joined(all, call.buffers);
+  return joined(joined(all, operands), results);
+}
+
+Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator) {
+  Plan plan = Planner(graph, generator, false).run(grouping);
+  for (Plan* each : with_regions(plan)) each->gpu = generator.gpu();
+  return plan;
+}
+
+std::vector<Plan*> with_regions(Plan& plan) {
+  std::vector<Plan*> plans{&plan};
+  for (size_t i = 0; i < plans.size(); ++i) {
+    for (Plan::Step& step : plans[i]->steps) {
+      for (Plan& region : step.regions) plans.push_back(&region);
+    }
+  }
+  return plans;
+}
+
+std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes) {
+  std::vector<const KernelSource*> all;
+  for (const Plan* each : with_regions(plan)) {
+    for (const Plan::Step& step : each->steps) {
+      for (const Plan::Call& call : step.variants) all.push_back(&call.source);
+    }
+    for (const Plan::Buffer& buffer : each->buffers) {
+      if (recipes && buffer.recipe) all.push_back(&buffer.recipe->source);
+    }
+  }
+  return all;
+}
+
+}  // namespace fusewright

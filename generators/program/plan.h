@@ -1,0 +1,68 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <fusewright/dsl/signature.h>
+#include <fusewright/generators/kernel/generate.h>
+#include <fusewright/generators/program/work.h>
+#include <fusewright/runtime/program.h>
+
+namespace fusewright {
+
+/// A program in the compiler's terms: steps over numbered buffers.
+struct Plan {
+  struct Call {
+    KernelSource source;
+    std::vector<std::string> symbols;
+    Dim nonnegative;
+    std::vector<int> buffers;  ///< The inputs, then the outputs.
+  };
+  struct Buffer {
+    runtime::Storage::Place place;
+    TensorType type;
+    int position = -1;              ///< Of its port; or of its block, once that is chosen.
+    Dim offset;                     ///< In the weights or the arena, once they are laid out.
+    std::optional<Array> constant;  ///< A weight is a constant of the graph,
+    std::optional<Call> recipe;     ///< or the result of a call on such constants.
+  };
+  struct Step {
+    runtime::Step::Kind kind;
+    Dim bytes;
+    std::vector<Call> variants;
+    std::vector<GeneratedCheck::Complaint> complaints;
+    int source = -1;
+    int target = -1;
+    std::vector<int> blocks;  ///< The buffers in blocks that it is the first to write.
+
+    const Node* control = nullptr;  ///< It points into the graph that was planned.
+    std::vector<int> operands, results;
+    std::vector<Plan> regions;
+    Work work;
+
+    /// Every buffer that some variant touches.
+    [[nodiscard]] std::vector<int> buffers() const;
+  };
+
+  Signature signature;
+  std::optional<Gpu> gpu;
+  std::vector<std::string> defined_symbols;  ///< In the order of the steps that define them.
+  std::vector<Buffer> buffers;               ///< The first are the inputs, then the outputs.
+  std::vector<Step> steps;
+  std::vector<Guard> guards;
+  Dim arena_bytes;
+  int blocks = 0;
+  Knobs knobs;
+};
+
+/// Schedules each group and gives each stored value a buffer. A kernel writes a graph's output in
+/// place, and a view shares its operand's buffer. Offsets are not yet set.
+Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator);
+
+/// `plan` and the plans of all regions in it.
+std::vector<Plan*> with_regions(Plan& plan);
+
+/// Those of the steps, and with `recipes` those that run at compile time too.
+std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes);
+
+}  // namespace fusewright

@@ -1,0 +1,31 @@
+#include <fusewright/generators/program/work.h>
+
+#include <map>
+#include <ranges>
+
+namespace fusewright {
+
+Work work_of(const Group& group, const std::vector<Value>& outputs) {
+  Work work{fmt::format("{} {:?}", group.pattern, group.anchor->name)};
+  std::map<Value, Dim> touched;  // elements
+  for (const Value& output : outputs) {
+    touched[output] = product(output.shape());
+    work.bytes = work.bytes + bytes_of(output.type());
+  }
+  // A lookup or a slice reads no more of its operand than it gives.
+  for (const Node* node : std::views::reverse(group.nodes)) {
+    const Family family = node->access.family;
+    if (family == Family::contraction) work.flops = work.flops + 2 * node->access.terms;
+    const bool selects = family == Family::gather || node->only_reindexes();
+    for (const Value& operand : node->operands) {
+      const Dim all = product(operand.shape());
+      touched[operand] = selects ? min(touched[operand] + product(node->types[0].shape), all) : all;
+    }
+  }
+  for (const Value& input : group.inputs) {
+    work.bytes = work.bytes + touched[input] * size_of(input.dtype());
+  }
+  return work;
+}
+
+}  // namespace fusewright

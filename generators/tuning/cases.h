@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include <fusewright/generators/compile.h>
+#include <fusewright/generators/support/files.h>
+
+namespace fusewright::gpu {
+
+/// Writes compiled graphs, with inputs and expected outputs, for scripts to run on a machine that
+/// has a GPU and no compiler: cases.so with the C API of each, their weights, and cases.json, which
+/// says where in cases.bin each tensor is. Tensors and weights that are equal are stored once.
+class CaseWriter {
+ public:
+  explicit CaseWriter(std::filesystem::path folder);
+
+  /// `record`, if there is one, is the JSON of the tuning record that timing the case will fill in.
+  void add(const std::string& name, const CompiledModel& model, const Dim::Bindings& dims,
+           const Feed& feed, const std::vector<Array>& expected,
+           const std::string& record = "null");
+  void finish() const;
+
+ private:
+  std::filesystem::path folder_;
+  ScratchDirectory scratch_;
+  std::vector<std::string> link_{"-shared", "-s"};
+  std::vector<std::string> cases_;  // members of a JSON object
+  std::string data_;
+  std::map<std::string, size_t> offsets_;  // by digest
+};
+
+}  // namespace fusewright::gpu

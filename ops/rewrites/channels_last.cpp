@@ -1,0 +1,176 @@
+// Each node that can work on the new layout is replaced by one that does, followed by a transpose
+// back. The next such node looks under that transpose, so only those at the borders stay.
+#include <fusewright/ops/rewrites/channels_last.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+
+#include <fusewright/dsl/lower.h>
+#include <fusewright/dsl/rewrite.h>
+#include <fusewright/ops/ops.h>
+#include <fusewright/ops/rewrites/pieces.h>
+
+namespace fusewright {
+namespace {
+
+// With fewer channels or filters, the transforms cost more than the products that they save.
+constexpr int least_winograd_channels = 32;
+
+bool is_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
+
+template <typename T>
+const T& attribute(const Node& node, const std::string& name) {
+  return std::get<T>(node.attrs.at(name));
+}
+
+/// With other groups, neighbouring filters would read channels that are not neighbours.
+bool is_dense_or_depthwise(const Node& node) {
+  if (!is_op(node, "unpadded_conv")) return false;
+  const int64_t groups = attribute<int64_t>(node, "group");
+  const Shape& weights = node.operands[1].shape();
+  return groups == 1 || (weights[0] == groups && weights[1] == 1);
+}
+
+bool suits_winograd(const Node& conv) {
+  const Shape& weights = conv.operands[1].shape();
+  const auto are_ones = [&](const char* name) {
+    return std::ranges::all_of(attribute<Shape>(conv, name), [](const Dim& d) { return d == 1; });
+  };
+  return conv.types[0].dtype == DType::f32 && constant_under(conv.operands[1]) &&
+         without(weights, {0, 1}) == Shape{3, 3} && are_ones("strides") && are_ones("dilations") &&
+         (min(weights[0], weights[1]) - least_winograd_channels).is_nonnegative();
+}
+
+/// Those of a reduction that leaves the batch and the channels alone.
+std::optional<Axes> pooled_axes(const Node& node) {
+  if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
+      !std::ranges::any_of(std::array{"sum", "mean", "amax"},
+                           [&](auto op) { return is_op(node, op); })) {
+    return std::nullopt;
+  }
+  const Axes& axes = node.access.rows->axes;
+  return axes.front() >= 2 ? std::optional(axes) : std::nullopt;
+}
+
+bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) == 1; }
+
+/// For each node, whether a convolution or a global pool will read its result, or what is made of
+/// that. Any other would only have to be transposed back.
+std::vector<bool> find_wanted(const Graph& graph) {
+  std::vector<bool> wanted(graph.nodes().size());
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (node.op == nullptr || node.control || node.pin || node.is_view()) continue;
+    if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
+    if (is_dense_or_depthwise(node)) {
+      wanted[node.operands[0].node().id] = true;
+    } else if (wanted[node.id] && node.access.family != Family::contraction &&
+               !is_op(node, "unpadded_conv")) {
+      for (const Value& operand : node.operands) wanted[operand.node().id] = true;
+    }
+  }
+  return wanted;
+}
+
+class Layout {
+ public:
+  Layout(const Graph& graph, bool winograd) : wanted_(find_wanted(graph)), winograd_(winograd) {}
+
+  std::vector<Value> operator()(Graph& target, const Node& node,
+                                const std::vector<Value>& operands) {
+    if (node.op == nullptr || node.control || node.pin || node.types.size() != 1 ||
+        !wanted_[node.id]) {
+      return {};
+    }
+    const size_t first_new = target.nodes().size();
+    const std::optional<Stored> made = convert(node, operands);
+    if (!made) return {};
+    const Shape& shape = node.types[0].shape;
+    const Value usual = is_one_pixel(shape) ? reshape(made->value, shape)
+                                            : moveaxis(made->value, made->channels, 1);
+    target.annotate(first_new, node.absorbed, std::nullopt);
+    target.set_label(made->value, node.labels[0]);
+    if (!is_one_pixel(shape)) stored_.emplace(usual, *made);
+    return {usual};
+  }
+
+ private:
+  /// Only the taps of windows may come after the channels.
+  struct Stored {
+    Value value;
+    int channels;
+  };
+
+  [[nodiscard]] std::optional<Stored> convert(const Node& node, std::vector<Value> operands) const {
+    Attrs attrs = node.attrs;
+    const auto apply = [&](const OpDef& op) {
+      return operands[0].graph().apply(op, operands, attrs)[0];
+    };
+    if (is_dense_or_depthwise(node)) {
+      const int last = operands[0].rank() - 1;
+      operands = {moved(operands[0], last), moveaxis(moveaxis(operands[1], 1, last), 0, last)};
+      attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
+      return Stored{apply(find_op("channels_last_conv")), last};
+    }
+    const auto first = std::ranges::find_if(operands, [&](Value v) { return stored_.contains(v); });
+    if (first == operands.end()) return std::nullopt;
+    const int rank = first->rank();
+    const int channels = stored_.at(*first).channels;
+    const auto place = [&](int axis) {
+      return axis == 1 ? channels : axis > 1 && axis <= channels ? axis - 1 : axis;
+    };
+    for (Value& operand : operands) {
+      if (operand.rank() == rank) operand = moved(operand, channels);
+    }
+
+    int result_channels = channels;
+    if (const std::optional<Axes> axes = pooled_axes(node)) {
+      Shape placed;
+      for (const int axis : *axes) {
+        placed.emplace_back(place(axis));
+        if (axis <= channels && node.types[0].rank() < rank) --result_channels;
+      }
+      attrs["axes"] = placed;
+    } else if (is_op(node, "concat") || is_op(node, "slice")) {
+      attrs["axis"] = int64_t{place(normalize_axis(attribute<int64_t>(node, "axis"), rank))};
+    } else if (is_op(node, "pad")) {
+      for (const char* name : {"before", "after", "between"}) {
+        auto& list = std::get<Shape>(attrs.at(name));
+        if (!list.empty())
+          std::rotate(list.begin() + 1, list.begin() + 2, list.begin() + channels + 1);
+      }
+    } else if (is_op(node, "sliding_windows") && channels == rank - 1) {
+      // The channels are taken for one more spatial axis, with a window of 1.
+      for (const char* name : {"kernel_shape", "strides", "dilations"}) {
+        if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);
+      }
+      operands[0] = expand_dims(operands[0], 1);
+      const Value windows = apply(*node.op);
+      return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), channels};
+    } else if (!is_elementwise_under(node, operands[0].shape())) {
+      return std::nullopt;
+    }
+    return Stored{apply(*node.op), result_channels};
+  }
+
+  [[nodiscard]] Value moved(Value usual, int channels) const {
+    const auto found = stored_.find(usual);
+    return found != stored_.end() && found->second.channels == channels
+               ? found->second.value
+               : moveaxis(usual, 1, channels);
+  }
+
+  std::vector<bool> wanted_;
+  bool winograd_;
+  std::map<Value, Stored> stored_;  // by the transpose back
+};
+
+}  // namespace
+
+Graph with_channels_last(const Graph& graph, bool winograd) {
+  const auto regions = [&](const Graph& body) { return with_channels_last(body, winograd); };
+  return lower(rewrite(
+      graph, {.level = Graph::Level::mid, .rule = Layout(graph, winograd), .regions = regions}));
+}
+
+}  // namespace fusewright

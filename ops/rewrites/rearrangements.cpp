@@ -1,0 +1,77 @@
+// Rewrites that move no arithmetic, but clear the way for fusion.
+#include <algorithm>
+
+#include <fusewright/ops/ops.h>
+#include <fusewright/ops/rewrites/pieces.h>
+
+namespace fusewright {
+namespace {
+
+/// A concat of concats along the same axis is one.
+std::optional<Value> flatten_concat(Match& match) {
+  const auto axis_of = [](Value value) {
+    return is_op(value, "concat")
+               ? normalize_axis(std::get<int64_t>(value.node().attrs.at("axis")), value.rank())
+               : -1;
+  };
+  const int axis = axis_of(match.root);
+  const std::vector<Value>& operands = match.root.node().operands;
+  if (axis < 0 || std::ranges::count(operands, axis, axis_of) == 0) return std::nullopt;
+  // An inner one that is repeated stays, or the number of parts could grow exponentially.
+  std::vector<Value> parts;
+  bool opened = false;
+  for (const Value& operand : operands) {
+    const bool opens = axis_of(operand) == axis && std::ranges::count(operands, operand) == 1;
+    for (const Value& part : opens ? operand.node().operands : std::vector{operand}) {
+      parts.push_back(match.keep(part));
+    }
+    opened |= opens;
+  }
+  return opened ? std::optional(concat(parts, axis)) : std::nullopt;
+}
+
+/// Whether `operand`, of an elementwise op, is still read in whole vectors under the shape of
+/// `source`, and does not itself wait for that.
+bool suits(Value operand, Value source) {
+  const Value own = unbroadcast(operand);
+  if (own == operand) {
+    return storage_of(own).node().id <= source.node().id || own.node().op == nullptr ||
+           own.node().only_reindexes();
+  }
+  const bool is_early = constant_under(own) || own.node().id < source.node().id;
+  return is_early && (product(own.shape()) == 1 ||
+                      (source.rank() > 0 && source.shape().back() == operand.shape().back()));
+}
+
+/// An elementwise op on a reshaped result is done before the reshape, where it can be an epilogue.
+std::optional<Value> reshape_last(Match& match) {
+  const Node& node = match.root.node();
+  if (!node.is_view() &&
+      (node.access.family != Family::elementwise || node.op->has_own_schedule())) {
+    return std::nullopt;
+  }
+  std::vector<Value> operands;
+  std::optional<Value> source;
+  for (const Value& old : node.operands) {
+    const Value operand = operands.emplace_back(match.keep(old));
+    const Value stored = storage_of(operand);
+    const Node& maker = stored.node();
+    const bool computes = maker.op != nullptr && !maker.control && !maker.only_reindexes() &&
+                          maker.access.family != Family::gather;
+    if (stored != operand && computes && (!source || *source < stored)) source = stored;
+  }
+  if (!source) return std::nullopt;
+  if (node.is_view()) return reshape(*source, match.root.shape());
+  if (!std::ranges::all_of(operands, [&](Value operand) { return suits(operand, *source); }) ||
+      !is_elementwise_under(node, source->shape())) {
+    return std::nullopt;
+  }
+  for (Value& operand : operands) operand = reshape(operand, source->shape());
+  return reshape(source->graph().apply(*node.op, operands, node.attrs)[0], match.root.shape());
+}
+
+const bool registered = register_rewrite({"single concat", Rewrite::exact, flatten_concat}) &&
+                        register_rewrite({"reshaped epilogue", Rewrite::layout, reshape_last});
+
+}  // namespace
+}  // namespace fusewright

@@ -1,0 +1,238 @@
+// A fork-join pool for loops that last microseconds. Each thread starts on a fixed share of the
+// indices, so that it meets the same weights on every call, and then takes what others have left.
+// The caller can finish a loop alone, so a worker that is asleep delays
+// nothing.
+#include <fusewright/runtime/cpu/thread_pool.h>
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <x86intrin.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <climits>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include <fusewright/runtime/environment.h>
+
+namespace fusewright::runtime {
+namespace {
+
+// About 100 microseconds: longer than the gap between two kernels of one call.
+constexpr uint64_t spin_cycles = 300'000;
+
+struct alignas(64) Share {
+  std::atomic<int64_t> next{0};
+  int64_t end = 0;
+};
+
+struct Loop {
+  void* user_context = nullptr;
+  Task task = nullptr;
+  uint8_t* closure = nullptr;
+  int threads = 0;
+};
+
+class Pool {
+ public:
+  /// False if another loop has the pool.
+  bool try_run(const Loop& loop, int first, int count, int& status) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    start_workers(loop.threads - 1);
+    loop_ = loop;
+    status_.store(0, std::memory_order_relaxed);
+    for (int64_t t = 0; t < loop.threads; ++t) {
+      shares_[t].next.store(first + count * t / loop.threads, std::memory_order_relaxed);
+      shares_[t].end = first + count * (t + 1) / loop.threads;
+    }
+    gate_.store(open, std::memory_order_release);
+    generation_.fetch_add(1);
+    if (sleepers_.load() > 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
+
+    work(0);
+    gate_.fetch_and(~open);
+    const uint64_t start = __rdtsc();
+    while (gate_.load(std::memory_order_acquire) != 0) {
+      __rdtsc() - start < spin_cycles ? _mm_pause() : static_cast<void>(sched_yield());
+    }
+    status = status_.load(std::memory_order_relaxed);
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+  /// A forked process has none of the workers, and starts its own.
+  void forget_workers() {
+    gate_ = 0;
+    sleepers_ = 0;
+    last_id_ = 0;
+    started_ = 0;
+    busy_ = false;
+  }
+
+ private:
+  static constexpr uint32_t open = 1U << 31U;
+
+  void start_workers(int wanted) {
+    if (started_ >= wanted) return;
+    // Workers inherit a full signal mask, and so never receive the host program's signals.
+    sigset_t all;
+    sigset_t previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    const auto body = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
+    for (pthread_t thread{}; started_ < wanted; ++started_) {
+      if (pthread_create(&thread, nullptr, body, this) != 0) break;
+      pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  [[noreturn]] void serve() {
+    const int self = last_id_.fetch_add(1) + 1;
+    for (;;) {
+      const uint32_t seen = generation_.load();
+      if (enter()) {
+        if (self < loop_.threads) work(self);
+        gate_.fetch_sub(1, std::memory_order_release);
+      }
+      await_change(seen, self < thread_count() ? spin_cycles : 0);
+    }
+  }
+
+  bool enter() {
+    uint32_t gate = gate_.load(std::memory_order_relaxed);
+    while ((gate & open) != 0) {
+      if (gate_.compare_exchange_weak(gate, gate + 1, std::memory_order_acquire)) return true;
+    }
+    return false;
+  }
+
+  void await_change(uint32_t seen, uint64_t patience) {
+    const uint64_t start = __rdtsc();
+    while (generation_.load(std::memory_order_acquire) == seen) {
+      if (__rdtsc() - start < patience) {
+        _mm_pause();
+      } else {
+        sleepers_.fetch_add(1);
+        futex(FUTEX_WAIT_PRIVATE, seen);
+        sleepers_.fetch_sub(1);
+      }
+    }
+  }
+
+  void work(int self) {
+    for (int offset = 0; offset < loop_.threads; ++offset) {
+      Share& share = shares_[(self + offset) % loop_.threads];
+      while (share.next.load(std::memory_order_relaxed) < share.end) {
+        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (index >= share.end) break;
+        const int status = loop_.task(loop_.user_context, static_cast<int>(index), loop_.closure);
+        if (status != 0) status_.store(status, std::memory_order_relaxed);
+      }
+    }
+  }
+
+  void futex(int operation, uint32_t value) {
+    syscall(SYS_futex, &generation_, operation, value, nullptr, nullptr, 0);
+  }
+
+  std::array<Share, max_threads> shares_;
+  std::atomic<uint32_t> generation_{0};  // counts loops; workers sleep on it
+  std::atomic<uint32_t> gate_{0};        // `open` while workers may join, plus those inside
+  std::atomic<int> sleepers_{0};
+  std::atomic<int> status_{0};
+  Loop loop_;
+  std::atomic<int> last_id_{0};
+  int started_ = 0;
+  std::atomic<bool> busy_{false};
+};
+
+constinit Pool pool;
+const int watches_forks = pthread_atfork(nullptr, nullptr, [] { pool.forget_workers(); });
+constinit std::atomic<int> chosen_threads{0};
+
+constinit thread_local CallersPool callers_pool;
+
+int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
+  struct Job {
+    const Loop& loop;
+    int first;
+    std::atomic<int> status{0};
+  } job{loop, first};
+  const auto task = [](void* closure, int index) {
+    Job& own = *static_cast<Job*>(closure);
+    // A pool need not be reentrant, so a loop inside a task stays on its thread.
+    const CallersPool outer =
+        use_pool({[](void*, int inner, void (*each)(void*, int), void* state) {
+          for (int i = 0; i < inner; ++i) each(state, i);
+        }});
+    const int status = own.loop.task(own.loop.user_context, own.first + index, own.loop.closure);
+    if (status != 0) own.status = status;
+    use_pool(outer);
+  };
+  count == 1 ? task(&job, 0) : callers.run(callers.pool, count, task, &job);
+  return job.status;
+}
+
+/// Field `field` of a one-line file of numbers, or 0 if it is absent or no number.
+int64_t read_number(const char* path, int field) {
+  std::array<char, 64> line{};
+  FILE* file = std::fopen(path, "re");
+  if (file == nullptr) return 0;
+  char* cursor = std::fgets(line.data(), line.size(), file);
+  std::fclose(file);
+  int64_t number = 0;
+  for (int i = 0; cursor != nullptr && i <= field; ++i) number = std::strtoll(cursor, &cursor, 10);
+  return number;
+}
+
+int64_t cpus_in_quota() {
+  int64_t quota = read_number("/sys/fs/cgroup/cpu.max", 0);
+  int64_t period = read_number("/sys/fs/cgroup/cpu.max", 1);
+  if (quota <= 0) {
+    quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
+    period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
+  }
+  return quota > 0 && period > 0 ? (quota + period - 1) / period : max_threads;
+}
+
+int default_thread_count() {
+  if (const int asked = read_environment().threads; asked > 0) return asked;
+  cpu_set_t mask;
+  const int64_t cpus = sched_getaffinity(0, sizeof mask, &mask) == 0
+                           ? CPU_COUNT(&mask)
+                           : sysconf(_SC_NPROCESSORS_ONLN);
+  return static_cast<int>(std::clamp<int64_t>(std::min(cpus, cpus_in_quota()), 1, max_threads));
+}
+
+}  // namespace
+
+int thread_count() {
+  int count = chosen_threads.load(std::memory_order_relaxed);
+  if (count != 0) return count;
+  const int fallback = default_thread_count();
+  return chosen_threads.compare_exchange_strong(count, fallback) ? fallback : count;
+}
+
+void set_thread_count(int count) { chosen_threads.store(std::clamp(count, 0, max_threads)); }
+
+CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool); }
+
+int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure) {
+  const Loop loop{user_context, task, closure, std::min(count, thread_count())};
+  if (callers_pool.run != nullptr && count > 0)
+    return run_on(CallersPool(callers_pool), loop, first, count);
+  int status = 0;
+  if (loop.threads > 1 && pool.try_run(loop, first, count, status)) return status;
+  for (int i = 0; i < count && status == 0; ++i) status = task(user_context, first + i, closure);
+  return status;
+}
+
+}  // namespace fusewright::runtime

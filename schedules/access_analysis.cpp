@@ -1,0 +1,59 @@
+#include <fusewright/schedules/access_analysis.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/ir.h>
+
+namespace fusewright {
+
+std::optional<int> transposed_axis(const Kernel& k, int inner) {
+  for (const ir::Read& read : ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))))) {
+    if (read.index.size() < 2) continue;
+    const Axes last = axes_in(read.index.back(), k.rank());
+    const auto crosses = [&](const Expr& coordinate) {
+      return ir::as_variable(coordinate) == axis_var(inner).name();
+    };
+    if (last.size() == 1 && last[0] < inner && std::ranges::any_of(read.index, crosses)) {
+      return last[0];
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<const Stage*> reductions_in(const Kernel& k) {
+  std::vector<const Stage*> stages = k.stages_in_use();
+  std::erase_if(stages, [](const Stage* stage) { return !stage->reduction; });
+  return stages;
+}
+
+Axes swept_axes(const Kernel& k) {
+  Axes kept;
+  for (const Tensor& result : k.results()) {
+    for (const ir::Read& read : ir::reads_in(ir::expand(result(axis_vars(k.rank()))))) {
+      if (read.from_buffer || !k.trace().find_stage(read.source)->reduction) continue;
+      for (const Expr& coordinate : read.index) kept = joined(kept, axes_in(coordinate, k.rank()));
+    }
+  }
+  return without(axis_range(0, k.rank()), kept);
+}
+
+bool has_short_rows(const Reduction& reduction) {
+  return (3 - reduction.extents().back()).is_nonnegative();
+}
+
+bool runs_along_memory(const Stage& stage) {
+  const Reduction& reduction = stage.reduction.value();
+  if (has_short_rows(reduction) || find_windowed(stage) != nullptr) {
+    return false;
+  }
+  const std::string last = ir::as_variable(reduction.variables().back());
+  const auto contiguous = [&](const ir::Read& read) {
+    return read.from_buffer && !read.index.empty() &&
+           ir::variables_in(read.index.back()).contains(last);
+  };
+  return std::ranges::any_of(ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank())))),
+                             contiguous);
+}
+
+}  // namespace fusewright

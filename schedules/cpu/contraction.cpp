@@ -1,0 +1,516 @@
+// The loop nest, outermost first:
+//
+//   task (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
+//     pack the group's columns into panels, unless that was done at compile time
+//     row block, row tile
+//       stage the tile's rows, unless they can be read in place
+//       column tile: accumulate in registers, then run the epilogue and store
+//
+// Deep panels would not stay in the cache. Then the depth is cut into slabs, and a task first runs
+// the same loops for all slabs but the last, adding to totals. The order in which an element is
+// summed depends on the slabs alone, and not on the tiles or the threads.
+#include <algorithm>
+
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/register_tile.h>
+#include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/products.h>
+
+namespace fusewright {
+namespace {
+
+using Halide::TailStrategy;
+
+constexpr int64_t multiply_adds_per_task = 1 << 16;
+constexpr int most_chunk_blocks = 12;  // bounds the totals
+
+/// The loops, outermost first. They are also the axes of the stages that hold a tile: indexed by
+/// the bare loop variables, those stages have bounds that Halide cannot get wrong.
+enum Loop : uint8_t {
+  matrix,
+  chunk,
+  group,
+  slab,
+  block_in_chunk,
+  row_tile,
+  tile_in_group,
+  row,
+  panel,
+  lane,
+  loop_count
+};
+
+/// For counts. Halide would solve a signed comparison for each loop, which takes it seconds.
+Expr is_below(const Expr& a, const Expr& b) { return cast(DType::u32, a) < cast(DType::u32, b); }
+
+/// One of the products in the loop nest.
+struct Product {
+  explicit Product(const Stage* stage)
+      : stage(stage),
+        form(as_contraction(*stage).value()),
+        depth(stage->reduction.value().extents()) {}
+
+  const Stage* stage;
+  Contraction form;
+  Shape depth;
+};
+
+/// A domain over some of the loops.
+struct Nest {
+  Nest(const Shape& extents, Axes axes) : axes(std::move(axes)) {
+    const Shape nested = only(extents, this->axes);
+    loops = domain(halide_order({nested.begin(), nested.end()}));
+    for (const int axis : this->axes) index[axis] = (*this)[static_cast<Loop>(axis)];
+  }
+
+  Halide::RVar operator[](Loop which) const {
+    return loops[static_cast<int>(axes.end() - std::ranges::find(axes, which)) - 1];
+  }
+
+  Axes axes;
+  Halide::RDom loops;
+  Index index = axis_vars(loop_count);  ///< The other loops stay pure variables.
+};
+
+/// Where the stages of a tile are computed. The loops are defined afterwards.
+struct Levels {
+  void set(const Halide::Func& func, const Nest& nest, const Halide::VarOrRVar& packing) {
+    pack.set({func, packing});
+    rows.set({func, nest[row_tile]});
+    tile.set({func, nest[tile_in_group]});
+  }
+
+  Halide::LoopLevel pack, rows, tile;
+};
+
+class TiledProducts {
+ public:
+  TiledProducts(Kernel& k, const std::vector<const Stage*>& stages, Contraction form,
+                const std::optional<RowBlocks>& rows)
+      : k_(k),
+        products_(stages.begin(), stages.end()),
+        type_(stages[0]->type),
+        form_(std::move(form)),
+        matrices_(product(only(type_.shape, form_.batch))),
+        rows_(product(only(type_.shape, form_.rows))),
+        columns_(type_.shape[form_.column]),
+        // A panel is one line wide on every instruction set, so all share one copy of the weights.
+        lanes_(line_bytes / size_of(type_.dtype)),
+        panel_count_(ceil_div(columns_, lanes_)) {
+    choose_tile();
+    blocks_ = rows ? *rows : all_rows();
+  }
+
+  void schedule() {
+    const bool prepacked = std::ranges::all_of(
+        products_, [&](const Product& each) { return k_.is_constant(pack(each)); });
+    choose_loops(prepacked);
+    store();
+  }
+
+ private:
+  /// One tile of sums over one slab, plus any `totals` of the earlier ones. Passing through the
+  /// stack lets the epilogue be a loop, which compiles much faster.
+  Tensor tile_of(const Product& product, const Levels& levels, bool is_last_slab,
+                 const std::optional<Tensor>& totals = std::nullopt) {
+    const Tensor panels = pack(product);
+    const bool prepacked = k_.is_constant(panels);
+    const Tensor lines = row_factor(product);
+    const bool staged = !is_in_place(product, lines);
+    const Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels,
+                                   prepacked, is_last_slab);
+    Tensor tile = compute("tile", loops_, [&](const Index& i) {
+      Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
+      if (!totals) return own;
+      return ir::branch(Expr(slabs_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
+    });
+    // Only inside the tile's own loops is Halide sure to see that the sums fit in registers.
+    tile.func().compute_at(levels.tile);
+    sums.func().compute_at(tile.func(), axis_var(tile_in_group));
+    for (Halide::Func func : {tile.func(), sums.func()}) {
+      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+    }
+    if (!prepacked) place_panels(product, panels, levels.pack);
+    if (staged) place_lines(lines, levels.rows);
+    return tile;
+  }
+
+  // The accumulators must leave registers for one row of the panels and a broadcast.
+  void choose_tile() {
+    using Choices = std::vector<int>;
+    Choices heights = k_.isa() == Isa::baseline ? Choices{2, 3} : Choices{6, 4, 8};
+    Choices widths = k_.isa() >= Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
+    // One panel of so few rows has too few sums to hide the latency of a multiply-add.
+    if (k_.isa() == Isa::avx2 && (2 - rows_).is_nonnegative()) std::swap(widths[0], widths[1]);
+    // A few panels may divide better by three. A narrow tile has registers for more rows.
+    if (k_.isa() >= Isa::avx512 && panel_count_.is_constant()) {
+      const auto computed = [&](int width) {
+        return ceil_div(panel_count_, width).value() * width;
+      };
+      if (computed(3) * 21 < computed(4) * 20) std::swap(widths[0], widths[2]);
+      if (at_most(widths[0], panel_count_) < 4) std::swap(heights[0], heights[2]);
+    }
+    height_ = at_most(k_.knob("tile_rows", heights), rows_);
+    width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
+  }
+
+  /// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
+  [[nodiscard]] RowBlocks all_rows() const {
+    const Dim row_bytes = max(product(products_[0].depth) * size_of(type_.dtype), 1);
+    const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
+    const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
+    return {
+        size,
+        [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
+        [size](const Expr& block, const Expr& j) { return block * size + j; }};
+  }
+
+  void choose_loops(bool prepacked) {
+    const Shape& depth = products_[0].depth;
+    if (!prepacked && products_.size() == 1 && depth.size() == 1 &&
+        !(512 - depth[0]).is_nonnegative()) {
+      const int usual =
+          k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
+                                                        : std::vector{256, 512, 1024});
+      slabs_ = max((depth[0] + usual / 2) / usual, 1);
+    }
+    const Dim tiles = ceil_div(columns_, width_ * lanes_);
+    const Dim blocks = ceil_div(rows_, blocks_.size);
+    // A wider group reads and writes longer runs. Shallow panels are so small that it can have
+    // more.
+    const int least = at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
+    const Dim shallow = 1024 / width_ / max(product(depth), 1);
+    Dim group_tiles = max(min(shallow, tiles), least);
+    Dim chunk_blocks = 1;
+    if (!prepacked) {
+      // Each group stages its rows again, and each chunk packs its columns, so both are split only
+      // as far as the threads need.
+      const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
+      if (tiles != least)
+        group_tiles = max(min(parts_of(tiles, tasks), max(shallow, 16 / width_)), least);
+      if (blocks != 1)
+        chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), most_chunk_blocks);
+    }
+    loops_ = {matrices_,
+              parts_of(blocks, chunk_blocks),
+              parts_of(tiles, group_tiles),
+              slabs_,
+              chunk_blocks,
+              ceil_div(min(rows_, blocks_.size), height_),
+              group_tiles,
+              height_,
+              width_,
+              lanes_};
+  }
+
+  // Where an index over the loops points.
+  [[nodiscard]] Expr block_at(const Index& i) const {
+    return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk];
+  }
+  [[nodiscard]] Expr rows_left_at(const Index& i) const {
+    return blocks_.count(block_at(i)) - i[row_tile] * height_;
+  }
+  [[nodiscard]] Expr has_row(const Index& i, const Expr& in_tile) const {
+    return is_below(i[row_tile] * height_ + in_tile, Halide::max(blocks_.count(block_at(i)), 0));
+  }
+  [[nodiscard]] Expr first_panel_at(const Index& i) const {
+    return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;
+  }
+
+  [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
+    Index at(type_.rank(), column);
+    const Index coordinates = joined(unravel(which, only(type_.shape, form_.batch)),
+                                     unravel(line, only(type_.shape, form_.rows)));
+    const Axes axes = joined(form_.batch, form_.rows);
+    for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
+    return at;
+  }
+
+  /// The slabs are equal, and a whole number of unrolled steps. The last also takes what is left.
+  [[nodiscard]] Shape slab_depth(const Product& product) const {
+    return slabs_ == 1 ? product.depth : Shape{product.depth[0] / (4 * slabs_) * 4};
+  }
+  [[nodiscard]] Dim left_over(const Product& product) const {
+    return slabs_ == 1 ? 0 : product.depth[0] % (4 * slabs_);
+  }
+  [[nodiscard]] Shape staged_depth(const Product& product) const {
+    const Shape depth = slab_depth(product);
+    return with(depth, 0, depth[0] + left_over(product));
+  }
+
+  [[nodiscard]] std::pair<Expr, Expr> factors(const Product& product, const Index& at,
+                                              const Expr& which_slab, Index depth) const {
+    if (slabs_ != 1) depth[0] += which_slab * slab_depth(product)[0];
+    return product.form.factors(*product.stage, at, depth);
+  }
+
+  /// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
+  [[nodiscard]] bool is_transposed(const Product& product) const {
+    const Index depth = product.stage->reduction.value().variables();
+    const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).second;
+    return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
+      return !read.index.empty() &&
+             ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
+    });
+  }
+
+  /// The column factor as [matrix, slab, panel, depth…, lane]. Spare lanes repeat the last column.
+  [[nodiscard]] Tensor pack(const Product& product) const {
+    const Shape outer{matrices_, slabs_, panel_count_};
+    return compute(
+        "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
+          const auto factor = [&](const Expr& column) {
+            return factors(product, element(i[0], 0, column), i[1], {i.begin() + 3, i.end() - 1})
+                .second;
+          };
+          const Expr column = i[2] * lanes_ + i.back();
+          if (columns_ % lanes_ == 0) return factor(column);
+          const Expr clamped = factor(Halide::min(column, columns_ - 1));
+          return is_transposed(product)
+                     ? clamped
+                     : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
+        });
+  }
+
+  void place_panels(const Product& product, const Tensor& panels,
+                    const Halide::LoopLevel& level) const {
+    const int last = panels.rank() - 1;
+    Halide::Func func = panels.func().compute_at(level);
+    if (is_transposed(product)) return transpose_in_registers(k_, panels, last - 1);
+    std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
+    for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
+    func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
+    func.bound_storage(axis_var(last - 1), odd(panels.extent(last - 1)));
+    if (slabs_ == 1) return;
+
+    // The runs that it reads are too short for the CPU to see the next coming.
+    const Index i = axis_vars(last + 1);
+    const Index at = element(i[0], 0, i[2] * lanes_);
+    constexpr int ahead = 8;
+    const auto read = ir::reads_in(factors(product, at, i[1], {i[3] + ahead}).second);
+    if (read.size() != 1 || !may_be_large(k_, read[0])) return;
+    ir::edit_first_value(func,
+                         [&](const Expr& value) { return with_prefetch(k_, read[0], 0, value); });
+  }
+
+  /// The row factor, over the loops down to `row` and then the depth. Spare rows repeat the last.
+  [[nodiscard]] Tensor row_factor(const Product& product) const {
+    const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
+    return compute("lines", shape, [&](const Index& i) {
+      const Expr j = Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);
+      const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
+      return factors(product, at, i[slab], {i.begin() + panel, i.end()}).first;
+    });
+  }
+
+  /// Staging one tile of rows fetches the next.
+  void place_lines(const Tensor& lines, const Halide::LoopLevel& level) const {
+    const Index i = axis_vars(lines.rank());
+    for (const ir::Read& read :
+         ir::reads_in(ir::expand(lines(with(i, row_tile, i[row_tile] + 1))))) {
+      if (!may_be_large(k_, read) || read.index.empty() ||
+          !ir::variables_in(read.index.back()).contains(ir::as_variable(i.back()))) {
+        continue;
+      }
+      ir::edit_first_value(lines.func(),
+                           [&](const Expr& value) { return with_prefetch(k_, read, 0, value); });
+    }
+    vectorize_rows(k_, lines.func().compute_at(level), axis_var(lines.rank() - 1));
+  }
+
+  /// Whether the rows are plain loads at a fixed stride along the depth.
+  [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lines) const {
+    const std::optional<ir::Read> read = ir::as_read(ir::expand(lines(axis_vars(lines.rank()))));
+    if (!read || product.form.windowed) return read.has_value();
+    const Index depth = product.stage->reduction.value().variables();
+    const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first;
+    return std::ranges::all_of(ir::as_read(factor).value().index, [&](const Expr& coordinate) {
+      const auto varies = [&](const Expr& d) {
+        return ir::variables_in(coordinate).contains(ir::as_variable(d));
+      };
+      return !ir::as_variable(coordinate).empty() || std::ranges::none_of(depth, varies);
+    });
+  }
+
+  /// While the tiles of a block take their panels from the cache, they fetch from memory, at an
+  /// even pace, the next group of packed weights or else the next matrix. After the last weights
+  /// come those of the next kernel.
+  [[nodiscard]] Expr fetching_ahead(const Product& product, const Tensor& panels, bool prepacked,
+                                    const Index& at, const Index& depth, const Expr& value) const {
+    if (!prepacked && (matrices_ == 1 || slabs_ != 1)) return value;
+    const Index start = joined(Index{at[matrix]}, Index(panels.rank() - 1, 0));
+    const std::optional<ir::Read> read = ir::as_read(ir::expand(panels(start)));
+    if (!read || !may_be_large(k_, *read)) return value;
+    const int count = width_ > 2 ? 2 : 1;  // lines at each step
+
+    Expr step = cast(DType::i64, at[row_tile] * loops_[tile_in_group] + at[tile_in_group]);
+    for (size_t axis = 0; axis < depth.size(); ++axis) {
+      step = step * product.depth[axis] + cast(DType::i64, depth[axis]);
+    }
+    const Dim pace = min(ceil_div(width_ * lanes_, max(loops_[row_tile], 1) * count), lanes_);
+    const Dim stretch =
+        loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
+    const Expr offset =
+        (at[group] + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
+    return ir::branch(at[row] < count && at[panel] == 0, with_prefetch(k_, *read, offset, value),
+                      value);
+  }
+
+  /// The last tile of a block may have few rows, so there is a loop for every other height.
+  [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lines, const Tensor& panels,
+                                  bool prepacked, bool is_last_slab) const {
+    const Index i = axis_vars(loop_count);
+    Tensor sums(stage("sums"), {type_.dtype, loops_});
+    Halide::Func func = sums.func();
+    func(halide_order(i)) = literal(type_.dtype, 0);
+
+    const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
+    const auto add = [&](int height, const Shape& extents, const Dim& first,
+                         const Expr& condition) {
+      Halide::RDom loop =
+          domain(joined(Index{height}, halide_order({extents.begin(), extents.end()})));
+      loop.where(condition);
+      const Index variables = variables_of(loop);
+      Index depth = halide_order({variables.begin() + 1, variables.end()});
+      depth.back() += first;
+      const Index at = with(i, row, loop[0]);
+      // The rows are the same for every tile of a group.
+      const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
+      Expr column =
+          panels(joined(joined(Index{i[matrix], i[slab], which_panel}, depth), {i[lane]}));
+      if (height > 2) column = fetching_ahead(product, panels, prepacked, at, depth, column);
+      func(halide_order(at)) = mul_add(lines(joined(line, depth)), column, sums(at));
+      last_update(func)
+          .reorder(
+              joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop)))
+          .vectorize(axis_var(lane))
+          .unroll(axis_var(panel))
+          .unroll(loop[0]);
+      return loop[1];
+    };
+
+    const int last = static_cast<int>(product.depth.size()) - 1;
+    const Shape extents = slab_depth(product);
+    const Expr rows_left = rows_left_at(i);
+    // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
+    const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
+    const int unrolling = at_most(k_.knob("unroll", steps), extents[last]);
+    for (int height = height_; height > 0; height -= 2) {
+      Expr condition = height > 2 ? is_below(height - 2, rows_left) : Halide::cast<bool>(1);
+      if (height < height_) condition = condition && is_below(rows_left, height + 1);
+      const Halide::RVar innermost = add(height, extents, 0, condition);
+      if (height < height_ || unrolling == 1) continue;
+      const Halide::RVar outer("outer");
+      const Halide::RVar step("step");
+      last_update(func)
+          .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
+          .unroll(step);
+    }
+    if (const Dim rest = left_over(product); is_last_slab && rest != 0) {
+      add(height_, {rest}, extents[last], Halide::cast<bool>(1));
+    }
+    return sums;
+  }
+
+  void skip_empty_tiles(Nest& nest) const {
+    nest.loops.where(has_row(nest.index, 0));
+    nest.loops.where(is_below(first_panel_at(nest.index), panel_count_));
+  }
+
+  /// The sums of all slabs but the last, for the tiles of a task.
+  Tensor earlier_slabs(const Product& product) {
+    Levels levels;
+    const Tensor tile = tile_of(product, levels, false);
+    Nest nest(with(loops_, slab, slabs_ - 1), axis_range(slab, loop_count));
+    skip_empty_tiles(nest);
+    const Index& i = nest.index;
+    Tensor totals(stage("totals"), tile.type());
+    Halide::Func func = totals.func();
+    func(halide_order(axis_vars(loop_count))) = Halide::undef(halide_type(type_.dtype));
+    const Index at = with(i, slab, 0);
+    const Expr sum = tile(i);
+    func(halide_order(at)) = ir::branch(i[slab] == 0, sum, combine(Combiner::sum, totals(at), sum));
+    func.compute_at(task_level_).update().allow_race_conditions();
+    func.update().vectorize(nest[lane]).unroll(nest[panel]).unroll(nest[row]).never_partition_all();
+    levels.set(func, nest, nest[slab]);
+    return totals;
+  }
+
+  void store() {
+    Levels levels;
+    Nest nest(loops_, without(axis_range(0, loop_count), {slab}));
+    const Index i = with(nest.index, slab, 0);
+    const Expr column = (first_panel_at(i) + i[panel]) * lanes_ + i[lane];
+    skip_empty_tiles(nest);
+    nest.loops.where(has_row(i, i[row]));
+    if (columns_ % lanes_ != 0) {
+      nest.loops.where(is_below(column, columns_));
+    } else if (panel_count_ % width_ != 0) {
+      nest.loops.where(is_below(first_panel_at(i) + i[panel], panel_count_));
+    }
+
+    const Expr line = blocks_.row(block_at(i), i[row_tile] * height_ + i[row]);
+    std::map<const Stage*, Expr> values;
+    for (const Product& each : products_) {
+      const std::optional totals = slabs_ == 1 ? std::nullopt : std::optional(earlier_slabs(each));
+      values[each.stage] = tile_of(each, levels, true, totals)(i);
+    }
+    Halide::Stage update = k_.write(element(i[matrix], line, column), values);
+    update.vectorize(nest[lane]).never_partition_all();
+    const Expr epilogue = ir::expand(k_.results()[0](axis_vars(k_.rank())));
+    if (k_.isa() >= Isa::avx512 && columns_ % (width_ * lanes_) == 0 &&
+        gains_by_interleaving(epilogue)) {
+      update.vectorize(nest[panel]);
+    }
+    const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
+    const Halide::VarOrRVar task =
+        parallelize(update, {nest[group], nest[chunk], nest[matrix]}, work, multiply_adds_per_task);
+    task_level_.set({k_.output(), task});
+    levels.set(k_.output(), nest, task);
+  }
+
+  Kernel& k_;
+  std::vector<Product> products_;
+  TensorType type_;
+  Contraction form_;
+  Dim matrices_, rows_, columns_;
+  int lanes_;
+  Dim panel_count_;
+  int height_ = 1;  // of a tile, in rows
+  int width_ = 1;   // of a tile, in panels
+  Dim slabs_ = 1;
+  RowBlocks blocks_{};
+  Shape loops_;  // their extents
+  Halide::LoopLevel task_level_;
+};
+
+}  // namespace
+
+std::optional<Contraction> common_form(const std::vector<const Stage*>& stages) {
+  std::optional<Contraction> common;
+  for (const Stage* stage : stages) {
+    const std::optional<Contraction> form = as_contraction(*stage);
+    if (!form || stage->type != stages[0]->type) return std::nullopt;
+    if (!common) common = form;
+    if (form->column != common->column) return std::nullopt;
+    for (const int axis : form->batch) std::erase(common->rows, axis);
+    common->batch =
+        without(axis_range(0, stage->type.rank()), joined(common->rows, {form->column}));
+  }
+  return common && !common->rows.empty() ? common : std::nullopt;
+}
+
+void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
+                       const Contraction& form) {
+  TiledProducts(k, stages, form, std::nullopt).schedule();
+}
+
+void schedule_contraction(Kernel& k, const Stage& stage, const std::optional<RowBlocks>& rows) {
+  const std::optional<Contraction> form = as_contraction(stage);
+  if (!form) fail("stage {:?} is no matrix product", stage.name);
+  TiledProducts(k, {&stage}, *form, rows).schedule();
+}
+
+}  // namespace fusewright

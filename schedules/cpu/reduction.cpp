@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <bit>
+#include <ranges>
+
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+using Halide::TailStrategy;
+
+constexpr int most_unrolled_taps = 9;
+
+/// What one row costs: the longest reduction, or the sweep over the output.
+Shape row_work(Kernel& k, const Axes& swept) {
+  Dim work = product(only(k.shape(), swept));
+  for (const Stage* stage : reductions_in(k)) {
+    work = max(work, product(stage->reduction.value().extents()));
+  }
+  return {work};
+}
+
+/// Orders the output's loops as `within`, the swept axes, then the others, which run in parallel.
+Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, const Axes& swept,
+                             const Shape& work) {
+  Halide::Func out = k.output();
+  for (const int axis : std::views::reverse(swept)) within.emplace_back(axis_var(axis));
+  std::vector<Halide::VarOrRVar> rows;
+  const Axes kept = without(axis_range(0, k.rank()), swept);
+  for (const int axis : std::views::reverse(kept)) rows.emplace_back(axis_var(axis));
+  if (within.size() + rows.size() > 1) out.reorder(joined(within, rows));
+  return rows.empty() ? Halide::LoopLevel::root()
+                      : Halide::LoopLevel(out, parallelize(out, rows, work));
+}
+
+/// For reductions across rows: each lane accumulates another column.
+void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
+  const Halide::Var lane("lane");
+  width = fit_width(width, k.shape()[inner]);
+  vectorize_axis(k.output(), inner, k.shape()[inner], width);
+  const Halide::LoopLevel columns =
+      order_rows(k, {lane}, swept, joined(row_work(k, swept), {width}));
+
+  for (const Stage* stage : reductions_in(k)) {
+    Halide::Func func = stage->func;
+    func.compute_at(columns);
+    const std::optional<int> axis = innermost_axis(stage->type.shape);
+    if (!axis) continue;
+    const Halide::Var x = axis_var(*axis);
+    func.split(x, x, lane, width, TailStrategy::GuardWithIf).vectorize(lane);
+    func.update()
+        .split(x, x, lane, width, TailStrategy::GuardWithIf)
+        .reorder(inside(lane, stage->reduction.value().domain))
+        .vectorize(lane);
+    const Reduction& reduction = stage->reduction.value();
+    if (!is_constant(reduction.extents()) || product(reduction.extents()) == 0 ||
+        product(reduction.extents()).value() > most_unrolled_taps)
+      continue;
+    for (int i = 0; i < reduction.domain.dimensions(); ++i)
+      func.update().unroll(reduction.domain[i]);
+  }
+}
+
+}  // namespace
+
+Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
+  Axes sorted = normalize_axes({swept.begin(), swept.end()}, k.rank());
+  std::ranges::sort(sorted);
+  std::vector<Halide::VarOrRVar> within;
+  if (const std::optional<int> last = innermost_axis(only(k.shape(), sorted))) {
+    vectorize_axis(k.output(), sorted[*last], k.shape()[sorted[*last]], width);
+    within.emplace_back(Halide::Var("lane"));
+    unroll_if_choosing(k, sorted[*last], width);
+  }
+  return order_rows(k, within, sorted, row_work(k, sorted));
+}
+
+void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width) {
+  require(stage.reduction.has_value(), "stage {:?} is no reduction", stage.name);
+  require(width > 0 && std::has_single_bit(static_cast<unsigned>(width)),
+          "a reduction's width must be a power of two, not {}", width);
+  const Reduction& reduction = stage.reduction.value();
+  const Shape extents = reduction.extents();
+  const Dim& length = extents.back();
+  width = fit_width(width, length);
+
+  const Halide::Var lane = axis_var(stage.type.rank());
+  const Index at = axis_vars(stage.type.rank());
+  const auto lanes = [&](int count) {
+    return TensorType{stage.type.dtype, joined(stage.type.shape, {count})};
+  };
+  Tensor partial(fusewright::stage(stage.name + "_lanes"), lanes(width));
+  partial.func()(halide_order(joined(at, {lane}))) =
+      identity_of(reduction.combiner, stage.type.dtype);
+  // The lanes in use are an axis of the domain. Halide's bounds would not see a mask on them, and a
+  // stage that is stored for this reduction would then be computed past its end.
+  const auto accumulate = [&](const Dim& first, const Dim& vectors, const Dim& in_use) {
+    Index counts(extents.begin(), extents.end());
+    counts.back() = vectors;
+    const Halide::RDom loop = domain(halide_order(joined(counts, {in_use})));
+    Index reduced = halide_order(variables_of(loop));
+    reduced.pop_back();
+    reduced.back() = (reduced.back() + first) * width + loop.x;
+    const Index place = joined(at, {loop.x});
+    partial.func()(halide_order(place)) =
+        combine(reduction.combiner, reduction.term(at, reduced), partial(place));
+    const Halide::RVar used("used");
+    last_update(partial.func())
+        .split(loop.x, loop.x, used, width, TailStrategy::GuardWithIf)
+        .vectorize(used);
+  };
+  accumulate(0, length / width, width);
+  if (length % width != 0) accumulate(length / width, 1, length % width);
+
+  std::vector<Tensor> steps{partial};
+  for (int half = width / 2; half > 0; half /= 2) {
+    const Tensor whole = steps.back();
+    steps.push_back(compute(stage.name + "_half", lanes(half).shape, [&](const Index& i) {
+      return combine(reduction.combiner, whole(i), whole(joined(at, {i.back() + half})));
+    }));
+  }
+  const Tensor total = compute(stage.name + "_total", stage.type.shape,
+                               [&](const Index& i) { return steps.back()(joined(i, {0})); });
+  total.func().compute_at(level);
+  for (const Tensor& step : steps) {
+    step.func()
+        .compute_at(total.func(),
+                    at.empty() ? Halide::Var::outermost() : axis_var(stage.type.rank() - 1))
+        .bound(lane, 0, step.shape().back())
+        .vectorize(lane);
+  }
+  k.replace(stage, total);
+}
+
+void schedule_reductions(Kernel& k) {
+  const std::vector<const Stage*> stages = reductions_in(k);
+  const bool is_wide = k.isa() >= Isa::avx512 && !stages.empty() &&
+                       (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
+  const int width =
+      k.lanes() * k.knob("vectors", is_wide ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
+  const Axes swept = swept_axes(k);
+  const std::optional<int> inner = innermost_axis(k.shape());
+  const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
+  if (inner && std::ranges::count(swept, *inner) == 0 && std::ranges::none_of(stages, along)) {
+    reduce_columns(k, swept, *inner, width);
+    return;
+  }
+  const Halide::LoopLevel row = split_rows(k, swept, width);
+  if (!stages.empty() && along(stages[0])) {
+    std::vector<Expr> passes;
+    passes.reserve(stages.size());
+    for (const Stage* stage : stages) {
+      passes.push_back(stage->reduction.value().term(axis_vars(stage->type.rank())));
+    }
+    // All results are stored in one pass.
+    Expr all = literal(DType::boolean, 1);
+    for (const Tensor& result : k.results()) {
+      all = all && cast(DType::boolean, result(axis_vars(k.rank())));
+    }
+    const Expr walks = ir::expand(stages[0]->reduction.value().terms(
+        axis_vars(static_cast<int>(stages[0]->reduction.value().terms.shape().size()))));
+    const Shape& shape = stages[0]->reduction.value().terms.shape();
+    Halide::Func busiest = k.output();
+    for (const Stage* shared : shared_stages(k, joined(passes, {all}), shape)) {
+      busiest = shared->func;
+      vectorize_rows(busiest.compute_at(row), axis_var(shared->type.rank() - 1),
+                     fit_width(width, shape.back()));
+    }
+    if (shape == k.shape()) {
+      // Only the first pass over a row reads memory, which would idle during the others.
+      const Dim length = product(stages[0]->reduction.value().extents());
+      prefetch_ahead(k, busiest, walks, shape, width, length + 1024);
+    }
+  }
+  for (const Stage* stage : stages) {
+    // Without its epilogue, one over short rows would go by columns, and add in this order.
+    if (has_short_rows(stage->reduction.value()) && innermost_axis(stage->type.shape)) {
+      Halide::Func(stage->func).compute_at(row);
+    } else {
+      reduce_across_lanes(k, *stage, row, width);
+    }
+  }
+}
+
+}  // namespace fusewright

@@ -1,0 +1,49 @@
+#include <fusewright/schedules/cpu/register_tile.h>
+
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+
+Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Dim& depth,
+                        const Factors& factors) {
+  const int rank = static_cast<int>(shape.size());
+  const Index i = axis_vars(rank);
+  const Halide::RDom loop = domain({depth});
+  const auto [a, b] = factors(i, loop.x);
+  Halide::Func sums = stage(name + "_sums");
+  sums(halide_order(i)) = number(a, 0);
+  sums(halide_order(i)) = mul_add(a, b, sums(halide_order(i)));
+  Tensor stored =
+      compute(name, shape, [&](const Index& j) { return may_be_nan(sums(halide_order(j))); });
+
+  const Halide::Var row = axis_var(rank - 3);
+  const Halide::Var vector = axis_var(rank - 2);
+  const Halide::Var lane = axis_var(rank - 1);
+  const Halide::Var in_tile("in_tile");
+  for (Halide::Func func : {stored.func(), sums}) {
+    func.bound(vector, 0, shape[rank - 2]).bound(lane, 0, shape.back());
+    func.vectorize(lane).unroll(vector);
+  }
+  stored.func().split(row, row, in_tile, height, Halide::TailStrategy::RoundUp).unroll(in_tile);
+  sums.compute_at(stored.func(), row).bound_extent(row, height).unroll(row);
+  sums.update().reorder(lane, vector, row, loop.x).vectorize(lane).unroll(vector).unroll(row);
+  return stored;
+}
+
+void transpose_in_registers(const Kernel& k, const Tensor& stage, int axis) {
+  const Halide::Var along = axis_var(axis);
+  const Halide::Var across = axis_var(stage.rank() - 1);
+  const Dim& extent = stage.extent(axis);
+  Halide::Func func = stage.func();
+  func.bound(across, 0, stage.extent(-1)).bound(along, 0, extent);
+  // Halide merges the strided stores into one, unless they are masked.
+  if (!extent.is_constant() || extent.value() < 4) {
+    func.vectorize(across);
+    return;
+  }
+  vectorize_axis(func, axis, extent, k.lanes(stage.dtype()));
+  func.reorder(Halide::Var("lane"), across).unroll(across);
+}
+
+}  // namespace fusewright

@@ -1,0 +1,119 @@
+// Stages that are computed into scratch memory, and not inside the anchor's innermost loops.
+#include <algorithm>
+#include <ranges>
+
+#include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/families.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+namespace {
+
+/// The loops of `func` outside its last `inner` ones, innermost first.
+std::vector<Halide::VarOrRVar> outer_loops(const Halide::Func& func, size_t inner) {
+  const std::vector<Halide::Var> loops = func.args();
+  return {loops.begin() + static_cast<ptrdiff_t>(inner), loops.end()};
+}
+
+bool slides_along_memory(const Stage& stage, const Stage& windowed) {
+  bool slides = false;
+  ir::expand(stage.reduction.value().term(axis_vars(stage.type.rank())), [&](const ir::Read& read) {
+    if (read.source != windowed.func.name()) return Expr();
+    const Expr& last = read.index.back();
+    slides |= ir::variables_in(last).size() > axes_in(last, stage.type.rank()).size();
+    return Expr();
+  });
+  return slides;
+}
+
+}  // namespace
+
+void stage_windowed_operands(Kernel& k) {
+  for (const Stage& stage : k.trace().stages) {
+    const Stage* source = stage.reduction ? find_windowed(stage) : nullptr;
+    if (source == nullptr) continue;
+    const Shape& shape = source->type.shape;
+    const int last = source->type.rank() - 1;
+    const Expr value = ir::expand(source->tensor()(axis_vars(last + 1)));
+    // Across the channels of an image, the test of a padding is one for a whole vector.
+    const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
+                          !slides_along_memory(stage, *source);
+    if (product(shape) == 0 || ir::as_read(value) || is_cheap) continue;
+    Halide::Func func = source->func;
+    func.compute_root();
+    for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
+    // The few channels of a picture are interleaved from its planes.
+    const int inner =
+        last > 0 && shape[last].is_constant() && shape[last].value() <= 4 ? last - 1 : last;
+    if (inner < last) func.unroll(axis_var(last));
+    vectorize_axis(func, inner, shape[inner], k.lanes());
+    if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
+    if (inner > 0) {
+      parallelize(func, outer_loops(func, last + 1 - inner),
+                  only(shape, axis_range(inner, last + 1)));
+    }
+  }
+}
+
+std::vector<const Stage*> shared_stages(const Kernel& k, std::vector<Expr> passes,
+                                        const Shape& shape) {
+  std::vector<const Stage*> shared;
+  std::map<std::string, int> readers;
+  const auto count_readers = [&] {
+    readers.clear();
+    for (const Expr& pass : passes) {
+      std::set<std::string> read;
+      ir::expand(pass, [&](const ir::Read& each) {
+        read.insert(each.source);
+        const Stage* stage = k.trace().find_stage(each.source);
+        return std::ranges::count(shared, stage) > 0 ? stage->tensor()(each.index) : Expr();
+      });
+      for (const std::string& source : read) ++readers[source];
+    }
+  };
+  count_readers();
+  for (const Stage& stage : std::views::reverse(k.trace().stages)) {
+    const Halide::Func& func = stage.func;
+    if (readers[func.name()] < 2 || stage.type.shape != shape || func.has_update_definition()) {
+      continue;
+    }
+    // A load and one operation cost no more than loading what was kept.
+    const Expr value = ir::expand(stage.tensor()(axis_vars(stage.type.rank())));
+    if (ir::reads_in(value).size() < 2 && ir::count_operations(value) < 2) continue;
+    shared.push_back(&stage);
+    passes.push_back(func.value());
+    count_readers();
+  }
+  return shared;
+}
+
+void place_spans(Kernel& k, const Halide::LoopLevel& level) {
+  for (const Stage* stage : k.stages_in_use()) {
+    if (!stage->spans || ir::is_placed(stage->func)) continue;
+    Halide::Func func = stage->func;
+    func.compute_at(level);
+    if (stage->type.rank() == 0) continue;
+    const Halide::Var x = axis_var(stage->type.rank() - 1);
+    func.bound(x, 0, stage->type.shape.back());
+    vectorize_rows(k, func, x);
+    func.update().reorder(inside(x, stage->spans->domain));
+    vectorize_rows(k, func.update(), x);
+  }
+}
+
+void place_remaining_stages(Kernel& k) {
+  for (const Stage* stage : k.stages_in_use()) {
+    Halide::Func func = stage->func;
+    if (!func.has_update_definition() || ir::is_placed(func) || func.dimensions() == 0) continue;
+    if (stage->spans) {
+      if (func.dimensions() == 1) continue;
+      parallelize(func.update(), outer_loops(func, 1), {stage->type.shape.back(), 8});
+    } else {
+      vectorize_rows(k, func.compute_root(), func.args()[0]);
+    }
+  }
+  place_spans(k, Halide::LoopLevel::root());
+}
+
+}  // namespace fusewright

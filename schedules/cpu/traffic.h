@@ -1,0 +1,32 @@
+// Hints that keep memory busy while a kernel computes. They never change a result.
+#pragma once
+
+#include <functional>
+
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+inline constexpr int line_bytes = 64;
+
+/// `count` or one more. Rows that lie an odd number of lines apart use all the sets of a cache.
+inline Dim odd(const Dim& count) { return count + 1 - count % 2; }
+
+/// Whether the tensor that `read` is of may be larger than the nearest caches.
+bool may_be_large(const Kernel& k, const ir::Read& read);
+
+/// `value`, after a prefetch of what lies so many `elements` past `read`, which is of an argument.
+/// That need not be inside the tensor. A vector prefetches for its first lane.
+Expr with_prefetch(const Kernel& k, ir::Read read, const Expr& elements, const Expr& value);
+
+/// `value`, after prefetches of the table rows that `ahead` reads. Lookups in a large table wait on
+/// memory, and the CPU cannot guess their addresses.
+Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value);
+
+/// Makes `func`, which runs along memory in vectors of `width`, prefetch so many `elements` ahead
+/// in each large argument that `walk` reads in the order of `shape`.
+void prefetch_ahead(const Kernel& k, const Halide::Func& func, const Expr& walk, const Shape& shape,
+                    int width, const Dim& elements);
+
+}  // namespace fusewright
