@@ -153,12 +153,12 @@ struct MaskedMatmul {
 
   /// The pattern only sizes the blocks of rows, so that each fills one tile.
   void gpu_schedule(Kernel& k) const {
-    constexpr int64_t most_words = 16;
+    constexpr int64_t max_words = 16;
     const Tensor words = k.stage("words").tensor();
     const Stage& sums = k.stage("sums");
     gpu::schedule_contraction(k, sums, [&](int wanted) {
       const auto size =
-          static_cast<int>(std::clamp<int64_t>(wanted * m / n / word_bits, 1, most_words));
+          static_cast<int>(std::clamp<int64_t>(wanted * m / n / word_bits, 1, max_words));
       return RowBlocks{
           size * word_bits, [=](const Expr& b) { return count_active(words, size, b); },
           [=](const Expr& b, const Expr& j) { return find_active(words, size, b, j); }};

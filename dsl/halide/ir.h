@@ -1,5 +1,5 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
-// reads and edits it only behind this header, in `seal`, in math.cpp, in the kernel worker, in
+// reads and edits it only behind this header, in `legalize`, in math.cpp, in the kernel worker, in
 // `evaluate_symbolically`, in `add_lowering_passes`, and in the two `gpu` folders that lower and
 // print device code.
 #pragma once

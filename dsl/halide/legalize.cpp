@@ -127,20 +127,20 @@ class RenameLets : public IRMutator {
   int count_ = 0;
 };
 
-void seal(Definition& definition, const Processor& processor, RenameLets& rename) {
+void legalize(Definition& definition, const Processor& processor, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
       value = rename.mutate(common_subexpression_elimination(FollowIeee(processor).mutate(value)));
     }
   }
   for (Specialization& special : definition.specializations()) {
-    seal(special.definition, processor, rename);
+    legalize(special.definition, processor, rename);
   }
 }
 
 }  // namespace
 
-void seal(const Halide::Func& output, const Processor& processor, bool scheduled) {
+void legalize(const Halide::Func& output, const Processor& processor, bool scheduled) {
   RenameLets rename;
   for (Halide::Func func : ir::reachable(output)) {
     Function function = func.function();
@@ -148,9 +148,9 @@ void seal(const Halide::Func& output, const Processor& processor, bool scheduled
     if (scheduled && func.has_update_definition() && !ir::is_placed(func)) {
       func.compute_root();
     }
-    seal(function.definition(), processor, rename);
+    legalize(function.definition(), processor, rename);
     for (int i = 0; i < func.num_update_definitions(); ++i)
-      seal(function.update(i), processor, rename);
+      legalize(function.update(i), processor, rename);
   }
 }
 

@@ -15,6 +15,6 @@ namespace fusewright {
 /// would inline it silently;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
-void seal(const Halide::Func& output, const Processor& processor, bool scheduled = true);
+void legalize(const Halide::Func& output, const Processor& processor, bool scheduled = true);
 
 }  // namespace fusewright

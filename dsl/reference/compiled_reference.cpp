@@ -70,7 +70,7 @@ CompiledReference::CompiledReference(Value result) try : state_(std::make_unique
   }
   const Halide::Target target("x86-64-linux-strict_float-no_asserts-no_bounds_query");
   const auto jit = [&](const Tensor& tensor) {
-    seal(tensor.func(), Isa::baseline);
+    legalize(tensor.func(), Isa::baseline);
     const std::scoped_lock lock(jit_mutex());
     return tensor.func().compile_to_callable(arguments, target);
   };

@@ -37,7 +37,7 @@ std::optional<Array> realize(
 
   Halide::Func output = compute("output", chosen->shape(), *chosen).func();
   Halide::Buffer<> buffer(buffer_over(result));
-  seal(output, Isa::baseline);
+  legalize(output, Isa::baseline);
   const std::scoped_lock lock(jit_mutex());
   output.realize(buffer, target);
   return result;

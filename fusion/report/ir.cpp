@@ -56,7 +56,7 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   for (int axis = 0; axis < kernel.rank(); ++axis) {
     output.output_buffers()[0].dim(kernel.rank() - 1 - axis).set_bounds(0, kernel.shape()[axis]);
   }
-  seal(output, fused.kernel.processor);
+  legalize(output, fused.kernel.processor);
   fused.kernel.loop_nest += ir::loop_nest_of(output);
   const ir::Footprint footprint = ir::footprint_of(output, fused.kernel.processor);
   FusionIr& ir = fused.ir;

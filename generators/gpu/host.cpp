@@ -73,7 +73,7 @@ class HostWriter {
           Halide::cast<uint64_t>(reinterpret(Halide::UInt(value.type().bits()), value)));
     }
     return call_runtime("fusewright_gpu_launch",
-                        {image_, kernel_name(which), min(launch.blocks, launch.most_resident),
+                        {image_, kernel_name(which), min(launch.blocks, launch.max_resident),
                          launch.threads, list_of(words), static_cast<int>(words.size())});
   }
 

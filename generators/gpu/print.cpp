@@ -167,10 +167,10 @@ class Printer {
 
   void print_loop(const For& loop) {
     constexpr int short_loop = 16;
-    constexpr int most_registers = 64;
+    constexpr int max_registers = 64;
     const LoopSurvey survey(loop, values_.memory);
     const int64_t trips = as_const_int(loop.extent).value_or(INT32_MAX);
-    const bool unrolled = (survey.indexes_registers && trips <= most_registers) ||
+    const bool unrolled = (survey.indexes_registers && trips <= max_registers) ||
                           (survey.is_innermost && trips <= short_loop);
     const std::string first = value_of(loop.min)[0];
     const std::string end = value_of(simplify(loop.min + loop.extent))[0];

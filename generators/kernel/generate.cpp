@@ -81,7 +81,7 @@ class GroupTrace {
 
   GeneratedKernel finish(const Halide::Func& output, const Shape& shape, const Processor& processor,
                          bool symbolic = true, const Autoscheduler& autoscheduler = {}) {
-    seal(output, processor, autoscheduler.name.empty());
+    legalize(output, processor, autoscheduler.name.empty());
     const std::vector<std::string> buffers = ir::buffers_read(output);
     std::vector<uint8_t> bytes;
     Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
@@ -114,7 +114,7 @@ class GroupTrace {
     extents.emplace_back(0);  // a Tuple may not be empty
     Halide::Func list = ir::func_named("extents");
     list() = Halide::Tuple(extents);
-    seal(list, Isa::baseline);
+    legalize(list, Isa::baseline);
     return list;
   }
 

@@ -59,7 +59,7 @@ gpu::Launch launch_of(const Graph& high, GpuStyle style, const Names& order) {
   if (std::ranges::count(order, "stride") > 0)
     out.dim(kernel.rank() - 1).set_stride(size("stride"));
   parameters["out"] = {out.name(), out.type(), false, true};
-  seal(kernel.output(), any);
+  legalize(kernel.output(), any);
   const Halide::Pipeline pipeline(kernel.output());
   add_lowering_passes(pipeline, any);
 
@@ -81,7 +81,7 @@ std::string entry(const std::string& name, int threads, const std::string& param
                      parameters, call);
 }
 
-constexpr int any_threads = runtime::most_block_threads;
+constexpr int any_threads = runtime::max_block_threads;
 
 std::string matmul_kernels(DType dtype) {
   const Names order{"a", "b", "out", "mask", "M", "N", "K"};

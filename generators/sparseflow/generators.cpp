@@ -59,7 +59,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     schedule(kernel, only);
     lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
     if (adjust) adjust(kernel.output());
-    seal(kernel.output(), isa);
+    legalize(kernel.output(), isa);
     *output_ = kernel.output();
     add_lowering_passes(this->get_pipeline(), isa);
   }

@@ -14,7 +14,7 @@ namespace fusewright::runtime {
 namespace {
 
 // Enough to fill any GPU many times over, and within HIP's limit of 2^32 threads in a grid.
-constexpr int64_t most_blocks = int64_t{1} << 20;
+constexpr int64_t max_blocks = int64_t{1} << 20;
 
 Status out_of_host_memory() { return fail(Status::out_of_memory, "out of memory for the context"); }
 
@@ -159,7 +159,7 @@ Status GpuQueue::launch(const void* image, const char* name, int64_t blocks, int
     if (!kernels_.append({name, handle})) return out_of_host_memory();
     kernel = kernels_.end() - 1;
   }
-  const auto grid = static_cast<unsigned>(std::min(blocks, most_blocks));
+  const auto grid = static_cast<unsigned>(std::min(blocks, max_blocks));
   return driver.check(
       driver.launch(kernel->handle, grid, 1, 1, threads, 1, 1, 0, stream_, arguments, nullptr),
       "launch a kernel");
@@ -181,7 +181,7 @@ using fusewright::runtime::GpuQueue;
 
 int fusewright_gpu_launch(GpuQueue* queue, const void* image, const char* name, int32_t blocks,
                           int32_t threads, uint64_t* values, int32_t count) {
-  std::array<void*, fusewright::runtime::most_kernel_arguments> arguments;
+  std::array<void*, fusewright::runtime::max_kernel_arguments> arguments;
   for (int i = 0; i < count; ++i) arguments[i] = &values[i];
   return static_cast<int>(queue->launch(image, name, blocks, threads, arguments.data()));
 }
@@ -190,7 +190,7 @@ int fusewright_gpu_scratch(GpuQueue* queue, int32_t slot, int64_t bytes, int64_t
                            void** memory) {
   using fusewright::runtime::Status;
   // All but one of the last block's threads may be spare.
-  constexpr int64_t most = INT32_MAX - (fusewright::runtime::most_block_threads - 1);
+  constexpr int64_t most = INT32_MAX - (fusewright::runtime::max_block_threads - 1);
   if (counted > most) {
     return static_cast<int>(
         fail(Status::bad_dims,

@@ -8,11 +8,11 @@ namespace fusewright::gpu {
 // Two launches, however many checks there are: threads search their shares of the elements, and a
 // block for each check takes the earliest find.
 Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
-  constexpr int most_searchers = 2048;
+  constexpr int max_searchers = 2048;
   const std::vector<Check>& checks = trace.checks;
   Dim most = 1;
   for (const Check& check : checks) most = max(most, product(check.values.shape()));
-  const Dim searchers = min(most, most_searchers);
+  const Dim searchers = min(most, max_searchers);
   const Expr none = identity_of(Combiner::min, DType::i64);
 
   // `body` for element `flat` of check `which`, if it has so many.

@@ -31,9 +31,9 @@ struct Loops {
 
 /// The elements of one thread. If the rows are of a fixed length, they divide it.
 int vector_width(Kernel& k, const Dim& extent) {
-  constexpr int most_lanes = 8;
+  constexpr int max_lanes = 8;
   const int bytes = k.knob("thread_bytes", {16, 4, 8, 32});
-  int width = std::clamp(bytes / size_of(k.results()[0].dtype()), 1, most_lanes);
+  int width = std::clamp(bytes / size_of(k.results()[0].dtype()), 1, max_lanes);
   // The spans of a thread have no mask for a row's last vector.
   const auto has_spans = [](const Stage& stage) { return stage.spans.has_value(); };
   if (!extent.is_constant() && std::ranges::any_of(k.trace().stages, has_spans)) return 1;

@@ -53,7 +53,7 @@ class FootprintReader : public IRMutator {
     return IRMutator::visit(atomic);
   }
 
-  Expr visit(const Load* load) override {
+  Halide::Expr visit(const Load* load) override {
     moves_[load->name] |= !is_const(load->index);
     return IRMutator::visit(load);
   }

@@ -13,9 +13,9 @@ namespace {
 
 using namespace Halide::Internal;
 
-constexpr size_t most_parameters = runtime::most_kernel_arguments;
+constexpr size_t max_parameters = runtime::max_kernel_arguments;
 // Enough blocks to fill a GPU, if each needs scratch memory of its own.
-constexpr int most_slices = 1024;
+constexpr int max_slices = 1024;
 
 /// Halide leaves GPU loops alone if they are said to run on the host, except in one pass that wants
 /// them in a form of its own. That pass skips whatever is inside a loop of this name.
@@ -244,14 +244,14 @@ class Splitter {
               phases.slices};
     enclose(part);
     for (const auto& [name, bytes] : phases.slices)
-      allocate(name, bytes * min(part.blocks, most_slices));
+      allocate(name, bytes * min(part.blocks, max_slices));
 
     // The updates of the output do not overlap, so they can be one launch.
     const Launch alone = survey(part.body);
     const bool joins = std::ranges::all_of(alone.parameters, [&](const Parameter& each) {
       return outputs_.contains(each.name) ? !each.read : !each.written;
     });
-    if (!joins || parameters_.size() + alone.parameters.size() > most_parameters) flush();
+    if (!joins || parameters_.size() + alone.parameters.size() > max_parameters) flush();
     for (const Parameter& each : alone.parameters) parameters_.insert(each.name);
     parts_.push_back(part);
     if (!joins) flush();
@@ -302,15 +302,15 @@ class Splitter {
     const Expr blocks = blocks_of(parts_);
     Launch& launch = result_.all.emplace_back(survey(simplify(body, true, ranges), blocks));
     launch.threads = threads;
-    if (!parts_[0].slices.empty()) launch.most_resident = most_slices;
-    const int64_t most_shared_bytes =
+    if (!parts_[0].slices.empty()) launch.max_resident = max_slices;
+    const int64_t max_shared_bytes =
         gpu_.vendor() == runtime::Vendor::cuda ? runtime::portable_shared_bytes : 64 << 10;
-    require(launch.parameters.size() <= most_parameters,
-            "a GPU kernel can take {} tensors and sizes, not {}", most_parameters,
+    require(launch.parameters.size() <= max_parameters,
+            "a GPU kernel can take {} tensors and sizes, not {}", max_parameters,
             launch.parameters.size());
-    require(launch.shared_bytes <= most_shared_bytes,
+    require(launch.shared_bytes <= max_shared_bytes,
             "the schedule needs {} bytes of shared memory, and a block can have at most {}",
-            launch.shared_bytes, most_shared_bytes);
+            launch.shared_bytes, max_shared_bytes);
     steps_.push_back({HostStep::launch, static_cast<int>(result_.all.size()) - 1});
     parts_.clear();
     parameters_.clear();

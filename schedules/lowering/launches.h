@@ -37,7 +37,7 @@ struct Launch {
   /// `MemoryType::GPUShared` are the block's, and the others the thread's.
   Halide::Internal::Stmt body;
   Halide::Expr blocks;
-  int most_resident = INT32_MAX;  ///< No more blocks may be started. Fewer always may.
+  int max_resident = INT32_MAX;  ///< No more blocks may be started. Fewer always may.
   int threads = 1;
   std::vector<Parameter> parameters;
   int64_t shared_bytes = 0;

@@ -130,8 +130,8 @@ class PhaseMaker {
 
   Stmt phase(const Flat& flat) {
     const int64_t threads = as_const_int(flat.count).value();
-    require(threads <= runtime::most_block_threads, "a GPU block can have {} threads, not {}",
-            runtime::most_block_threads, threads);
+    require(threads <= runtime::max_block_threads, "a GPU block can have {} threads, not {}",
+            runtime::max_block_threads, threads);
     result_.threads = std::max(result_.threads, static_cast<int>(threads));
     return For::make(thread_variable, 0, flat.count, ForType::GPUThread, Halide::Partition::Never,
                      Halide::DeviceAPI::Host, InsideThread().mutate(flat.body));

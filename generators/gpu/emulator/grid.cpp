@@ -57,10 +57,10 @@ struct Running {
   int thread = 0;
   int finished = 0;
   void* scheduler = nullptr;
-  std::array<void*, most_threads> stacks{};
+  std::array<void*, max_threads> stacks{};
   std::vector<int> ready;
   Meeting barrier;
-  std::array<Warp, most_threads / smallest_warp> warps{};
+  std::array<Warp, max_threads / smallest_warp> warps{};
   std::map<int, std::vector<FwWords4>> shared;
 };
 
@@ -89,10 +89,10 @@ void thread_main() {
 void* fresh_stack(int thread) {
   static char* const all = [] {
     auto* start =
-        static_cast<char*>(mmap(nullptr, stack_bytes * most_threads, PROT_READ | PROT_WRITE,
+        static_cast<char*>(mmap(nullptr, stack_bytes * max_threads, PROT_READ | PROT_WRITE,
                                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     if (start == MAP_FAILED) fw_emulator_fault("there is no memory for the stacks of the threads");
-    for (size_t i = 0; i < most_threads; ++i) mprotect(start + i * stack_bytes, 4096, PROT_NONE);
+    for (size_t i = 0; i < max_threads; ++i) mprotect(start + i * stack_bytes, 4096, PROT_NONE);
     return start;
   }();
   // The stagger keeps the tops of the stacks from competing for one set of the cache.

@@ -8,7 +8,7 @@
 
 namespace fusewright::emulator {
 
-inline constexpr uint32_t most_threads = runtime::most_block_threads;
+inline constexpr uint32_t max_threads = runtime::max_block_threads;
 
 /// Runs the blocks one at a time, in a random order. Each thread runs until it must wait, and the
 /// next is drawn at random, so a kernel that lacks a barrier reads junk. A fault ends the process.

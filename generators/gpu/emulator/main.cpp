@@ -96,8 +96,7 @@ class Device {
   static Reply launch(const FwKernel& kernel, const Request& request, std::string packed) {
     const auto [x, y, z, block_x, block_y, block_z] = request.geometry;
     const uint64_t threads = uint64_t{block_x} * block_y * block_z;
-    if (x == 0 || y == 0 || z == 0 || threads == 0 || threads > most_threads)
-      return {invalid_value};
+    if (x == 0 || y == 0 || z == 0 || threads == 0 || threads > max_threads) return {invalid_value};
     std::vector<void*> arguments;
     size_t offset = 0;
     for (const u32* size = kernel.sizes; *size != 0; offset += padded(*size++)) {
