@@ -10,21 +10,26 @@ from numpy.typing import NDArray
 
 
 class Compiled:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_gpu: bool = False) -> None:
         self.folder = folder
         self.library = ctypes.CDLL(str(folder / "model.so"))
         self.library.m_error.restype = ctypes.c_char_p
         handle, self.context = ctypes.c_void_p(), ctypes.c_void_p()
         self.check(self.library.m_open(bytes(folder / "m.weights"), ctypes.byref(handle)))
-        self.check(self.library.m_create_context(handle, ctypes.byref(self.context)))
+        stream = [None] if on_gpu else []
+        self.check(self.library.m_create_context(handle, *stream, ctypes.byref(self.context)))
 
     @staticmethod
-    def build(fusewright: Path, model: Path, folder: Path, *flags: str) -> "Compiled":
+    def link(fusewright: Path, model: Path, folder: Path, *flags: str) -> None:
         command = [fusewright, "compile", model, "-o", folder, "--name", "m", *flags]
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
         whole = ["-Wl,--whole-archive", f"{folder}/libm.a", "-Wl,--no-whole-archive"]
         shared = str(folder / "model.so")
-        subprocess.run(["cc", "-shared", *whole, "-lpthread", "-lm", "-o", shared], check=True)
+        subprocess.run(["cc", "-shared", *whole, "-lpthread", "-lm", "-ldl", "-o", shared], check=True)
+
+    @staticmethod
+    def build(fusewright: Path, model: Path, folder: Path, *flags: str) -> "Compiled":
+        Compiled.link(fusewright, model, folder, *flags)
         return Compiled(folder)
 
     def check(self, status: int) -> None:

@@ -9,7 +9,13 @@
 
 namespace fusewright {
 
+/// How far the operands of an f32 contraction may be rounded. Accumulation is always in f32.
+enum class Precision : uint8_t { f32, tf32 };
+
 struct Gpu {
+  /// The family of matrix instructions that one warp can issue.
+  enum class Mma : uint8_t { none, mma_sync, mfma, wmma };
+
   std::string architecture;  ///< "sm_90" or "gfx942", say.
   bool emulated = false;     ///< Its source runs on the CPU, with that architecture's warps.
 
@@ -20,9 +26,19 @@ struct Gpu {
   }
   /// The threads that run in step, and can read each other's registers.
   [[nodiscard]] int warp() const;
+  [[nodiscard]] Mma mma() const;
+  /// Whether it has Hopper's wgmma and TMA.
+  [[nodiscard]] bool has_wgmma() const;
+  /// Whether a kernel may start before the one in front of it has ended.
+  [[nodiscard]] bool has_dependent_launch() const;
+  /// Of the usual device with this architecture. Schedules divide work by it, and so results never
+  /// depend on the device that runs them.
+  [[nodiscard]] int multiprocessors() const;
+  /// The most that one block can have on every device that runs this architecture's code.
+  [[nodiscard]] int max_shared_bytes() const;
 };
 
-/// Reads "cuda:sm_90", "rocm:gfx942", "gpu-emulator" or "gpu-emulator:gfx942".
+/// Reads "cuda:sm_90", "cuda:sm_90a", "rocm:gfx942", "gpu-emulator" or "gpu-emulator:gfx942".
 Gpu parse_gpu(const std::string& target);
 std::string to_string(const Gpu& gpu);
 

@@ -127,6 +127,63 @@ Tensor reduce_spans(const std::string& name, Combiner combiner, const Shape& sha
   return result;
 }
 
+Tensor scan(const std::string& name, const Tensor& terms, const Scan& how) {
+  const int along = normalize_axis(how.axis, terms.rank());
+  const Dim& length = terms.extent(along);
+  const auto in_order = [&](const Expr& k) { return how.reverse ? Expr(length - 1) - k : k; };
+
+  // Element k holds the total of the first k terms.
+  const Tensor totals(stage(name), {terms.dtype(), with(terms.shape(), along, length + 1)});
+  const Index all = axis_vars(terms.rank());
+  const Expr k = domain({length}).x;
+  totals.func()(halide_order(all)) = how.identity;
+  totals.func()(halide_order(with(all, along, k + 1))) =
+      how.combine(totals(with(all, along, k)), terms(with(all, along, in_order(k))));
+
+  Stage& stage = Trace::current().add_stage(name + "_running");
+  const Expr combined = how.combine(ir::placeholder(terms.dtype(), Scanned::total_value),
+                                    ir::placeholder(terms.dtype(), Scanned::next_value));
+  stage.scan = {terms, combined, how.identity, along, how.exclusive, how.reverse};
+  return define(stage, terms.shape(),
+                totals(with(all, along, in_order(all[along]) + (how.exclusive ? 0 : 1))));
+}
+
+Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& updates,
+               const Scatter& how) {
+  Stage& stage = Trace::current().add_stage(name);
+  Tensor result = define(stage, initial.shape(), initial(axis_vars(initial.rank())));
+  if (product(updates.shape()) == 0) return result;
+
+  const Shape loops = joined(Shape{1}, updates.shape());
+  const Index i =
+      without(halide_order(variables_of(domain(halide_order({loops.begin(), loops.end()})))), {0});
+  const Index target = how.target(i);
+  stage.func(halide_order(target)) = how.merge ? how.merge(result(target), updates(i)) : updates(i);
+
+  // The callbacks may refer to the algorithm's locals, so what they give is kept as stages.
+  stage.scatter = {initial, updates};
+  for (int axis = 0; axis < initial.rank(); ++axis) {
+    stage.scatter->target.push_back(compute(name + "_target", updates.shape(), [&](const Index& at) {
+      return how.target(at)[axis];
+    }));
+  }
+  if (how.merge) {
+    stage.scatter->merged = how.merge(ir::placeholder(result.dtype(), Scattered::old_value),
+                                      ir::placeholder(updates.dtype(), Scattered::update_value));
+  }
+  return result;
+}
+
+void declare_softmax(const Tensor& weights, const Tensor& logits, int axis, bool zero_if_masked) {
+  std::deque<Stage>& stages = Trace::current().stages;
+  const auto stage = std::find_if(stages.rbegin(), stages.rend(), [&](const Stage& each) {
+    return each.func.name() == weights.func().name();
+  });
+  require(stage != stages.rend() && weights.shape() == logits.shape(),
+          "a softmax must be a stage with the shape of its logits");
+  stage->softmax = {logits, normalize_axis(axis, logits.rank()), zero_if_masked};
+}
+
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis) {
   require(!parts.empty(), "there is nothing to join");
   const Tensor& first = parts[0];

@@ -78,14 +78,42 @@ Tensor reduce_spans(const std::string& name, Combiner combiner, const Shape& sha
                     const Dim& length, const std::function<Span(const Index&)>& span,
                     const std::function<Expr(const Index&, const Expr&)>& term);
 
+/// How a scan runs. `combine` must be associative, so that a GPU can divide a row among threads.
+struct Scan {
+  std::function<Expr(const Expr& total, const Expr& next)> combine;
+  Expr identity;
+  int axis = 0;
+  bool exclusive = false;  ///< An element's total leaves the element out.
+  bool reverse = false;
+};
+
+/// A stage of the running totals of `terms`, in their type.
+Tensor scan(const std::string& name, const Tensor& terms, const Scan& how);
+
+/// Where a scatter puts each update, and what it does there.
+struct Scatter {
+  std::function<Index(const Index& update)> target;  ///< It must lie within bounds.
+  /// Without it, an update overwrites.
+  std::function<Expr(const Expr& old, const Expr& update)> merge;
+};
+
+/// A stage that is `initial` after each element of `updates` is applied, in row-major order.
+Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& updates,
+               const Scatter& how);
+
+/// Says that the stage `weights` is the softmax of `logits` along `axis`. Between two products, a
+/// schedule may then compute it online, as flash attention does. A row that is all -inf must be
+/// zeros if `zero_if_masked`, and otherwise NaN.
+void declare_softmax(const Tensor& weights, const Tensor& logits, int axis, bool zero_if_masked);
+
 /// A stage that lays `parts` end to end along `axis`.
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis);
 
 /// `x` read as if it had `shape`, by NumPy's rule. A symbolic extent may be 1 at run time.
 Tensor broadcast(const Tensor& x, const Shape& shape);
 
-/// An undefined stage, for an algorithm that needs Halide's update definitions: a scan or a
-/// scatter. Wrap it in a Tensor once it is defined.
+/// An undefined stage, for an algorithm that needs Halide's update definitions. Wrap it in a Tensor
+/// once it is defined.
 Halide::Func stage(const std::string& name);
 
 /// A Halide reduction domain whose variable `k` runs over `extents[k]`, the first fastest.

@@ -5,17 +5,15 @@
 #include <map>
 #include <ranges>
 
+#include <fusewright/dsl/rewrite.h>
 #include <fusewright/fusion/nest.h>
 
 namespace fusewright {
 namespace {
 
-constexpr double launch_time = 1024;
-constexpr double operation_time = 0.25;
-constexpr double multiply_add_time = 0.25;
+constexpr MachineCosts cpu_costs{1024, 0.25, 0.25, 64, 0, 0};
+constexpr MachineCosts gpu_costs{5e6, 0.1, 0.01, 128, 128, 1};
 constexpr int lookup_operations = 8;
-// A product computes its row factor again for each run of this many columns.
-constexpr double shared_columns = 64;
 
 /// How often a group evaluates the elements of one value.
 struct Demand {
@@ -50,6 +48,14 @@ bool keeps_row(const Node& node, const Access& access) {
          std::ranges::count(rows->axes, std::ssize(rows->shape) - 1) > 0;
 }
 
+/// Whether it combines a tensor with one number.
+bool takes_a_scalar(const Node& node) {
+  return node.operands.size() == 2 && std::ranges::any_of(node.operands, [](Value operand) {
+           while (is_free(operand.node()) && !operand.node().operands.empty()) operand = operand.node().operands[0];
+           return product(operand.shape()) == 1;
+         });
+}
+
 NodeSet anchors_of(const Group& group) {
   NodeSet anchors;
   for (const Node* node : group.nodes) {
@@ -60,7 +66,8 @@ NodeSet anchors_of(const Group& group) {
 
 }  // namespace
 
-CostModel::CostModel(const Graph& graph) {
+CostModel::CostModel(const Graph& graph, const std::optional<Gpu>& gpu)
+    : machine_(gpu ? gpu_costs : cpu_costs), is_constant_(constant_nodes(graph)) {
   for (const Node& node : graph.nodes()) {
     Sizes& sizes = sizes_.emplace_back();
     for (const TensorType& type : node.types) {
@@ -85,25 +92,55 @@ double CostModel::reads(const Group& group, const Node& node, const Access& acce
   // What does not change along a row is hoisted out of it.
   if (!is_anchor(node))
     return follows_last_axis(node, access) ? evaluations : evaluations / row_length(node);
-  if (!access.repeats || node.access.has(AxisAccess::window) || keeps_row(node, access)) {
-    return size;
-  }
+  // A CPU stages what a window slides over, and a GPU computes it for each tap.
+  const bool is_staged = node.access.has(AxisAccess::window) && machine_.shared_rows == 0;
+  if (!access.repeats || is_staged || keeps_row(node, access)) return size;
   if (node.access.family != Family::contraction) return std::max(terms, size);
-  // The column factor is packed once.
-  if (follows_last_axis(node, access) || group.nest == Nest::attention) return size;
-  return std::max(size, terms / shared_columns);
+  if (follows_last_axis(node, access)) {
+    const bool is_packed = machine_.shared_rows == 0 || group.nest == Nest::attention || is_constant_[node.operands[access.operand].node().id];
+    return is_packed ? size : std::max(size, terms / machine_.shared_rows);
+  }
+  return group.nest == Nest::attention ? size : std::max(size, terms / machine_.shared_columns);
 }
 
 double CostModel::arithmetic(const Node& node, double evaluations) const {
-  if (node.access.family == Family::contraction) return sizes_[node.id].terms * multiply_add_time;
+  if (node.access.family == Family::contraction) return sizes_[node.id].terms * machine_.multiply_add;
   const int lookup = looks_up_elements(node) ? lookup_operations : 0;
-  return (node.access.cost + lookup) * operation_time *
+  return (node.access.cost + lookup) * machine_.operation *
          (is_anchor(node) ? sizes_[node.id].terms : evaluations);
+}
+
+/// An operand that is only moved or padded is copied asynchronously. Any other goes through registers,
+/// and each K block then waits for its loads.
+double CostModel::prologue_time(const Group& group) const {
+  constexpr double wait_for_each_k = 8000;
+  if (machine_.prologue == 0) return 0;
+  // Flash attention moves a scale from its operands to the scores, and loads its queries only once.
+  const bool is_attention = group.nest == Nest::attention;
+  NodeSet computed;
+  for (const Node* node : group.nodes) {
+    const bool computes = is_pointwise(*node) || (node->access.cost > 1 && !is_anchor(*node));
+    if (computes && !is_constant_[node->id] && !(is_attention && takes_a_scalar(*node))) computed.insert(node);
+  }
+  computed.merge(downstream(group, computed));
+  double time = 0;
+  for (const Node* node : group.nodes) {
+    const auto is_computed = [&](Value operand) { return computed.contains(&operand.node()); };
+    if (node->access.family != Family::contraction ||
+        std::none_of(node->operands.begin() + (is_attention ? 1 : 0), node->operands.end(), is_computed)) {
+      continue;
+    }
+    const Sizes& sizes = sizes_[node->id];
+    const double depth = sizes.terms / std::max(sizes.elements[0], 1.0);
+    time += machine_.prologue * (sizes.terms * machine_.multiply_add + depth * wait_for_each_k);
+  }
+  return time;
 }
 
 Cost CostModel::operator()(const Group& group) const {
   if (group.nodes.empty() || group.anchor->control) return {};
-  Cost cost{launch_time * static_cast<double>(group.outputs_by_shape().size())};
+  Cost cost{machine_.launch * static_cast<double>(group.outputs_by_shape().size())};
+  cost.time += prologue_time(group);
   std::map<Value, Demand> demands;
   for (const Value& output : group.outputs) {
     demands[output] = {elements(output), 0, elements(output)};
@@ -153,13 +190,35 @@ double CostModel::unfused(const Group& group) const {
   const Cost fused = (*this)(group);
   const auto launches = unfused_launches(group) - std::ssize(group.outputs_by_shape());
   return fused.time - fused.waste + typical_value(spared_bytes(group)) +
-         launch_time * static_cast<double>(std::max<int64_t>(launches, 0));
+         machine_.launch * static_cast<double>(std::max<int64_t>(launches, 0));
 }
 
 int benefit_score(double time_before, double time_after) {
   return time_before == time_after
              ? 50
              : static_cast<int>(std::floor(100 * time_before / (time_before + time_after)));
+}
+
+Dim flops_of(const Group& group) {
+  Dim flops;
+  for (const Node* node : group.nodes) {
+    if (node->access.family == Family::contraction || is_convolution(*node)) flops = flops + 2 * node->access.terms;
+  }
+  return flops;
+}
+
+int64_t typical_size(const Dim& size) {
+  Dim::Bindings typical;
+  for (const std::string& symbol : size.symbols()) typical[symbol] = typical_extent;
+  return size.substitute(typical).value();
+}
+
+bool depends_only_on_indices(const Group& group) {
+  constexpr int max_operations = 16;
+  int operations = 0;
+  for (const Node* node : group.nodes) operations += is_anchor(*node) ? max_operations + 1 : node->access.cost;
+  return operations <= max_operations &&
+         std::ranges::all_of(group.inputs, [](Value input) { return product(input.shape()) == 1; });
 }
 
 Dim spared_bytes(const Group& group) {
@@ -195,7 +254,18 @@ int unfused_launches(const Group& group) {
 }
 
 int count_ops(const Group& group) {
-  const auto counts = [](const Node& node) { return !is_free(node) && !node.op->conversion; };
+  NodeSet from_memory;
+  for (const Node* node : group.nodes) {
+    const auto is_data = [&](Value operand) {
+      return from_memory.contains(&operand.node()) ||
+             (std::ranges::count(group.inputs, operand) > 0 && product(operand.shape()) != 1);
+    };
+    if (group.nest == Nest::attention && std::ranges::any_of(node->operands, is_data)) from_memory.insert(node);
+  }
+  // A mask that attention makes of positions is free too.
+  const auto counts = [&](const Node& node) {
+    return !is_free(node) && !node.op->conversion && (group.nest != Nest::attention || from_memory.contains(&node));
+  };
   const NodeSet anchors = anchors_of(group);
   const NodeSet epilogue = downstream(group, {group.anchor});
   const NodeSet after_anchors = downstream(group, anchors);

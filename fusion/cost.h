@@ -15,9 +15,19 @@ struct Cost {
   double repeats = 1;              ///< How often each of its elements is.
 };
 
+/// What things cost on one kind of processor.
+struct MachineCosts {
+  double launch, operation, multiply_add;
+  /// A product computes its lhs again for each run of this many columns, and its rhs for each run of
+  /// that many rows. With 0 rows, the rhs is packed once.
+  double shared_columns, shared_rows;
+  /// The share by which a product slows down if an operand is computed as it is loaded.
+  double prologue;
+};
+
 class CostModel {
  public:
-  explicit CostModel(const Graph& graph);
+  CostModel(const Graph& graph, const std::optional<Gpu>& gpu);
 
   /// Of a group that has its nest.
   [[nodiscard]] Cost operator()(const Group& group) const;
@@ -34,12 +44,24 @@ class CostModel {
   [[nodiscard]] double reads(const Group& group, const Node& node, const Access& access,
                              double evaluations, bool by_row) const;
   [[nodiscard]] double arithmetic(const Node& node, double evaluations) const;
+  [[nodiscard]] double prologue_time(const Group& group) const;
 
-  std::vector<Sizes> sizes_;  // by node
+  MachineCosts machine_;
+  std::vector<bool> is_constant_;  // by node
+  std::vector<Sizes> sizes_;       // by node
 };
 
 /// From 0 to 100: 50 breaks even, and 67 is twice as fast.
 int benefit_score(double time_before, double time_after);
+
+/// Of its contractions and its convolutions, at two for each multiply-add.
+Dim flops_of(const Group& group);
+/// The value of a size with each symbol at `typical_extent`, exactly.
+int64_t typical_size(const Dim& size);
+
+/// Whether it takes only a few operations on positions and scalars, as a causal mask does. Computing
+/// that again is cheaper than a load, and needs no memory.
+bool depends_only_on_indices(const Group& group);
 
 /// The traffic between the model's ops, were the group not fused: a write and a read of each value,
 /// or only the read of one that is stored in any case.

@@ -23,7 +23,7 @@ struct FusionResult {
   std::vector<Rejection> rejected;
 };
 
-/// The groups are the same for every processor. Their kernels are described for this one.
+/// The groups are chosen by the costs of `processor`, and their kernels are described for it.
 FusionResult apply_fusion(const Graph& graph, const FusionOptions& options = {},
                           const Processor& processor = host_isa());
 

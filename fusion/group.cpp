@@ -8,7 +8,7 @@
 #include <map>
 #include <ranges>
 
-#include <fusewright/fusion/judge.h>
+#include <fusewright/fusion/policy.h>
 #include <fusewright/fusion/nest.h>
 
 namespace fusewright {
@@ -22,8 +22,8 @@ constexpr size_t most_homes = 8;
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const FusionOptions& options)
-      : graph_(graph), options_(options), clustering_(graph), judge_(graph, clustering_, options) {}
+  Grouper(const Graph& graph, const FusionOptions& options, const std::optional<Gpu>& gpu)
+      : graph_(graph), options_(options), gpu_(gpu), clustering_(graph), policy_(graph, clustering_, options, gpu) {}
 
   Grouping run() {
     merge_pinned();
@@ -76,7 +76,7 @@ class Grouper {
     if (consumer.op == nullptr || !is_pointwise(consumer)) return;
     for (;;) {
       const Cluster own = clustering_.owner(consumer);
-      Verdict best{-1};
+      FusionDecision best{-1};
       Cluster chosen = own;
       for (const Value& operand : consumer.operands) {
         const Node& producer = operand.node();
@@ -84,9 +84,9 @@ class Grouper {
             !(is_pointwise(producer) || is_anchor(producer))) {
           continue;
         }
-        const Verdict verdict = judge_.merging({clustering_.owner(producer), own});
-        if (!verdict || verdict.score <= best.score) continue;
-        best = verdict;
+        const FusionDecision decision = policy_.merging({clustering_.owner(producer), own});
+        if (!decision || decision.score <= best.score) continue;
+        best = decision;
         chosen = clustering_.owner(producer);
       }
       if (chosen == own) return;
@@ -114,17 +114,17 @@ class Grouper {
     const Clusters consumers = clustering_.consumers(producer);
     if (is_view(producer)) return share_view(producer, consumers);
 
-    const Verdict stored{0,
+    const FusionDecision stored{0,
                          fmt::format("{} kernels use the value, so it is computed once and stored",
                                      consumers.size())};
-    const Verdict copied =
-        may_be_copied(producer, consumers) ? judge_.copying(producer, consumers) : stored;
+    const FusionDecision copied =
+        may_be_copied(producer, consumers) ? policy_.copying(producer, consumers) : stored;
     const bool may_join = consumers.size() <= most_homes && !(copied && all_of(producer, is_free));
-    Verdict best = copied;
+    FusionDecision best = copied;
     std::optional<Cluster> home;
     for (const Cluster consumer : consumers) {
       if (is_view(consumer)) continue;
-      const Verdict joined = may_join ? judge_.merging({producer, consumer}) : copied;
+      const FusionDecision joined = may_join ? policy_.merging({producer, consumer}) : copied;
       objections_[{producer, consumer}] = joined.objection;
       if (!may_join || !joined || (best && joined.score <= best.score)) continue;
       best = joined;
@@ -152,11 +152,11 @@ class Grouper {
     if (!middle || !last) return;
     Group whole = clustering_.preview({first, *middle, *last});
     if (choose_nest(whole) || whole.nest != Nest::attention) return;
-    const Verdict verdict = judge_.merging({first, *middle, *last});
-    if (verdict) {
+    const FusionDecision decision = policy_.merging({first, *middle, *last});
+    if (decision) {
       merge(merge(first, *middle), *last);
     } else {
-      objections_[{first, *middle}] = objections_[{*middle, *last}] = verdict.objection;
+      objections_[{first, *middle}] = objections_[{*middle, *last}] = decision.objection;
     }
   }
 
@@ -170,7 +170,7 @@ class Grouper {
       const auto joins = [&](const Node* earlier) {
         const Cluster a = clustering_.owner(*earlier);
         const Cluster b = clustering_.owner(*product);
-        if (a != b && (earlier->types != product->types || !judge_.merging({a, b}))) return false;
+        if (a != b && (earlier->types != product->types || !policy_.merging({a, b}))) return false;
         if (a != b) merge(a, b);
         return true;
       };
@@ -184,11 +184,11 @@ class Grouper {
   [[nodiscard]] Grouping collect() const {
     Grouping grouping;
     for (const Cluster cluster : clustering_.in_order()) {
-      Group group = judge_.finished(cluster);
+      Group group = policy_.finished(cluster);
       if (group.nodes.empty()) continue;
       if (const std::optional<Control>& control = group.anchor->control) {
         for (const Region& region : control->regions) {
-          group.regions.push_back(Grouper(*region.body, options_).run());
+          group.regions.push_back(Grouper(*region.body, options_, gpu_).run());
         }
       }
       if (options_.enable_fusion) list_refusals(cluster, group, grouping.refusals);
@@ -213,15 +213,16 @@ class Grouper {
         refusals.push_back({&producer, consumer,
                             recorded != objections_.end()
                                 ? recorded->second
-                                : judge_.merging({source, cluster}).objection});
+                                : policy_.merging({source, cluster}).objection});
       }
     }
   }
 
   const Graph& graph_;
   const FusionOptions& options_;
+  const std::optional<Gpu>& gpu_;
   Clustering clustering_;
-  Judge judge_;
+  FusionPolicy policy_;
   bool changed_ = false;
   std::map<std::pair<Cluster, Cluster>, std::string> objections_;  // of the last round
 };
@@ -243,13 +244,13 @@ std::vector<std::vector<Value>> Group::outputs_by_shape() const {
   return sets;
 }
 
-Grouping group(const Graph& graph, const FusionOptions& options) {
+Grouping group(const Graph& graph, const FusionOptions& options, const std::optional<Gpu>& gpu) {
   ensure(graph.level() == Graph::Level::mid, "fusion needs a lowered graph");
   require(options.max_fusion_ops >= 1, "max_fusion_ops is {} but must be at least 1",
           options.max_fusion_ops);
   require(options.min_benefit_score >= 0 && options.min_benefit_score <= 100,
           "min_benefit_score is {} but must lie in [0, 100]", options.min_benefit_score);
-  return Grouper(graph, options).run();
+  return Grouper(graph, options, gpu).run();
 }
 
 }  // namespace fusewright

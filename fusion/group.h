@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
+#include <fusewright/dsl/processor.h>
 #include <fusewright/fusion/options.h>
 
 namespace fusewright {
@@ -51,7 +52,8 @@ struct Grouping {
 
 /// Divides a mid-level graph into groups. It guarantees that each has one of the nests above, that
 /// pinned nodes are together, and that no cycle runs through the groups. The result points into
-/// `graph`.
-Grouping group(const Graph& graph, const FusionOptions& options = {});
+/// `graph`. The costs are those of `gpu`, or without one of a CPU.
+Grouping group(const Graph& graph, const FusionOptions& options = {},
+               const std::optional<Gpu>& gpu = std::nullopt);
 
 }  // namespace fusewright

@@ -1,6 +1,47 @@
 #include <fusewright/fusion/merge.h>
 
+#include <cmath>
+
+#include <fusewright/dsl/halide/ir.h>
+
 namespace fusewright {
+namespace {
+
+/// Null unless it is to be a literal.
+const Array* literal_in(const Group& group, Value input, const Processor& processor) {
+  const std::optional<Array>& constant = storage_of(input).node().constant;
+  if (!processor.gpu || !constant || constant->size() != 1) return nullptr;
+  const double value = constant->number(0);
+  const bool is_padding = group.anchor->access.family == Family::contraction && input.rank() == 0 && value == 0;
+  // Halide takes a constant to be no NaN, and the two zeros to be equal.
+  const bool is_ordinary = !std::isnan(value) && !(value == 0 && std::signbit(value));
+  return is_ordinary && (is_padding || group.nest == Nest::attention) ? &*constant : nullptr;
+}
+
+}  // namespace
+
+GroupInputs::GroupInputs(const Group& group, const Processor& processor) {
+  Trace& trace = Trace::current();
+  for (const Value& input : group.inputs) {
+    if (const Array* value = literal_in(group, input, processor)) {
+      tensors.push_back(compute("literal", input.shape(), [&](const Index&) { return ir::literal_of(*value); }));
+      continue;
+    }
+    tensors.push_back(trace.argument(input.type(), input.label()));
+    positions.emplace(trace.buffers.back().name(), static_cast<int>(tensors.size()) - 1);
+    if (storage_of(input).node().constant) constant_buffers.insert(trace.buffers.back().name());
+  }
+}
+
+std::string literals_of(const Group& group, const Processor& processor) {
+  std::string text;
+  for (size_t i = 0; i < group.inputs.size(); ++i) {
+    if (const Array* value = literal_in(group, group.inputs[i], processor)) {
+      text += fmt::format("{}={:a},{};", i, value->number(0), value->integer(0));
+    }
+  }
+  return text;
+}
 
 std::vector<Tensor> merge(const Group& group, const std::vector<Tensor>& inputs,
                           const std::vector<Value>& outputs) {

@@ -5,16 +5,32 @@
 
 namespace fusewright {
 
-Prepared prepare(const Graph& graph, const Dim::Bindings& dims, const FusionOptions& options,
-                 const Evaluate& evaluate) {
-  Prepared prepared{fold_constants(lower(graph, dims), evaluate)};
-  if (options.enable_fusion) {
-    std::set<Rewrite::Kind> kinds{Rewrite::exact, Rewrite::layout};
-    if (options.aggressiveness != Aggressiveness::conservative) {
-      kinds.insert(Rewrite::rounding);
-      if (options.enable_batch_norm_folding) kinds.insert(Rewrite::folding);
-    }
-    prepared.graph = fold_constants(recognise(prepared.graph, kinds, prepared.rejected), evaluate);
+std::vector<Pass> standard_passes(const Dim::Bindings& dims, const FusionOptions& options,
+                                  const Evaluate& evaluate) {
+  const Pass lowering{"lower", [=](const Graph& graph, auto&) { return lower(graph, dims); }};
+  const Pass folding{"fold_constants",
+                     [=](const Graph& graph, auto&) { return fold_constants(graph, evaluate); }};
+  if (!options.enable_fusion) return {lowering, folding};
+
+  std::set<Rewrite::Kind> kinds{Rewrite::exact, Rewrite::layout};
+  if (options.aggressiveness != Aggressiveness::conservative) {
+    kinds.insert(Rewrite::rounding);
+    if (options.enable_batch_norm_folding) kinds.insert(Rewrite::folding);
+  }
+  const Pass recognition{"recognise", [=](const Graph& graph, std::vector<Rejection>& rejected) {
+                           return recognise(graph, kinds, rejected);
+                         }};
+  return {lowering, folding, recognition, folding};
+}
+
+Prepared prepare(const Graph& graph, const std::vector<Pass>& passes,
+                 const std::function<void(const Pass&, const Graph&)>& observe) {
+  Prepared prepared;
+  const Graph* current = &graph;
+  for (const Pass& pass : passes) {
+    prepared.graph = pass.run(*current, prepared.rejected);
+    current = &prepared.graph;
+    if (observe) observe(pass, prepared.graph);
   }
   verify_lowered(prepared.graph);
   return prepared;

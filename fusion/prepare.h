@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <vector>
 
 #include <fusewright/dsl/recognise.h>
@@ -14,9 +16,18 @@ struct Prepared {
   uint64_t model = 0;               ///< What its weights are tied to.
 };
 
-/// What fusion starts from: the graph lowered, its constants folded, its patterns recognised as far
-/// as the options allow, and verified.
-Prepared prepare(const Graph& graph, const Dim::Bindings& dims, const FusionOptions& options,
-                 const Evaluate& evaluate);
+/// One step from a graph as it was given towards the one that fusion starts from.
+struct Pass {
+  std::string name;
+  std::function<Graph(const Graph& graph, std::vector<Rejection>& rejected)> run;
+};
+
+/// Lowering, constant folding, and the recognition of patterns as far as the options allow.
+std::vector<Pass> standard_passes(const Dim::Bindings& dims, const FusionOptions& options,
+                                  const Evaluate& evaluate);
+
+/// Runs the passes in order, shows `observe` the result of each, and verifies the last.
+Prepared prepare(const Graph& graph, const std::vector<Pass>& passes,
+                 const std::function<void(const Pass&, const Graph&)>& observe = {});
 
 }  // namespace fusewright

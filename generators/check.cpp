@@ -64,11 +64,13 @@ void check_graph(const Graph& graph, const std::vector<Dim::Bindings>& sizes,
   for (const CompileOptions& options : targets) sessions.emplace_back(compile(graph, options));
   for (const Dim::Bindings& dims : sizes) {
     const Feed feed = sample_inputs(graph, {}, dims);
-    const std::vector<Array> expected = evaluate_reference(graph, feed);
+    std::map<Precision, Reference> references;
     for (size_t t = 0; t < targets.size(); ++t) {
       const std::vector<Array> got = run_guarded(sessions[t], feed);
-      for (size_t i = 0; i < expected.size(); ++i) {
-        const auto problem = difference(got[i], expected[i], reference_tolerance(expected[i]));
+      const Precision precision = targets[t].precision;
+      const Reference& reference = references.try_emplace(precision, graph, feed, precision).first->second;
+      for (size_t i = 0; i < got.size(); ++i) {
+        const auto problem = reference.departure(i, got[i]);
         require(!problem, "{} departs from its reference on {}, with sizes {} and knobs {}: {}",
                 graph.outputs()[i].value.node().describe(), target_of(targets[t]), dims,
                 targets[t].knobs, problem.value_or(""));

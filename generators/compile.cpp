@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include <fusewright/fusion/cost.h>
 #include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/program/arena.h>
+#include <fusewright/generators/program/dump.h>
 #include <fusewright/generators/program/image.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/rewrites/channels_last.h>
@@ -19,16 +21,47 @@ std::vector<Processor> processors_of(const CompileOptions& options) {
   return {isas.begin(), isas.end()};
 }
 
+/// The passes over the graph, in order.
+std::vector<Pass> passes_for(const CompileOptions& options) {
+  // Constants are computed by this very compiler, for the baseline instruction set so that they do
+  // not depend on the machine.
+  const auto evaluate = [progress = options.progress](Graph constants) {
+    const CompileOptions plain{.isas = {Isa::baseline},
+                               .fusion = {.aggressiveness = Aggressiveness::conservative,
+                                          .trace_gather_concat_fusion = false},
+                               .progress = progress};
+    return Session(compile(Prepared{std::move(constants)}, plain)).run({});
+  };
+  const FusionOptions& fusion = options.fusion;
+  std::vector<Pass> passes = standard_passes(options.dims, fusion, evaluate);
+  if (fusion.enable_fusion && fusion.aggressiveness != Aggressiveness::conservative) {
+    const bool winograd = fusion.enable_winograd && !options.gpu;
+    passes.push_back({"channels_last", [=](const Graph& graph, auto&) { return with_channels_last(graph, winograd); }});
+  }
+  return passes;
+}
+
+/// What follows the passes, up to machine code: scheduling, and the layout of memory.
+Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileOptions& options) {
+  KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn, options.precision);
+  Plan plan = make_plan(prepared.graph, grouping, generator);
+  for (Plan* each : with_regions(plan)) plan_arena(*each);
+  if (!options.dump_dir.empty()) dump_plan(plan, report(prepared, grouping, options.fusion), options.dump_dir);
+  return plan;
+}
+
+Grouping group(const Prepared& prepared, const CompileOptions& options) {
+  return group(prepared.graph, options.fusion, options.gpu);
+}
+
 }  // namespace
 
 CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
-  const Grouping grouping = group(prepared.graph, options.fusion);
+  const Grouping grouping = group(prepared, options);
   FusionReport validated = report(prepared, grouping, options.fusion);
-  KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn);
-  Plan plan = make_plan(prepared.graph, grouping, generator);
-  for (Plan* each : with_regions(plan)) plan_arena(*each);
+  Plan plan = plan_for(prepared, grouping, options);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
-  const Weights weights = build_weights(plan, kernels, prepared.model);
+  const Weights weights = build_weights(lay_out_weights(plan, prepared.model), kernels);
 
   std::set<std::string> launched;
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
@@ -42,21 +75,12 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
 Prepared prepare(const Graph& graph, const CompileOptions& options) {
   require(!options.isas.empty(), "there is no instruction set to compile for");
   graph.require_symbols(options.dims);
-  // Constants are computed by this very compiler, for the baseline instruction set so that they do
-  // not depend on the machine.
-  const auto evaluate = [&](Graph constants) {
-    const CompileOptions plain{.isas = {Isa::baseline},
-                               .fusion = {.aggressiveness = Aggressiveness::conservative,
-                                          .trace_gather_concat_fusion = false},
-                               .progress = options.progress};
-    return Session(compile(Prepared{std::move(constants)}, plain)).run({});
+  int number = 0;
+  const auto dump = [&](const std::string& name, const Graph& result) {
+    if (!options.dump_dir.empty()) dump_graph(result, number++, name, options.dump_dir);
   };
-  Prepared prepared = prepare(graph, options.dims, options.fusion, evaluate);
-  const FusionOptions& fusion = options.fusion;
-  if (!options.gpu && fusion.enable_fusion &&
-      fusion.aggressiveness != Aggressiveness::conservative) {
-    prepared.graph = with_channels_last(prepared.graph, fusion.enable_winograd);
-  }
+  dump("input", graph);
+  Prepared prepared = prepare(graph, passes_for(options), [&](const Pass& pass, const Graph& result) { dump(pass.name, result); });
   prepared.model = fingerprint_of(graph);
   if (options.dump) options.dump(graph, prepared.graph);
   return prepared;
@@ -76,25 +100,33 @@ CompiledModel compile(const Graph& graph, const CompileOptions& options) {
 
 FusionReport explain(const Graph& graph, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
-  return report(prepared, group(prepared.graph, options.fusion), options.fusion, options.gpu);
+  const Grouping grouping = group(prepared, options);
+  if (!options.dump_dir.empty()) plan_for(prepared, grouping, options);
+  return report(prepared, grouping, options.fusion, options.gpu, options.precision);
+}
+
+MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {
+  const Prepared prepared = prepare(graph, options);
+  Plan plan = plan_for(prepared, group(prepared, options), options);
+  return {typical_size(plan.arena_bytes), lay_out_weights(plan, prepared.model).bytes};
 }
 
 FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
-  const Grouping grouping = group(prepared.graph, options.fusion);
+  const Grouping grouping = group(prepared, options);
   const std::vector<const Group*> groups = kernel_groups(grouping);
   require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
           groups.size());
   const Group& chosen = *groups[number - 1];
   const Processor processor = processors_of(options).back();
   FusedOperation fused = describe(chosen);
-  add_schedule(fused, chosen, processor, options.knobs);
+  add_schedule(fused, chosen, processor, options.knobs, options.precision);
   for (const Tuned& tuned :
        tuned_for(chosen, processor, fused.kernel.knobs, options.records, options.warn)) {
     if (typical_value(tuned.nonnegative) < 0) continue;
     const auto& [knobs, autoscheduler] = tuned.record.candidate;
     fused = describe(chosen);
-    add_schedule(fused, chosen, processor, knobs);
+    add_schedule(fused, chosen, processor, knobs, options.precision);
     if (!autoscheduler.empty()) fused.kernel.loop_nest = autoscheduler + " schedules it.\n";
     break;
   }

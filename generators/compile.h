@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <vector>
 
 #include <fusewright/fusion/report/ir.h>
@@ -26,6 +27,9 @@ struct CompileOptions {
   Progress progress;
   /// Shown the graph as it was given, and as fusion gets it.
   std::function<void(const Graph& high, const Graph& mid)> dump;
+  Precision precision = Precision::f32;
+  /// If it is not empty, the folder gets the graph after each pass, and each kernel's loops and code.
+  std::filesystem::path dump_dir;
 };
 
 /// Reads "host", "x86-64" (any such CPU) or what `parse_gpu` does.
@@ -36,6 +40,14 @@ CompiledModel compile(const Graph& graph, const CompileOptions& options = {});
 /// The `report` that `compile` would give, without generating the kernels. For a GPU it also has
 /// what their schedules need.
 FusionReport explain(const Graph& graph, const CompileOptions& options = {});
+/// The bytes that a compiled model would need, at sizes of `typical_extent` for its free symbols.
+struct MemoryNeeds {
+  int64_t arena_bytes = 0;
+  int64_t weights_bytes = 0;
+};
+/// It schedules the kernels, but does not compile them.
+MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options = {});
+
 /// One group of that report, counted from 1, with its schedule for the GPU or else the widest
 /// instruction set.
 FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options = {});

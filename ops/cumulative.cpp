@@ -21,20 +21,11 @@ struct Cumulative {
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     require_dtypes({x}, Takes::numbers);
-    const int along = normalize_axis(axis, x.rank());
-    const Dim& length = x.extent(along);
-    const auto in_order = [&](const Expr& k) { return reverse ? Expr(length - 1) - k : k; };
-
-    // Element k holds the total of the first k.
-    const Tensor totals(stage("totals"), {widen(x.dtype()), with(x.shape(), along, length + 1)});
-    const Index all = axis_vars(x.rank());
-    const Expr k = domain({length}).x;
-    totals.func()(halide_order(all)) = identity_of(starts_as, totals.dtype());
-    totals.func()(halide_order(with(all, along, k + 1))) =
-        step(totals(with(all, along, k)), widen(x(with(all, along, in_order(k)))));
-    return compute("y", x.shape(), [&](const Index& i) {
-      return cast(x.dtype(), totals(with(i, along, in_order(i[along]) + (exclusive ? 0 : 1))));
-    });
+    const Tensor terms = compute("terms", x.shape(), [&](const Index& i) { return widen(x(i)); });
+    const Tensor totals = scan("totals", terms,
+                               {step, identity_of(starts_as, terms.dtype()),
+                                normalize_axis(axis, x.rank()), exclusive, reverse});
+    return compute("y", x.shape(), [&](const Index& i) { return cast(x.dtype(), totals(i)); });
   }
 };
 

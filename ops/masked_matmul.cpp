@@ -155,18 +155,15 @@ struct MaskedMatmul {
   void gpu_schedule(Kernel& k) const {
     constexpr int64_t max_words = 16;
     const Tensor words = k.stage("words").tensor();
-    const Stage& sums = k.stage("sums");
-    gpu::schedule_contraction(k, sums, [&](int wanted) {
+    const auto blocks = [&](int wanted) {
       const auto size =
           static_cast<int>(std::clamp<int64_t>(wanted * m / n / word_bits, 1, max_words));
       return RowBlocks{
           size * word_bits, [=](const Expr& b) { return count_active(words, size, b); },
           [=](const Expr& b, const Expr& j) { return find_active(words, size, b, j); }};
-    });
-    gpu::spread(
-        k, k.shape(),
-        [&](const Index& at) { return k.write(at, {{&sums, literal(sums.type.dtype, 0)}}); },
-        [&](const Index& at) { return !is_active(words, at[0]); });
+    };
+    const auto is_chosen = [&](const Expr& row) { return is_active(words, row); };
+    gpu::schedule_contraction(k, k.stage("sums"), {{blocks, is_chosen}});
   }
 
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {

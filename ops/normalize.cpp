@@ -28,12 +28,14 @@ struct Softmax {
       return as_defined(x.dtype(), math::exp_of_nonpositive(widen(x(i)) - peak(without(i, row))));
     });
     const Tensor total = sum("total", x.shape(), row, weight);
-    return compute("y", x.shape(), [&](const Index& i) {
+    Tensor y = compute("y", x.shape(), [&](const Index& i) {
       const Expr divisor = as_defined(x.dtype(), total(without(i, row)));
       const Expr share = x.dtype() == DType::f16 ? weight(i) / divisor : weight(i) * (1 / divisor);
       const Expr masked = peak(without(i, row)) == identity_of(Combiner::max, peak.dtype());
       return cast(x.dtype(), zero_if_masked ? Halide::select(masked, 0, share) : share);
     });
+    declare_softmax(y, x, row[0], zero_if_masked);
+    return y;
   }
 };
 

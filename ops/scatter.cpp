@@ -5,7 +5,7 @@
 namespace fusewright {
 namespace {
 
-struct Scatter {
+struct AnyScatter {
   std::string reduction = "none";
   void attributes(Attributes& a) {
     a.choice("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"});
@@ -24,7 +24,6 @@ struct Scatter {
   }
 
   [[nodiscard]] Expr merge(const Expr& old, const Expr& update) const {
-    if (reduction == "none") return update;
     const bool logical = old.type().is_bool();
     if (reduction == "add") return combine(logical ? Combiner::max : Combiner::sum, old, update);
     if (reduction == "mul")
@@ -33,18 +32,16 @@ struct Scatter {
   }
 
   /// `data`, after each element of `updates` is merged into the one at `target` of its index.
-  [[nodiscard]] Tensor scatter(const Tensor& data, const Tensor& updates,
+  [[nodiscard]] Tensor apply(const Tensor& data, const Tensor& updates,
                                const std::function<Index(const Index&)>& target) const {
     require_dtypes({data, updates}, Takes::anything);
-    const Index all = axis_vars(data.rank());
-    const Tensor merged(stage("merged"), {widen(data.dtype()), data.shape()});
-    merged.func()(halide_order(all)) = widen(data(all));
-    if (product(updates.shape()) != 0) {
-      const Shape loops = joined(Shape{1}, updates.shape());
-      const Index i = without(
-          halide_order(variables_of(domain(halide_order({loops.begin(), loops.end()})))), {0});
-      merged.func()(halide_order(target(i))) = merge(merged(target(i)), widen(updates(i)));
-    }
+    const auto widened = [](const char* name, const Tensor& x) {
+      return compute(name, x.shape(), [&](const Index& i) { return widen(x(i)); });
+    };
+    Scatter how{target};
+    if (reduction != "none") how.merge = std::bind_front(&AnyScatter::merge, this);
+    const Tensor initial = widened("initial", data);
+    const Tensor merged = scatter("merged", initial, widened("updates", updates), how);
     return compute("y", data.shape(),
                    [&](const Index& i) { return cast(data.dtype(), merged(i)); });
   }
@@ -55,10 +52,10 @@ void require_updates(const Tensor& updates, const Shape& shape) {
                 fmt::format("the updates are {} but the ids call for {}", updates.shape(), shape));
 }
 
-struct ScatterElements : Scatter {
+struct ScatterElements : AnyScatter {
   int64_t axis = 0;
   void attributes(Attributes& a) {
-    Scatter::attributes(a);
+    AnyScatter::attributes(a);
     a.axis("axis", axis);
   }
 
@@ -68,7 +65,7 @@ struct ScatterElements : Scatter {
     require_along_axis(ids, data, along);
     require_updates(updates, ids.shape());
     check_ids(ids, data, along);
-    return scatter(data, updates, [&](const Index& i) {
+    return apply(data, updates, [&](const Index& i) {
       return with(i, along, row_of(ids(i), data.extent(along)));
     });
   }
@@ -93,14 +90,14 @@ const Op<ScatterElements> scatter_elements_op{
          {{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}},
          {{f16({"n", 6}), i32({"n", 9}), f16({"n", 9})}, {{"axis", 1}, {"reduction", "add"}}}}}};
 
-struct ScatterNd : Scatter {
+struct ScatterNd : AnyScatter {
   [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids,
                                  const Tensor& updates) const {
     const Axes axes = indexed_axes(data.type(), ids.type());
     const Axes lookups = axis_range(0, ids.rank() - 1);
     require_updates(updates, joined(only(ids.shape(), lookups), without(data.shape(), axes)));
     check_coordinates(ids, data, axes);
-    return scatter(data, updates, [&](const Index& i) {
+    return apply(data, updates, [&](const Index& i) {
       Index target;
       for (const int k : axes) {
         target.push_back(row_of(ids(joined(only(i, lookups), {k})), data.extent(k)));

@@ -5,7 +5,7 @@ function(fusewright_add_runtime target kind)
     status.cpp weights_file.cpp
     cpu/isa.cpp cpu/kernel_imports.cpp cpu/thread_pool.cpp
     distributed/box.cpp distributed/exchange.cpp distributed/model_abi.cpp distributed/ranks.cpp
-    gpu/driver.cpp gpu/model_abi.cpp gpu/queue.cpp)
+    gpu/driver.cpp gpu/graph_cache.cpp gpu/model_abi.cpp gpu/queue.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   add_library(${target} ${kind} ${sources})
   target_include_directories(${target} PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})

@@ -55,6 +55,7 @@ Environment read_environment() {
   if (const char* cc = variable("CC")) environment.cc = cc;
   if (const char* path = variable("PATH")) environment.path = path;
   environment.gpu_driver = variable("FUSEWRIGHT_GPU_DRIVER");
+  environment.no_gpu_graphs = is_set("FUSEWRIGHT_DISABLE_GPU_GRAPHS");
   environment.gpu_compiler = variable("FUSEWRIGHT_GPU_COMPILER");
   if (const char* path = variable("CUDA_PATH")) environment.cuda_path = path;
   if (const char* path = variable("ROCM_PATH")) environment.rocm_path = path;

@@ -19,6 +19,7 @@ struct Environment {
   const char* gpu_compiler = nullptr;         ///< FUSEWRIGHT_GPU_COMPILER
   const char* cuda_path = "/usr/local/cuda";  ///< CUDA_PATH
   const char* rocm_path = "/opt/rocm";        ///< ROCM_PATH
+  bool no_gpu_graphs = false;                 ///< FUSEWRIGHT_DISABLE_GPU_GRAPHS
 
   const char* mpicc = "mpicc";  ///< MPICC
   bool has_launcher = false;    ///< One of the next is set.

@@ -9,6 +9,7 @@
 #include <fusewright/runtime/cpu/isa.h>
 #include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/distributed/exchange.h>
+#include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/runtime/region_runner.h>
 
 namespace fusewright::runtime {
@@ -25,6 +26,8 @@ uint8_t* bytes_at(const void* address) {
 Status out_of_memory_for_context() {
   return fail(Status::out_of_memory, "out of memory for the context");
 }
+
+bool never_waits(const Step& step) { return step.kind == Step::launch || step.kind == Step::copy; }
 
 void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_t* dims) {
   int64_t stride = 1;
@@ -53,12 +56,15 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       buffers_(program_.storage.count),
       launches_(program_.steps.count),
       arguments_(program_.most_arguments),
-      faults_(program_.most_faults),
+      faults_(program_.fault_bytes),
+      key_(program_.symbols.count + program_.storage.count),
+      realigned_(program_.storage.count),
       runners_(program_.steps.count) {}
 
 Executor::~Executor() {
   queue_->release(arena_);
   for (const Pages& block : blocks_) queue_->release(block);
+  for (const Realigned& port : realigned_) queue_->release(port.copy);
   for (RegionRunner* runner : runners_) destroy(runner);
   if (owns_exchange_) destroy(exchange_);
 }
@@ -67,13 +73,16 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   if (owns_exchange_ && (exchange_ == nullptr || !*exchange_)) return out_of_memory_for_context();
   settled_ = 0;
   Status status = queue_->enter();
+  if (status == Status::ok && queue_->is_captured() && !std::ranges::all_of(program_[program_.steps], never_waits)) {
+    status = fail(Status::bad_argument,
+                  "the stream is being captured, but the model must wait for the GPU to check its ids "
+                  "or to follow a branch; with --bad-ids zeros, lookups have no check");
+  }
   if (status == Status::ok) status = start(symbols);
   if (status == Status::ok) status = bind(inputs, outputs);
-  for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) {
-    if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});
-    status = execute(i);
-    if (observer != nullptr) observer->after({program_, i, dims_.data(), buffers_.data()});
-  }
+  if (status == Status::ok) status = align_ports();
+  if (status == Status::ok) status = execute_all();
+  if (status == Status::ok) status = copy_back_outputs();
   if (status == Status::ok) status = settle_checks(program_.steps.count);
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
@@ -96,7 +105,7 @@ Status Executor::start(const int64_t* symbols) {
   if (symbols == nullptr && given > 0) return fail(Status::bad_argument, "dims is a null pointer");
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
   if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
-      !faults_ || !runners_) {
+      !faults_ || !key_ || !realigned_ || !runners_) {
     return out_of_memory_for_context();
   }
   known_ = given;
@@ -174,6 +183,59 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
   return Status::ok;
 }
 
+Status Executor::align_ports() {
+  for (int i = 0; i < program_.storage.count && program_.vendor != Vendor::none; ++i) {
+    const Storage& storage = program_[program_.storage][i];
+    auto& [copy, original] = realigned_[i];
+    uint8_t*& address = buffers_[i].host;
+    original = reinterpret_cast<uintptr_t>(address) % buffer_alignment == 0 ? nullptr : address;
+    if (original == nullptr) continue;
+    Status status = queue_->reserve(copy, dims_[storage.bytes]);
+    if (status == Status::ok && storage.place == Storage::input) {
+      status = queue_->copy(copy.data, original, dims_[storage.bytes]);
+    }
+    if (status != Status::ok) return status;
+    address = bytes_at(copy.data);
+  }
+  return Status::ok;
+}
+
+Status Executor::copy_back_outputs() {
+  Status status = Status::ok;
+  for (int i = 0; i < program_.storage.count && program_.vendor != Vendor::none; ++i) {
+    const Storage& storage = program_[program_.storage][i];
+    if (status == Status::ok && storage.place == Storage::output && realigned_[i].original != nullptr) {
+      status = queue_->copy(realigned_[i].original, realigned_[i].copy.data, dims_[storage.bytes]);
+    }
+  }
+  return status;
+}
+
+/// A program that never waits before its end is one batch, which a GPU replays as a graph.
+Status Executor::execute_all() {
+  const auto is_queued = [&](const Step& step) {
+    return never_waits(step) || (step.kind == Step::check && defers_checks_);
+  };
+  if (program_.vendor == Vendor::none || observer != nullptr || program_.blocks > 0 ||
+      !std::ranges::all_of(program_[program_.steps], is_queued)) {
+    return execute_steps();
+  }
+  uint64_t* end = std::ranges::copy(known(), key_.data()).out;
+  for (int i = 0; i < program_.storage.count; ++i) *end++ = reinterpret_cast<uintptr_t>(buffers_[i].host);
+  const auto submit = [](void* self) { return static_cast<Executor*>(self)->execute_steps(); };
+  return queue_->run_batch({{key_.data(), end}, submit, this});
+}
+
+Status Executor::execute_steps() {
+  Status status = Status::ok;
+  for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) {
+    if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});
+    status = execute(i);
+    if (observer != nullptr) observer->after({program_, i, dims_.data(), buffers_.data()});
+  }
+  return status;
+}
+
 Status Executor::reserve_blocks(const Step& step) {
   for (const int32_t index : program_[step.blocks]) {
     const Storage& storage = program_[program_.storage][index];
@@ -248,17 +310,19 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
 
 Status Executor::settle_checks(int end) {
   Status status = Status::ok;
-  for (; settled_ < end && status == Status::ok; ++settled_) {
+  for (bool is_read = false; settled_ < end && status == Status::ok; ++settled_) {
     const Step& step = program_[program_.steps][settled_];
-    if (step.kind == Step::check) status = report_faults(step);
+    if (step.kind != Step::check) continue;
+    if (!std::exchange(is_read, true)) status = queue_->read(faults_.data(), arena_.data, program_.fault_bytes);
+    if (status == Status::ok) status = report_faults(step);
   }
   return status;
 }
 
 Status Executor::report_faults(const Step& step) {
-  const Status status = queue_->read(faults_.data(), buffers_[step.target].host, dims_[step.bytes]);
-  if (status != Status::ok) return status;
-  const Fault* fault = faults_.data();
+  const uint8_t* found = buffers_[step.target].host;
+  if (program_.vendor != Vendor::none) found = faults_.data() + (found - bytes_at(arena_.data));
+  const auto* fault = reinterpret_cast<const Fault*>(found);
   for (const Complaint& complaint : program_[step.complaints]) {
     if (fault->position >= 0) {
       fail(Status::bad_data, "%s%" PRId64 "%s", program_.text(complaint.before), fault->value,

@@ -54,6 +54,12 @@ class Executor {
     void** arguments;
   };
 
+  /// A copy of a tensor of the caller's that is not aligned as a GPU's kernels need.
+  struct Realigned {
+    Pages copy;
+    void* original;
+  };
+
   [[nodiscard]] std::span<const int64_t> known() const { return {symbols_.data(), known_}; }
   [[nodiscard]] View view_of(const Placed& tensor) const;
 
@@ -61,6 +67,10 @@ class Executor {
   Status plan();
   Status choose_variants();
   Status bind(const void* const* inputs, void* const* outputs);
+  Status align_ports();
+  Status copy_back_outputs();
+  Status execute_all();
+  Status execute_steps();
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);
@@ -85,7 +95,9 @@ class Executor {
   HeapArray<halide_buffer_t> buffers_;
   HeapArray<Launch> launches_;
   HeapArray<void*> arguments_;
-  HeapArray<Fault> faults_;
+  HeapArray<uint8_t> faults_;  // the host's copy
+  HeapArray<uint64_t> key_;    // of a call, for the queue's graphs
+  HeapArray<Realigned> realigned_;  // by storage
   HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
 };
 

@@ -156,7 +156,8 @@ struct Program {
   int32_t blocks;
   DimIndex arena_bytes;
   int32_t most_arguments;  ///< An upper bound on the kernel arguments of all steps together.
-  int32_t most_faults;     ///< That one check can write.
+  /// On a GPU, the start of the arena holds what all checks write, so that one copy reads it.
+  int32_t fault_bytes;
   Vendor vendor;
   Text target;  ///< For a GPU, as `--target` spells it.
 

@@ -35,6 +35,10 @@ Status Queue::run(KernelEntry kernel, void** arguments) {
   return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");
 }
 
+Status Queue::run_batch(const Batch& batch) { return batch.submit(batch.context); }
+
+bool Queue::is_captured() { return false; }
+
 Status Queue::reserve(Pages& pages, size_t bytes, size_t kept) {
   if (pages.data != nullptr && pages.bytes >= bytes) return Status::ok;
   Pages larger;

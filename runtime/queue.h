@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <span>
 
 #include <fusewright/runtime/pages.h>
 #include <fusewright/runtime/program.h>
@@ -24,6 +26,17 @@ class Queue {
   /// Copies from the host's memory, which is free again when this returns.
   virtual Status write(void* to, const void* from, size_t bytes);
   virtual Status run(KernelEntry kernel, void** arguments);
+
+  /// Requests that never wait, and that are the same whenever they have the same `key`.
+  struct Batch {
+    std::span<const uint64_t> key;
+    Status (*submit)(void* context);
+    void* context;
+  };
+  /// Submits them, or on a GPU replays a graph of an earlier time that it did.
+  virtual Status run_batch(const Batch& batch);
+  /// Whether the caller is capturing the queue's stream. Nothing may then wait or allocate.
+  virtual bool is_captured();
 
   /// Makes `pages` hold at least `bytes`, of which the first `kept` stay as they are. Growing at
   /// least doubles them. Nothing changes if memory is exhausted.

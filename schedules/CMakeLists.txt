@@ -2,9 +2,12 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   access_analysis.cpp kernel.cpp loops.cpp search.cpp unscheduled.cpp
   cpu/attention.cpp cpu/contraction.cpp cpu/elementwise.cpp cpu/families.cpp cpu/join.cpp
   cpu/reduction.cpp cpu/register_tile.cpp cpu/staging.cpp cpu/traffic.cpp cpu/winograd.cpp
-  gpu/attention.cpp gpu/checks.cpp gpu/contraction.cpp gpu/elementwise.cpp gpu/families.cpp
-  gpu/grid.cpp gpu/reduction.cpp gpu/tile.cpp
-  lowering/footprint.cpp)
+  gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp
+  gpu/reduction.cpp gpu/simt/attention.cpp gpu/simt/gemm.cpp gpu/simt/tile.cpp
+  gpu/templates/flash.cpp gpu/templates/folds.cpp gpu/templates/gemm.cpp
+  gpu/templates/gemm_config.cpp gpu/templates/long_rows.cpp gpu/templates/operand.cpp
+  gpu/templates/problem.cpp
+  lowering/affine.cpp lowering/footprint.cpp lowering/functors.cpp lowering/score.cpp)
 
 # The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_lowering HALIDE SOURCES

@@ -3,6 +3,7 @@
 #include <Halide.h>
 
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,11 +14,15 @@
 
 namespace fusewright {
 
+namespace gpu {
+struct Template;
+}
+
 /// What a GPU kernel of the SparseFlow library must be like. A model's kernels are `plain`.
 enum class GpuStyle : uint8_t {
   plain,
   any_geometry,        ///< Its threads share nothing.
-  matrix_instructions  ///< For f16 and bf16. Whoever launches it must check it on the device first.
+  portable_tiles  ///< One source for every GPU, with 256 threads and 48 KB of shared memory.
 };
 
 /// One pipeline while it is being scheduled: the merged algorithms of a group, for one processor
@@ -32,6 +37,7 @@ class Kernel {
     std::set<std::string> constant_buffers;
     GpuStyle style = GpuStyle::plain;
     std::optional<int> threads;  ///< Without it, the kernel asks for their number when it runs.
+    Precision precision = Precision::f32;
   };
   /// A tensor that is computed once, at compile time, and the argument that it then arrives in.
   struct Precomputed {
@@ -46,6 +52,7 @@ class Kernel {
   [[nodiscard]] Isa isa() const { return setup_.processor.isa; }
   [[nodiscard]] const Processor& processor() const { return setup_.processor; }
   [[nodiscard]] GpuStyle style() const { return setup_.style; }
+  [[nodiscard]] Precision precision() const { return setup_.precision; }
 
   /// How many threads of a CPU run it. That may decide how work is divided, but never a result.
   [[nodiscard]] Dim threads() const;
@@ -87,6 +94,14 @@ class Kernel {
   /// Moves the computation of such a tensor to compile time.
   Tensor precompute(const Tensor& tensor);
 
+  /// On a GPU, makes the launches of a template. They come before those of `output`, which the
+  /// kernel then has only if something asks for it.
+  void add_template(std::shared_ptr<const gpu::Template> instance) {
+    templates_.push_back(std::move(instance));
+  }
+  [[nodiscard]] bool has_output() const { return output_ || templates_.empty(); }
+
+  [[nodiscard]] const auto& templates() const { return templates_; }
   [[nodiscard]] const std::vector<Precomputed>& precomputed() const { return precomputed_; }
   [[nodiscard]] const Knobs& knobs() const { return knobs_; }
 
@@ -97,6 +112,7 @@ class Kernel {
   Setup setup_;
   std::optional<Halide::Func> output_;
   std::vector<Precomputed> precomputed_;
+  std::vector<std::shared_ptr<const gpu::Template>> templates_;
   Knobs knobs_;
 };
 

@@ -173,8 +173,13 @@ Expr substitute(const Expr& value, const Index& variables, const Index& replacem
 
 Expr condition_of(const Halide::RDom& domain) { return domain.domain().predicate(); }
 
-Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments) {
-  return Call::make(halide_type(result), name, arguments, Call::PureExtern);
+Expr placeholder(DType dtype, const std::string& name) {
+  return Variable::make(halide_type(dtype), name);
+}
+
+Expr literal_of(const Array& array) {
+  const Halide::Type type = halide_type(array.dtype());
+  return type.is_float() ? make_const(type, array.number(0)) : make_const(type, array.integer(0));
 }
 
 Expr expand(const Expr& value, const Resolver& resolver) {
@@ -213,6 +218,8 @@ std::string as_variable(const Expr& value) {
   const auto* variable = value.as<Variable>();
   return variable != nullptr && !variable->param.defined() ? variable->name : "";
 }
+
+std::optional<int64_t> as_integer(const Expr& value) { return as_const_int(value); }
 
 std::optional<std::pair<Expr, Expr>> as_product(const Expr& value) {
   const Mul* product = value.as<Mul>();

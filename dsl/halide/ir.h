@@ -1,7 +1,7 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
 // reads and edits it only behind this header, in `legalize`, in math.cpp, in the kernel worker, in
-// `evaluate_symbolically`, in `add_lowering_passes`, and in the two `gpu` folders that lower and
-// print device code.
+// `evaluate_symbolically`, in `add_lowering_passes`, and in schedules/lowering and generators/gpu,
+// which lower and print device code.
 #pragma once
 
 #include <Halide.h>
@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include <fusewright/dsl/array.h>
 #include <fusewright/dsl/tensor.h>
 
 namespace fusewright::ir {
@@ -46,8 +47,11 @@ Expr substitute(const Expr& value, const Index& variables, const Index& replacem
 /// All that `where` has asked of a domain.
 Expr condition_of(const Halide::RDom& domain);
 
-/// A call of a function of the device source's dialect.
-Expr device_call(DType result, const std::string& name, const std::vector<Expr>& arguments);
+/// A variable that stands for a value until `substitute` or a device function gives it one.
+Expr placeholder(DType dtype, const std::string& name);
+
+/// The first element of `array`, exactly.
+Expr literal_of(const Array& array);
 
 /// A read of a buffer argument or of a Func.
 struct Read {
@@ -71,6 +75,7 @@ std::optional<Read> as_read(const Expr& value);
 std::set<std::string> variables_in(const Expr& value);
 /// The variable that `value` is, or "" if it is anything more.
 std::string as_variable(const Expr& value);
+std::optional<int64_t> as_integer(const Expr& value);
 std::optional<std::pair<Expr, Expr>> as_product(const Expr& value);
 /// What `value` is a conversion of, if that has the type `from`.
 std::optional<Expr> as_conversion(const Expr& value, DType from);

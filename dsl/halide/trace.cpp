@@ -11,9 +11,6 @@
 namespace fusewright {
 namespace {
 
-// Each question doubles the variants of a kernel.
-constexpr size_t max_questions = 3;
-
 thread_local Trace* innermost = nullptr;
 
 }  // namespace
@@ -82,10 +79,23 @@ bool Trace::when(const Dim& nonnegative) {
   if (nonnegative.is_nonnegative()) return true;
   const auto asked = std::ranges::find(questions, nonnegative, &Question::nonnegative);
   if (asked != questions.end()) return asked->answer;
-  if (!answers_ || nonnegative.is_constant() || questions.size() == max_questions) return false;
+  if (!answers_ || nonnegative.is_constant() || questions.size() >= max_questions_) return false;
   const bool answer = questions.size() >= answers_->size() || (*answers_)[questions.size()];
   questions.push_back({nonnegative, answer});
   return answer;
+}
+
+void Trace::allow_questions(size_t count) {
+  const bool is_usual = std::ranges::all_of(questions, &Question::answer);
+  max_questions_ = questions.size() + (is_usual ? count : 0);
+}
+
+Dim Trace::resolved(const Dim& dim) const {
+  Dim::Bindings constants;
+  for (const auto& [name, value] : symbol_values_) {
+    if (const std::optional<int64_t> size = ir::as_integer(value)) constants[name] = *size;
+  }
+  return dim.substitute(constants);
 }
 
 Stage& Trace::add_stage(const std::string& name) {

@@ -38,6 +38,33 @@ struct Join {
   std::vector<Part> parts;
 };
 
+/// What `scan` made a stage from.
+struct Scanned {
+  static constexpr const char* total_value = "total";
+  static constexpr const char* next_value = "next";
+  Tensor terms;
+  Expr combined;  ///< Of the placeholders with those two names.
+  Expr identity;
+  int axis = 0;
+  bool exclusive = false, reverse = false;
+};
+
+/// What `scatter` made a stage from.
+struct Scattered {
+  static constexpr const char* old_value = "old";
+  static constexpr const char* update_value = "update";
+  Tensor initial, updates;
+  std::vector<Tensor> target;  ///< For each axis of the stage, the coordinate of each update.
+  Expr merged;  ///< Of the placeholders with those two names. Undefined if updates overwrite.
+};
+
+/// What `declare_softmax` said of a stage.
+struct SoftmaxOf {
+  Tensor logits;
+  int axis = 0;
+  bool zero_if_masked = false;
+};
+
 struct Stage {
   std::string name;
   Halide::Func func;
@@ -46,6 +73,9 @@ struct Stage {
   std::optional<Reduction> reduction;
   std::optional<Reduction> spans;  ///< Of `reduce_spans`. It needs no loop nest of its own.
   std::optional<Join> join;
+  std::optional<Scanned> scan;
+  std::optional<Scattered> scatter;
+  std::optional<SoftmaxOf> softmax;
 
   [[nodiscard]] Tensor tensor() const { return {func, type}; }
 };
@@ -88,6 +118,11 @@ class Trace {
   /// symbols, the kernel is compiled once for each answer, and the sizes choose at run time. The
   /// code for the answer false must be right for all sizes.
   bool when(const Dim& nonnegative);
+  /// Lets `when` ask so many more, unless an answer so far was false. The variants that this adds
+  /// are then not multiplied by those of the algorithms.
+  void allow_questions(size_t count);
+  /// `dim`, with the value of each symbol that is bound to a constant.
+  [[nodiscard]] Dim resolved(const Dim& dim) const;
 
   Stage& add_stage(const std::string& name);
   [[nodiscard]] const Stage* find_stage(const std::string& func_name) const;
@@ -113,6 +148,7 @@ class Trace {
   std::map<std::string, Expr> symbol_values_;
   std::map<std::string, const Stage*> stages_by_func_;
   int names_ = 0;
+  size_t max_questions_ = 3;  // Each doubles the variants of a kernel.
 };
 
 /// Runs the algorithm of each node that `value` needs on the tensors of its producers. `source`

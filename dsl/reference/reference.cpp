@@ -67,7 +67,14 @@ std::vector<Array> evaluate_op(Node node, const Dim::Bindings& sizes,
 
 using Arrays = std::vector<Array>;
 
-Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs);
+bool is_narrow(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
+
+Array converted(const Array& array, DType dtype) {
+  return array.dtype() == dtype ? array : Array({dtype, array.shape()}, array.numbers());
+}
+
+/// Unless it `rounds`, each op is given f32 where the graph says 16 bits.
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs, bool rounds = true);
 
 Arrays call(const Region& region, const Dim::Bindings& outer, const Arrays& operands,
             Dim::Bindings sizes = {}) {
@@ -133,7 +140,7 @@ Arrays evaluate_control(const Node& node, Dim::Bindings& sizes, const Arrays& op
   return results;
 }
 
-Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs) {
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs, bool rounds) {
   const Graph fixed = lower(graph, given);
   Dim::Bindings sizes;  // those that depend on data
   std::vector<Arrays> values(fixed.nodes().size());
@@ -141,7 +148,10 @@ Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& in
   for (size_t i = 0; i < inputs.size(); ++i) values[fixed.inputs()[i].node().id] = {inputs[i]};
   for (const Node& node : fixed.nodes()) {
     Arrays operands;
-    std::ranges::transform(node.operands, std::back_inserter(operands), lookup);
+    for (const Value& operand : node.operands) {
+      const bool widens = !rounds && !node.control && is_narrow(operand.dtype());
+      operands.push_back(converted(lookup(operand), widens ? DType::f32 : operand.dtype()));
+    }
     if (node.constant) {
       values[node.id] = {*node.constant};
     } else if (node.control) {
@@ -155,20 +165,24 @@ Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& in
     }
   }
   Arrays outputs;
-  for (const GraphOutput& output : fixed.outputs()) outputs.push_back(lookup(output.value));
+  for (const GraphOutput& output : fixed.outputs()) outputs.push_back(converted(lookup(output.value), output.value.dtype()));
   return outputs;
+}
+
+Arrays evaluate_feed(const Graph& graph, const Feed& feed, bool rounds) {
+  const Dim::Bindings sizes = bind_call(signature_of(graph), feed);
+  Arrays inputs;
+  for (const Value& input : graph.inputs()) inputs.push_back(feed.at(input.label()));
+  return evaluate(graph, sizes, inputs, rounds);
 }
 
 }  // namespace
 
 std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed) {
-  const Dim::Bindings sizes = bind_call(signature_of(graph), feed);
-  Arrays inputs;
-  for (const Value& input : graph.inputs()) inputs.push_back(feed.at(input.label()));
-  return evaluate(graph, sizes, inputs);
+  return evaluate_feed(graph, feed, true);
 }
 
-Tolerance reference_tolerance(const Array& result) {
+Tolerance reference_tolerance(const Array& result, Precision precision) {
   static const std::map<DType, double> relative{
       {DType::f64, 1e-10}, {DType::f32, 1e-4}, {DType::f16, 2e-3}, {DType::bf16, 2e-2}};
   if (!is_float(result.dtype())) return {};
@@ -179,8 +193,47 @@ Tolerance reference_tolerance(const Array& result) {
     total += std::abs(result.number(i));
     count += 1;
   }
-  const double bound = relative.at(result.dtype());
+  // TF32 has as many digits as f16.
+  const bool is_tf32 = precision == Precision::tf32 && result.dtype() == DType::f32;
+  const double bound = relative.at(is_tf32 ? DType::f16 : result.dtype());
   return {bound, bound * total / std::max(count, 1.0)};
+}
+
+Reference::Reference(const Graph& graph, Feed feed, Precision precision)
+    : graph_(std::make_shared<Graph>(lower(graph, bind_call(signature_of(graph), feed)))), feed_(std::move(feed)), precision_(precision), outputs_(evaluate_reference(graph, feed_)) {}
+
+const std::vector<Array>& Reference::unrounded() const {
+  if (!unrounded_) {
+    const bool rounds = std::ranges::any_of(graph_->nodes(), [](const Node& node) {
+      return std::ranges::any_of(node.types, is_narrow, &TensorType::dtype);
+    });
+    unrounded_ = rounds ? evaluate_feed(*graph_, feed_, false) : outputs_;
+  }
+  return *unrounded_;
+}
+
+Tolerance Reference::tolerance(size_t output) const { return reference_tolerance(outputs_.at(output), precision_); }
+
+std::optional<std::string> Reference::departure(size_t output, const Array& got) const {
+  const Array& expected = outputs_.at(output);
+  std::optional<std::string> problem = difference(got, expected, tolerance(output));
+  if (!problem || !is_float(got.dtype()) || got.type() != expected.type()) return problem;
+  const Array& other = unrounded()[output];
+  if (other.type() != expected.type()) return problem;
+  std::vector<double> nearest = expected.numbers();
+  const int64_t row = got.shape().empty() ? 1 : got.shape().back().value();
+  for (int64_t first = 0; first < got.size(); first += row) {
+    double worst = 0;
+    for (int64_t i = first; i < first + row; ++i) {
+      const double error = std::abs(nearest[i] - other.number(i));
+      if (std::isfinite(error)) worst = std::max(worst, error);
+    }
+    for (int64_t i = first; i < first + row; ++i) {
+      if (!std::isfinite(nearest[i] + other.number(i) + got.number(i))) continue;
+      nearest[i] = std::clamp(got.number(i), other.number(i) - worst, other.number(i) + worst);
+    }
+  }
+  return difference(got, Array(expected.type(), nearest), tolerance(output));
 }
 
 }  // namespace fusewright

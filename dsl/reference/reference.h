@@ -1,8 +1,12 @@
 #pragma once
 
+#include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
+#include <fusewright/dsl/processor.h>
 
 namespace fusewright {
 
@@ -13,6 +17,30 @@ std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed);
 
 /// How far compiled code may be from the reference's `result`. Schedules reorder sums and fuse
 /// multiply-adds, so an element that cancels to nearly zero is judged on the scale of the others.
-Tolerance reference_tolerance(const Array& result);
+Tolerance reference_tolerance(const Array& result, Precision precision = Precision::f32);
+
+/// What a graph's outputs must be. A kernel may keep in f32 what the graph rounds to 16 bits between
+/// two ops, as flash attention does with its scores. So an element is right if it is within the
+/// tolerance of the reference, or else is as near to the result without those roundings as the
+/// reference itself is in that row.
+class Reference {
+ public:
+  Reference(const Graph& graph, Feed feed, Precision precision = Precision::f32);
+
+  [[nodiscard]] const Feed& feed() const { return feed_; }
+  [[nodiscard]] const std::vector<Array>& outputs() const { return outputs_; }
+  /// The same without the roundings. They are computed when they are first needed.
+  [[nodiscard]] const std::vector<Array>& unrounded() const;
+  [[nodiscard]] Tolerance tolerance(size_t output) const;
+  /// Says how `got` departs from that output, if it does.
+  [[nodiscard]] std::optional<std::string> departure(size_t output, const Array& got) const;
+
+ private:
+  std::shared_ptr<const Graph> graph_;
+  Feed feed_;
+  Precision precision_;
+  std::vector<Array> outputs_;
+  mutable std::optional<std::vector<Array>> unrounded_;
+};
 
 }  // namespace fusewright

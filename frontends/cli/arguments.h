@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
 #include <fusewright/fusion/options.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/sharding/plan.h>
@@ -19,6 +20,8 @@ struct Arguments {
   std::string directory;
   std::string name;
   std::string depfile;
+  std::string dump_dir;
+  Precision precision = Precision::f32;
   int threads = 0;
   double seconds = 1;
   bool profile = false;

@@ -2,12 +2,13 @@
 
 #include <fusewright/frontends/cli/json.h>
 #include <fusewright/frontends/cli/load.h>
+#include <fusewright/fusion/cost.h>
 
 namespace fusewright::cli {
 namespace {
 
-Json to_json(const FusionReport& report) {
-  Json json{{"kernels", report.kernels}, {"groups", Json::array()}, {"refused", Json::array()}};
+Json to_json(const FusionReport& report, const MemoryNeeds& needs) {
+  Json json{{"kernels", report.kernels}, {"arena_bytes", needs.arena_bytes}, {"weights_bytes", needs.weights_bytes}, {"groups", Json::array()}, {"refused", Json::array()}};
   for (const FusionReport::Entry& entry : report.groups) {
     Json types = Json::array();
     for (const TensorType& type : entry.outputs) types.push_back(to_string(type));
@@ -19,6 +20,8 @@ Json to_json(const FusionReport& report) {
          {"score", entry.score},
          {"launches_saved", entry.launches_saved},
          {"bytes_saved", bytes.is_constant() ? Json(bytes.value()) : Json(to_string(bytes))},
+         {"flops", typical_size(entry.flops)},
+         {"instruction", entry.instruction.empty() ? Json() : Json(entry.instruction)},
          {"warnings", entry.warnings}});
     if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
       json["groups"].back().update({{"blocks", grid->blocks},
@@ -62,11 +65,12 @@ int explain(const Arguments& arguments) {
     };
   }
   const FusionReport report = fusewright::explain(graph, options);
+  options.dump_dir.clear();
   const std::vector<std::string> failures = unmet(report, arguments);
   if (arguments.kernel) {
     fmt::print("{}", to_string(explain_group(graph, *arguments.kernel, options)));
   } else if (arguments.json) {
-    print(to_json(report));
+    print(to_json(report, memory_needs(graph, options)));
   } else {
     fmt::print("{}", arguments.graphviz ? to_graphviz(report) : to_string(report));
   }

@@ -228,6 +228,8 @@ CompileOptions compile_options(const Arguments& arguments) {
   set_target(options, arguments.target);
   if (!arguments.records.empty()) options.records = read_records(arguments.records);
   options.fusion = arguments.fusion;
+  options.precision = arguments.precision;
+  options.dump_dir = arguments.dump_dir;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;
 }

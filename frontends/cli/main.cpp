@@ -34,12 +34,14 @@ class CommandLine {
         add("run", cli::run, "Run a model, and write output_0.npy, output_1.npy, ...",
             "run model.onnx --input x=x.npy --output-dir out");
     add_running(command);
+    add_dump_dir(command);
     command->add_option("--output-dir", arguments_.directory, "Where the outputs go")->required();
 
     command = add("compile", cli::compile, "Compile a model to NAME.h, libNAME.a and NAME.weights",
                   "compile model.onnx -o gen --name ranker --target x86-64");
     command->add_option("-o,--output-dir", arguments_.directory, "Where the files go")->required();
     command->add_option("--name", arguments_.name, "The prefix of the C API")->required();
+    add_dump_dir(command);
     command
         ->add_option("--depfile", arguments_.depfile,
                      "List the files of external data, for Make or Ninja")
@@ -134,9 +136,15 @@ class CommandLine {
     repeatable(command, "--input", arguments_.inputs, "NAME=FILE", "An input, as .npy or ONNX .pb");
   }
 
+  void add_dump_dir(CLI::App* command) {
+    command->add_option("--dump-dir", arguments_.dump_dir, "Write the graph after each pass, and each kernel's loops and code")
+        ->type_name("DIR");
+  }
+
   void add_explain() {
     CLI::App* command = add("explain", cli::explain, "Show what is fused, what is not, and why",
                             "explain model.onnx --max-kernels 10 --must-fuse conv1,relu1");
+    add_dump_dir(command);
     CLI::App* form = command->add_option_group("Form");
     form->add_flag("--json", arguments_.json, "Print JSON");
     form->add_flag("--graphviz", arguments_.graphviz, "Print a picture, for `dot -Tsvg`");
@@ -304,6 +312,8 @@ class CommandLine {
         ->check(CLI::Range(1, runtime::max_threads));
     add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},
                "What a lookup gives for an id out of range (error)");
+    add_choice(command, "--precision", arguments_.precision, {"f32", "tf32"},
+               "What the operands of f32 products may be rounded to (f32)");
     add_fusion_options(command);
     add_sharding(command);
     return command;

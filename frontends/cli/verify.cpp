@@ -51,16 +51,10 @@ std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) 
   return paths;
 }
 
-Verdict compare(const Graph& graph, const std::vector<Array>& got,
-                const std::vector<Array>& expected,
-                const std::function<Tolerance(const Array&)>& tolerance) {
-  if (got.size() != expected.size()) {
-    return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
-  }
-  for (size_t i = 0; i < got.size(); ++i) {
-    if (const auto problem = difference(got[i], expected[i], tolerance(expected[i]))) {
-      return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
-    }
+/// `differs(i)` says how output i is wrong, if it is.
+Verdict compare(const Graph& graph, const std::function<Verdict(size_t)>& differs) {
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    if (const Verdict problem = differs(i)) return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
   }
   return std::nullopt;
 }
@@ -78,7 +72,8 @@ Verdict verify_model(const std::string& model, const Arguments& arguments) {
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
   const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
-  return with_culprit(compare(graph, got, evaluate_reference(graph, feed), reference_tolerance),
+  const Reference reference(graph, feed, arguments.precision);
+  return with_culprit(compare(graph, [&](size_t i) { return reference.departure(i, got[i]); }),
                       graph, feed, arguments);
 }
 
@@ -105,7 +100,8 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     const Graph graph = load_graph(model, arguments, feed);
     const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
     if (due != file.error_sets.end()) return "it ran, but an error is due";
-    return with_culprit(compare(graph, got, expected, [&](const Array&) { return file.tolerance; }),
+    if (got.size() != expected.size()) return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
+    return with_culprit(compare(graph, [&](size_t i) { return difference(got[i], expected[i], file.tolerance); }),
                         graph, feed, arguments);
   } catch (const Error& error) {
     std::string message = error.what();

@@ -18,6 +18,19 @@ constexpr int typical_threads = 8;
 
 using Variable = FusionIr::Variable;
 
+/// Returns its launches.
+int add_footprint(FusedOperation& fused, const ir::Footprint& footprint) {
+  FusionIr& ir = fused.ir;
+  ir.memory.register_bytes = std::max(ir.memory.register_bytes, footprint.register_bytes);
+  ir.memory.scratch_bytes = std::max(ir.memory.scratch_bytes, footprint.scratch_bytes);
+  ir.compute.blocks = std::max(ir.compute.blocks, footprint.tasks);
+  ir.compute.threads_per_block = std::max(ir.compute.threads_per_block, footprint.threads);
+  ir.compute.shared_bytes = std::max(ir.compute.shared_bytes, footprint.shared_bytes);
+  ir.memory.shared_bytes = ir.compute.shared_bytes;
+  ir.compute.atomics |= footprint.atomics;
+  return footprint.launches;
+}
+
 void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Value>& outputs,
                 const Dim::Bindings& sizes) {
   Trace trace(std::vector<bool>{});
@@ -27,23 +40,18 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
   for (const Node* node : group.nodes) {
     std::ranges::for_each(node->symbols(), bind);
   }
-  std::vector<Tensor> inputs;
-  std::set<std::string> constants;
-  for (const Value& input : group.inputs) {
-    std::ranges::for_each(input.node().symbols(), bind);
-    inputs.push_back(trace.argument(input.type()));
-    if (storage_of(input).node().constant) constants.insert(trace.buffers.back().name());
-  }
+  for (const Value& input : group.inputs) std::ranges::for_each(input.node().symbols(), bind);
+  const GroupInputs inputs(group, fused.kernel.processor);
   std::vector<Value> values;
   for (const Node* node : group.nodes) values = joined(values, node->results());
-  const std::vector<Tensor> tensors = merge(group, inputs, joined(values, outputs));
+  const std::vector<Tensor> tensors = merge(group, inputs.tensors, joined(values, outputs));
   Kernel kernel(trace, {{tensors.begin() + std::ssize(values), tensors.end()},
                         group.anchor,
                         fused.kernel.processor,
                         fused.kernel.config,
-                        constants,
+inputs.constant_buffers,
                         GpuStyle::plain,
-                        typical_threads});
+                        typical_threads, fused.kernel.precision});
   schedule(kernel, group);
 
   for (size_t i = 0; i < values.size(); ++i) {
@@ -52,22 +60,22 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
       variable.location = Variable::temporary;
     }
   }
-  Halide::Func output = kernel.output();
-  for (int axis = 0; axis < kernel.rank(); ++axis) {
-    output.output_buffers()[0].dim(kernel.rank() - 1 - axis).set_bounds(0, kernel.shape()[axis]);
+  int launches = 0;
+  for (const auto& instance : kernel.templates()) {
+    launches += add_footprint(fused, ir::footprint_of(*instance));
+    fused.kernel.loop_nest += ir::loop_nest_of(*instance);
+    if (!instance->instruction.empty()) fused.kernel.instruction = instance->instruction;
   }
-  legalize(output, fused.kernel.processor);
-  fused.kernel.loop_nest += ir::loop_nest_of(output);
-  const ir::Footprint footprint = ir::footprint_of(output, fused.kernel.processor);
-  FusionIr& ir = fused.ir;
-  ir.memory.register_bytes = std::max(ir.memory.register_bytes, footprint.register_bytes);
-  ir.memory.scratch_bytes = std::max(ir.memory.scratch_bytes, footprint.scratch_bytes);
-  ir.compute.blocks = std::max(ir.compute.blocks, footprint.tasks);
-  ir.compute.threads_per_block = std::max(ir.compute.threads_per_block, footprint.threads);
-  ir.compute.shared_bytes = std::max(ir.compute.shared_bytes, footprint.shared_bytes);
-  ir.memory.shared_bytes = ir.compute.shared_bytes;
-  fused.kernel.launches += footprint.launches - 1;
-  ir.compute.atomics |= footprint.atomics;
+  if (kernel.has_output()) {
+    Halide::Func output = kernel.output();
+    for (int axis = 0; axis < kernel.rank(); ++axis) {
+      output.output_buffers()[0].dim(kernel.rank() - 1 - axis).set_bounds(0, kernel.shape()[axis]);
+    }
+    legalize(output, fused.kernel.processor);
+    fused.kernel.loop_nest += ir::loop_nest_of(output);
+    launches += add_footprint(fused, ir::footprint_of(output, fused.kernel.processor));
+  }
+  fused.kernel.launches += launches - 1;
   fused.kernel.knobs.insert(kernel.knobs().begin(), kernel.knobs().end());
 }
 
@@ -127,7 +135,8 @@ FusedOperation describe(const Group& group, const std::set<const Node*>& shared)
 }
 
 void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor,
-                  const Config& config) {
+                  const Config& config, Precision precision) {
+  fused.kernel.precision = precision;
   add_kernels(fused, group, processor, config, {});
 }
 

@@ -57,7 +57,9 @@ struct KernelSpec {
   int launches = 1;
   Knobs knobs;            ///< The schedule's choices,
   Config config;          ///< and those of which it did not take the first value.
-  std::string loop_nest;  ///< As Halide prints it.
+  std::string loop_nest;  ///< As Halide prints it, or the launches of a template.
+  std::string instruction;  ///< The matrix instruction of its main loop, if it has one.
+  Precision precision = Precision::f32;
 };
 
 struct FusedOperation {
@@ -78,7 +80,7 @@ FusedOperation describe(const Group& group, const std::set<const Node*>& shared 
 /// Schedules the group for `processor`, and reads the rest off the result. The figures are for
 /// symbols of `typical_extent`.
 void add_schedule(FusedOperation& fused, const Group& group, const Processor& processor,
-                  const Config& config = {});
+                  const Config& config = {}, Precision precision = Precision::f32);
 
 /// The loops of a group at these sizes, as Halide prints them.
 std::string loop_nest_of(const Group& group, const Processor& processor, const Config& config,

@@ -19,6 +19,7 @@ FusionReport::Entry entry_for(const Group& group) {
   entry.launches_saved =
       std::max(unfused_launches(group) - static_cast<int>(group.outputs_by_shape().size()), 0);
   entry.bytes_saved = spared_bytes(group);
+  entry.flops = flops_of(group);
   return entry;
 }
 
@@ -43,25 +44,26 @@ void add_edges(const Group& group, const std::map<Value, int>& homes, FusionRepo
 }
 
 void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions& options,
-               const std::optional<Gpu>& gpu, FusionReport& report) {
+               const std::optional<Gpu>& gpu, Precision precision, FusionReport& report) {
   const auto users = users_in(graph);
   const std::set<const Node*> shared = shared_nodes(grouping.groups);
   std::map<Value, int> homes;
   for (const Group& group : grouping.groups) {
     if (const std::optional<Control>& control = group.anchor->control) {
       for (size_t i = 0; i < group.regions.size(); ++i) {
-        add_graph(*control->regions[i].body, group.regions[i], options, gpu, report);
+        add_graph(*control->regions[i].body, group.regions[i], options, gpu, precision, report);
       }
       continue;
     }
     FusedOperation fused = describe(group, shared);
-    if (gpu) add_schedule(fused, group, *gpu);
+    if (gpu) add_schedule(fused, group, *gpu, {}, precision);
     Validation validation = validate_fusion(fused, graph, users);
     ensure(validation.errors.empty(), "the group of {} is invalid: {}", group.anchor->describe(),
            fmt::join(validation.errors, "; "));
     report.kernels += static_cast<int>(group.outputs_by_shape().size());
     FusionReport::Entry& entry = report.groups.emplace_back(entry_for(group));
     if (gpu) entry.geometry = fused.ir.compute;
+    entry.instruction = fused.kernel.instruction;
     if (entry.launches_saved > 0 ||
         fused.ir.compute.shared_bytes > runtime::portable_shared_bytes) {
       entry.warnings = std::move(validation.warnings);
@@ -128,9 +130,9 @@ std::optional<std::string> FusionReport::why_apart(const std::vector<std::string
 }
 
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options, const std::optional<Gpu>& gpu) {
+                    const FusionOptions& options, const std::optional<Gpu>& gpu, Precision precision) {
   FusionReport report{.refused = prepared.rejected};
-  add_graph(prepared.graph, grouping, options, gpu, report);
+  add_graph(prepared.graph, grouping, options, gpu, precision, report);
   return report;
 }
 
@@ -155,8 +157,8 @@ std::string to_string(const FusionReport& report) {
     }
     text += paragraph(entry.nodes);
     if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
-      text += fmt::format("      {} blocks of {} threads, {} shared bytes\n", grid->blocks,
-                          grid->threads_per_block, grid->shared_bytes);
+      text += fmt::format("      {} blocks of {} threads, {} shared bytes{}{}\n", grid->blocks,
+                          grid->threads_per_block, grid->shared_bytes, entry.instruction.empty() ? "" : ", ", entry.instruction);
     }
     for (const std::string& warning : entry.warnings)
       text += fmt::format("      warning: {}\n", warning);

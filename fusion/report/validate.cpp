@@ -13,8 +13,8 @@ using Users = std::vector<std::vector<const Node*>>;
 
 class Validator {
  public:
-  Validator(const FusionIr& ir, const Graph& graph, const Users& users)
-      : ir_(ir), graph_(graph), users_(users) {}
+  Validator(const FusedOperation& fused, const Graph& graph, const Users& users)
+      : ir_(fused.ir), kernel_(fused.kernel), graph_(graph), users_(users) {}
 
   Validation run() {
     if (!refers_to_what_exists()) return result_;
@@ -163,7 +163,8 @@ class Validator {
 
   void warn() {
     const int64_t shared = std::max(ir_.memory.shared_bytes, ir_.compute.shared_bytes);
-    if (shared > runtime::portable_shared_bytes) {
+    // A tensor-core template sizes its ring for the target.
+    if (shared > runtime::portable_shared_bytes && kernel_.instruction.empty()) {
       result_.warnings.push_back(fmt::format(
           "it needs {} bytes of shared memory, and not every GPU has more than 48 KB", shared));
     }
@@ -174,6 +175,7 @@ class Validator {
   }
 
   const FusionIr& ir_;
+  const KernelSpec& kernel_;
   const Graph& graph_;
   const Users& users_;
   std::map<int, const FusionIr::Operation*> members_;
@@ -183,7 +185,7 @@ class Validator {
 }  // namespace
 
 Validation validate_fusion(const FusedOperation& fused, const Graph& original, const Users& users) {
-  return Validator(fused.ir, original, users).run();
+  return Validator(fused, original, users).run();
 }
 
 Validation validate_fusion(const FusedOperation& fused, const Graph& original) {

@@ -11,23 +11,24 @@ namespace fusewright {
 std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
                                            const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
-  const Grouping grouping = group(prepared.graph, options.fusion);
+  const Grouping grouping = group(prepared.graph, options.fusion, options.gpu);
   // The groups are pinned, so that making their results outputs changes no kernel.
   const Graph exposed =
       fused_graph(prepared.graph, grouping, [](const Group&) { return true; }, true);
   const std::vector<Array> got = Session(compile(exposed, {.isas = options.isas,
                                                            .gpu = options.gpu,
                                                            .knobs = options.knobs,
-                                                           .records = options.records}))
+                                                           .records = options.records,
+ .precision = options.precision}))
                                      .run(feed);
-  const std::vector<Array> expected = evaluate_reference(exposed, feed);
+  const Reference reference(exposed, feed, options.precision);
 
   const std::vector<const Group*> numbered = kernel_groups(grouping);
   size_t next = graph.outputs().size();
   for (const Group& each : grouping.groups) {
     for (const Value& output : each.outputs) {
       const auto problem =
-          difference(got[next], expected[next], reference_tolerance(expected[next]));
+          reference.departure(next, got[next]);
       ++next;
       if (!problem) continue;
       const std::string who =

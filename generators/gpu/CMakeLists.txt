@@ -1,9 +1,11 @@
 # From launches to source and host code. The kernel worker has this too, without the rest of us.
-fusewright_layer(gpu_printer HALIDE SOURCES host.cpp operations.cpp print.cpp values.cpp)
+fusewright_layer(gpu_printer HALIDE SOURCES host.cpp operations.cpp print.cpp
+  print_template.cpp values.cpp)
 target_include_directories(fusewright_gpu_printer PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
-foreach(file dialect.h operations.h math.h tiles.h)
-  configure_file(device/${file} ${FUSEWRIGHT_SUPPORT_DIR}/device/${file} COPYONLY)
+file(GLOB device_headers CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} device/*.h templates/*.h)
+foreach(file ${device_headers})
+  configure_file(${file} ${FUSEWRIGHT_SUPPORT_DIR}/${file} COPYONLY)
 endforeach()
 
 add_library(fusewright_emulator_driver MODULE emulator/driver.cpp)
@@ -17,7 +19,8 @@ if(NOT FUSEWRIGHT_HAS_ASAN)
   message(STATUS "The compiler has no AddressSanitizer, so there will be no GPU emulator")
   return()
 endif()
-add_executable(fusewright_emulator emulator/grid.cpp emulator/main.cpp)
+add_executable(fusewright_emulator emulator/async.cpp emulator/grid.cpp emulator/main.cpp
+  emulator/matrix.cpp)
 target_include_directories(fusewright_emulator PRIVATE ${FUSEWRIGHT_INCLUDE_DIR})
 # Only the kernels are checked, and the C library's copies.
 target_compile_options(fusewright_emulator PRIVATE -O2 -fcf-protection=none -fno-sanitize=all)

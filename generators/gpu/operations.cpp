@@ -133,9 +133,7 @@ class Operation {
         {"neg_inf", "{T}(-fw_infinity())"},
         {"nan", "{T}(fw_nan())"},
         {mul_add_marker, "fw_fma({0}, {1}, {2})"},
-        {shuffle_call, "fw_shuffle({0}, {1})"},
-        {"fw_tile_row", "fw_tile_row({0}, {1})"},
-        {"fw_tile_column", "fw_tile_column({0}, {1})"}};
+        {shuffle_call, "fw_shuffle({0}, {1})"}};
     std::string name = call.name;
     if (name.ends_with("_f16") || name.ends_with("_f32") || name.ends_with("_f64")) {
       name.resize(name.size() - 4);

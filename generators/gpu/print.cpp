@@ -11,9 +11,9 @@ namespace {
 using namespace Halide::Internal;
 
 /// An array stays in registers only if the loops that index it are unrolled.
-class LoopSurvey : public IRVisitor {
+class LoopAnalysis : public IRVisitor {
  public:
-  LoopSurvey(const For& loop, const std::map<std::string, Memory>& memory)
+  LoopAnalysis(const For& loop, const std::map<std::string, Memory>& memory)
       : variable_(loop.name), memory_(memory) {
     loop.body.accept(this);
   }
@@ -35,7 +35,7 @@ class LoopSurvey : public IRVisitor {
   void visit(const Store* store) override { visit_access(store); }
 
   void visit(const For* inner) override {
-    is_innermost = is_innermost && LoopSurvey(*inner, memory_).indexes_registers;
+    is_innermost = is_innermost && LoopAnalysis(*inner, memory_).indexes_registers;
     IRVisitor::visit(inner);
   }
 
@@ -50,16 +50,16 @@ class LoopSurvey : public IRVisitor {
 
 class Printer {
  public:
-  explicit Printer(const Launch& launch) : launch_(launch), values_(code_) {
+  Printer(const Launch& launch, bool aligned_buffers) : launch_(launch), values_(code_) {
     for (const Parameter& parameter : launch.parameters) {
       const std::string name = code_.fresh(parameter.name);
       const std::string type = type_name(parameter.type);
       if (parameter.is_buffer()) {
-        values_.memory[parameter.name] = {name, Memory::global};
+        values_.memory[parameter.name] = {name, Memory::global, aligned_buffers};
         // What a kernel both reads and writes may be another thread's.
         parameters_.push_back(
             fmt::format("{}{}* {}{}", parameter.written ? "" : "const ", type,
-                        parameter.read && parameter.written ? "" : "__restrict__ ", name));
+                        parameter.read && parameter.written ? "" : aligned_buffers ? "FW_RESTRICT " : "__restrict__ ", name));
       } else {
         values_.variables[parameter.name] = {name};
         parameters_.push_back(fmt::format("{} {}", type, name));
@@ -72,6 +72,7 @@ class Printer {
 
   std::string for_blocks(const std::string& head) {
     code_.block(fmt::format("{}({})", head, fmt::join(parameters_, ", ")), [&] {
+      code_.line("fw_follow_previous_kernel();");
       code_.line("const u32 blocks = {};", value_of(launch_.blocks)[0]);
       code_.line("const i32 thread = fw_position(fw_thread_id, 0) % {};", launch_.threads);
       code_.line("const u32 step = fw_position(fw_grid_extent, 0);");
@@ -126,7 +127,9 @@ class Printer {
       const auto* effect = statement.as<Evaluate>();
       require(effect != nullptr, "a GPU schedule cannot fork, wait or assert");
       const auto* call = effect->value.as<Call>();
-      if (call != nullptr && call->name == barrier_call) code_.line("fw_barrier();");
+      if (call == nullptr) return;
+      require(call->name == barrier_call, "{:?} cannot be called on a GPU", call->name);
+      code_.line("fw_barrier();");
     }
   }
 
@@ -153,25 +156,18 @@ class Printer {
       all = Let::make(let->name, let->value, all);
     all = substitute_in_all_lets(all);
     const std::vector<Expr>& parts = all.as<Call>()->args;
-    if (const auto* call = parts[0].as<Call>(); call != nullptr && call->name == tile_call) {
-      const std::string sums = values_.address(call->args[0]);
-      const std::string a = values_.address(call->args[1]);
-      code_.line("fw_multiply_tile<{}>({}, {}, {});", call->args[1].type().is_bfloat(), sums, a,
-                 values_.address(call->args[2]));
-    } else {
-      const Stmt whole = Store::make(store.name, parts[0], parts[1], {}, parts[2], store.alignment);
-      values_.store(*whole.as<Store>());
-    }
+    const Stmt whole = Store::make(store.name, parts[0], parts[1], {}, parts[2], store.alignment);
+    values_.store(*whole.as<Store>());
     values_.forget();
   }
 
   void print_loop(const For& loop) {
     constexpr int short_loop = 16;
     constexpr int max_registers = 64;
-    const LoopSurvey survey(loop, values_.memory);
+    const LoopAnalysis analysis(loop, values_.memory);
     const int64_t trips = as_const_int(loop.extent).value_or(INT32_MAX);
-    const bool unrolled = (survey.indexes_registers && trips <= max_registers) ||
-                          (survey.is_innermost && trips <= short_loop);
+    const bool unrolled = (analysis.indexes_registers && trips <= max_registers) ||
+                          (analysis.is_innermost && trips <= short_loop);
     const std::string first = value_of(loop.min)[0];
     const std::string end = value_of(simplify(loop.min + loop.extent))[0];
     const std::string name = code_.fresh(loop.name);
@@ -208,16 +204,12 @@ class Printer {
 }  // namespace
 
 std::string print_kernel(const Launch& launch, const std::string& name) {
-  return Printer(launch).for_blocks(fmt::format("FW_KERNEL({}) {}", launch.threads, name)) +
+  return Printer(launch, true).for_blocks(fmt::format("FW_KERNEL({}) {}", launch.threads, name)) +
          fmt::format("FW_EXPORT({})\n", name);
 }
 
-std::string print_for_blocks(const Launch& launch, const std::string& name) {
-  return Printer(launch).for_blocks("FW_FUNCTION void " + name);
-}
-
 std::string print_for_any_geometry(const Launch& launch, const std::string& name) {
-  return Printer(launch).for_any_geometry(name);
+  return Printer(launch, false).for_any_geometry(name);
 }
 
 }  // namespace fusewright::gpu

@@ -66,11 +66,11 @@ std::string version_of(const std::string& program) {
 
 /// What device/dialect.h would find out from a real compiler for this GPU.
 Words features_of(const Gpu& gpu) {
-  const std::string& name = gpu.architecture;
   Words flags{fmt::format("-DFW_WARP={}", gpu.warp())};
-  if (name.starts_with("sm_") && !name.starts_with("sm_7")) flags.emplace_back("-DFW_MMA");
-  if (name == "gfx90a" || name == "gfx942" || name == "gfx950") flags.emplace_back("-DFW_MFMA");
-  if (name.starts_with("gfx11")) flags.emplace_back("-DFW_WMMA");
+  if (gpu.mma() == Gpu::Mma::mma_sync) flags.emplace_back("-DFW_MMA");
+  if (gpu.mma() == Gpu::Mma::mfma) flags.emplace_back("-DFW_MFMA");
+  if (gpu.mma() == Gpu::Mma::wmma) flags.emplace_back("-DFW_WMMA");
+  if (gpu.has_wgmma()) flags.emplace_back("-DFW_WGMMA");
   return flags;
 }
 
@@ -99,6 +99,15 @@ DeviceCompiler emulator_compiler(const Gpu& gpu) {
   return {command, version_of(compiler)};
 }
 
+std::string read_all(const char* folder, const Words& headers) {
+  std::string all;
+  for (const std::string& name : headers) {
+    all += map_file(support_file(fmt::format("{}/{}.h", folder, name))).bytes;
+    all += '\n';
+  }
+  return all;
+}
+
 }  // namespace
 
 DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
@@ -107,10 +116,12 @@ DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
   const std::string version = version_of(compiler);
   if (version.starts_with("nvcc")) {
     require(gpu.vendor() == runtime::Vendor::cuda, "nvcc cannot compile for {}", to_string(gpu));
-    return {{compiler, "-x", "cu", "-std=c++17", "-w", "--fmad=false", ptx ? "-ptx" : "-cubin",
-             "-arch=" + gpu.architecture},
-            version,
-            ptx};
+    const std::string level = gpu.has_wgmma() ? "90a" : gpu.architecture.substr(3);
+    const auto command = [&](bool to_ptx) {
+      return Words{compiler, "-x", "cu", "-std=c++17", "-w", "--fmad=false", to_ptx ? "-ptx" : "-cubin",
+                   fmt::format("-gencode=arch=compute_{0},code={1}_{0}", level, to_ptx ? "compute" : "sm")};
+    };
+    return {command(ptx), version, ptx, ptx ? Words{} : command(true)};
   }
   const Words common{compiler,
                      "-std=c++17",
@@ -133,20 +144,21 @@ DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
   const int level = std::stoi(gpu.architecture.substr(3));
   const int known = level >= 90 ? 90 : level >= 80 ? 80 : 70;
   return {joined(common,
-                 {"-x", "cuda", fmt::format("--cuda-gpu-arch=sm_{}", known),
+                 {"-x", "cuda", fmt::format("--cuda-gpu-arch=sm_{}{}", known, gpu.has_wgmma() ? "a" : ""),
                   "--cuda-path=/nonexistent", "--cuda-feature=+ptx80", "-fuse-cuid=none", "-S"}),
           version, true};
 }
 
 const std::string& prelude() {
-  static const std::string text = [] {
-    std::string all;
-    for (const char* name : {"dialect.h", "operations.h", "math.h", "tiles.h"}) {
-      all += map_file(support_file(std::string("device/") + name)).bytes;
-      all += '\n';
-    }
-    return all;
-  }();
+  static const std::string text = read_all("device", {"dialect", "operations", "math"});
+  return text;
+}
+
+const std::string& template_library() {
+  static const std::string text = read_all(
+      "templates", {"emulated", "tile", "async_copy", "mma", "wgmma", "loader", "pipeline", "epilogue",
+                    "gemm", "gemm_multistage", "gemm_wgmma", "flash", "flash_multistage", "flash_wgmma",
+                    "fold", "scatter", "scan", "reduce"});
   return text;
 }
 

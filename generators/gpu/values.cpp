@@ -22,12 +22,6 @@ Lanes ValuePrinter::print(const Expr& value) {
   return lanes;
 }
 
-std::string ValuePrinter::address(const Expr& load) {
-  const auto* element = load.as<Load>();
-  ensure(element != nullptr, "a tile routine takes stages that are stored");
-  return fmt::format("{} + {}", memory.at(element->name).name, lane(element->index, 0));
-}
-
 std::string ValuePrinter::lane(const Expr& value, int i) {
   if (value.type().is_scalar()) i = 0;
   for (const auto& scope : known_) {
@@ -120,7 +114,7 @@ ValuePrinter::Wide ValuePrinter::wide(const std::string& name, const Expr& index
   }
   const int lanes = std::min(1 << std::countr_zero<unsigned>(type.lanes()), 16 / type.bytes());
   if (lanes * type.bytes() < 4) return {};
-  return {lanes, place == Memory::shared && alignment.modulus % lanes == 0 &&
+  return {lanes, memory.at(name).is_aligned && alignment.modulus % lanes == 0 &&
                      alignment.remainder % lanes == 0};
 }
 

@@ -22,6 +22,7 @@ struct Memory {
   enum Place : uint8_t { global, shared, local };
   std::string name;
   Place place;
+  bool is_aligned = true;  ///< It starts at a multiple of 16 bytes.
 };
 
 /// Prints expressions as one assignment for each operation and lane. A GPU's vectors are in its
@@ -34,8 +35,6 @@ class ValuePrinter {
   /// `value` must hold no `let`.
   Lanes print(const Expr& value);
   void store(const Halide::Internal::Store& store);
-  /// The address of the element that a scalar load reads.
-  std::string address(const Expr& load);
   /// Must be called after each statement, which may have changed what a load gives.
   void forget() { known_.assign(1, {}); }
 

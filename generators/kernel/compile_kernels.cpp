@@ -28,14 +28,15 @@ const fs::path& worker() {
   return path;
 }
 
-std::string run_worker(const KernelSource& source) {
+/// With `dump`, the worker also writes files whose names start with that.
+std::string run_worker(const KernelSource& source, const std::string& dump = "") {
   const ScratchDirectory scratch;
   write_file(scratch / "pipeline", {source.pipeline});
   std::vector<std::string> command{
       worker(),    scratch / "pipeline",        scratch / "kernel.o",
-      source.name, to_string(source.processor), std::to_string(source.scalars)};
+      source.name, to_string(source.processor), std::to_string(source.scalars), dump};
   if (source.processor.gpu) {
-    write_file(command.emplace_back(scratch / "prelude"), {gpu::prelude()});
+    write_file(command.emplace_back(scratch / "prelude"), {gpu::prelude(), source.templates.empty() ? "" : std::string_view(gpu::template_library()), source.templates});
     std::ranges::copy(gpu::find_compiler(*source.processor.gpu).command,
                       std::back_inserter(command));
   }
@@ -57,20 +58,50 @@ std::string run_worker(const KernelSource& source) {
   return std::string(map_file(scratch / "kernel.o").bytes);
 }
 
-/// All that decides the machine code for `processor`, beyond the worker.
-std::string toolchain_of(const Processor& processor) {
+/// All that decides the machine code of a source, beyond the worker and its pipeline.
+std::string toolchain_of(const KernelSource& source) {
+  const Processor& processor = source.processor;
   if (!processor.gpu) return to_string(processor);
   static const std::string prelude = digest(gpu::prelude());
-  const gpu::DeviceCompiler compiler = gpu::find_compiler(*processor.gpu);
-  return fmt::format("{} {} {} {}", to_string(processor), prelude, compiler.command,
-                     compiler.version);
+  static const std::string library = digest(gpu::template_library());
+  gpu::DeviceCompiler compiler;
+  try {
+    compiler = gpu::find_compiler(*processor.gpu);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): planning needs none, and `run_worker` reports it
+  }
+  return fmt::format("{} {} {} {} {}", to_string(processor), prelude, compiler.command, compiler.version,
+                     source.templates.empty() ? "" : library + digest(source.templates));
+}
+
+/// Calls `work(i)` for each i below `count`, on as many threads as there are cores.
+void in_parallel(size_t count, const std::function<void(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  const auto take_turns = [&] {
+    for (size_t i = next++; i < count; i = next++) work(i);
+  };
+  const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, max_workers);
+  std::vector<std::future<void>> threads(std::min<size_t>(cores, count));
+  for (auto& thread : threads) thread = std::async(std::launch::async, take_turns);
+  for (auto& thread : threads) thread.get();
+}
+
+void dump_kernel(const KernelSource& source, const std::string& prefix) {
+  run_worker(source, prefix);
+  const std::optional<Gpu>& gpu = source.processor.gpu;
+  if (!gpu) return;
+  const gpu::DeviceCompiler compiler = gpu::find_compiler(*gpu);
+  const bool is_cuda = gpu->vendor() == runtime::Vendor::cuda;
+  fs::rename(prefix + ".image", prefix + (gpu->emulated ? ".so" : !is_cuda ? ".hsaco" : compiler.makes_ptx ? ".ptx" : ".cubin"));
+  if (!is_cuda) fs::rename(prefix + ".cu", prefix + ".hip");
+  if (!compiler.ptx_command.empty()) run_tool(joined(compiler.ptx_command, {prefix + ".cu", "-o", prefix + ".ptx"}));
 }
 
 }  // namespace
 
 KernelSource::KernelSource(std::string pipeline, Processor processor, int scalars,
-                           std::string origin, Autoscheduler autoscheduler)
+                           std::string origin, Autoscheduler autoscheduler, std::string templates)
     : pipeline(std::move(pipeline)),
+      templates(std::move(templates)),
       processor(std::move(processor)),
       scalars(scalars),
       origin(std::move(origin)),
@@ -78,7 +109,7 @@ KernelSource::KernelSource(std::string pipeline, Processor processor, int scalar
   static const std::string build = digest(map_file(worker()).bytes);
   name = std::string(cache_prefix) +
          digest(fmt::format("{} {} {} {} {} {}", build, this->autoscheduler.name,
-                            this->autoscheduler.threads, toolchain_of(this->processor), scalars,
+                            this->autoscheduler.threads, toolchain_of(*this), scalars,
                             digest(this->pipeline)));
 }
 
@@ -96,25 +127,24 @@ std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>
   }
   // The largest go first, so that none is left to run alone at the end.
   std::ranges::sort(missing, std::greater(), [&](const KernelObject* object) {
-    return distinct.at(object->name)->pipeline.size();
+    const KernelSource& source = *distinct.at(object->name);
+    return source.pipeline.size() + source.templates.size();
   });
 
-  std::atomic<size_t> next = 0;
   std::mutex reporting;
   int done = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < missing.size(); i = next++) {
-      missing[i]->bytes = run_worker(*distinct.at(missing[i]->name));
-      store_cached(missing[i]->name, missing[i]->bytes);
-      const std::scoped_lock lock(reporting);
-      if (progress) progress(++done, static_cast<int>(missing.size()));
-    }
-  };
-  const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, max_workers);
-  std::vector<std::future<void>> threads(std::min<size_t>(cores, missing.size()));
-  for (auto& thread : threads) thread = std::async(std::launch::async, work);
-  for (auto& thread : threads) thread.get();
+  in_parallel(missing.size(), [&](size_t i) {
+    missing[i]->bytes = run_worker(*distinct.at(missing[i]->name));
+    store_cached(missing[i]->name, missing[i]->bytes);
+    const std::scoped_lock lock(reporting);
+    if (progress) progress(++done, static_cast<int>(missing.size()));
+  });
   return objects;
+}
+
+void dump_kernels(const std::vector<std::pair<std::string, const KernelSource*>>& sources,
+                  const fs::path& folder) {
+  in_parallel(sources.size(), [&](size_t i) { dump_kernel(*sources[i].second, folder / sources[i].first); });
 }
 
 }  // namespace fusewright

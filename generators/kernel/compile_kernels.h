@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
@@ -17,9 +18,10 @@ struct Autoscheduler {
 /// A scheduled pipeline, ready for Halide to lower.
 struct KernelSource {
   KernelSource(std::string pipeline, Processor processor, int scalars, std::string origin,
-               Autoscheduler autoscheduler = {});
+               Autoscheduler autoscheduler = {}, std::string templates = {});
 
   std::string pipeline;  ///< Serialized.
+  std::string templates;  ///< For a GPU, the device source of its templates.
   Processor processor;
   int scalars;
   std::string origin;  ///< For messages.
@@ -43,5 +45,10 @@ using Progress = std::function<void(int done, int total)>;
 /// counters out of the result. A cache that is damaged or cannot be written only costs time.
 std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>& sources,
                                           const Progress& progress);
+
+/// Compiles each again, and writes its lowered loops and its code to `folder`, under the name that
+/// it comes with.
+void dump_kernels(const std::vector<std::pair<std::string, const KernelSource*>>& sources,
+                  const std::filesystem::path& folder);
 
 }  // namespace fusewright

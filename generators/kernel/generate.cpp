@@ -8,16 +8,20 @@
 #include <fusewright/dsl/halide/legalize.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/fusion/schedule.h>
+#include <fusewright/generators/gpu/host.h>
+#include <fusewright/generators/gpu/print_template.h>
 #include <fusewright/generators/kernel/workload_key.h>
+#include <fusewright/runtime/gpu/launch.h>
+#include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/unscheduled.h>
 
 namespace fusewright {
 
-/// Kernels that pack one weight in the same way must share a recipe, or it would be held twice.
-/// Their sources differ in the names of stages, so recipes are compared as expressions.
-class RecipeBook {
+/// Kernels that pack one weight in the same way must share a prepack, or it would be held twice.
+/// Their sources differ in the names of stages, so prepacks are compared as expressions.
+class PrepackCache {
  public:
   struct Entry {
     Expr value;
@@ -47,22 +51,21 @@ namespace {
 /// A trace of a group, whose inputs are the pipeline's arguments.
 class GroupTrace {
  public:
-  GroupTrace(const Group& group, const std::vector<Value>& outputs,
+  using Templates = std::vector<std::shared_ptr<const gpu::Template>>;
+
+  GroupTrace(const Group& group, const std::vector<Value>& outputs, const Processor& processor,
              std::optional<std::vector<bool>> answers, const Dim::Bindings& sizes = {})
       : trace(std::move(answers)), origin_(group.anchor->describe()) {
     for (const auto& [symbol, size] : sizes) trace.bind(symbol, size);
-    std::vector<Tensor> inputs;
-    for (const Value& value : group.inputs) {
-      inputs.push_back(trace.argument(value.type(), value.label()));
-      arguments_.emplace(trace.buffers.back().name(), static_cast<int>(inputs.size()) - 1);
-      if (storage_of(value).node().constant) constants.insert(trace.buffers.back().name());
-    }
-    results = merge(group, inputs, outputs);
+    const GroupInputs inputs(group, processor);
+    arguments_.insert(inputs.positions.begin(), inputs.positions.end());
+    constants = inputs.constant_buffers;
+    results = merge(group, inputs.tensors, outputs);
   }
 
   /// Makes a precomputed tensor an argument. Its kernel is for the baseline instruction set, so
   /// that weights do not depend on the machine that compiles them.
-  void add_recipe(const Kernel::Precomputed& precomputed, RecipeBook& book) {
+  void add_prepack(const Kernel::Precomputed& precomputed, PrepackCache& cache) {
     const Tensor& tensor = precomputed.tensor;
     const Expr value = ir::expand(tensor(axis_vars(tensor.rank())));
     const std::vector<std::string> buffers = ir::buffers_read(tensor.func());
@@ -72,28 +75,55 @@ class GroupTrace {
 
     Kernel kernel(trace, {.results = {tensor}});
     schedule_elementwise(kernel);
-    GeneratedKernel made = finish(kernel.output(), kernel.shape(), Isa::baseline, false);
-    made.source = book.share({value, buffers, joined(types, {tensor.type()}), made.source});
+    GeneratedKernel made = finish_on_cpu(kernel.output(), kernel.shape(), Isa::baseline, false);
+    made.source = cache.share({value, buffers, joined(types, {tensor.type()}), made.source});
     arguments_.emplace(
         precomputed.buffer,
-        Recipe{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
+        Prepack{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
   }
 
-  GeneratedKernel finish(const Halide::Func& output, const Shape& shape, const Processor& processor,
-                         bool symbolic = true, const Autoscheduler& autoscheduler = {}) {
-    legalize(output, processor, autoscheduler.name.empty());
+  GeneratedKernel finish(Kernel& kernel) {
+    const std::optional<Gpu>& gpu = kernel.processor().gpu;
+    if (!gpu) return finish_on_cpu(kernel.output(), kernel.shape(), kernel.isa());
+    return finish_on_gpu(kernel.has_output() ? std::optional(kernel.output()) : std::nullopt, kernel.shape(),
+                         kernel.results().size(), *gpu, kernel.templates());
+  }
+
+  GeneratedKernel finish_on_cpu(const Halide::Func& output, const Shape& shape, Isa isa,
+                                bool symbolic = true, const Autoscheduler& autoscheduler = {}) {
+    legalize(output, isa, autoscheduler.name.empty());
     const std::vector<std::string> buffers = ir::buffers_read(output);
-    std::vector<uint8_t> bytes;
-    Halide::serialize_pipeline(Halide::Pipeline({output, list_extents(buffers, shape)}), bytes);
+    const std::string pipeline = serialized({output, list_extents(buffers, shape)});
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
-    GeneratedKernel kernel{{{bytes.begin(), bytes.end()},
-                            processor,
-                            static_cast<int>(symbols.size()),
-                            origin_,
-                            autoscheduler},
-                           symbols};
-    for (const std::string& name : buffers) kernel.inputs.push_back(arguments_.at(name));
-    return kernel;
+    return {{pipeline, isa, static_cast<int>(symbols.size()), origin_, autoscheduler}, symbols, inputs_for(buffers)};
+  }
+
+  GeneratedKernel finish_on_gpu(const std::optional<Halide::Func>& output, const Shape& shape, size_t results,
+                                const Gpu& gpu, const Templates& templates = {}) {
+    std::vector<Halide::Func> funcs;
+    std::set<std::string> used;
+    if (output) {
+      legalize(*output, gpu);
+      const std::vector<std::string> buffers = ir::buffers_read(*output);
+      funcs = {*output, list_extents(buffers, shape)};
+      used.insert(buffers.begin(), buffers.end());
+    }
+    std::string source;
+    for (size_t i = 0; i < templates.size(); ++i) {
+      source += gpu::print_template(*templates[i], i, gpu);
+      for (const auto& [name, buffer] : templates[i]->buffers) used.insert(name);
+    }
+    // The others are scratch memory and results.
+    std::erase_if(used, [&](const std::string& name) { return !arguments_.contains(name); });
+    const std::vector<std::string> inputs(used.begin(), used.end());
+    std::vector<std::string> buffers = inputs;
+    for (size_t i = 0; i < results; ++i) buffers.push_back(gpu::result_buffer(i, results));
+    constexpr size_t max_arguments = runtime::max_kernel_arguments - 16 * (runtime::max_tensor_maps + 1);
+    require(templates.empty() || buffers.size() + trace.symbols.size() <= max_arguments,
+            "{}: a GPU kernel cannot take {} tensors", origin_, buffers.size());
+    funcs.push_back(list_of("host", gpu::encode_host_steps(buffers, templates, gpu)));
+    return {{serialized(funcs), gpu, static_cast<int>(trace.symbols.size()), origin_, {}, source},
+            trace.symbols, inputs_for(inputs)};
   }
 
   Trace trace;
@@ -112,14 +142,31 @@ class GroupTrace {
     for (const std::string& name : buffers) append(trace.arguments.at(name).shape());
     append(result);
     extents.emplace_back(0);  // a Tuple may not be empty
-    Halide::Func list = ir::func_named("extents");
-    list() = Halide::Tuple(extents);
+    return list_of("extents", extents);
+  }
+
+  static Halide::Func list_of(const char* name, const std::vector<Expr>& values) {
+    Halide::Func list = ir::func_named(name);
+    list() = Halide::Tuple(values);
     legalize(list, Isa::baseline);
     return list;
   }
 
+  static std::string serialized(const std::vector<Halide::Func>& funcs) {
+    std::vector<uint8_t> bytes;
+    Halide::serialize_pipeline(Halide::Pipeline(funcs), bytes);
+    return {bytes.begin(), bytes.end()};
+  }
+
+  [[nodiscard]] std::vector<std::variant<int, Prepack>> inputs_for(const std::vector<std::string>& buffers) const {
+    std::vector<std::variant<int, Prepack>> inputs;
+    inputs.reserve(buffers.size());
+    for (const std::string& name : buffers) inputs.push_back(arguments_.at(name));
+    return inputs;
+  }
+
   std::string origin_;
-  std::map<std::string, std::variant<int, Recipe>> arguments_;
+  std::map<std::string, std::variant<int, Prepack>> arguments_;
 };
 
 /// The answers for the next variant, in depth-first order with true before false. So each variant
@@ -135,17 +182,17 @@ std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
                                              const Processor& processor, const Config& config,
-                                             RecipeBook& recipes) {
+                                             Precision precision, PrepackCache& prepacks) {
   std::vector<GeneratedKernel> variants;
   for (std::optional answers = std::vector<bool>{}; answers;) {
-    GroupTrace traced(group, outputs, answers);
+    GroupTrace traced(group, outputs, processor, answers);
     Kernel kernel(traced.trace,
-                  {traced.results, group.anchor, processor, config, traced.constants});
+                  {.results = traced.results, .anchor = group.anchor, .processor = processor, .config = config, .constant_buffers = traced.constants, .precision = precision});
     schedule(kernel, group);
-    for (const auto& precomputed : kernel.precomputed()) traced.add_recipe(precomputed, recipes);
+    for (const auto& precomputed : kernel.precomputed()) traced.add_prepack(precomputed, prepacks);
 
     GeneratedKernel& variant =
-        variants.emplace_back(traced.finish(kernel.output(), kernel.shape(), processor));
+        variants.emplace_back(traced.finish(kernel));
     variant.knobs = kernel.knobs();
     for (const auto& [nonnegative, answer] : traced.trace.questions) {
       if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
@@ -161,11 +208,11 @@ GeneratedKernel autoschedule(const Group& group, const std::vector<Value>& outpu
   const Record& record = tuned.record;
   const std::string& name = record.candidate.autoscheduler;
   require(!processor.gpu, "{} is not for a GPU", name);
-  GroupTrace traced(group, outputs, std::nullopt, tuned.sizes);
+  GroupTrace traced(group, outputs, processor, std::nullopt, tuned.sizes);
   Kernel kernel(traced.trace, {traced.results, group.anchor, processor});
   leave_unscheduled(kernel);
   GeneratedKernel made =
-      traced.finish(kernel.output(), kernel.shape(), processor, true, {name, record.threads});
+      traced.finish_on_cpu(kernel.output(), kernel.shape(), processor.isa, true, {name, record.threads});
   require(made.symbols.empty(), "an autoscheduler cannot be told the sizes {}", made.symbols);
   made.source.origin += fmt::format(", as {} says", record.origin);
   return made;
@@ -194,16 +241,17 @@ void append_variants(GeneratedGroup& all, const GeneratedGroup& more, const Dim&
 
 std::optional<GeneratedCheck> generate_check(const Group& group,
                                              const std::vector<Processor>& processors) {
-  GroupTrace traced(group, {}, std::nullopt);
-  const std::vector<Check>& checks = traced.trace.checks;
-  if (checks.empty()) return std::nullopt;
   // On a CPU checks are scalar loops, which gain nothing from a wider instruction set.
   const Processor& processor = processors.front();
-  const Halide::Func faults = processor.gpu ? gpu::schedule_checks(traced.trace, *processor.gpu)
-                                            : find_faults(checks).func();
-  GeneratedCheck check{traced.finish(faults, {checks.size(), 2}, processor)};
-  for (const auto& [values, valid, positions, shape, wording] : checks) {
-    check.complaints.push_back({wording.before, wording.between, wording.after, shape});
+  GroupTrace traced(group, {}, processor, std::nullopt);
+  const std::vector<Check>& checks = traced.trace.checks;
+  if (checks.empty()) return std::nullopt;
+  const Shape shape{checks.size(), 2};
+  GeneratedCheck check{
+      processor.gpu ? traced.finish_on_gpu(gpu::schedule_checks(traced.trace, *processor.gpu), shape, 1, *processor.gpu)
+                    : traced.finish_on_cpu(find_faults(checks).func(), shape, processor.isa)};
+  for (const auto& [values, valid, positions, home, wording] : checks) {
+    check.complaints.push_back({wording.before, wording.between, wording.after, home});
   }
   return check;
 }
@@ -220,17 +268,22 @@ Knobs GeneratedGroup::knobs() const {
 }
 
 KernelGenerator::KernelGenerator(std::vector<Processor> processors, Config config,
-                                 std::vector<Record> records, Warn warn)
-    : recipes_(std::make_unique<RecipeBook>()),
+                                 std::vector<Record> records, Warn warn, Precision precision)
+    : prepacks_(std::make_unique<PrepackCache>()),
       processors_(std::move(processors)),
       config_(std::move(config)),
       records_(std::move(records)),
-      warn_(std::move(warn)) {}
+      warn_(std::move(warn)),
+      precision_(precision) {}
 
 KernelGenerator::~KernelGenerator() = default;
 
+std::string KernelGenerator::literals(const Group& group) const {
+  return literals_of(group, processors_.front());
+}
+
 GeneratedGroup KernelGenerator::generate(const Group& group) {
-  const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group));
+  const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group) + literals(group));
   GeneratedGroup& generated = entry->second;
   // A check's complaints name the nodes.
   if (is_new || generated.check) generated.check = generate_check(group, processors_);
@@ -245,7 +298,7 @@ GeneratedGroup KernelGenerator::generate(const Group& group) {
 GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor& processor) {
   const auto with = [&](const Config& config) {
     return for_each_kernel(group, [&](const std::vector<Value>& outputs) {
-      return generate_kernel(group, outputs, processor, config, *recipes_);
+      return generate_kernel(group, outputs, processor, config, precision_, *prepacks_);
     });
   };
   const GeneratedGroup general = with(config_);

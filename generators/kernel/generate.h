@@ -14,10 +14,10 @@
 namespace fusewright {
 
 struct GeneratedKernel;
-class RecipeBook;
+class PrepackCache;
 
 /// A constant that a kernel of its own makes from the model's weights, at compile time.
-struct Recipe {
+struct Prepack {
   TensorType type;
   std::shared_ptr<const GeneratedKernel> kernel;
 };
@@ -26,7 +26,7 @@ struct Recipe {
 struct GeneratedKernel {
   KernelSource source;
   std::vector<std::string> symbols;
-  std::vector<std::variant<int, Recipe>> inputs;  ///< A number is one of the group's inputs.
+  std::vector<std::variant<int, Prepack>> inputs;  ///< A number is one of the group's inputs.
   Dim nonnegative;                                ///< The sizes that it is for.
   Knobs knobs;
 };
@@ -55,22 +55,26 @@ struct GeneratedGroup {
 class KernelGenerator {
  public:
   KernelGenerator(std::vector<Processor> processors, Config config,
-                  std::vector<Record> records = {}, Warn warn = warn_on_stderr);
+                  std::vector<Record> records = {}, Warn warn = warn_on_stderr,
+                  Precision precision = Precision::f32);
   KernelGenerator(const KernelGenerator&) = delete;
   KernelGenerator& operator=(const KernelGenerator&) = delete;
   ~KernelGenerator();
 
   GeneratedGroup generate(const Group& group);
   [[nodiscard]] const std::optional<Gpu>& gpu() const { return processors_.front().gpu; }
+  /// The values that are in the code of a group's kernels, and so not in the weights.
+  [[nodiscard]] std::string literals(const Group& group) const;
 
  private:
   GeneratedGroup generate_for(const Group& group, const Processor& processor);
 
-  std::unique_ptr<RecipeBook> recipes_;
+  std::unique_ptr<PrepackCache> prepacks_;
   std::vector<Processor> processors_;
   Config config_;
   std::vector<Record> records_;
   Warn warn_;
+  Precision precision_;
   std::map<std::string, GeneratedGroup> by_structure_;
 };
 

@@ -1,13 +1,18 @@
 // Compiles one serialized pipeline to an object file:
 //
-//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS [PRELUDE COMPILER… | AUTOSCHEDULER
-//     THREADS]
+//     kernel-worker PIPELINE OBJECT NAME PROCESSOR SCALARS DUMP
+//                   [PRELUDE COMPILER… | AUTOSCHEDULER THREADS]
 //
 // The pipeline's first output is the kernel. Its second lists the extents, innermost first, of the
 // input buffers in the order of their names, and then of the result. The kernel takes SCALARS int32
-// arguments, then those inputs, then its outputs; all are dense. For a GPU it is host code that
-// launches what COMPILER makes of the device source, which starts with the file PRELUDE. Exit
-// status 1 means that the pipeline was refused.
+// arguments, then those inputs, then its outputs; all are dense.
+//
+// For a GPU the object is host code that launches what COMPILER makes of the device source, which
+// starts with the file PRELUDE. The pipeline then has a last output, from `encode_host_steps`, and
+// that alone if templates do all the work.
+//
+// Unless DUMP is empty, the lowered loops go to DUMP.stmt, and the code to DUMP.s, or to DUMP.cu and
+// DUMP.image. Exit status 1 means that the pipeline was refused.
 #include <Halide.h>
 #include <dlfcn.h>
 #include <sys/prctl.h>
@@ -17,6 +22,7 @@
 #include <iostream>
 #include <map>
 #include <span>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -90,41 +96,77 @@ void autoschedule(Halide::Pipeline pipeline, const Halide::Target& target, const
   static_cast<void>(pipeline.apply_autoscheduler(target, {name, {{"parallelism", threads}}}));
 }
 
-std::string compile_device_source(const std::string& kernels, std::span<const std::string> words) {
+struct Job {
+  explicit Job(const std::vector<std::string>& words)
+      : funcs(Halide::deserialize_pipeline(words.at(1), {}).outputs()),
+        name(words.at(3)),
+        processor(parse_processor(words.at(4))),
+        scalars(std::stoi(words.at(5))),
+        dump(words.at(6)),
+        rest(words.begin() + 7, words.end()) {}
+
+  /// The kernel's pipeline, and its arguments.
+  [[nodiscard]] std::pair<Halide::Pipeline, std::vector<Halide::Argument>> kernel() const {
+    const auto arguments = bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), scalars);
+    const Halide::Pipeline pipeline(funcs[0]);
+    add_lowering_passes(pipeline, processor);
+    return {pipeline, arguments};
+  }
+
+  std::vector<Halide::Func> funcs;
+  std::string name;
+  Processor processor;
+  int scalars;
+  std::string dump;
+  std::vector<std::string> rest;
+};
+
+void add_gpu_kernel(const Job& job, Halide::Module& module) {
+  gpu::HostCode code{job.processor.gpu.value(), job.scalars, job.funcs.back().values().as_vector()};
+  if (job.funcs.size() > 1) {
+    const auto [pipeline, arguments] = job.kernel();
+    code.launches = gpu::lower_launches(pipeline, arguments, code.gpu);
+  }
   const ScratchDirectory scratch;
-  write_file(scratch / "kernel.cu", {map_file(words[0]).bytes, kernels});
-  std::vector<std::string> command(words.begin() + 1, words.end());
-  command.insert(command.end(), {scratch / "kernel.cu", "-o", scratch / "image"});
+  const std::string prefix = job.dump.empty() ? (scratch / "kernel").string() : job.dump;
+  if (!job.dump.empty()) {
+    std::ostringstream loops;
+    loops << gpu::host_function(code, job.name).body;
+    for (const gpu::Launch& launch : code.launches.all) loops << "\nfor each block and thread:\n" << launch.body;
+    write_file(prefix + ".stmt", {loops.str()});
+  }
+
+  write_file(prefix + ".cu", {map_file(job.rest.at(0)).bytes, gpu::print_kernels(code.launches)});
+  std::vector<std::string> command(job.rest.begin() + 1, job.rest.end());
+  command.insert(command.end(), {prefix + ".cu", "-o", prefix + ".image"});
   run_tool(command);
-  return std::string(map_file(scratch / "image").bytes);
+  code.image = map_file(prefix + ".image").bytes;
+  module.append(gpu::host_function(code, job.name));
+}
+
+void add_cpu_kernel(const Job& job, const Halide::Target& target, Halide::Module& module) {
+  auto [pipeline, arguments] = job.kernel();
+  if (!job.rest.empty()) autoschedule(pipeline, target, job.rest[0], job.rest.at(1));
+  const Halide::Module lowered =
+      pipeline.compile_to_module(arguments, job.name, target, Halide::LinkageType::ExternalPlusArgv);
+  for (const auto& function : lowered.functions()) module.append(function);
+  for (const auto& buffer : lowered.buffers()) module.append(buffer);
 }
 
 void compile(const std::vector<std::string>& words) {
-  const Processor processor = parse_processor(words.at(4));
-  const Halide::Target target = halide_target(processor.isa);
-  const std::vector<Halide::Func> funcs = Halide::deserialize_pipeline(words[1], {}).outputs();
-  const std::vector<Halide::Argument> arguments =
-      bind_arguments(funcs.at(0), funcs.at(1).values().as_vector(), std::stoi(words.at(5)));
-  Halide::Pipeline pipeline(funcs[0]);
-  add_lowering_passes(pipeline, processor);
-
+  const Job job(words);
+  const Halide::Target target = halide_target(job.processor.isa);
   // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
   // be allocated or a launch that failed, must stay.
-  Halide::Module module(words[3], target.without_feature(Halide::Target::NoAsserts));
-  if (processor.gpu) {
-    const gpu::Launches launches = gpu::lower_launches(pipeline, arguments, *processor.gpu);
-    const std::string image =
-        compile_device_source(gpu::print_kernels(launches), std::span(words).subspan(6));
-    module.append(gpu::host_function(launches, image, words[3]));
-  } else {
-    if (words.size() > 6) autoschedule(pipeline, target, words[6], words.at(7));
-    const Halide::Module lowered = pipeline.compile_to_module(
-        arguments, words[3], target, Halide::LinkageType::ExternalPlusArgv);
-    for (const auto& function : lowered.functions()) module.append(function);
-    for (const auto& buffer : lowered.buffers()) module.append(buffer);
-  }
+  Halide::Module module(job.name, target.without_feature(Halide::Target::NoAsserts));
+  job.processor.gpu ? add_gpu_kernel(job, module) : add_cpu_kernel(job, target, module);
   module.set_any_strict_float(true);
-  module.compile({{Halide::OutputFileType::object, words[2]}});
+  std::map<Halide::OutputFileType, std::string> outputs{{Halide::OutputFileType::object, words[2]}};
+  if (!job.dump.empty() && !job.processor.gpu) {
+    outputs[Halide::OutputFileType::stmt] = job.dump + ".stmt";
+    outputs[Halide::OutputFileType::assembly] = job.dump + ".s";
+  }
+  module.compile(outputs);
 }
 
 }  // namespace

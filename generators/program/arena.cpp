@@ -66,14 +66,13 @@ std::map<int, Place> share_slots(const Plan& plan, runtime::Storage::Place kind,
   std::map<int, const Plan::Step*> last_use;
   for (const Plan::Step& step : plan.steps) {
     for (const int buffer : step.buffers()) last_use[buffer] = &step;
-    // The host reads what a GPU's check found only when it next has to wait.
-    if (plan.gpu && step.kind == runtime::Step::check) last_use[step.target] = nullptr;
   }
   std::map<int, Place> places;
   for (const Plan::Step& step : plan.steps) {
     std::vector<int> buffers = step.buffers();
     std::erase_if(buffers, [&](int b) {
-      return plan.buffers[b].place != kind || plan.buffers[b].position >= 0;
+      const bool holds_faults = plan.gpu && step.kind == runtime::Step::check && b == step.target;
+      return plan.buffers[b].place != kind || plan.buffers[b].position >= 0 || holds_faults;
     });
     for (const int buffer : buffers) {
       if (places.contains(buffer)) continue;
@@ -105,9 +104,16 @@ void plan_blocks(Plan& plan) {
 }  // namespace
 
 void plan_arena(Plan& plan) {
+  // The host reads what a GPU's checks found all at once, when it next has to wait.
+  for (const Plan::Step& step : plan.steps) {
+    if (!plan.gpu || step.kind != runtime::Step::check) continue;
+    Plan::Buffer& faults = plan.buffers[step.target];
+    faults.offset = plan.fault_bytes;
+    plan.fault_bytes += static_cast<int>(aligned_bytes(faults.type).value());
+  }
   std::vector<Slot> slots;
   const std::map<int, Place> places = share_slots(plan, runtime::Storage::arena, slots);
-  std::vector<Dim> offsets{0};
+  std::vector<Dim> offsets{plan.fault_bytes};
   for (const Slot& slot : slots) offsets.push_back(offsets.back() + slot.bytes);
   for (const auto& [buffer, place] : places)
     plan.buffers[buffer].offset = offsets[place.slot] + place.start;

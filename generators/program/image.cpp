@@ -40,7 +40,7 @@ class ImageWriter {
     program.blocks = plan_.blocks;
     program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;
-    program.most_faults = faults_;
+    program.fault_bytes = plan_.fault_bytes;
     if (plan_.gpu) {
       program.vendor = plan_.gpu->driver();
       program.target = text(to_string(*plan_.gpu));
@@ -169,7 +169,6 @@ class ImageWriter {
     const auto complaint = [&](const GeneratedCheck::Complaint& c) {
       return runtime::Complaint{text(c.before), text(c.between), text(c.after), dims(c.shape)};
     };
-    faults_ = std::max(faults_, static_cast<int32_t>(step.complaints.size()));
     std::vector<runtime::Control> controls;
     if (!step.regions.empty()) controls.push_back(control(step));
     return {step.kind,
@@ -192,7 +191,6 @@ class ImageWriter {
   std::vector<DimStep> dim_steps_;
   std::map<std::tuple<DimStep::Operation, int64_t, int64_t>, DimIndex> dim_indices_;
   int32_t arguments_ = 0;
-  int32_t faults_ = 0;
 };
 
 }  // namespace

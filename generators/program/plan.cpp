@@ -69,9 +69,14 @@ class Planner {
   }
 
   void add_kernels(const Group& group) {
+    // The scores of attention are never stored, and so have no strides, unless they are reshaped.
+    for (const Value& value : joined(group.inputs, group.outputs)) require_indexable(value);
     for (const Node* node : group.nodes) {
-      for (const Value& value : joined(node->operands, node->results())) require_indexable(value);
+      for (const Value& value : joined(node->operands, node->results())) {
+        require_indexable(value, group.nest != Nest::attention || node->is_view());
+      }
     }
+    plan_.literals += generator_.literals(group);
     const GeneratedGroup generated = generator_.generate(group);
     if (const std::optional<GeneratedCheck>& check = generated.check) {
       const TensorType faults = i64({check->complaints.size(), 2});
@@ -136,22 +141,23 @@ class Planner {
     std::vector<int> inputs;
     inputs.reserve(kernel.inputs.size());
     for (const auto& input : kernel.inputs) {
-      const Recipe* recipe = std::get_if<Recipe>(&input);
-      inputs.push_back(recipe == nullptr ? buffer_of(group.inputs[std::get<int>(input)])
+      const Prepack* prepack = std::get_if<Prepack>(&input);
+      inputs.push_back(prepack == nullptr ? buffer_of(group.inputs[std::get<int>(input)])
                                          : add({.place = Storage::weights,
-                                                .type = recipe->type,
-                                                .recipe = call(group, *recipe->kernel, {})}));
+                                                .type = prepack->type,
+                                                .prepack = call(group, *prepack->kernel, {})}));
     }
     plan_.knobs.insert(kernel.knobs.begin(), kernel.knobs.end());
     return {kernel.source, kernel.symbols, kernel.nonnegative, joined(inputs, outputs)};
   }
 
   /// Kernels address with 64 bits, but count each axis, each stride and the rows with 32.
-  void require_indexable(const Value& value) {
+  void require_indexable(const Value& value, bool has_strides = true) {
     if (value.rank() == 0) return;
     const Shape& shape = value.shape();
-    for (const Dim& count : joined(
-             shape, {product(without(shape, {0})), product(without(shape, {value.rank() - 1}))})) {
+    Shape counts = joined(shape, {product(without(shape, {value.rank() - 1}))});
+    if (has_strides) counts.push_back(product(without(shape, {0})));
+    for (const Dim& count : counts) {
       if (count.symbol() || (runtime::max_extent - count).is_nonnegative()) continue;
       const std::string message = fmt::format(
           "{:?} is {}, but an extent, a stride and the number of rows can each be at most {}",
@@ -197,14 +203,14 @@ std::vector<Plan*> with_regions(Plan& plan) {
   return plans;
 }
 
-std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes) {
+std::vector<const KernelSource*> sources_of(Plan& plan, bool prepacks) {
   std::vector<const KernelSource*> all;
   for (const Plan* each : with_regions(plan)) {
     for (const Plan::Step& step : each->steps) {
       for (const Plan::Call& call : step.variants) all.push_back(&call.source);
     }
     for (const Plan::Buffer& buffer : each->buffers) {
-      if (recipes && buffer.recipe) all.push_back(&buffer.recipe->source);
+      if (prepacks && buffer.prepack) all.push_back(&buffer.prepack->source);
     }
   }
   return all;

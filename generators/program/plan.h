@@ -24,7 +24,7 @@ struct Plan {
     int position = -1;              ///< Of its port; or of its block, once that is chosen.
     Dim offset;                     ///< In the weights or the arena, once they are laid out.
     std::optional<Array> constant;  ///< A weight is a constant of the graph,
-    std::optional<Call> recipe;     ///< or the result of a call on such constants.
+    std::optional<Call> prepack;     ///< or the result of a call on such constants.
   };
   struct Step {
     runtime::Step::Kind kind;
@@ -51,7 +51,9 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Guard> guards;
   Dim arena_bytes;
+  int fault_bytes = 0;  ///< As in `runtime::Program`.
   int blocks = 0;
+  std::string literals;  ///< The constants that its kernels have in their code.
   Knobs knobs;
 };
 
@@ -62,7 +64,7 @@ Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& ge
 /// `plan` and the plans of all regions in it.
 std::vector<Plan*> with_regions(Plan& plan);
 
-/// Those of the steps, and with `recipes` those that run at compile time too.
-std::vector<const KernelSource*> sources_of(Plan& plan, bool recipes);
+/// Those of the steps, and with `prepacks` those that run at compile time too.
+std::vector<const KernelSource*> sources_of(Plan& plan, bool prepacks);
 
 }  // namespace fusewright

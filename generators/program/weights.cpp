@@ -12,27 +12,27 @@
 namespace fusewright {
 namespace {
 
-void run_recipe(const Plan& plan, const Plan::Call& recipe, const KernelObject& object,
+void run_prepack(const Plan& plan, const Plan::Call& prepack, const KernelObject& object,
                 void* target) {
   std::vector<halide_buffer_t> buffers;
   const auto pass = [&](const void* data) {
     buffers.push_back({.host = static_cast<uint8_t*>(const_cast<void*>(data))});
   };
-  for (const int input : recipe.buffers) pass(plan.buffers[input].constant.value().data());
+  for (const int input : prepack.buffers) pass(plan.buffers[input].constant.value().data());
   pass(target);
   std::vector<void*> arguments;
   arguments.reserve(buffers.size());
   for (halide_buffer_t& buffer : buffers) arguments.push_back(&buffer);
   require(LoadedKernel(object).entry()(arguments.data()) == 0,
           "out of memory while packing weights");
-  for (const int input : recipe.buffers) plan.buffers[input].constant.value().unload();
+  for (const int input : prepack.buffers) plan.buffers[input].constant.value().unload();
 }
 
 /// Equal for buffers that are sure to hold the same bytes.
 std::string content_key(const Plan& plan, const Plan::Buffer& buffer) {
   if (buffer.constant) return buffer.constant->identity();
-  std::string identity = buffer.recipe.value().source.name;
-  for (const int input : buffer.recipe->buffers) identity += content_key(plan, plan.buffers[input]);
+  std::string identity = buffer.prepack.value().source.name;
+  for (const int input : buffer.prepack->buffers) identity += content_key(plan, plan.buffers[input]);
   return identity;
 }
 
@@ -56,12 +56,13 @@ uint64_t fingerprint_of(const Graph& graph) {
   return short_digest(text);
 }
 
-Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects, uint64_t model) {
+WeightsLayout lay_out_weights(Plan& plan, uint64_t model) {
   std::map<std::string, Dim> offsets;
   std::vector<std::pair<const Plan*, const Plan::Buffer*>> distinct;
   std::string layout = fmt::format("{:x};", model);
   Dim size = 0;
   for (Plan* each : with_regions(plan)) {
+    layout += each->literals;
     for (const Plan::Step& step : each->steps) {
       for (const int index : step.buffers()) {
         Plan::Buffer& buffer = each->buffers[index];
@@ -75,17 +76,20 @@ Weights build_weights(Plan& plan, const std::vector<KernelObject>& objects, uint
       }
     }
   }
+  return {std::move(distinct), size.value(), short_digest(layout)};
+}
 
-  Array bytes(u8({size}));
-  for (const auto& [owner, buffer] : distinct) {
+Weights build_weights(const WeightsLayout& layout, const std::vector<KernelObject>& objects) {
+  Array bytes(u8({layout.bytes}));
+  for (const auto& [owner, buffer] : layout.buffers) {
     void* target = static_cast<char*>(bytes.data()) + buffer->offset.value();
     if (buffer->constant) buffer->constant->copy_to(target);
-    if (const std::optional<Plan::Call>& recipe = buffer->recipe) {
-      run_recipe(*owner, *recipe,
-                 *std::ranges::find(objects, recipe->source.name, &KernelObject::name), target);
+    if (const std::optional<Plan::Call>& prepack = buffer->prepack) {
+      run_prepack(*owner, *prepack,
+                 *std::ranges::find(objects, prepack->source.name, &KernelObject::name), target);
     }
   }
-  return {bytes, short_digest(layout)};
+  return {bytes, layout.hash};
 }
 
 }  // namespace fusewright

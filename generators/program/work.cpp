@@ -3,10 +3,12 @@
 #include <map>
 #include <ranges>
 
+#include <fusewright/fusion/cost.h>
+
 namespace fusewright {
 
 Work work_of(const Group& group, const std::vector<Value>& outputs) {
-  Work work{fmt::format("{} {:?}", group.pattern, group.anchor->name)};
+  Work work{fmt::format("{} {:?}", group.pattern, group.anchor->name), flops_of(group)};
   std::map<Value, Dim> touched;  // elements
   for (const Value& output : outputs) {
     touched[output] = product(output.shape());
@@ -15,7 +17,6 @@ Work work_of(const Group& group, const std::vector<Value>& outputs) {
   // A lookup or a slice reads no more of its operand than it gives.
   for (const Node* node : std::views::reverse(group.nodes)) {
     const Family family = node->access.family;
-    if (family == Family::contraction) work.flops = work.flops + 2 * node->access.terms;
     const bool selects = family == Family::gather || node->only_reindexes();
     for (const Value& operand : node->operands) {
       const Dim all = product(operand.shape());

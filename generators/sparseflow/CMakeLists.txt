@@ -38,23 +38,28 @@ foreach(tool device_source device_image)
   set_target_properties(sparseflow_${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 endforeach()
 set(device_source ${output_dir}/sparseflow.cu)
+set(hopper_source ${output_dir}/sparseflow_wgmma.cu)
 set(device_driver ${CMAKE_CURRENT_SOURCE_DIR}/gather_concat_device.h)
-file(GLOB prelude ../gpu/device/*.h)
-add_custom_command(OUTPUT ${device_source}
-  COMMAND sparseflow_device_source ${device_driver} ${device_source}
+file(GLOB prelude ../gpu/device/*.h ../gpu/templates/*.h)
+add_custom_command(OUTPUT ${device_source} ${hopper_source}
+  COMMAND sparseflow_device_source ${device_driver} ${device_source} ${hopper_source}
   DEPENDS sparseflow_device_source fusewright ${device_driver} ${prelude}
   VERBATIM)
 
 function(compile_device_source name target file)
+  set(source ${device_source})
+  if(name STREQUAL sm_90a)
+    set(source ${hopper_source})
+  endif()
   add_custom_command(OUTPUT image_${name}.c
-    COMMAND sparseflow_device_image ${device_source} ${target} ${output_dir}/sparseflow.${file}
+    COMMAND sparseflow_device_image ${source} ${target} ${output_dir}/sparseflow.${file}
             fusewright_image_${name} image_${name}.c
-    DEPENDS ${device_source}
+    DEPENDS ${source}
     VERBATIM)
   set(kernels ${kernels} ${CMAKE_CURRENT_BINARY_DIR}/image_${name}.c PARENT_SCOPE)
 endfunction()
 compile_device_source(ptx cuda:sm_80 ptx)
-foreach(architecture sm_80 sm_90)
+foreach(architecture sm_80 sm_90 sm_90a)
   compile_device_source(${architecture} cuda:${architecture} ${architecture}.cubin)
 endforeach()
 foreach(architecture gfx90a gfx942 gfx1100)

@@ -1,8 +1,9 @@
 // Writes the SparseFlow library's device source, which is one text for every GPU:
 //
-//     sparseflow_device_source DRIVER OUTPUT
+//     sparseflow_device_source DRIVER OUTPUT HOPPER
 //
-// DRIVER is gather_concat_device.h. An OUTPUT that would not change is left as it is.
+// DRIVER is gather_concat_device.h. HOPPER gets the products that need sm_90a. A file that would not
+// change is left as it is.
 #include <Halide.h>
 
 #include <algorithm>
@@ -14,12 +15,14 @@
 #include <fusewright/fusion/merge.h>
 #include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/gpu/print.h>
+#include <fusewright/generators/gpu/print_template.h>
 #include <fusewright/generators/gpu/toolchain.h>
 #include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/sparseflow/graphs.h>
 #include <fusewright/generators/support/files.h>
 #include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/runtime/sparseflow/patterns.h>
+#include <fusewright/runtime/sparseflow/tiles.h>
 
 namespace fusewright::sparseflow {
 namespace {
@@ -28,7 +31,7 @@ using Names = std::vector<std::string>;
 
 /// The one launch of a graph of one op, with exactly the parameters `order`: names of inputs and of
 /// symbols, "out", and "stride", which is that of the output's first axis.
-gpu::Launch launch_of(const Graph& high, GpuStyle style, const Names& order) {
+gpu::Launch launch_of(const Graph& high, const Names& order) {
   const Graph graph = lower(high);
   const Group only = group(graph).groups.at(0);
   Trace trace;
@@ -52,7 +55,7 @@ gpu::Launch launch_of(const Graph& high, GpuStyle style, const Names& order) {
 
   // These schedules have no shuffles, so any GPU gives the same source.
   const Gpu any{"sm_80"};
-  Kernel kernel(trace, {merge(only, inputs, only.outputs), only.anchor, any, {}, {}, style});
+  Kernel kernel(trace, {merge(only, inputs, only.outputs), only.anchor, any, {}, {}, GpuStyle::any_geometry});
   schedule(kernel, only);
   Halide::OutputImageParam out = kernel.output().output_buffer();
   lay_out_densely(out.parameter(), kernel.shape());
@@ -83,31 +86,84 @@ std::string entry(const std::string& name, int threads, const std::string& param
 
 constexpr int any_threads = runtime::max_block_threads;
 
+/// An instance of a GEMM template for the masked product, in terms of the ABI's parameters.
+struct Tiled {
+  /// Unless it is `aligned`, it assumes nothing of the sizes or the pointers.
+  Tiled(const std::string& name, const Graph& high, const Gpu& gpu, GpuStyle style, bool aligned,
+        const Config& knobs = {}) {
+    const Graph graph = lower(high);
+    const Group only = group(graph).groups.at(0);
+    Trace trace(aligned ? std::optional(std::vector<bool>{}) : std::nullopt);
+    const GroupInputs inputs(only, gpu);
+    Kernel kernel(trace, {merge(only, inputs.tensors, only.outputs), only.anchor, gpu, knobs, {}, style});
+    schedule(kernel, only);
+    ensure(kernel.templates().size() == 1 && !kernel.has_output(), "a kernel of the library must be one launch");
+    const gpu::Template& instance = *kernel.templates()[0];
+    launch = instance.launches.at(0);
+    problem = gpu::print_problem(instance, name);
+
+    std::map<std::string, std::string> parameters{{"a", "A"}, {"b", "B"}, {"mask", "rowMask"}};
+    for (const auto& [buffer, position] : inputs.positions) parameters[buffer] = parameters.at(only.inputs[position].label());
+    for (size_t i = 0; i < trace.symbols.size(); ++i) parameters[symbol_argument(i)] = trace.symbols[i];
+    parameters[gpu::result_buffer(0, 1)] = "C";
+    Names arguments(instance.tensor_maps.size(), "&map");
+    for (const gpu::Field& field : gpu::fields_of(instance)) arguments.push_back(parameters.at(field.name));
+    call = fmt::format("{}({}{{{}}}, shared)", launch.routine, name, fmt::join(arguments, ", "));
+  }
+
+  gpu::Template::Launch launch;
+  std::string problem, call;
+};
+
+std::string matmul_parameters(DType dtype) {
+  return fmt::format("const {0}* A, const {0}* B, {0}* C, const i32* rowMask, i32 M, i32 N, i32 K",
+                     dtype == DType::f32 ? "f32" : "u16");
+}
+
 std::string matmul_kernels(DType dtype) {
-  const Names order{"a", "b", "out", "mask", "M", "N", "K"};
-  const std::string parameters =
-      fmt::format("const {0}* A, const {0}* B, {0}* C, const i32* rowMask, i32 M, i32 N, i32 K",
-                  dtype == DType::f32 ? "f32" : "u16");
+  const std::string parameters = matmul_parameters(dtype);
   const std::string plain = fmt::format("matmul_{}", dtype);
-  std::string source =
-      '\n' + gpu::print_for_any_geometry(
-                 launch_of(matmul_graph(dtype, 2, 4), GpuStyle::any_geometry, order), plain);
-  std::map<int, int> threads;  // by sparsity, which is all of a pattern that the tiles depend on
+  std::string source = '\n' + gpu::print_for_any_geometry(
+                                   launch_of(matmul_graph(dtype, 2, 4), {"a", "b", "out", "mask", "M", "N", "K"}), plain);
+  // The template adapts to the GPU that it is compiled for, so any gives the same source.
+  const auto tiled = [&](const std::string& name, int n, int m, bool aligned) {
+    const Tiled made(name, matmul_graph(dtype, n, m), {"sm_80"}, GpuStyle::portable_tiles, aligned);
+    source += made.problem;
+    return made.call;
+  };
+  const std::string unaligned = tiled(fmt::format("Unaligned_{}", dtype), 2, 4, false);
+  std::map<int, std::string> aligned;  // by sparsity, which is all of a pattern that the tiles depend on
   for (const auto [n, m] : patterns) {
-    const std::string tiled = fmt::format("tiles_1_{}_{}", m / n, dtype);
-    if (!threads.contains(m / n)) {
-      const gpu::Launch launch =
-          launch_of(matmul_graph(dtype, n, m), GpuStyle::matrix_instructions, order);
-      source += '\n' + gpu::print_for_blocks(launch, tiled);
-      threads[m / n] = launch.threads;
-    }
+    if (!aligned.contains(m / n)) aligned[m / n] = tiled(fmt::format("Aligned_1_{}_{}", m / n, dtype), n, m, true);
     const std::string name = fmt::format("sparseflow_gpu_matmul_{}_{}_{}", n, m, dtype);
-    source +=
-        entry(name, any_threads, parameters, plain + "(fw_stride(), A, B, C, rowMask, M, N, K)");
-    source +=
-        entry(name + "_tiled", threads[m / n], parameters, tiled + "(A, B, C, rowMask, M, N, K)");
+    source += entry(name, any_threads, parameters, plain + "(fw_stride(), A, B, C, rowMask, M, N, K)");
+    source += entry(name + "_tiled", tiled_threads, parameters,
+                    fmt::format("FW_SHARED(u8, shared, {});\n"
+                                "  if ((u64(A) | u64(B) | u64(C)) % 16 == 0 && (N | K) % {} == 0) return {};\n  {}",
+                                runtime::portable_shared_bytes, 16 / size_of(dtype), aligned[m / n], unaligned));
   }
   return source;
+}
+
+/// For the launchers, which must pass what `hopper_tile` says.
+std::string hopper_kernels(DType dtype) {
+  std::string source;
+  const HopperTile tile = hopper_tile(size_of(dtype));
+  for (const int sparsity : {2, 4}) {
+    const std::string name = fmt::format("sparseflow_wgmma_1_{}_{}", sparsity, dtype);
+    const Tiled made("Problem_" + name, matmul_graph(dtype, 4 / sparsity, 4), {"sm_90a"}, GpuStyle::plain, true,
+                     {{"wgmma", 1}, {"block_m", tile.rows}, {"block_n", tile.columns}});
+    ensure(made.launch.threads == tile.threads && made.launch.shared_bytes == tile.shared_bytes,
+           "the launchers are out of step with {}", name);
+    source += made.problem +
+              entry(name, tile.threads, (tile.has_tensor_map ? "FW_GRID_CONSTANT const FwTensorMap map, " : "") + matmul_parameters(dtype),
+                    "FW_DYNAMIC_SHARED(shared);\n  " + made.call);
+  }
+  return source;
+}
+
+void write_if_changed(const char* path, const std::string& text) {
+  if (!std::filesystem::exists(path) || map_file(path).bytes != text) write_file(path, {text});
 }
 
 std::string gather_kernels(std::string_view driver) {
@@ -116,7 +172,7 @@ std::string gather_kernels(std::string_view driver) {
   for (const DType bits : {DType::u32, DType::u16}) {
     source +=
         '\n' + gpu::print_for_any_geometry(
-                   launch_of(gather_graph(bits), GpuStyle::any_geometry, order), "gather_rows");
+                   launch_of(gather_graph(bits), order), "gather_rows");
   }
   source += '\n';
   source += driver;
@@ -140,15 +196,15 @@ std::string gather_kernels(std::string_view driver) {
 
 int main(int argc, char** argv) try {
   using namespace fusewright;
-  require(argc == 3, "usage: sparseflow_device_source DRIVER OUTPUT");
-  std::string source = gpu::prelude();
+  require(argc == 4, "usage: sparseflow_device_source DRIVER OUTPUT HOPPER");
+  std::string source = gpu::prelude() + gpu::template_library();
+  std::string hopper = source;
   for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
     source += sparseflow::matmul_kernels(dtype);
+    hopper += sparseflow::hopper_kernels(dtype);
   }
-  source += sparseflow::gather_kernels(map_file(argv[1]).bytes);
-  if (!std::filesystem::exists(argv[2]) || map_file(argv[2]).bytes != source) {
-    write_file(argv[2], {source});
-  }
+  sparseflow::write_if_changed(argv[2], source + sparseflow::gather_kernels(map_file(argv[1]).bytes));
+  sparseflow::write_if_changed(argv[3], hopper);
   return 0;
 } catch (const Halide::Error& error) {
   std::cerr << error.what() << '\n';

@@ -16,7 +16,7 @@ CaseWriter::CaseWriter(std::filesystem::path folder) : folder_(std::move(folder)
 }
 
 void CaseWriter::add(const std::string& name, const CompiledModel& model, const Dim::Bindings& dims,
-                     const Feed& feed, const std::vector<Array>& expected,
+                     const Reference& reference,
                      const std::string& record) {
   const Signature& signature = model.signature;
   Json entry{{"symbols", signature.symbols},
@@ -34,26 +34,30 @@ void CaseWriter::add(const std::string& name, const CompiledModel& model, const 
   }
   link_ = joined(link_, {"-u", name + "_run", scratch_ / ("lib" + name + ".a")});
 
-  const auto store = [&](const Signature::Port& port, const Array& array) {
-    const std::string_view bytes(static_cast<const char*>(array.data()), array.bytes());
-    const auto [place, is_new] = offsets_.try_emplace(digest(bytes), data_.size());
-    if (is_new) data_ += bytes;
-    const Tolerance tolerance = reference_tolerance(array);
-    return Json{{"name", port.name},
-                {"dtype", to_string(array.dtype())},
-                {"offset", place->second},
-                {"bytes", bytes.size()},
-                {"relative", tolerance.relative},
-                {"absolute", tolerance.absolute}};
+  const auto describe = [&](const Signature::Port& port, const Array& array) {
+    return Json{{"name", port.name}, {"dtype", to_string(array.dtype())}, {"offset", store(array)}, {"bytes", array.bytes()}};
   };
   for (const std::string& symbol : signature.symbols)
     entry["dims"][symbol] = dims.at(symbol).value();
   for (const Signature::Port& port : signature.inputs)
-    entry["inputs"].push_back(store(port, feed.at(port.name)));
-  for (size_t i = 0; i < expected.size(); ++i)
-    entry["outputs"].push_back(store(signature.outputs[i], expected[i]));
+    entry["inputs"].push_back(describe(port, reference.feed().at(port.name)));
+  for (size_t i = 0; i < signature.outputs.size(); ++i) {
+    Json output = describe(signature.outputs[i], reference.outputs()[i]);
+    output.update({{"unrounded_offset", store(reference.unrounded()[i])},
+                   {"row", reference.outputs()[i].shape().empty() ? 1 : reference.outputs()[i].shape().back().value()},
+ {"relative", reference.tolerance(i).relative},
+                   {"absolute", reference.tolerance(i).absolute}});
+    entry["outputs"].push_back(output);
+  }
   cases_.push_back(
       fmt::format("\"{}\": {}", name, entry.dump(-1, ' ', false, Json::error_handler_t::replace)));
+}
+
+size_t CaseWriter::store(const Array& array) {
+  const std::string_view bytes(static_cast<const char*>(array.data()), array.bytes());
+  const auto [place, is_new] = offsets_.try_emplace(digest(bytes), data_.size());
+  if (is_new) data_ += bytes;
+  return place->second;
 }
 
 void CaseWriter::finish() const {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/generators/compile.h>
 #include <fusewright/generators/support/files.h>
 
@@ -19,11 +20,14 @@ class CaseWriter {
 
   /// `record`, if there is one, is the JSON of the tuning record that timing the case will fill in.
   void add(const std::string& name, const CompiledModel& model, const Dim::Bindings& dims,
-           const Feed& feed, const std::vector<Array>& expected,
+           const Reference& reference,
            const std::string& record = "null");
   void finish() const;
 
  private:
+  /// Returns its offset in cases.bin.
+  size_t store(const Array& array);
+
   std::filesystem::path folder_;
   ScratchDirectory scratch_;
   std::vector<std::string> link_{"-shared", "-s"};

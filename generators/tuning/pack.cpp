@@ -28,8 +28,7 @@ void pack_candidates(const Graph& graph, const TuneOptions& options,
       record.candidate = {knobs};
       try {
         const CompiledModel model = task.compile(record.candidate, tasks.options);
-        const auto& [feed, expected] = task.prepare_data();
-        writer.add(fmt::format("candidate{}", number++), model, task.dims, feed, expected,
+        writer.add(fmt::format("candidate{}", number++), model, task.dims, task.reference(tasks.options.precision),
                    to_json(record));
       } catch (const Error& error) {
         if (knobs == usual) throw;

@@ -65,13 +65,8 @@ std::optional<Dim::Bindings> sizes_for(const Group& group, const Dim::Bindings& 
 
 }  // namespace
 
-const Task::Trial& Task::prepare_data() {
-  if (!data) {
-    Feed feed = sample_inputs(alone.graph, {}, dims);
-    std::vector<Array> expected =
-        evaluate_reference(rewrite(alone.graph, {Graph::Level::mid, dims}), feed);
-    data = {std::move(feed), std::move(expected)};
-  }
+const Reference& Task::reference(Precision precision) {
+  if (!data) data.emplace(rewrite(alone.graph, {Graph::Level::mid, dims}), sample_inputs(alone.graph, {}, dims), precision);
   return *data;
 }
 
@@ -81,7 +76,7 @@ CompiledModel Task::compile(const Candidate& candidate, CompileOptions options) 
   record.candidate = candidate;
   record.result = Record::confirmed;
   record.origin = to_string(candidate);
-  const Group own = fusewright::group(alone.graph, options.fusion).groups.at(0);
+  const Group own = fusewright::group(alone.graph, options.fusion, options.gpu).groups.at(0);
   record.site = site_of(own, parse_processor(blank.site.target), dims);
   if (candidate != Candidate{defaults_of(knobs)}) options.records = {record};
   options.warn = [](const std::string& message) { throw Error(message); };
@@ -93,8 +88,8 @@ Tasks::Tasks(const Graph& graph, const TuneOptions& given)
     : options(for_this_machine(given.compile)),
       processor(options.gpu ? Processor(*options.gpu) : options.isas[0]),
       prepared(prepare(graph, options)),
-      grouping(group(prepared.graph, options.fusion)) {
-  KernelGenerator generator({processor}, {});
+      grouping(group(prepared.graph, options.fusion, options.gpu)) {
+  KernelGenerator generator({processor}, {}, {}, warn_on_stderr, options.precision);
   for (size_t size = 0; size < given.sizes.size(); ++size) {
     const Dim::Bindings& dims = given.sizes[size];
     for (const std::string& symbol : prepared.graph.symbols()) {

@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include <fusewright/dsl/reference/reference.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/generators/tune.h>
 
@@ -23,12 +24,8 @@ struct Task {
   bool has_won = false;           ///< In this run.
 
   /// Made-up inputs, and the reference's outputs for them.
-  struct Trial {
-    Feed feed;
-    std::vector<Array> expected;
-  };
-  std::optional<Trial> data;
-  const Trial& prepare_data();
+  std::optional<Reference> data;
+  const Reference& reference(Precision precision);
 
   /// It throws if the candidate does not suit the kernel.
   [[nodiscard]] CompiledModel compile(const Candidate& candidate, CompileOptions options) const;

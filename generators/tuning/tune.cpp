@@ -192,15 +192,13 @@ class Tuner {
     const bool is_default = candidate == Candidate{task.blank.defaults};
     const Candidate incumbent = is_default ? candidate : incumbent_of(task);
     const auto trial = [&] {
-      const Task::Trial& data = task.prepare_data();
+      const Reference& reference = task.reference(tasks_.options.precision);
       Session challenger(task.compile(candidate, tasks_.options));
-      Session::Call call = challenger.prepare(data.feed, task.dims);
+      Session::Call call = challenger.prepare(reference.feed(), task.dims);
       for (Array& output : call.outputs) std::memset(output.data(), 0xfe, output.bytes());
       challenger.run_prepared(call);
       for (size_t i = 0; i < call.outputs.size(); ++i) {
-        const Array& expected = data.expected[i];
-        if (const auto problem =
-                difference(call.outputs[i], expected, reference_tolerance(expected))) {
+        if (const auto problem = reference.departure(i, call.outputs[i])) {
           return fmt::format("output {}: {}", i, *problem);
         }
       }
@@ -214,7 +212,7 @@ class Tuner {
     };
     ChildResult answer{ChildResult::threw};
     try {
-      task.prepare_data();
+      task.reference(tasks_.options.precision);
       answer = run_in_child(trial, limits(options_.trial_seconds));
     } catch (const Error& error) {
       answer.text = error.what();

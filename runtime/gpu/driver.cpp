@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <initializer_list>
+#include <utility>
 
 #include <fusewright/runtime/environment.h>
 
@@ -59,7 +60,31 @@ const char* bind(void* library, GpuDriver& driver) {
   find(driver.set_device, nullptr, "hipSetDevice");
   find(driver.clear_error, nullptr, "hipGetLastError");
   find(driver.hip_error_name, nullptr, "hipGetErrorName");
-  return missing;
+  const char* const required = std::exchange(missing, nullptr);
+
+  find(driver.create_stream, "cuStreamCreate", "hipStreamCreateWithFlags");
+  find(driver.destroy_stream, "cuStreamDestroy_v2", "hipStreamDestroy");
+  find(driver.is_capturing, "cuStreamIsCapturing", "hipStreamIsCapturing");
+  find(driver.begin_capture, "cuStreamBeginCapture_v2", "hipStreamBeginCapture");
+  find(driver.end_capture, "cuStreamEndCapture", "hipStreamEndCapture");
+  find(driver.instantiate_graph, "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags");
+  find(driver.launch_graph, "cuGraphLaunch", "hipGraphLaunch");
+  find(driver.destroy_graph, "cuGraphDestroy", "hipGraphDestroy");
+  find(driver.destroy_instantiated_graph, "cuGraphExecDestroy", "hipGraphExecDestroy");
+  find(driver.synchronize_device, nullptr, "hipDeviceSynchronize");
+  driver.has_graphs = missing == nullptr && !read_environment().no_gpu_graphs;
+
+  find(driver.allocate_pinned, "cuMemHostAlloc", "hipHostMalloc");
+  find(driver.free_pinned, "cuMemFreeHost", "hipHostFree");
+  find(driver.device_attribute, "cuDeviceGetAttribute", nullptr);
+  find(driver.set_kernel_attribute, "cuFuncSetAttribute", nullptr);
+  find(driver.encode_tensor_map, "cuTensorMapEncodeTiled", nullptr);
+  // Graphs can hold dependent launches from CUDA 12.3 on.
+  if (int version = 0; required == nullptr && driver.vendor == Vendor::cuda &&
+                       driver.cuda_version(&version) == 0 && version >= 12030) {
+    find(driver.launch_with_attributes, "cuLaunchKernelEx", nullptr);
+  }
+  return required;
 }
 
 void append_code(const GpuDriver& driver, int code) {

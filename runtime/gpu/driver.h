@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 #include <fusewright/runtime/program.h>
 #include <fusewright/runtime/status.h>
@@ -29,7 +30,27 @@ struct GpuDriver {
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** arguments, void** extra);
 
-  // CUDA's alone.
+  // A driver may lack any of the next. Calls are then launched plainly, and read more slowly.
+  int (*allocate_pinned)(void** memory, size_t bytes, unsigned flags);
+  int (*free_pinned)(void* memory);
+  int (*create_stream)(void** stream, unsigned flags);
+  int (*destroy_stream)(void* stream);
+  int (*is_capturing)(void* stream, int* status);
+  int (*begin_capture)(void* stream, int mode);
+  int (*end_capture)(void* stream, void** graph);
+  int (*instantiate_graph)(void** instantiated, void* graph, unsigned long long flags);
+  int (*launch_graph)(void* instantiated, void* stream);
+  int (*destroy_graph)(void* graph);
+  int (*destroy_instantiated_graph)(void* instantiated);
+  bool has_graphs;
+
+  // CUDA's alone. It may lack the first four, if no kernel needs them.
+  int (*device_attribute)(int* value, int attribute, int device);
+  int (*set_kernel_attribute)(void* kernel, int attribute, int value);
+  int (*launch_with_attributes)(const void* config, void* kernel, void** arguments, void** extra);
+  int (*encode_tensor_map)(void* map, int type, uint32_t rank, void* base, const uint64_t* extents,
+                           const uint64_t* strides, const uint32_t* box, const uint32_t* steps,
+                           int interleave, int swizzle, int promotion, int fill);
   int (*current_context)(void** context);
   int (*set_context)(void* context);
   int (*retain_primary_context)(void** context, int device);
@@ -37,6 +58,7 @@ struct GpuDriver {
   int (*cuda_error_name)(int code, const char** name);
   // HIP's alone.
   int (*set_device)(int device);
+  int (*synchronize_device)();
   int (*clear_error)();
   const char* (*hip_error_name)(int code);
 

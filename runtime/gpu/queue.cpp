@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cinttypes>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include <fusewright/runtime/gpu/limits.h>
 
@@ -14,7 +16,7 @@ namespace fusewright::runtime {
 namespace {
 
 // Enough to fill any GPU many times over, and within HIP's limit of 2^32 threads in a grid.
-constexpr int64_t max_blocks = int64_t{1} << 20;
+constexpr int max_blocks = 1 << 20;
 
 Status out_of_host_memory() { return fail(Status::out_of_memory, "out of memory for the context"); }
 
@@ -51,6 +53,38 @@ Status refuse_image(const GpuDevice& device, int code) {
   return Status::wrong_gpu;
 }
 
+struct alignas(64) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
+Status encode(const GpuDriver& driver, const TensorMapShape& shape, TensorMap& map) {
+  if (driver.encode_tensor_map == nullptr) return fail(Status::no_gpu, "TMA needs a driver for CUDA 12");
+  constexpr int promote_128_bytes = 2;
+  const uint64_t span = shape.box_columns * (shape.type == TensorMapShape::u16 ? 2 : 4);
+  // An empty matrix is never read, but CUDA refuses to describe one.
+  const std::array<uint64_t, 4> extents{std::max<uint64_t>(shape.columns, 1), std::max<uint64_t>(shape.rows, 1), 1 << 26, 1 << 9};
+  const std::array<uint64_t, 3> strides{std::max<uint64_t>(shape.row_bytes, 16), 16, 1 << 30};
+  const std::array<uint32_t, 4> box{static_cast<uint32_t>(shape.box_columns), static_cast<uint32_t>(shape.box_rows), 1, 1};
+  const std::array<uint32_t, 4> steps{1, 1, 1, 1};
+  return driver.check(
+      driver.encode_tensor_map(&map, static_cast<int>(shape.type), 4, std::bit_cast<void*>(shape.base), extents.data(),
+                               strides.data(), box.data(), steps.data(), 0, std::countr_zero(span / 16), promote_128_bytes, 0),
+      "describe a tensor for TMA");
+}
+
+/// `CUlaunchConfig`, with the one attribute that allows programmatic dependent launch.
+struct DependentLaunch {
+  struct Attribute {
+    int id = 6;
+    alignas(8) std::array<int, 16> value{1};
+  };
+  std::array<unsigned, 3> grid, block;
+  unsigned shared_bytes;
+  void* stream;
+  const Attribute* attributes;
+  unsigned count = 1;
+};
+
 }  // namespace
 
 Status open_gpu(Vendor vendor, const char* library, const char* target, GpuDevice& device) {
@@ -61,9 +95,12 @@ Status open_gpu(Vendor vendor, const char* library, const char* target, GpuDevic
 
 GpuQueue::~GpuQueue() {
   for (const Pages& pages : scratch_) release(pages);
-  if (modules_.size() == 0) return;
+  if (modules_.size() == 0 && retired_.size() == 0 && pinned_ == nullptr && launches_ == 0) return;
   const InGpuContext own(device_.driver, device_.context);
   device_.driver.synchronize(stream_);
+  graphs_.close();
+  for (void* memory : retired_) device_.driver.free(memory);
+  if (pinned_ != nullptr) device_.driver.free_pinned(pinned_);
   for (const Loaded& module : modules_) {
     device_.driver.unload_module(module.handle);
     std::free(module.copy);
@@ -71,6 +108,7 @@ GpuQueue::~GpuQueue() {
 }
 
 Status GpuQueue::enter() {
+  is_captured_ = false;
   GpuContext current;
   const Status status = current_gpu_context(device_.driver, device_.context, current);
   if (status != Status::ok || current == device_.context) return status;
@@ -82,6 +120,10 @@ Status GpuQueue::enter() {
 }
 
 Status GpuQueue::allocate(size_t bytes, Pages& pages) {
+  if (is_captured_) {
+    return fail(Status::bad_argument,
+                "the call needs more memory while its stream is captured; run it once at these sizes first");
+  }
   pages = {nullptr, std::max<size_t>(bytes, 1)};
   const int code = device_.driver.allocate(&pages.data, pages.bytes);
   const Status status = device_.driver.check(code, "allocate");
@@ -95,18 +137,31 @@ void GpuQueue::release(Pages pages) {
   if (pages.data == nullptr) return;
   const InGpuContext own(device_.driver, device_.context);
   device_.driver.synchronize(stream_);
+  graphs_.clear();
+  if (was_captured_) return static_cast<void>(retired_.append(pages.data));
   device_.driver.free(pages.data);
 }
 
 Status GpuQueue::copy(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return Status::ok;
+  ++launches_;
   return device_.driver.check(device_.driver.copy(to, from, bytes, stream_), "copy a tensor");
 }
 
 Status GpuQueue::read(void* to, const void* from, size_t bytes) {
   if (bytes == 0) return Status::ok;
-  const int code = device_.driver.download(to, from, bytes, stream_);
-  return code == 0 ? finish() : device_.driver.check(code, "copy to the host");
+  // A copy to pageable memory has a wait of its own inside the driver.
+  constexpr size_t pinned_bytes = 4096;
+  const GpuDriver& driver = device_.driver;
+  if (pinned_ == nullptr && driver.allocate_pinned != nullptr && driver.free_pinned != nullptr &&
+      driver.allocate_pinned(&pinned_, pinned_bytes, 0) != 0) {
+    pinned_ = nullptr;
+  }
+  void* const landing = pinned_ != nullptr && bytes <= pinned_bytes ? pinned_ : to;
+  const int code = driver.download(landing, from, bytes, stream_);
+  const Status status = code == 0 ? finish() : driver.check(code, "copy to the host");
+  if (status == Status::ok && landing != to) std::memcpy(to, landing, bytes);
+  return status;
 }
 
 Status GpuQueue::write(void* to, const void* from, size_t bytes) {
@@ -128,6 +183,43 @@ Status GpuQueue::run(KernelEntry kernel, void** arguments) {
   return static_cast<Status>(kernel(arguments));
 }
 
+bool GpuQueue::is_captured() {
+  int status = 0;
+  const auto ask = device_.driver.is_capturing;
+  is_captured_ = ask != nullptr && ask(stream_, &status) == 0 && status != 0;
+  was_captured_ = was_captured_ || is_captured_;
+  return is_captured_;
+}
+
+Status GpuQueue::run_batch(const Batch& batch) {
+  const GpuDriver& driver = device_.driver;
+  if (is_captured_ || !driver.has_graphs) return batch.submit(batch.context);
+  GraphCache::Entry* entry = graphs_.find(batch.key);
+  // A single kernel starts sooner by itself.
+  if (entry != nullptr && entry->graph == nullptr && entry->launches > 1) {
+    if (void* const capturing = graphs_.begin_capture()) {
+      void* const own = std::exchange(stream_, capturing);
+      const Status status = batch.submit(batch.context);
+      stream_ = own;
+      graphs_.end_capture(*entry);
+      if (status != Status::ok) {
+        graphs_.clear();
+        return status;
+      }
+    }
+  }
+  if (entry != nullptr && entry->graph != nullptr) {
+    return driver.check(driver.launch_graph(entry->graph, stream_), "launch a graph");
+  }
+
+  // Scratch memory that grows clears the cache, so the entry is looked up again.
+  launches_ = 0;
+  const Status status = batch.submit(batch.context);
+  entry = status == Status::ok ? graphs_.find(batch.key) : nullptr;
+  if (entry != nullptr) entry->launches = launches_;
+  return status;
+}
+
 Status GpuQueue::load(const void* image, void*& module) {
   const Loaded* known = std::ranges::find(modules_, image, &Loaded::key);
   if (known != modules_.end()) {
@@ -143,26 +235,56 @@ Status GpuQueue::load(const void* image, void*& module) {
   return code == 0 ? out_of_host_memory() : refuse_image(device_, code);
 }
 
-Status GpuQueue::launch(const void* image, const char* name, int64_t blocks, int threads,
-                        void** arguments) {
-  if (blocks <= 0) return Status::ok;
-  const GpuDriver& driver = device_.driver;
-  const Loaded* kernel = std::ranges::find(kernels_, name, &Loaded::key);
-  if (kernel == kernels_.end()) {
-    void* module = nullptr;
-    void* handle = nullptr;
-    Status status = load(image, module);
-    if (status == Status::ok) {
-      status = driver.check(driver.find_kernel(&handle, module, name), "find a kernel");
-    }
-    if (status != Status::ok) return status;
-    if (!kernels_.append({name, handle})) return out_of_host_memory();
-    kernel = kernels_.end() - 1;
+Status GpuQueue::find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel) {
+  if (const Loaded* known = std::ranges::find(kernels_, name, &Loaded::key); known != kernels_.end()) {
+    kernel = known->handle;
+    return Status::ok;
   }
-  const auto grid = static_cast<unsigned>(std::min(blocks, max_blocks));
-  return driver.check(
-      driver.launch(kernel->handle, grid, 1, 1, threads, 1, 1, 0, stream_, arguments, nullptr),
-      "launch a kernel");
+  constexpr int max_dynamic_shared_bytes = 8;
+  const GpuDriver& driver = device_.driver;
+  void* module = nullptr;
+  Status status = load(image, module);
+  if (status == Status::ok) status = driver.check(driver.find_kernel(&kernel, module, name), "find a kernel");
+  if (status == Status::ok && shared_bytes > portable_shared_bytes && driver.set_kernel_attribute != nullptr) {
+    status = driver.check(driver.set_kernel_attribute(kernel, max_dynamic_shared_bytes, shared_bytes),
+                          "give a kernel its shared memory");
+  }
+  return status != Status::ok || kernels_.append({name, kernel}) ? status : out_of_host_memory();
+}
+
+int GpuQueue::multiprocessors() {
+  constexpr int multiprocessor_count = 16;
+  const auto ask = device_.driver.device_attribute;
+  if (multiprocessors_ == 0 && (ask == nullptr || ask(&multiprocessors_, multiprocessor_count, device_.context.device) != 0)) {
+    multiprocessors_ = max_blocks;
+  }
+  return multiprocessors_;
+}
+
+Status GpuQueue::launch(const void* image, const char* name, const LaunchShape& shape, void** arguments) {
+  if (shape.blocks <= 0) return Status::ok;
+  const GpuDriver& driver = device_.driver;
+  void* kernel = nullptr;
+  Status status = find_kernel(image, name, shape.shared_bytes, kernel);
+  std::array<TensorMap, max_tensor_maps> maps;
+  for (int i = 0; i < shape.tensor_maps && status == Status::ok; ++i) {
+    status = encode(driver, *static_cast<const TensorMapShape*>(arguments[i]), maps[i]);
+    arguments[i] = &maps[i];
+  }
+  if (status != Status::ok) return status;
+
+  ++launches_;
+  const int resident = shape.blocks_per_sm > 0 ? shape.blocks_per_sm * multiprocessors() : max_blocks;
+  const auto grid = static_cast<unsigned>(std::min({shape.blocks, resident, max_blocks}));
+  const auto threads = static_cast<unsigned>(shape.threads);
+  const auto shared_bytes = static_cast<unsigned>(shape.shared_bytes);
+  if (shape.is_dependent != 0 && driver.launch_with_attributes != nullptr) {
+    const DependentLaunch::Attribute attribute;
+    const DependentLaunch config{{grid, 1, 1}, {threads, 1, 1}, shared_bytes, stream_, &attribute};
+    return driver.check(driver.launch_with_attributes(&config, kernel, arguments, nullptr), "launch a kernel");
+  }
+  return driver.check(driver.launch(kernel, grid, 1, 1, threads, 1, 1, shared_bytes, stream_, arguments, nullptr),
+                      "launch a kernel");
 }
 
 Status GpuQueue::scratch(int slot, size_t bytes, void*& memory) {
@@ -179,11 +301,14 @@ Status GpuQueue::scratch(int slot, size_t bytes, void*& memory) {
 
 using fusewright::runtime::GpuQueue;
 
-int fusewright_gpu_launch(GpuQueue* queue, const void* image, const char* name, int32_t blocks,
-                          int32_t threads, uint64_t* values, int32_t count) {
+int fusewright_gpu_launch(GpuQueue* queue, const void* image, const char* name,
+                          const fusewright::runtime::LaunchShape* shape, uint64_t* words, int32_t count) {
+  constexpr int map_words = sizeof(fusewright::runtime::TensorMapShape) / sizeof *words;
   std::array<void*, fusewright::runtime::max_kernel_arguments> arguments;
-  for (int i = 0; i < count; ++i) arguments[i] = &values[i];
-  return static_cast<int>(queue->launch(image, name, blocks, threads, arguments.data()));
+  for (int i = 0, next = 0; next < count; next += i++ < shape->tensor_maps ? map_words : 1) {
+    arguments[i] = &words[next];
+  }
+  return static_cast<int>(queue->launch(image, name, *shape, arguments.data()));
 }
 
 int fusewright_gpu_scratch(GpuQueue* queue, int32_t slot, int64_t bytes, int64_t counted,

@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include <fusewright/runtime/gpu/driver.h>
+#include <fusewright/runtime/gpu/graph_cache.h>
+#include <fusewright/runtime/gpu/launch.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/queue.h>
 
@@ -33,6 +35,8 @@ class GpuQueue final : public Queue {
   Status read(void* to, const void* from, size_t bytes) override;
   Status write(void* to, const void* from, size_t bytes) override;
   Status run(KernelEntry kernel, void** arguments) override;
+  Status run_batch(const Batch& batch) override;
+  bool is_captured() override;
 
   /// Writes into new memory, which the caller must release.
   Status place(const void* from, size_t bytes, Pages& pages);
@@ -43,8 +47,8 @@ class GpuQueue final : public Queue {
   /// Images and names are known by their addresses, and must outlive the queue. Each is loaded
   /// once.
   Status load(const void* image, void*& module);
-  /// With many blocks, fewer are started, and each must loop.
-  Status launch(const void* image, const char* name, int64_t blocks, int threads, void** arguments);
+  /// The first `shape.tensor_maps` arguments are each a `TensorMapShape`, and are replaced.
+  Status launch(const void* image, const char* name, const LaunchShape& shape, void** arguments);
   /// Memory for one of a kernel's intermediates, valid until the next kernel asks for that `slot`.
   Status scratch(int slot, size_t bytes, void*& memory);
 
@@ -55,11 +59,23 @@ class GpuQueue final : public Queue {
     void* copy = nullptr;  ///< Of an image, for as long as the driver may read it.
   };
 
+  Status find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel);
+  int multiprocessors();
+
   const GpuDevice& device_;
   void* stream_;
   GrowingArray<Loaded> modules_;
   GrowingArray<Loaded> kernels_;
   GrowingArray<Pages> scratch_;
+  GraphCache graphs_{device_.driver};
+  int launches_ = 0;
+  int multiprocessors_ = 0;
+  void* pinned_ = nullptr;  // for small reads
+  bool is_captured_ = false;
+  /// A graph of the caller's may use any memory that the queue had when it was captured. So from then
+  /// on nothing is freed until the end.
+  bool was_captured_ = false;
+  GrowingArray<void*> retired_;
 };
 
 }  // namespace fusewright::runtime
@@ -67,9 +83,10 @@ class GpuQueue final : public Queue {
 // What the host code of a GPU kernel calls. Each returns a `Status`.
 extern "C" {
 
-/// Each of the `count` values is a pointer, or a narrower number in the low bytes.
+/// The `count` words hold the tensor maps' shapes, and then the other arguments: each a pointer, or a
+/// narrower number in the low bytes.
 int fusewright_gpu_launch(fusewright::runtime::GpuQueue* queue, const void* image, const char* name,
-                          int32_t blocks, int32_t threads, uint64_t* values, int32_t count);
+                          const fusewright::runtime::LaunchShape* shape, uint64_t* words, int32_t count);
 /// `counted` is how many elements of it are counted in 32 bits.
 int fusewright_gpu_scratch(fusewright::runtime::GpuQueue* queue, int32_t slot, int64_t bytes,
                            int64_t counted, void** memory);

@@ -6,9 +6,10 @@
 #include <fusewright/runtime/gpu/queue.h>
 #include <fusewright/runtime/sparseflow/patterns.h>
 #include <fusewright/runtime/sparseflow/sparseflow.h>
+#include <fusewright/runtime/sparseflow/tiles.h>
 
 // Each is empty if the build had no compiler for it.
-extern "C" const char fusewright_image_sm_90[], fusewright_image_sm_80[], fusewright_image_ptx[],
+extern "C" const char fusewright_image_sm_90a[], fusewright_image_sm_90[], fusewright_image_sm_80[], fusewright_image_ptx[],
     fusewright_image_gfx942[], fusewright_image_gfx90a[], fusewright_image_gfx1100[];
 
 namespace fusewright::sparseflow {
@@ -20,9 +21,12 @@ using runtime::Status;
 enum Element : uint8_t { f32, f16, bf16 };
 constexpr std::array element_names{"f32", "f16", "bf16"};
 constexpr int block_threads = 256;
-constexpr int tile_side = 128;
 
 int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+runtime::LaunchShape shape_of(int64_t blocks, int threads) {
+  return {static_cast<int32_t>(std::clamp<int64_t>(blocks, 1, INT32_MAX)), threads};
+}
 
 /// A kernel's arguments, as a driver takes them.
 template <typename... T>
@@ -80,9 +84,11 @@ class Launcher {
     if (variants.plain[0] == '\0') variants.name(element, pattern);
     // Below this most of a tile would be spare.
     bool tiled = std::min(job.m, job.n) >= tile_side / 2 && job.k >= tile_side / 8;
-    if (tiled && element != f32) {
-      if (status == Status::ok && variants.trust == unknown)
-        status = check_tiles(variants, element);
+    if (status != Status::ok) return status;
+    if (suits_wgmma(element, pattern, job)) return launch_wgmma(variants, element, job);
+    // NVIDIA's kernels have passed on hardware, and AMD's have yet to.
+    if (tiled && element != f32 && device_.driver.vendor == runtime::Vendor::rocm) {
+      if (variants.trust == unknown) status = check_tiles(variants, element);
       tiled = variants.trust == trusted;
     }
     return status == Status::ok ? launch(variants, tiled, job) : status;
@@ -98,8 +104,7 @@ class Launcher {
     const int64_t blocks = ceil_div(elements, block_threads * (element == f32 ? 4 : 8));
     const Status status = begin(stream);
     if (status != Status::ok) return status;
-    return queue_.launch(image_, name.data(), std::max<int64_t>(blocks, 1), block_threads,
-                         arguments);
+    return queue_.launch(image_, name.data(), shape_of(blocks, block_threads), arguments);
   }
 
   /// The last stream may be gone.
@@ -115,9 +120,10 @@ class Launcher {
       std::snprintf(plain.data(), plain.size(), "sparseflow_gpu_matmul_%d_%d_%s", given.n, given.m,
                     element_names[element]);
       std::snprintf(tiled.data(), tiled.size(), "%.40s_tiled", plain.data());
+      std::snprintf(wgmma.data(), wgmma.size(), "sparseflow_wgmma_1_%d_%s", given.m / given.n, element_names[element]);
     }
 
-    Name plain{}, tiled{};
+    Name plain{}, tiled{}, wgmma{};
     Pattern pattern{};
     Trust trust = unknown;  ///< In the matrix instructions of `tiled`.
   };
@@ -138,8 +144,36 @@ class Launcher {
     const int64_t blocks = tiled ? ceil_div(job.m, tile_side * m / n) * ceil_div(job.n, tile_side)
                                  : ceil_div(ceil_div(job.m, 4) * ceil_div(job.n, 4), block_threads);
     auto arguments = addresses_of(job.a, job.b, job.c, job.mask, job.m, job.n, job.k);
-    return queue_.launch(image_, (tiled ? variants.tiled : variants.plain).data(), blocks,
-                         block_threads, arguments.data());
+    return queue_.launch(image_, (tiled ? variants.tiled : variants.plain).data(), shape_of(blocks, tiled_threads), arguments.data());
+  }
+
+  static HopperTile tile_for(Element element) { return hopper_tile(element == f32 ? 4 : 2); }
+
+  static int64_t hopper_tiles(Element element, Pattern pattern, const Matmul& job) {
+    const HopperTile tile = tile_for(element);
+    return ceil_div(job.m, tile.rows * pattern.m / pattern.n) * ceil_div(job.n, tile.columns);
+  }
+
+  /// Its tiles are large, so there must be enough of them to fill most of an H100.
+  [[nodiscard]] bool suits_wgmma(Element element, Pattern pattern, const Matmul& job) const {
+    constexpr int min_tiles = 48;
+    const auto bits = [](const void* address) { return reinterpret_cast<uintptr_t>(address); };
+    return image_ == fusewright_image_sm_90 && *fusewright_image_sm_90a != '\0' &&
+           (bits(job.a) | bits(job.b) | bits(job.c)) % 16 == 0 && (job.n | job.k) % (element == f32 ? 4 : 8) == 0 &&
+           job.k > 0 && job.m <= INT32_MAX / 2 && hopper_tiles(element, pattern, job) >= min_tiles;
+  }
+
+  Status launch_wgmma(const Variants& variants, Element element, Matmul job) {
+    const HopperTile tile = tile_for(element);
+    runtime::LaunchShape shape = shape_of(hopper_tiles(element, variants.pattern, job), tile.threads);
+    shape.shared_bytes = tile.shared_bytes;
+    shape.blocks_per_sm = 1;
+    shape.tensor_maps = tile.has_tensor_map ? 1 : 0;
+    const auto columns = static_cast<uint64_t>(job.n);
+    runtime::TensorMapShape map{reinterpret_cast<uint64_t>(job.b), runtime::TensorMapShape::u16, columns,
+                                static_cast<uint64_t>(job.k), 2 * columns, 64, 64};
+    auto arguments = addresses_of(map, job.a, job.b, job.c, job.mask, job.m, job.n, job.k);
+    return queue_.launch(fusewright_image_sm_90a, variants.wgmma.data(), shape, &arguments[1 - shape.tensor_maps]);
   }
 
   /// Runs both kernels on small whole numbers, whose sums are exact in any order.

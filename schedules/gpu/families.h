@@ -26,15 +26,20 @@ void schedule_rows(Kernel& k, int threads);
 /// The same, with as many threads as suit the length and the layout of a row.
 void schedule_reductions(Kernel& k);
 
-/// Gives blocks of rows that usually hold about `wanted` rows to compute.
-using ChooseRows = std::function<RowBlocks(int wanted)>;
+/// The rows of a contraction that are to be computed. In the others its accumulators are zero.
+struct GatheredRows {
+  /// Gives blocks of rows that usually hold about `wanted` rows to compute.
+  std::function<RowBlocks(int wanted)> blocks;
+  std::function<Expr(const Expr& row)> is_chosen;
+};
 
-/// For matrix products and convolutions: each thread has a tile of sums in its registers, and the
-/// block stages both factors in shared memory. With `rows`, the caller must write the other rows.
-void schedule_contraction(Kernel& k, const Stage& stage, const ChooseRows& rows = {});
+/// For matrix products and convolutions: a GEMM template on tensor cores, with the group's prologues
+/// in its loads and its epilogue in its stores. Types that have none get plain multiply-adds.
+void schedule_contraction(Kernel& k, const Stage& stage,
+                          const std::optional<GatheredRows>& rows = std::nullopt);
 
-/// For a product, reductions along its rows, and a second product with those rows: a block takes 16
-/// rows through all three.
+/// For a product, reductions along its rows, and a second product with those rows. If they are a
+/// softmax, it is flash attention.
 void schedule_attention(Kernel& k);
 
 /// Calls `write`, which must call `k.write`, so that it covers the elements of `shape` for which

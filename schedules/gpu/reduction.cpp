@@ -7,21 +7,35 @@
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/gpu/rows.h>
+#include <fusewright/schedules/gpu/templates/templates.h>
 
 namespace fusewright::gpu {
 namespace {
 
 constexpr int thread_axis = 1;
 
+/// The most lanes, up to `most`, that divide `extent`.
+int lanes_in(const Dim& extent, int most) {
+  while (most > 1 && extent % most != 0) most /= 2;
+  return most;
+}
+
+int lanes_for(const Stage& stage, int most) {
+  return runs_along_memory(stage) ? lanes_in(stage.reduction.value().extents().back(), most) : 1;
+}
+
+/// Each thread loads and stores up to 16 bytes of a row at a time.
+int widest_vector(const Kernel& k) { return std::clamp(16 / size_of(k.results()[0].dtype()), 1, 8); }
+
 /// Few enough for each thread to have several terms, and enough to occupy the GPU.
 int threads_for_a_row(const Kernel& k) {
-  constexpr int terms_per_thread = 8;
   constexpr int many_threads = 1 << 14;
   const Dim rows = product(without(k.shape(), swept_axes(k)));
   const bool few_rows = rows.is_constant() && rows.value() < many_threads;
   int threads = 1;
   for (const Stage* stage : reductions_in(k)) {
     const Dim length = product(stage->reduction.value().extents());
+    const int terms_per_thread = std::max(8, 2 * lanes_for(*stage, widest_vector(k)));
     int64_t useful = length.is_constant() ? length.value() / terms_per_thread
                      : few_rows           ? many_threads / std::max<int64_t>(rows.value(), 1)
                                           : k.processor().gpu.value().warp();
@@ -61,20 +75,35 @@ Tensor RowReductions::reduce(const Stage& stage, const Index& at) {
   const Reduction& reduction = stage.reduction.value();
   const Index own = axis_vars(2);
   const Expr slot = own[thread_axis] % setup_.width;
-  const Items terms(reduction.extents(), setup_.width);
-  Halide::RDom step = domain({terms.loop_extent()});
-  step.where(terms.exists(step.x, slot));
-  const Expr term = restate(reduction.term(at, terms.at(step.x, slot)));
+  const int lanes = setup_.lanes > 1 ? lanes_for(stage, setup_.lanes) : 1;
+  const int last = static_cast<int>(reduction.axes.size()) - 1;
+  const Items vectors(with(reduction.extents(), last, reduction.extents()[last] / lanes), setup_.width);
+  Halide::RDom step = domain({vectors.loop_extent()});
+  step.where(vectors.exists(step.x, slot));
+  const Index in_lane = axis_vars(3);
+  Index reduced = vectors.at(step.x, slot);
+  if (lanes > 1) reduced[last] = reduced[last] * lanes + in_lane[2];
+  const Expr term = restate(reduction.term(at, reduced));
 
-  const Tensor partial(fusewright::stage(stage.name + "_partial"),
-                       {stage.type.dtype, {setup_.blocks, block_threads}});
-  Halide::Func func = partial.func();
-  func(halide_order(own)) = identity_of(reduction.combiner, stage.type.dtype);
+  const Tensor by_lane(fusewright::stage(stage.name + "_lanes"),
+                       {stage.type.dtype, {setup_.blocks, block_threads, lanes}});
+  Halide::Func func = by_lane.func();
+  func(halide_order(in_lane)) = identity_of(reduction.combiner, stage.type.dtype);
   // A term that is the same everywhere would not bring its domain with it.
-  func(halide_order(own)) =
-      combine(reduction.combiner, partial(own), ir::depending_on(step.x, term));
+  func(halide_order(in_lane)) = combine(reduction.combiner, by_lane(in_lane), ir::depending_on(step.x, term));
+  place_by_thread(by_lane, thread_axis, setup_.block);
+  func.update().reorder(axis_var(2), step.x).gpu_threads(axis_var(thread_axis));
+  if (lanes > 1) func.vectorize(axis_var(2)).update().vectorize(axis_var(2));
+
+  const Tensor partial = compute(stage.name + "_partial", {setup_.blocks, block_threads}, [&](const Index& i) {
+    Index values;
+    for (int lane = 0; lane < lanes; ++lane) values.push_back(by_lane({i[0], i[1], lane}));
+    for (size_t half = values.size() / 2; half > 0; half /= 2) {
+      for (size_t j = 0; j < half; ++j) values[j] = combine(reduction.combiner, values[j], values[j + half]);
+    }
+    return values[0];
+  });
   place_by_thread(partial, thread_axis, setup_.block);
-  func.update().gpu_threads(axis_var(thread_axis));
   return combine_threads(stage, partial);
 }
 
@@ -119,7 +148,11 @@ void schedule_rows(Kernel& k, int threads) {
   const Axes swept = swept_axes(k);
   const Axes kept = without(axis_range(0, k.rank()), swept);
   const Items rows(only(k.shape(), kept), block_threads / threads);
-  const Items sweep(only(k.shape(), swept), threads);
+  const bool sweeps_memory = !swept.empty() && swept.back() == k.rank() - 1;
+  const int lanes = sweeps_memory ? lanes_in(k.shape().back(), widest_vector(k)) : 1;
+  Shape vectors = only(k.shape(), swept);
+  if (lanes > 1) vectors.back() = vectors.back() / lanes;
+  const Items sweep(vectors, threads);
   // Spare threads must take part in the shuffles, so they repeat the last row.
   const auto element = [&](const Index& i) {
     const Index coordinates =
@@ -127,26 +160,28 @@ void schedule_rows(Kernel& k, int threads) {
     const Axes axes = joined(kept, swept);
     Index at(k.rank());
     for (int n = 0; n < k.rank(); ++n) at[axes[n]] = coordinates[n];
+    if (lanes > 1) at.back() = at.back() * lanes + i[3];
     return at;
   };
 
   Halide::LoopLevel block;
-  RowReductions reductions(k, {rows.groups(), threads, block});
-  Halide::RDom loop = domain({sweep.loop_extent(), block_threads, rows.loop_extent()});
-  loop.where(rows.exists(loop.z, loop.y / threads) && sweep.exists(loop.x, loop.y % threads));
-  const Index here{loop.z, loop.y, loop.x};
+  RowReductions reductions(k, {.blocks = rows.groups(), .width = threads, .block = block, .lanes = widest_vector(k)});
+  Halide::RDom loop = domain({lanes, sweep.loop_extent(), block_threads, rows.loop_extent()});
+  loop.where(rows.exists(loop.w, loop.z / threads) && sweep.exists(loop.y, loop.z % threads));
+  const Index here{loop.w, loop.z, loop.y, loop.x};
   std::vector<Expr> values;
   for (const Tensor& result : k.results()) {
-    const Tensor value =
-        compute("value", {rows.groups(), block_threads, sweep.groups()},
-                [&](const Index& i) { return reductions.restate(result(element(i))); });
+    const Tensor value = compute("value", {rows.groups(), block_threads, sweep.groups(), lanes},
+                                 [&](const Index& i) { return reductions.restate(result(element(i))); });
     values.push_back(value(here));
   }
-  k.write_values(element(here), values).gpu_threads(loop.y).gpu_blocks(loop.z);
-  block.set({k.output(), loop.z});
+  Halide::Stage write = k.write_values(element(here), values).gpu_threads(loop.z).gpu_blocks(loop.w);
+  if (lanes > 1) write.vectorize(loop.x);
+  block.set({k.output(), loop.w});
 }
 
 void schedule_reductions(Kernel& k) {
+  if (try_window(k) || try_device_reductions(k)) return;
   schedule_rows(k, knob_from(k, "row_threads", threads_for_a_row(k), {1, 4, 16, 32, 64, 256}));
 }
 

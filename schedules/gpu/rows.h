@@ -16,6 +16,7 @@ class RowReductions {
     Halide::LoopLevel block;
     bool shared = false;  ///< Other threads than the row's own will read the results.
     ir::Resolver known;   ///< For reads of other stages that the block holds.
+    int lanes = 1;        ///< The most neighbours that a thread loads at a time.
   };
   RowReductions(Kernel& k, Setup setup) : k_(k), setup_(std::move(setup)) {}
 

@@ -116,4 +116,25 @@ std::string loop_nest_of(const Halide::Func& output) {
   return print_loop_nest({output.function()});
 }
 
+Footprint footprint_of(const gpu::Template& instance) {
+  Footprint footprint{.launches = 0, .register_bytes = instance.accumulator_bytes};
+  for (const gpu::Template::Launch& launch : instance.launches) {
+    const int64_t blocks = as_const_int(simplify(launch.blocks)).value_or(1);
+    if (blocks == 0) continue;
+    // The figures are those of the main launch, which has the most shared memory.
+    if (footprint.launches++ > 0 && launch.shared_bytes < footprint.shared_bytes) continue;
+    footprint.tasks = blocks;
+    footprint.threads = launch.threads;
+    footprint.shared_bytes = launch.shared_bytes;
+  }
+  return footprint;
+}
+
+std::string loop_nest_of(const gpu::Template& instance) {
+  std::string text;
+  for (const gpu::Template::Launch& launch : instance.launches) text += "template " + launch.routine + '\n';
+  for (const std::string& declaration : instance.declarations) text += "  " + declaration + '\n';
+  return text;
+}
+
 }  // namespace fusewright::ir

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <fusewright/dsl/processor.h>
+#include <fusewright/schedules/lowering/template.h>
 
 namespace fusewright::ir {
 
@@ -23,5 +24,9 @@ struct Footprint {
 /// For a GPU, nothing can be done with the pipeline afterwards.
 Footprint footprint_of(const Halide::Func& output, const Processor& processor);
 std::string loop_nest_of(const Halide::Func& output);
+
+Footprint footprint_of(const gpu::Template& instance);
+/// Its launches, and the constants that it is instantiated with.
+std::string loop_nest_of(const gpu::Template& instance);
 
 }  // namespace fusewright::ir

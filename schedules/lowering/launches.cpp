@@ -63,9 +63,9 @@ LoweredFunc lower_with_gpu_loops(Halide::Pipeline pipeline,
 }
 
 /// Fills in what a launch's body says of it.
-class Surveyor : public IRVisitor {
+class LaunchAnalysis : public IRVisitor {
  public:
-  explicit Surveyor(Launch& launch) : launch_(launch) {
+  explicit LaunchAnalysis(Launch& launch) : launch_(launch) {
     for (const char* name : {block_variable, thread_variable, resident_variable}) bound_.push(name);
   }
 
@@ -119,11 +119,11 @@ class Surveyor : public IRVisitor {
   Scope<> bound_;
 };
 
-Launch survey(const Stmt& body, const Expr& blocks = 1) {
+Launch analyze_launch(const Stmt& body, const Expr& blocks = 1) {
   Launch launch{body, blocks};
-  Surveyor surveyor(launch);
-  blocks.accept(&surveyor);
-  body.accept(&surveyor);
+  LaunchAnalysis analysis(launch);
+  blocks.accept(&analysis);
+  body.accept(&analysis);
   return launch;
 }
 
@@ -207,7 +207,7 @@ class Splitter {
 
   [[nodiscard]] bool host_knows(const Expr& value) const {
     const Stmt closed = Evaluate::make(common_subexpression_elimination(lets_.close(value)));
-    return std::ranges::all_of(survey(closed).parameters,
+    return std::ranges::all_of(analyze_launch(closed).parameters,
                                [&](const Parameter& each) { return on_host_.contains(each.name); });
   }
 
@@ -247,7 +247,7 @@ class Splitter {
       allocate(name, bytes * min(part.blocks, max_slices));
 
     // The updates of the output do not overlap, so they can be one launch.
-    const Launch alone = survey(part.body);
+    const Launch alone = analyze_launch(part.body);
     const bool joins = std::ranges::all_of(alone.parameters, [&](const Parameter& each) {
       return outputs_.contains(each.name) ? !each.read : !each.written;
     });
@@ -260,7 +260,7 @@ class Splitter {
   void enclose(Part& part) const {
     std::set<std::string> needed;
     const auto need = [&](const Stmt& user) {
-      for (const Parameter& each : survey(user).parameters) needed.insert(each.name);
+      for (const Parameter& each : analyze_launch(user).parameters) needed.insert(each.name);
     };
     need(part.body);
     for (const auto& [name, value] : std::views::reverse(enclosures_)) {
@@ -300,7 +300,7 @@ class Splitter {
         place_barriers(choose(parts_, int_variable(block_variable)), parts_[0].slices);
 
     const Expr blocks = blocks_of(parts_);
-    Launch& launch = result_.all.emplace_back(survey(simplify(body, true, ranges), blocks));
+    Launch& launch = result_.all.emplace_back(analyze_launch(simplify(body, true, ranges), blocks));
     launch.threads = threads;
     if (!parts_[0].slices.empty()) launch.max_resident = max_slices;
     const int64_t max_shared_bytes =

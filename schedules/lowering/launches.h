@@ -20,9 +20,6 @@ inline constexpr const char* resident_variable = "fw_resident";
 inline constexpr const char* barrier_call = "fw_barrier";
 /// (value, lane): the value of that thread of the warp.
 inline constexpr const char* shuffle_call = "fw_shuffle";
-/// (sums, a, b), each the first element of its stage: the tile routine. Its result
-/// stands for all the sums.
-inline constexpr const char* tile_call = "fw_multiply_tile";
 
 struct Parameter {
   std::string name;

@@ -24,7 +24,7 @@ class Cases {
       dims[symbol] = size;
     }
     const Feed feed = sample_inputs(graph, {}, dims);
-    writer_.add(name, compile(graph, options), dims, feed, evaluate_reference(graph, feed));
+    writer_.add(name, compile(graph, options), dims, Reference(graph, feed));
   }
 
   void finish() const { writer_.finish(); }

@@ -15,24 +15,42 @@ using f64 = double;
 
 #if defined(__CUDA_ARCH__) || defined(__AMDGCN__)
 #define FW_FUNCTION static inline __attribute__((device, always_inline))
+#define FW_METHOD __attribute__((device, always_inline))
+#define FW_LAMBDA __attribute__((always_inline))
 #define FW_TABLE static __attribute__((device)) const
-#define FW_KERNEL(threads) extern "C" __attribute__((global)) FW_AT_MOST(threads) void
+#define FW_KERNEL_FOR(threads, blocks) \
+  extern "C" __attribute__((global)) FW_LAUNCH_BOUNDS(threads, blocks) void
 #define FW_EXPORT(kernel)
 #define FW_SHARED(type, name, count) __attribute__((shared, aligned(16))) type name[count]
+#define FW_DYNAMIC_SHARED(name) extern __attribute__((shared, aligned(1024))) u8 name[]
+#define FW_GRID_CONSTANT __attribute__((grid_constant))
+#define FW_PRAGMA(text) _Pragma(#text)
 #define FW_UNROLL _Pragma("unroll")
+#define FW_UNROLL_BY(count) FW_PRAGMA(unroll(count))
+#define FW_NO_UNROLL _Pragma("unroll 1")
 #else
 #define FW_EMULATED
 #define FW_FUNCTION static inline
+#define FW_METHOD
+#define FW_LAMBDA
 #define FW_TABLE static const
-#define FW_KERNEL(threads) static void
+#define FW_KERNEL_FOR(threads, blocks) static void
 #define FW_EXPORT(kernel) \
   extern "C" const FwKernel fw_kernel_##kernel = fw_describe<kernel>(kernel);
 // NOLINTBEGIN(bugprone-macro-parentheses): these are a type and a name
 #define FW_SHARED(type, name, count) \
   type* const name = static_cast<type*>(fw_emulator_shared(__LINE__, sizeof(type) * (count)))
+#define FW_DYNAMIC_SHARED(name) u8* const name = fw_emulator_dynamic_shared()
 // NOLINTEND(bugprone-macro-parentheses)
+#define FW_GRID_CONSTANT
 #define FW_UNROLL
+#define FW_UNROLL_BY(count)
+#define FW_NO_UNROLL
 #endif
+
+// Unless it is told that one block on a multiprocessor will do, ptxas spills to fit more.
+#define FW_KERNEL(threads) FW_KERNEL_FOR(threads, 1)
+#define FW_CONSTEXPR FW_FUNCTION constexpr
 
 #ifdef __NVCC__
 #define FW_LIBRARY(name) name
@@ -56,6 +74,8 @@ FW_FUNCTION To fw_bits(From from) {
 //
 //   fw_position(what, axis)      of the thread or the block, or the extent of the block or the grid
 //   fw_barrier()                 waits for all threads of the block
+//   fw_sync_warp()               orders the accesses of a warp's threads to shared memory
+//   fw_atomic_or(word, bits)     in shared memory
 //   fw_shuffle_word(word, lane)  needs all threads of the warp
 //   fw_widen_f16, fw_narrow_f16  f16 and bf16 are carried as their bits
 enum FwWhat { fw_thread_id, fw_block_id, fw_block_extent, fw_grid_extent };
@@ -63,10 +83,12 @@ enum FwWhat { fw_thread_id, fw_block_id, fw_block_extent, fw_grid_extent };
 #if defined(__CUDA_ARCH__)
 
 #define FW_WARP 32
-// Unless it is told that one will do, ptxas spills to fit more blocks on a processor.
-#define FW_AT_MOST(threads) __attribute__((launch_bounds(threads, 1)))
+#define FW_LAUNCH_BOUNDS(threads, blocks) __attribute__((launch_bounds(threads, blocks)))
 #if __CUDA_ARCH__ >= 800
 #define FW_MMA
+#endif
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define FW_WGMMA
 #endif
 
 #ifdef __NVCC__
@@ -84,6 +106,10 @@ FW_FUNCTION u32 fw_position(FwWhat what, i32 axis) {
 }
 
 FW_FUNCTION void fw_barrier() { __syncthreads(); }
+FW_FUNCTION void fw_sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
+FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) {
+  asm volatile("red.or.b32 [%0], %1;" ::"l"(word), "r"(bits) : "memory");
+}
 
 FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) {
   asm volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(word) : "r"(lane));
@@ -109,7 +135,7 @@ FW_FUNCTION u16 fw_narrow_f16(f32 x) {
 #else
 #define FW_WARP 32
 #endif
-#define FW_AT_MOST(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#define FW_LAUNCH_BOUNDS(threads, blocks) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define FW_MFMA
 #elif defined(__GFX11__)
@@ -133,6 +159,14 @@ FW_FUNCTION void fw_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+FW_FUNCTION void fw_sync_warp() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) { __atomic_fetch_or(word, bits, __ATOMIC_RELAXED); }
+
 FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) {
   return __builtin_amdgcn_ds_bpermute(lane * 4, word);
 }
@@ -149,30 +183,32 @@ struct FwKernel {
   const u32* sizes;  ///< Of the arguments, in bytes, and then 0.
 };
 
-/// What one thread shows to the others of its warp.
-struct alignas(8) FwOffer {
-  u8 bytes[64];
-};
-
 extern "C" {
 u32 fw_emulator_position(i32 what, i32 axis);
 void fw_emulator_barrier();
 /// The block's array of that number, which is junk at first.
 void* fw_emulator_shared(i32 number, u64 bytes);
-/// Waits for the warp. Its offers stay valid until this thread's next exchange.
-const FwOffer* fw_emulator_exchange(i32 warp, const void* offer, u32 bytes);
+u8* fw_emulator_dynamic_shared();
+/// Waits for the warp, and gives the word that `lane` passed.
+u32 fw_emulator_shuffle(i32 warp, u32 word, i32 lane);
 [[noreturn]] void fw_emulator_fault(const char* cause);
 }
 
 template <auto Kernel, typename... T>
 struct FwThunk {
   static constexpr u32 sizes[] = {sizeof(T)..., 0};
+  template <typename Argument>
+  static Argument take(const void* from) {
+    Argument argument;
+    __builtin_memcpy(&argument, from, sizeof argument);
+    return argument;
+  }
   static void call(void* const* next) {
     // Braces fix the order in which the arguments are taken.
     struct InOrder {
       explicit InOrder(T... arguments) { Kernel(arguments...); }
     };
-    InOrder{*static_cast<T*>(*next++)...};
+    InOrder{take<T>(*next++)...};
   }
 };
 
@@ -184,16 +220,9 @@ constexpr FwKernel fw_describe(void (* /*kernel*/)(T...)) {
 FW_FUNCTION u32 fw_position(FwWhat what, i32 axis) { return fw_emulator_position(what, axis); }
 FW_FUNCTION void fw_barrier() { fw_emulator_barrier(); }
 
-/// The values that the threads of a warp passed.
-template <typename T>
-struct FwExchange {
-  static_assert(sizeof(T) <= sizeof(FwOffer));
-  explicit FwExchange(const T& mine) : all(fw_emulator_exchange(FW_WARP, &mine, sizeof mine)) {}
-  const T& operator[](i32 lane) const { return *reinterpret_cast<const T*>(all + lane); }
-  const FwOffer* all;
-};
-
-FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) { return FwExchange<u32>(word)[lane]; }
+FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) { return fw_emulator_shuffle(FW_WARP, word, lane); }
+FW_FUNCTION void fw_sync_warp() { fw_shuffle_word(0, 0); }
+FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) { *word |= bits; }
 
 #endif
 
@@ -204,9 +233,28 @@ FW_FUNCTION u16 fw_narrow_f16(f32 x) { return fw_bits<u16>(static_cast<_Float16>
 
 FW_FUNCTION f32 fw_widen_bf16(u16 bits) { return fw_bits<f32>(u32(bits) << 16); }
 FW_FUNCTION u16 fw_narrow_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+#else
   const u32 bits = fw_bits<u32>(x);
   return u16((x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+#endif
 }
+
+// With programmatic dependent launch, from sm_90 on, a kernel starts while the one before it still
+// runs. It must call this before it touches global memory, and that lets the next kernel start.
+// A compiler may move a load through a restricted pointer above the wait, so there are none.
+#if __CUDA_ARCH__ >= 900
+#define FW_RESTRICT
+FW_FUNCTION void fw_follow_previous_kernel() {
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+}
+#else
+#define FW_RESTRICT __restrict__
+FW_FUNCTION void fw_follow_previous_kernel() {}
+#endif
 
 template <typename T>
 FW_FUNCTION T fw_shuffle(T value, i32 lane) {
@@ -229,4 +277,11 @@ FW_FUNCTION FwStride fw_stride() {
     all.step *= fw_position(level < 3 ? fw_block_extent : fw_grid_extent, level % 3);
   }
   return all;
+}
+
+/// The same for a launch whose grid and blocks have only that axis.
+FW_FUNCTION FwStride fw_stride_along_x() {
+  const i64 threads = fw_position(fw_block_extent, 0);
+  return {threads * fw_position(fw_block_id, 0) + fw_position(fw_thread_id, 0),
+          threads * fw_position(fw_grid_extent, 0)};
 }

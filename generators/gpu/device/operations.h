@@ -49,7 +49,7 @@ FW_FUNCTION T fw_modulo(T a, T b) {
   return rest < T(0) ? T(b > T(0) ? rest + b : rest - b) : rest;
 }
 
-/// 4, 8 or 16 bytes.
+/// Neighbours in memory. `fw_load` and `fw_store` take one of them, or 4, 8 or 16 bytes.
 template <typename T, i32 N>
 struct FwLanes {
   T lane[N];
@@ -69,11 +69,13 @@ FW_FUNCTION auto* fw_as_words(T* address) {
   }
 }
 
-/// Buffers are aligned only to their element, so unless it is `Aligned` the address decides.
+/// Unless it is known to be `Aligned`, the address decides.
 template <i32 N, bool Aligned, typename T>
 FW_FUNCTION FwLanes<T, N> fw_load(const T* from) {
-  if (Aligned || u64(from) % (sizeof(T) * N) == 0) {
-    return fw_bits<FwLanes<T, N>>(*fw_as_words<T, N>(const_cast<T*>(from)));
+  if constexpr (N > 1) {
+    if (Aligned || u64(from) % (sizeof(T) * N) == 0) {
+      return fw_bits<FwLanes<T, N>>(*fw_as_words<T, N>(const_cast<T*>(from)));
+    }
   }
   FwLanes<T, N> lanes;
   FW_UNROLL for (i32 i = 0; i < N; ++i) lanes.lane[i] = from[i];
@@ -87,9 +89,8 @@ FW_FUNCTION void fw_assign_bits(Words* to, From from) {
 
 template <i32 N, bool Aligned, typename T>
 FW_FUNCTION void fw_store(T* to, FwLanes<T, N> lanes) {
-  if (Aligned || u64(to) % (sizeof(T) * N) == 0) {
-    fw_assign_bits(fw_as_words<T, N>(to), lanes);
-  } else {
-    FW_UNROLL for (i32 i = 0; i < N; ++i) to[i] = lanes.lane[i];
+  if constexpr (N > 1) {
+    if (Aligned || u64(to) % (sizeof(T) * N) == 0) return fw_assign_bits(fw_as_words<T, N>(to), lanes);
   }
+  FW_UNROLL for (i32 i = 0; i < N; ++i) to[i] = lanes.lane[i];
 }

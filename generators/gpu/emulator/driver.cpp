@@ -5,17 +5,22 @@
 #include <spawn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <map>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <fusewright/generators/gpu/emulator/protocol.h>
+#include <fusewright/runtime/gpu/launch.h>
 
 namespace fusewright::emulator {
 namespace {
@@ -43,6 +48,13 @@ struct Connection {
   std::recursive_mutex mutex;
   int socket = start_emulator();
   std::map<uint64_t, std::vector<uint32_t>> argument_sizes;
+  std::map<const void*, unsigned> shared_limits;  // of the kernels that have asked for more
+};
+
+/// A stream is the work that it has captured, and so is a graph.
+using Work = std::vector<std::pair<Request, std::string>>;
+struct Stream {
+  std::optional<Work> captured;
 };
 
 /// It is never destroyed, because a static object of the caller may outlive it.
@@ -70,6 +82,23 @@ int ask(const Request& request, std::string_view data = {}, void** value = nullp
   const Reply reply = ask(request, data, [](const Reply&) { return nullptr; });
   if (value != nullptr) *value = std::bit_cast<void*>(reply.value);
   return static_cast<int>(reply.code);
+}
+
+/// A stream that the caller has made up, and that the driver never created, is never captured.
+std::set<const void*> own_streams;
+
+Work* capture_of(void* stream) {
+  const std::scoped_lock lock(connection().mutex);
+  if (!own_streams.contains(stream)) return nullptr;
+  std::optional<Work>& captured = static_cast<Stream*>(stream)->captured;
+  return captured ? &*captured : nullptr;
+}
+
+int submit(void* stream, const Request& request, std::string data = {}) {
+  Work* captured = capture_of(stream);
+  if (captured == nullptr) return ask(request, data);
+  captured->emplace_back(request, std::move(data));
+  return ok;
 }
 
 int the_context;
@@ -108,7 +137,89 @@ int cuCtxGetCurrent(void** context) {
 
 int cuDevicePrimaryCtxRetain(void** context, int /*device*/) { return cuCtxGetCurrent(context); }
 int cuCtxSetCurrent(void* /*context*/) { return ok; }
-int cuStreamSynchronize(void* /*stream*/) { return ok; }
+int cuStreamSynchronize(void* stream) { return capture_of(stream) ? not_while_capturing : ok; }
+
+// Few multiprocessors, so that persistent blocks take several tiles even of a small problem.
+int cuDeviceGetAttribute(int* value, int /*attribute*/, int /*device*/) {
+  *value = 3;
+  return ok;
+}
+
+int cuStreamCreate(void** stream, unsigned /*flags*/) {
+  const std::scoped_lock lock(connection().mutex);
+  own_streams.insert(*stream = new Stream);
+  return ok;
+}
+
+int cuStreamDestroy_v2(void* stream) {
+  const std::scoped_lock lock(connection().mutex);
+  own_streams.erase(stream);
+  delete static_cast<Stream*>(stream);
+  return ok;
+}
+
+int cuStreamIsCapturing(void* stream, int* status) {
+  *status = capture_of(stream) ? 1 : 0;
+  return ok;
+}
+
+int cuStreamBeginCapture_v2(void* stream, int /*mode*/) {
+  static_cast<Stream*>(stream)->captured.emplace();
+  return ok;
+}
+
+int cuStreamEndCapture(void* stream, void** graph) {
+  *graph = new Work(std::exchange(static_cast<Stream*>(stream)->captured, std::nullopt).value());
+  return ok;
+}
+
+int cuGraphInstantiateWithFlags(void** instance, void* graph, unsigned long long /*flags*/) {
+  *instance = new Work(*static_cast<Work*>(graph));
+  return ok;
+}
+
+int cuGraphDestroy(void* graph) {
+  delete static_cast<Work*>(graph);
+  return ok;
+}
+
+int cuGraphExecDestroy(void* instance) { return cuGraphDestroy(instance); }
+
+int cuGraphLaunch(void* instance, void* stream) {
+  for (const auto& [request, data] : *static_cast<Work*>(instance)) {
+    if (const int code = submit(stream, request, data)) return code;
+  }
+  return ok;
+}
+
+int cuFuncSetAttribute(void* kernel, int attribute, int value) {
+  constexpr int max_dynamic_shared_bytes = 8;
+  if (attribute != max_dynamic_shared_bytes) return ok;
+  const std::scoped_lock lock(connection().mutex);
+  connection().shared_limits[kernel] = value;
+  return value <= 227 << 10 ? ok : invalid_value;
+}
+
+// It takes the maps of rank 4 whose box is one swizzled matrix, within the limits of CUDA's manual.
+int cuTensorMapEncodeTiled(void* out, int type, uint32_t rank, void* base, const uint64_t* extents,
+                           const uint64_t* strides, const uint32_t* box, const uint32_t* /*steps*/,
+                           int /*interleave*/, int swizzle, int /*promotion*/, int /*fill*/) {
+  using Shape = fusewright::runtime::TensorMapShape;
+  const TensorMap map{static_cast<const char*>(base),
+                      {extents[0], extents[1], extents[2], extents[3]},
+                      {strides[0], strides[1], strides[2]},
+                      {box[0], box[1]},
+                      type == Shape::u16 ? 2U : 4U,
+                      16U << swizzle,
+                      type == Shape::tf32};
+  const bool is_valid =
+      rank == 4 && number(out) % 64 == 0 && number(base) % 16 == 0 && box[1] <= 256 && box[2] * box[3] == 1 &&
+      box[0] * map.element_bytes == map.swizzle_bytes &&
+      std::ranges::all_of(map.extents, [](uint64_t extent) { return extent - 1 < 1ULL << 32; }) &&
+      std::ranges::all_of(map.strides, [](uint64_t bytes) { return bytes % 16 == 0 && bytes < 1ULL << 40; });
+  std::memcpy(out, &map, sizeof map);
+  return is_valid ? ok : invalid_value;
+}
 
 int cuGetErrorName(int code, const char** name) {
   *name = code == launch_failed ? "the emulator met a fault, and reported it above; code" : "code";
@@ -125,13 +236,14 @@ int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*strea
   return ask({Request::upload, number(to)}, {static_cast<const char*>(from), bytes});
 }
 
-int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
+int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  if (capture_of(stream)) return not_while_capturing;
   const auto room = [&](const Reply&) { return to; };
   return static_cast<int>(ask({Request::download, 0, number(from), bytes}, {}, room).code);
 }
 
-int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* /*stream*/) {
-  return ask({Request::copy, number(to), number(from), bytes});
+int cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
+  return submit(stream, {Request::copy, number(to), number(from), bytes});
 }
 
 int cuModuleLoadData(void** module, const void* image) {
@@ -157,15 +269,16 @@ int cuModuleGetFunction(void** kernel, void* module, const char* name) {
 }
 
 int cuLaunchKernel(void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
-                   unsigned block_y, unsigned block_z, unsigned /*shared_bytes*/, void* /*stream*/,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                    void** arguments, void** /*extra*/) {
   const std::scoped_lock lock(connection().mutex);
+  if (shared_bytes > std::max<unsigned>(connection().shared_limits[kernel], 48 << 10)) return invalid_value;
   std::string packed;
   for (const uint32_t size : connection().argument_sizes[number(kernel)]) {
     packed.append(static_cast<const char*>(*arguments++), size);
     packed.resize(padded(packed.size()));
   }
-  return ask({Request::launch, number(kernel), 0, 0, {x, y, z, block_x, block_y, block_z}}, packed);
+  return submit(stream, {Request::launch, number(kernel), 0, shared_bytes, {x, y, z, block_x, block_y, block_z}}, packed);
 }
 }
 // NOLINTEND(readability-identifier-naming)

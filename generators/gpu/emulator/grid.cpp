@@ -11,6 +11,9 @@
 #include <random>
 #include <vector>
 
+// NOLINTNEXTLINE(clang-diagnostic-reserved-identifier, readability-identifier-naming)
+extern "C" void* __asan_region_is_poisoned(void* start, size_t bytes);
+
 // Saves the callee's registers and the stack pointer, and resumes the stack `to`. `swapcontext`
 // would make two system calls each time, and a kernel switches millions of times.
 extern "C" void fw_switch_stack(void** from, void* to);
@@ -36,21 +39,12 @@ namespace {
 constexpr size_t stack_bytes = 512 << 10;
 constexpr int smallest_warp = 32;
 
-/// Threads wait here until all have come.
-struct Meeting {
-  std::vector<int> waiting;
-  unsigned round = 0;
-};
-
 struct Warp {
-  Meeting meeting;
-  std::array<std::array<FwOffer, 64>, 2> offers;  // by the parity of the round
+  std::vector<int> waiting;
+  std::array<const void*, 64> passed;
 };
 
-struct Running {
-  const FwKernel* kernel = nullptr;
-  void* const* arguments = nullptr;
-  std::array<uint32_t, 6> geometry{};
+struct Running : Grid {
   uint64_t block = 0;
   int threads = 0;
 
@@ -59,25 +53,16 @@ struct Running {
   void* scheduler = nullptr;
   std::array<void*, max_threads> stacks{};
   std::vector<int> ready;
-  Meeting barrier;
+  std::vector<int> at_barrier;
   std::array<Warp, max_threads / smallest_warp> warps{};
   std::map<int, std::vector<FwWords4>> shared;
+  std::vector<u8> dynamic_shared;
 };
 
 Running running;
 std::minstd_rand order;  // The same in each run, so that a failure repeats.
 
 void yield() { fw_switch_stack(&running.stacks[running.thread], running.scheduler); }
-
-void meet(Meeting& meeting, int count) {
-  meeting.waiting.push_back(running.thread);
-  if (std::ssize(meeting.waiting) == count) {
-    running.ready.insert(running.ready.end(), meeting.waiting.begin(), meeting.waiting.end());
-    meeting.waiting.clear();
-    ++meeting.round;
-  }
-  yield();
-}
 
 void thread_main() {
   running.kernel->call(running.arguments);
@@ -104,6 +89,7 @@ void* fresh_stack(int thread) {
 
 void run_block() {
   running.shared.clear();
+  running.dynamic_shared = std::vector<u8>(running.shared_bytes, 0xff);
   running.finished = 0;
   for (int thread = 0; thread < running.threads; ++thread) {
     running.stacks[thread] = fresh_stack(thread);
@@ -118,15 +104,54 @@ void run_block() {
   if (running.finished < running.threads) {
     fw_emulator_fault("some threads wait at a barrier or a shuffle that others never reach");
   }
+  running.end_block();
 }
 
 }  // namespace
 
-void run_grid(const FwKernel& kernel, void* const* arguments,
-              const std::array<uint32_t, 6>& geometry) {
-  running.kernel = &kernel;
-  running.arguments = arguments;
-  running.geometry = geometry;
+int current_thread() { return running.thread; }
+
+void park(std::vector<int>& waiting) {
+  waiting.push_back(running.thread);
+  yield();
+}
+
+void wake(std::vector<int>& waiting) {
+  running.ready.insert(running.ready.end(), waiting.begin(), waiting.end());
+  waiting.clear();
+}
+
+void reschedule() { park(running.ready); }
+
+const void* const* gather_warp(int size, const void* own) {
+  auto& [waiting, passed] = running.warps[running.thread / size];
+  passed[running.thread % size] = own;
+  if (std::ssize(waiting) + 1 == std::min(size, running.threads - running.thread / size * size)) {
+    return passed.data();
+  }
+  park(waiting);
+  return nullptr;
+}
+
+void release_warp(int size) {
+  wake(running.warps[running.thread / size].waiting);
+  reschedule();
+}
+
+const void* shared_pointer(uint32_t address) {
+  if (address >= running.shared_bytes) fw_emulator_fault("wgmma reads past the end of shared memory");
+  return &running.dynamic_shared[address];
+}
+
+void require_addressable(const void* start, size_t bytes) {
+  if (__asan_region_is_poisoned(const_cast<void*>(start), bytes) != nullptr) {
+    fw_emulator_fault("an instruction touches memory outside any buffer");
+  }
+}
+
+void run_grid(const Grid& grid) {
+  const std::array<uint32_t, 6>& geometry = grid.geometry;
+  static_cast<Grid&>(running) = grid;
   running.threads = static_cast<int>(geometry[3] * geometry[4] * geometry[5]);
   std::vector<uint64_t> blocks(uint64_t{geometry[0]} * geometry[1] * geometry[2]);
   std::iota(blocks.begin(), blocks.end(), 0);
@@ -139,7 +164,7 @@ void run_grid(const FwKernel& kernel, void* const* arguments,
 
 }  // namespace fusewright::emulator
 
-using fusewright::emulator::running;
+using namespace fusewright::emulator;
 
 u32 fw_emulator_position(i32 what, i32 axis) {
   const bool of_thread = what == fw_thread_id || what == fw_block_extent;
@@ -150,7 +175,11 @@ u32 fw_emulator_position(i32 what, i32 axis) {
   return flat % extents[axis];
 }
 
-void fw_emulator_barrier() { meet(running.barrier, running.threads); }
+void fw_emulator_barrier() {
+  if (std::ssize(running.at_barrier) + 1 < running.threads) return park(running.at_barrier);
+  wake(running.at_barrier);
+  reschedule();
+}
 
 void* fw_emulator_shared(i32 number, u64 bytes) {
   // As a float of any width, this is NaN.
@@ -158,12 +187,26 @@ void* fw_emulator_shared(i32 number, u64 bytes) {
   return running.shared.try_emplace(number, (bytes + 15) / 16, junk).first->second.data();
 }
 
-const FwOffer* fw_emulator_exchange(i32 warp, const void* offer, u32 bytes) {
-  auto& [meeting, offers] = running.warps[running.thread / warp];
-  FwOffer* all = offers[meeting.round % 2].data();
-  std::memcpy(all + running.thread % warp, offer, bytes);
-  meet(meeting, std::min(warp, running.threads - running.thread / warp * warp));
-  return all;
+u8* fw_emulator_dynamic_shared() { return running.dynamic_shared.data(); }
+
+u32 fw_emulator_shared_address(const void* pointer) {
+  return static_cast<const u8*>(pointer) - running.dynamic_shared.data();
+}
+
+u32 fw_emulator_shuffle(i32 warp, u32 word, i32 lane) {
+  struct Own {
+    u32 word;
+    i32 lane;
+    u32* result;
+  };
+  const int lanes = std::min(warp, running.threads - running.thread / warp * warp);
+  u32 result = 0;
+  with_warp(warp, Own{word, lane, &result}, [&](const auto& of) {
+    for (int each = 0; each < lanes; ++each) {
+      *of(each).result = of(each).lane < lanes ? of(of(each).lane).word : ~0U;
+    }
+  });
+  return result;
 }
 
 void fw_emulator_fault(const char* cause) {

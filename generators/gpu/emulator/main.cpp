@@ -11,7 +11,9 @@
 #include <utility>
 #include <vector>
 
+#include <fusewright/generators/gpu/emulator/async.h>
 #include <fusewright/generators/gpu/emulator/grid.h>
+#include <fusewright/generators/gpu/emulator/matrix.h>
 #include <fusewright/generators/gpu/emulator/protocol.h>
 
 // The threads' stacks are not AddressSanitizer's, so it must not keep frames of its own.
@@ -102,7 +104,11 @@ class Device {
     for (const u32* size = kernel.sizes; *size != 0; offset += padded(*size++)) {
       arguments.push_back(&packed[offset]);
     }
-    run_grid(kernel, arguments.data(), request.geometry);
+    const auto end_block = [] {
+      end_async_copies();
+      end_wgmma();
+    };
+    run_grid({&kernel, arguments.data(), request.geometry, request.size, end_block});
     return {};
   }
 

@@ -20,7 +20,8 @@ enum Code : int32_t {
   no_device = 100,
   invalid_image = 200,
   not_found = 500,
-  launch_failed = 719
+  launch_failed = 719,
+  not_while_capturing = 900
 };
 
 /// `bytes` follow it.
@@ -29,7 +30,7 @@ struct Request {
   Kind kind;
   uint64_t target = 0;  ///< An address, a module or a kernel.
   uint64_t source = 0;
-  uint64_t size = 0;
+  uint64_t size = 0;  ///< Of a launch, its dynamic shared memory.
   std::array<uint32_t, 6> geometry{};  ///< Of the grid, then of the block.
   uint64_t bytes = 0;
 };
@@ -39,6 +40,16 @@ struct Reply {
   int64_t code = ok;
   uint64_t value = 0;
   uint64_t bytes = 0;
+};
+
+/// What the emulator's `cuTensorMapEncodeTiled` writes.
+struct TensorMap {
+  const char* base;
+  std::array<uint64_t, 4> extents;
+  std::array<uint64_t, 3> strides;  ///< In bytes, of all axes but the first.
+  std::array<uint32_t, 2> box;
+  uint32_t element_bytes, swizzle_bytes;
+  bool rounds_to_tf32;
 };
 
 /// A launch's arguments lie one after another, each padded to this.

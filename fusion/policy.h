@@ -9,7 +9,7 @@
 
 namespace fusewright {
 
-struct Verdict {
+struct FusionDecision {
   int score = 0;
   std::string objection;  ///< Empty if the fusion is to be made.
 
@@ -18,18 +18,19 @@ struct Verdict {
 
 /// Decides on a fusion: whether it can be one kernel, whether the options allow it, and what it
 /// gains.
-class Judge {
+class FusionPolicy {
  public:
   using Cluster = Clustering::Cluster;
   using Clusters = Clustering::Clusters;
 
-  Judge(const Graph& graph, const Clustering& clustering, const FusionOptions& options)
-      : clustering_(clustering), options_(options), cost_(graph) {}
+  FusionPolicy(const Graph& graph, const Clustering& clustering, const FusionOptions& options,
+ const std::optional<Gpu>& gpu)
+      : clustering_(clustering), options_(options), cost_(graph, gpu) {}
 
   /// Of making `clusters` one. With more than two, the caller must know that it makes no cycle.
-  [[nodiscard]] Verdict merging(const Clusters& clusters) const;
+  [[nodiscard]] FusionDecision merging(const Clusters& clusters) const;
   /// Of computing `producer` in each of `consumers`, in place of storing it.
-  [[nodiscard]] Verdict copying(Cluster producer, const Clusters& consumers) const;
+  [[nodiscard]] FusionDecision copying(Cluster producer, const Clusters& consumers) const;
 
   /// A finished cluster, with its nest, pattern and score.
   [[nodiscard]] Group finished(Cluster cluster) const;
@@ -37,7 +38,7 @@ class Judge {
  private:
   /// Chooses the nest of a would-be group, and applies the options that do not depend on cost.
   [[nodiscard]] std::string object_to(Group& group) const;
-  [[nodiscard]] Verdict weigh(const Group& group, const Cost& cost, double before,
+  [[nodiscard]] FusionDecision weigh(const Group& group, const Cost& cost, double before,
                               double after) const;
   [[nodiscard]] double time_of(Cluster cluster) const;
 

@@ -1,4 +1,4 @@
-#include <fusewright/fusion/judge.h>
+#include <fusewright/fusion/policy.h>
 
 #include <algorithm>
 
@@ -42,7 +42,7 @@ bool only_broadcasts(const Group& group, const std::set<int>& producer) {
 
 }  // namespace
 
-std::string Judge::object_to(Group& group) const {
+std::string FusionPolicy::object_to(Group& group) const {
   if (std::optional<std::string> obstacle = choose_nest(group)) return *obstacle;
   const auto pinned =
       std::ranges::find_if(group.nodes, [](const Node* n) { return n->pin.has_value(); });
@@ -73,13 +73,13 @@ std::string Judge::object_to(Group& group) const {
   return "";
 }
 
-double Judge::time_of(Cluster cluster) const {
+double FusionPolicy::time_of(Cluster cluster) const {
   Group group = clustering_.preview({cluster});
   choose_nest(group);
   return cost_(group).time;
 }
 
-Verdict Judge::weigh(const Group& group, const Cost& cost, double before, double after) const {
+FusionDecision FusionPolicy::weigh(const Group& group, const Cost& cost, double before, double after) const {
   const int score =
       std::clamp(benefit_score(before, after) + best_pattern(patterns_, group)->bonus, 0, 100);
   const std::string repeats = cost.repeated == nullptr
@@ -97,7 +97,7 @@ Verdict Judge::weigh(const Group& group, const Cost& cost, double before, double
                              least, repeats.empty() ? "" : ": ", repeats)};
 }
 
-Verdict Judge::merging(const Clusters& clusters) const {
+FusionDecision FusionPolicy::merging(const Clusters& clusters) const {
   Group group = clustering_.preview(clusters);
   if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
   if (const auto third =
@@ -106,22 +106,32 @@ Verdict Judge::merging(const Clusters& clusters) const {
     return {0, fmt::format("a path between them runs through {}, so fusing would make a cycle",
                            node.describe())};
   }
+  if (clusters.size() == 2 && options_.aggressiveness != Aggressiveness::conservative) {
+    const Group producer = clustering_.preview({clusters[0]});
+    const bool computes = !std::ranges::all_of(producer.nodes, [](const Node* node) { return is_free(*node); });
+    if (computes && depends_only_on_indices(producer) && group.outputs.size() == clustering_.preview({clusters[1]}).outputs.size()) {
+      return {100};
+    }
+  }
   double before = 0;
   for (const Cluster cluster : clusters) before += time_of(cluster);
   const Cost cost = cost_(group);
   return weigh(group, cost, before, cost.time);
 }
 
-Verdict Judge::copying(Cluster producer, const Clusters& consumers) const {
+FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers) const {
   const std::set<int>& members = clustering_.members(producer);
   const Group own = clustering_.preview({producer});
   const bool free = std::ranges::all_of(own.nodes, [](const Node* node) { return is_free(*node); });
+  const bool is_recomputed =
+      options_.aggressiveness != Aggressiveness::conservative && !free && depends_only_on_indices(own);
   double before = time_of(producer);
   double after = 0;
   std::pair<Group, Cost> worst;
   for (const Cluster consumer : consumers) {
     Group group = clustering_.preview({consumer}, producer);
     if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
+    if (is_recomputed) continue;
     // A value that is broadcast is computed many times even by one consumer, so that is no leap.
     const auto needed =
         only_broadcasts(group, members) ? Aggressiveness::medium : Aggressiveness::aggressive;
@@ -136,10 +146,11 @@ Verdict Judge::copying(Cluster producer, const Clusters& consumers) const {
     if (worst.first.nodes.empty() || cost.waste > worst.second.waste)
       worst = {std::move(group), cost};
   }
-  return worst.first.nodes.empty() ? Verdict{50} : weigh(worst.first, worst.second, before, after);
+  if (is_recomputed) return {100};
+  return worst.first.nodes.empty() ? FusionDecision{50} : weigh(worst.first, worst.second, before, after);
 }
 
-Group Judge::finished(Cluster cluster) const {
+Group FusionPolicy::finished(Cluster cluster) const {
   Group group = clustering_.preview({cluster});
   if (group.nodes.empty()) return group;
   if (const std::optional<std::string> obstacle = choose_nest(group)) {
