@@ -66,7 +66,7 @@ conformance: all
 
 rules: all
 	$(FUSEWRIGHT) shard table --synthesize > build/builtin_rules.yaml
-	mv build/builtin_rules.yaml sharding/
+	mv build/builtin_rules.yaml sharding/planner/
 	cmake --build build --target fusewright_cli
 	$(FUSEWRIGHT) shard table > docs/sharding-rules.md
 

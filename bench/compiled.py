@@ -25,7 +25,9 @@ class Compiled:
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
         whole = ["-Wl,--whole-archive", f"{folder}/libm.a", "-Wl,--no-whole-archive"]
         shared = str(folder / "model.so")
-        subprocess.run(["cc", "-shared", *whole, "-lpthread", "-lm", "-ldl", "-o", shared], check=True)
+        subprocess.run(
+            ["cc", "-shared", *whole, "-lpthread", "-lm", "-ldl", "-o", shared], check=True
+        )
 
     @staticmethod
     def build(fusewright: Path, model: Path, folder: Path, *flags: str) -> "Compiled":

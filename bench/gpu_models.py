@@ -22,69 +22,16 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-import timm
 import torch
-import transformers
 
-sys.path.append(str(Path(__file__).parent.parent / "examples"))
+sys.path += [str(Path(__file__).parent.parent / name) for name in ("examples", "tools/gpu_bundle")]
 from compiled import Compiled
 from make_dlrm import DENSE_FEATURES, FULL_ROWS
+from networks import NETWORKS
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
 # The norm of the error over that of the result. ONNX Runtime computes an f16 model mostly in f32.
 TOLERANCES = {"f32": 2e-5, "f16": 1e-2}
-
-
-class MiniLm(torch.nn.Module):  # type: ignore[misc]
-    sizes = ((1, 128), (8, 128), (32, 128))
-    small = (2, 16)
-
-    def __init__(self) -> None:
-        super().__init__()
-        config = transformers.BertConfig(
-            hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536
-        )
-        self.net = transformers.BertModel(config, add_pooling_layer=False)
-
-    def forward(self, ids: Any, mask: Any) -> Any:
-        return self.net(input_ids=ids, attention_mask=mask)[0]
-
-    @staticmethod
-    def inputs(batch: int, length: int) -> list[Any]:
-        lengths = torch.randint(length // 2, length, (batch, 1))
-        return [torch.randint(30_000, (batch, length)), (torch.arange(length) < lengths).long()]
-
-
-class ResNet18(torch.nn.Module):  # type: ignore[misc]
-    sizes = ((1, 224), (8, 224), (32, 224))
-    small = (1, 64)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = timm.create_model("resnet18", zero_init_last=False)
-
-    def forward(self, image: Any) -> Any:
-        return self.net(image)
-
-    @staticmethod
-    def inputs(batch: int, side: int) -> list[Any]:
-        return [torch.randn(batch, 3, side, side)]
-
-
-class DistilGpt2(torch.nn.Module):  # type: ignore[misc]
-    sizes = ((1, 64), (8, 128))
-    small = (1, 20)
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6))
-
-    def forward(self, ids: Any) -> Any:
-        return self.net(input_ids=ids, use_cache=False).logits
-
-    @staticmethod
-    def inputs(batch: int, length: int) -> list[Any]:
-        return [torch.randint(50_257, (batch, length))]
 
 
 class Dlrm(torch.nn.Module):  # type: ignore[misc]
@@ -119,7 +66,7 @@ class Dlrm(torch.nn.Module):  # type: ignore[misc]
         return [torch.rand(batch, DENSE_FEATURES), ids]
 
 
-MODELS = {"minilm": MiniLm, "resnet18": ResNet18, "distilgpt2": DistilGpt2, "dlrm": Dlrm}
+MODELS = NETWORKS | {"dlrm": Dlrm}
 # The axes of each input that are free, by the names of the sizes.
 AXES: dict[str, list[dict[int, str]]] = {
     "minilm": [{0: "batch", 1: "length"}] * 2,
@@ -252,7 +199,9 @@ def measure_all(cases: list[Case], options: argparse.Namespace) -> Iterator[dict
         for first in range(0, len(cases), jobs):
             some = cases[first : first + jobs]
             shared = manager.Barrier(len(some)), manager.Lock()
-            yield from [f.result() for f in [pool.submit(measure, c, options, *shared) for c in some]]
+            yield from [
+                f.result() for f in [pool.submit(measure, c, options, *shared) for c in some]
+            ]
 
 
 def main() -> int:
@@ -279,7 +228,9 @@ def main() -> int:
         for dtype in arguments.dtypes
         for size in ([MODELS[name].small] if emulated else MODELS[name].sizes)
     ]
-    results = (emulate(case, arguments) for case in cases) if emulated else measure_all(cases, arguments)
+    results = (
+        (emulate(case, arguments) for case in cases) if emulated else measure_all(cases, arguments)
+    )
     failures = 0
     print(arguments.target)
     for case, result in zip(cases, results, strict=True):

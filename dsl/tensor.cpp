@@ -163,9 +163,8 @@ Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& upd
   // The callbacks may refer to the algorithm's locals, so what they give is kept as stages.
   stage.scatter = {initial, updates};
   for (int axis = 0; axis < initial.rank(); ++axis) {
-    stage.scatter->target.push_back(compute(name + "_target", updates.shape(), [&](const Index& at) {
-      return how.target(at)[axis];
-    }));
+    stage.scatter->target.push_back(compute(name + "_target", updates.shape(),
+                                            [&](const Index& at) { return how.target(at)[axis]; }));
   }
   if (how.merge) {
     stage.scatter->merged = how.merge(ir::placeholder(result.dtype(), Scattered::old_value),

@@ -51,7 +51,8 @@ bool keeps_row(const Node& node, const Access& access) {
 /// Whether it combines a tensor with one number.
 bool takes_a_scalar(const Node& node) {
   return node.operands.size() == 2 && std::ranges::any_of(node.operands, [](Value operand) {
-           while (is_free(operand.node()) && !operand.node().operands.empty()) operand = operand.node().operands[0];
+           while (is_free(operand.node()) && !operand.node().operands.empty())
+             operand = operand.node().operands[0];
            return product(operand.shape()) == 1;
          });
 }
@@ -97,21 +98,23 @@ double CostModel::reads(const Group& group, const Node& node, const Access& acce
   if (!access.repeats || is_staged || keeps_row(node, access)) return size;
   if (node.access.family != Family::contraction) return std::max(terms, size);
   if (follows_last_axis(node, access)) {
-    const bool is_packed = machine_.shared_rows == 0 || group.nest == Nest::attention || is_constant_[node.operands[access.operand].node().id];
+    const bool is_packed = machine_.shared_rows == 0 || group.nest == Nest::attention ||
+                           is_constant_[node.operands[access.operand].node().id];
     return is_packed ? size : std::max(size, terms / machine_.shared_rows);
   }
   return group.nest == Nest::attention ? size : std::max(size, terms / machine_.shared_columns);
 }
 
 double CostModel::arithmetic(const Node& node, double evaluations) const {
-  if (node.access.family == Family::contraction) return sizes_[node.id].terms * machine_.multiply_add;
+  if (node.access.family == Family::contraction)
+    return sizes_[node.id].terms * machine_.multiply_add;
   const int lookup = looks_up_elements(node) ? lookup_operations : 0;
   return (node.access.cost + lookup) * machine_.operation *
          (is_anchor(node) ? sizes_[node.id].terms : evaluations);
 }
 
-/// An operand that is only moved or padded is copied asynchronously. Any other goes through registers,
-/// and each K block then waits for its loads.
+/// An operand that is only moved or padded is copied asynchronously. Any other goes through
+/// registers, and each K block then waits for its loads.
 double CostModel::prologue_time(const Group& group) const {
   constexpr double wait_for_each_k = 8000;
   if (machine_.prologue == 0) return 0;
@@ -120,14 +123,16 @@ double CostModel::prologue_time(const Group& group) const {
   NodeSet computed;
   for (const Node* node : group.nodes) {
     const bool computes = is_pointwise(*node) || (node->access.cost > 1 && !is_anchor(*node));
-    if (computes && !is_constant_[node->id] && !(is_attention && takes_a_scalar(*node))) computed.insert(node);
+    if (computes && !is_constant_[node->id] && !(is_attention && takes_a_scalar(*node)))
+      computed.insert(node);
   }
   computed.merge(downstream(group, computed));
   double time = 0;
   for (const Node* node : group.nodes) {
     const auto is_computed = [&](Value operand) { return computed.contains(&operand.node()); };
     if (node->access.family != Family::contraction ||
-        std::none_of(node->operands.begin() + (is_attention ? 1 : 0), node->operands.end(), is_computed)) {
+        std::none_of(node->operands.begin() + (is_attention ? 1 : 0), node->operands.end(),
+                     is_computed)) {
       continue;
     }
     const Sizes& sizes = sizes_[node->id];
@@ -202,7 +207,8 @@ int benefit_score(double time_before, double time_after) {
 Dim flops_of(const Group& group) {
   Dim flops;
   for (const Node* node : group.nodes) {
-    if (node->access.family == Family::contraction || is_convolution(*node)) flops = flops + 2 * node->access.terms;
+    if (node->access.family == Family::contraction || is_convolution(*node))
+      flops = flops + 2 * node->access.terms;
   }
   return flops;
 }
@@ -216,7 +222,8 @@ int64_t typical_size(const Dim& size) {
 bool depends_only_on_indices(const Group& group) {
   constexpr int max_operations = 16;
   int operations = 0;
-  for (const Node* node : group.nodes) operations += is_anchor(*node) ? max_operations + 1 : node->access.cost;
+  for (const Node* node : group.nodes)
+    operations += is_anchor(*node) ? max_operations + 1 : node->access.cost;
   return operations <= max_operations &&
          std::ranges::all_of(group.inputs, [](Value input) { return product(input.shape()) == 1; });
 }
@@ -260,11 +267,13 @@ int count_ops(const Group& group) {
       return from_memory.contains(&operand.node()) ||
              (std::ranges::count(group.inputs, operand) > 0 && product(operand.shape()) != 1);
     };
-    if (group.nest == Nest::attention && std::ranges::any_of(node->operands, is_data)) from_memory.insert(node);
+    if (group.nest == Nest::attention && std::ranges::any_of(node->operands, is_data))
+      from_memory.insert(node);
   }
   // A mask that attention makes of positions is free too.
   const auto counts = [&](const Node& node) {
-    return !is_free(node) && !node.op->conversion && (group.nest != Nest::attention || from_memory.contains(&node));
+    return !is_free(node) && !node.op->conversion &&
+           (group.nest != Nest::attention || from_memory.contains(&node));
   };
   const NodeSet anchors = anchors_of(group);
   const NodeSet epilogue = downstream(group, {group.anchor});

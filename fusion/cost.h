@@ -18,8 +18,8 @@ struct Cost {
 /// What things cost on one kind of processor.
 struct MachineCosts {
   double launch, operation, multiply_add;
-  /// A product computes its lhs again for each run of this many columns, and its rhs for each run of
-  /// that many rows. With 0 rows, the rhs is packed once.
+  /// A product computes its lhs again for each run of this many columns, and its rhs for each run
+  /// of that many rows. With 0 rows, the rhs is packed once.
   double shared_columns, shared_rows;
   /// The share by which a product slows down if an operand is computed as it is loaded.
   double prologue;
@@ -59,8 +59,8 @@ Dim flops_of(const Group& group);
 /// The value of a size with each symbol at `typical_extent`, exactly.
 int64_t typical_size(const Dim& size);
 
-/// Whether it takes only a few operations on positions and scalars, as a causal mask does. Computing
-/// that again is cheaper than a load, and needs no memory.
+/// Whether it takes only a few operations on positions and scalars, as a causal mask does.
+/// Computing that again is cheaper than a load, and needs no memory.
 bool depends_only_on_indices(const Group& group);
 
 /// The traffic between the model's ops, were the group not fused: a write and a read of each value,

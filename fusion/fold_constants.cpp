@@ -5,6 +5,7 @@
 
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/fusion/nest.h>
 
 namespace fusewright {
 namespace {
@@ -14,15 +15,23 @@ std::vector<Value> foldable_values(const Graph& graph) {
   struct Facts {
     bool computed = false;
     int64_t source_bytes = 0;
+    bool has_positions = false;  // It comes from an op that has no operands, such as a range.
+    bool has_tensors = false;    // It comes from a constant of several elements, or from an anchor.
   };
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
     own.computed = node.op != nullptr && !node.only_reindexes();
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
+    own.has_positions =
+        node.op != nullptr && node.operands.empty() && product(node.types[0].shape) != 1;
+    own.has_tensors =
+        node.constant ? node.constant->size() != 1 : node.op != nullptr && is_anchor(node);
     for (const Value& operand : node.operands) {
       const Facts& theirs = facts[operand.node().id];
       own.computed |= theirs.computed;
+      own.has_positions |= theirs.has_positions;
+      own.has_tensors |= theirs.has_tensors;
       own.source_bytes = std::max(own.source_bytes, theirs.source_bytes);
     }
   }
@@ -36,8 +45,11 @@ std::vector<Value> foldable_values(const Graph& graph) {
     open.pop_back();
     if (visited[node.id]) continue;
     visited[node.id] = true;
-    const auto [computed, source_bytes] = facts[node.id];
-    if (constant[node.id] && computed &&
+    const auto [computed, source_bytes, has_positions, has_tensors] = facts[node.id];
+    // Arithmetic on positions stays a formula, so that a schedule can see which blocks a mask rules
+    // out.
+    const bool is_formula = has_positions && !has_tensors && !is_float(node.types[0].dtype);
+    if (constant[node.id] && computed && !is_formula &&
         bytes_of(node.types[0]).value() <= std::max(source_bytes, small_bytes)) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {

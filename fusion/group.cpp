@@ -8,8 +8,8 @@
 #include <map>
 #include <ranges>
 
-#include <fusewright/fusion/policy.h>
 #include <fusewright/fusion/nest.h>
+#include <fusewright/fusion/policy.h>
 
 namespace fusewright {
 namespace {
@@ -23,7 +23,11 @@ constexpr size_t most_homes = 8;
 class Grouper {
  public:
   Grouper(const Graph& graph, const FusionOptions& options, const std::optional<Gpu>& gpu)
-      : graph_(graph), options_(options), gpu_(gpu), clustering_(graph), policy_(graph, clustering_, options, gpu) {}
+      : graph_(graph),
+        options_(options),
+        gpu_(gpu),
+        clustering_(graph),
+        policy_(graph, clustering_, options, gpu) {}
 
   Grouping run() {
     merge_pinned();
@@ -114,9 +118,9 @@ class Grouper {
     const Clusters consumers = clustering_.consumers(producer);
     if (is_view(producer)) return share_view(producer, consumers);
 
-    const FusionDecision stored{0,
-                         fmt::format("{} kernels use the value, so it is computed once and stored",
-                                     consumers.size())};
+    const FusionDecision stored{
+        0, fmt::format("{} kernels use the value, so it is computed once and stored",
+                       consumers.size())};
     const FusionDecision copied =
         may_be_copied(producer, consumers) ? policy_.copying(producer, consumers) : stored;
     const bool may_join = consumers.size() <= most_homes && !(copied && all_of(producer, is_free));

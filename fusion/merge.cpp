@@ -12,7 +12,8 @@ const Array* literal_in(const Group& group, Value input, const Processor& proces
   const std::optional<Array>& constant = storage_of(input).node().constant;
   if (!processor.gpu || !constant || constant->size() != 1) return nullptr;
   const double value = constant->number(0);
-  const bool is_padding = group.anchor->access.family == Family::contraction && input.rank() == 0 && value == 0;
+  const bool is_padding =
+      group.anchor->access.family == Family::contraction && input.rank() == 0 && value == 0;
   // Halide takes a constant to be no NaN, and the two zeros to be equal.
   const bool is_ordinary = !std::isnan(value) && !(value == 0 && std::signbit(value));
   return is_ordinary && (is_padding || group.nest == Nest::attention) ? &*constant : nullptr;
@@ -24,7 +25,8 @@ GroupInputs::GroupInputs(const Group& group, const Processor& processor) {
   Trace& trace = Trace::current();
   for (const Value& input : group.inputs) {
     if (const Array* value = literal_in(group, input, processor)) {
-      tensors.push_back(compute("literal", input.shape(), [&](const Index&) { return ir::literal_of(*value); }));
+      tensors.push_back(
+          compute("literal", input.shape(), [&](const Index&) { return ir::literal_of(*value); }));
       continue;
     }
     tensors.push_back(trace.argument(input.type(), input.label()));

@@ -24,8 +24,8 @@ struct GroupInputs {
   std::set<std::string> constant_buffers;
 };
 
-/// The inputs that are literals, with their values. A GPU's templates need to see the zero that pads
-/// an operand, and the scale and the -inf of attention.
+/// The inputs that are literals, with their values. A GPU's templates need to see the zero that
+/// pads an operand, and the scale and the -inf of attention.
 std::string literals_of(const Group& group, const Processor& processor);
 
 /// All that decides a group's kernels, but for its literals. Names are no part of it.

@@ -79,7 +79,8 @@ double FusionPolicy::time_of(Cluster cluster) const {
   return cost_(group).time;
 }
 
-FusionDecision FusionPolicy::weigh(const Group& group, const Cost& cost, double before, double after) const {
+FusionDecision FusionPolicy::weigh(const Group& group, const Cost& cost, double before,
+                                   double after) const {
   const int score =
       std::clamp(benefit_score(before, after) + best_pattern(patterns_, group)->bonus, 0, 100);
   const std::string repeats = cost.repeated == nullptr
@@ -108,8 +109,10 @@ FusionDecision FusionPolicy::merging(const Clusters& clusters) const {
   }
   if (clusters.size() == 2 && options_.aggressiveness != Aggressiveness::conservative) {
     const Group producer = clustering_.preview({clusters[0]});
-    const bool computes = !std::ranges::all_of(producer.nodes, [](const Node* node) { return is_free(*node); });
-    if (computes && depends_only_on_indices(producer) && group.outputs.size() == clustering_.preview({clusters[1]}).outputs.size()) {
+    const bool computes =
+        !std::ranges::all_of(producer.nodes, [](const Node* node) { return is_free(*node); });
+    if (computes && depends_only_on_indices(producer) &&
+        group.outputs.size() == clustering_.preview({clusters[1]}).outputs.size()) {
       return {100};
     }
   }
@@ -123,8 +126,8 @@ FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers
   const std::set<int>& members = clustering_.members(producer);
   const Group own = clustering_.preview({producer});
   const bool free = std::ranges::all_of(own.nodes, [](const Node* node) { return is_free(*node); });
-  const bool is_recomputed =
-      options_.aggressiveness != Aggressiveness::conservative && !free && depends_only_on_indices(own);
+  const bool is_recomputed = options_.aggressiveness != Aggressiveness::conservative && !free &&
+                             depends_only_on_indices(own);
   double before = time_of(producer);
   double after = 0;
   std::pair<Group, Cost> worst;
@@ -147,7 +150,8 @@ FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers
       worst = {std::move(group), cost};
   }
   if (is_recomputed) return {100};
-  return worst.first.nodes.empty() ? FusionDecision{50} : weigh(worst.first, worst.second, before, after);
+  return worst.first.nodes.empty() ? FusionDecision{50}
+                                   : weigh(worst.first, worst.second, before, after);
 }
 
 Group FusionPolicy::finished(Cluster cluster) const {

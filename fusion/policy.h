@@ -24,7 +24,7 @@ class FusionPolicy {
   using Clusters = Clustering::Clusters;
 
   FusionPolicy(const Graph& graph, const Clustering& clustering, const FusionOptions& options,
- const std::optional<Gpu>& gpu)
+               const std::optional<Gpu>& gpu)
       : clustering_(clustering), options_(options), cost_(graph, gpu) {}
 
   /// Of making `clusters` one. With more than two, the caller must know that it makes no cycle.
@@ -39,7 +39,7 @@ class FusionPolicy {
   /// Chooses the nest of a would-be group, and applies the options that do not depend on cost.
   [[nodiscard]] std::string object_to(Group& group) const;
   [[nodiscard]] FusionDecision weigh(const Group& group, const Cost& cost, double before,
-                              double after) const;
+                                     double after) const;
   [[nodiscard]] double time_of(Cluster cluster) const;
 
   const Clustering& clustering_;

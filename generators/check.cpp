@@ -68,7 +68,8 @@ void check_graph(const Graph& graph, const std::vector<Dim::Bindings>& sizes,
     for (size_t t = 0; t < targets.size(); ++t) {
       const std::vector<Array> got = run_guarded(sessions[t], feed);
       const Precision precision = targets[t].precision;
-      const Reference& reference = references.try_emplace(precision, graph, feed, precision).first->second;
+      const Reference& reference =
+          references.try_emplace(precision, graph, feed, precision).first->second;
       for (size_t i = 0; i < got.size(); ++i) {
         const auto problem = reference.departure(i, got[i]);
         require(!problem, "{} departs from its reference on {}, with sizes {} and knobs {}: {}",

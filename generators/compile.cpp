@@ -36,17 +36,21 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
   std::vector<Pass> passes = standard_passes(options.dims, fusion, evaluate);
   if (fusion.enable_fusion && fusion.aggressiveness != Aggressiveness::conservative) {
     const bool winograd = fusion.enable_winograd && !options.gpu;
-    passes.push_back({"channels_last", [=](const Graph& graph, auto&) { return with_channels_last(graph, winograd); }});
+    passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
+                        return with_channels_last(graph, winograd);
+                      }});
   }
   return passes;
 }
 
 /// What follows the passes, up to machine code: scheduling, and the layout of memory.
 Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileOptions& options) {
-  KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn, options.precision);
+  KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn,
+                            options.precision);
   Plan plan = make_plan(prepared.graph, grouping, generator);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
-  if (!options.dump_dir.empty()) dump_plan(plan, report(prepared, grouping, options.fusion), options.dump_dir);
+  if (!options.dump_dir.empty())
+    dump_plan(plan, report(prepared, grouping, options.fusion), options.dump_dir);
   return plan;
 }
 
@@ -61,15 +65,20 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   FusionReport validated = report(prepared, grouping, options.fusion);
   Plan plan = plan_for(prepared, grouping, options);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
-  const Weights weights = build_weights(lay_out_weights(plan, prepared.model), kernels);
+  const WeightsLayout layout = lay_out_weights(plan, prepared.model);
+  const Weights weights = build_weights(layout, kernels);
 
   std::set<std::string> launched;
   for (const KernelSource* source : sources_of(plan, false)) launched.insert(source->name);
   std::erase_if(kernels, [&](const KernelObject& k) { return !launched.contains(k.name); });
   std::vector<Work> work;
   std::ranges::transform(plan.steps, std::back_inserter(work), &Plan::Step::work);
+  std::map<int64_t, TensorType> tensors;
+  for (const auto& [owner, buffer] : layout.buffers)
+    tensors.emplace(buffer->offset.value(), buffer->type);
   return {plan.signature, std::move(validated), plan.knobs,  write_image(plan, weights, kernels),
-          kernels,        weights.bytes,        options.gpu, work};
+          kernels,        weights.bytes,        options.gpu, work,
+          tensors};
 }
 
 Prepared prepare(const Graph& graph, const CompileOptions& options) {
@@ -80,7 +89,9 @@ Prepared prepare(const Graph& graph, const CompileOptions& options) {
     if (!options.dump_dir.empty()) dump_graph(result, number++, name, options.dump_dir);
   };
   dump("input", graph);
-  Prepared prepared = prepare(graph, passes_for(options), [&](const Pass& pass, const Graph& result) { dump(pass.name, result); });
+  Prepared prepared =
+      prepare(graph, passes_for(options),
+              [&](const Pass& pass, const Graph& result) { dump(pass.name, result); });
   prepared.model = fingerprint_of(graph);
   if (options.dump) options.dump(graph, prepared.graph);
   return prepared;

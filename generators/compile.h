@@ -28,7 +28,8 @@ struct CompileOptions {
   /// Shown the graph as it was given, and as fusion gets it.
   std::function<void(const Graph& high, const Graph& mid)> dump;
   Precision precision = Precision::f32;
-  /// If it is not empty, the folder gets the graph after each pass, and each kernel's loops and code.
+  /// If it is not empty, the folder gets the graph after each pass, and each kernel's loops and
+  /// code.
   std::filesystem::path dump_dir;
 };
 

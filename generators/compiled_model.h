@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -20,7 +21,8 @@ struct CompiledModel {
   std::vector<KernelObject> kernels;
   Array weights;
   std::optional<Gpu> gpu;
-  std::vector<Work> work;  ///< Of each step.
+  std::vector<Work> work;                        ///< Of each step.
+  std::map<int64_t, TensorType> weight_tensors;  ///< By their offsets.
 };
 
 }  // namespace fusewright

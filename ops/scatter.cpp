@@ -33,7 +33,7 @@ struct AnyScatter {
 
   /// `data`, after each element of `updates` is merged into the one at `target` of its index.
   [[nodiscard]] Tensor apply(const Tensor& data, const Tensor& updates,
-                               const std::function<Index(const Index&)>& target) const {
+                             const std::function<Index(const Index&)>& target) const {
     require_dtypes({data, updates}, Takes::anything);
     const auto widened = [](const char* name, const Tensor& x) {
       return compute(name, x.shape(), [&](const Index& i) { return widen(x(i)); });

@@ -73,10 +73,12 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   if (owns_exchange_ && (exchange_ == nullptr || !*exchange_)) return out_of_memory_for_context();
   settled_ = 0;
   Status status = queue_->enter();
-  if (status == Status::ok && queue_->is_captured() && !std::ranges::all_of(program_[program_.steps], never_waits)) {
-    status = fail(Status::bad_argument,
-                  "the stream is being captured, but the model must wait for the GPU to check its ids "
-                  "or to follow a branch; with --bad-ids zeros, lookups have no check");
+  if (status == Status::ok && queue_->is_captured() &&
+      !std::ranges::all_of(program_[program_.steps], never_waits)) {
+    status =
+        fail(Status::bad_argument,
+             "the stream is being captured, but the model must wait for the GPU to check its ids "
+             "or to follow a branch; with --bad-ids zeros, lookups have no check");
   }
   if (status == Status::ok) status = start(symbols);
   if (status == Status::ok) status = bind(inputs, outputs);
@@ -204,7 +206,8 @@ Status Executor::copy_back_outputs() {
   Status status = Status::ok;
   for (int i = 0; i < program_.storage.count && program_.vendor != Vendor::none; ++i) {
     const Storage& storage = program_[program_.storage][i];
-    if (status == Status::ok && storage.place == Storage::output && realigned_[i].original != nullptr) {
+    if (status == Status::ok && storage.place == Storage::output &&
+        realigned_[i].original != nullptr) {
       status = queue_->copy(realigned_[i].original, realigned_[i].copy.data, dims_[storage.bytes]);
     }
   }
@@ -221,7 +224,8 @@ Status Executor::execute_all() {
     return execute_steps();
   }
   uint64_t* end = std::ranges::copy(known(), key_.data()).out;
-  for (int i = 0; i < program_.storage.count; ++i) *end++ = reinterpret_cast<uintptr_t>(buffers_[i].host);
+  for (int i = 0; i < program_.storage.count; ++i)
+    *end++ = reinterpret_cast<uintptr_t>(buffers_[i].host);
   const auto submit = [](void* self) { return static_cast<Executor*>(self)->execute_steps(); };
   return queue_->run_batch({{key_.data(), end}, submit, this});
 }
@@ -313,7 +317,8 @@ Status Executor::settle_checks(int end) {
   for (bool is_read = false; settled_ < end && status == Status::ok; ++settled_) {
     const Step& step = program_[program_.steps][settled_];
     if (step.kind != Step::check) continue;
-    if (!std::exchange(is_read, true)) status = queue_->read(faults_.data(), arena_.data, program_.fault_bytes);
+    if (!std::exchange(is_read, true))
+      status = queue_->read(faults_.data(), arena_.data, program_.fault_bytes);
     if (status == Status::ok) status = report_faults(step);
   }
   return status;

@@ -95,9 +95,9 @@ class Executor {
   HeapArray<halide_buffer_t> buffers_;
   HeapArray<Launch> launches_;
   HeapArray<void*> arguments_;
-  HeapArray<uint8_t> faults_;  // the host's copy
-  HeapArray<uint64_t> key_;    // of a call, for the queue's graphs
-  HeapArray<Realigned> realigned_;  // by storage
+  HeapArray<uint8_t> faults_;         // the host's copy
+  HeapArray<uint64_t> key_;           // of a call, for the queue's graphs
+  HeapArray<Realigned> realigned_;    // by storage
   HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
 };
 

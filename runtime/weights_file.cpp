@@ -72,7 +72,10 @@ Status map_open_file(int descriptor, const char* path, const Program& program, P
                 path, header.version, expected.version);
   }
   if (header.layout != program.weights_layout || header.bytes != program.weights_bytes) {
-    return fail(Status::bad_weights, "weights file \"%s\" was written for another model", path);
+    return fail(Status::bad_weights,
+                "weights file \"%s\" was written for another model, or by a version that lays its "
+                "weights out otherwise; compile the model again",
+                path);
   }
   const size_t size = weights_file_offset + header.bytes;
   if (static_cast<size_t>(info.st_size) != size) {

@@ -90,7 +90,11 @@ Halide::Stage Kernel::write_values(const Index& at, const std::vector<Expr>& val
   for (const Expr& value : values) untouched.push_back(Halide::undef(value.type()));
   if (!output_) define_output(untouched);
   Halide::Func out = output();
-  out(halide_order(at)) = Halide::Tuple(values);
+  // Halide warns of an update of a scalar that runs over no domain.
+  std::vector<Expr> stored = values;
+  if (at.empty() && ir::variables_in(values[0]).empty())
+    stored[0] = ir::depending_on(domain({1}).x, values[0]);
+  out(halide_order(at)) = Halide::Tuple(stored);
   // Halide cannot see that the iterations of a scatter touch different elements.
   return last_update(out).allow_race_conditions();
 }

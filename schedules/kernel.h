@@ -21,7 +21,7 @@ struct Template;
 /// What a GPU kernel of the SparseFlow library must be like. A model's kernels are `plain`.
 enum class GpuStyle : uint8_t {
   plain,
-  any_geometry,        ///< Its threads share nothing.
+  any_geometry,   ///< Its threads share nothing.
   portable_tiles  ///< One source for every GPU, with 256 threads and 48 KB of shared memory.
 };
 

@@ -13,7 +13,7 @@ set_source_files_properties(schedules/search_test.cpp PROPERTIES
 set_source_files_properties(generators/tuning_test.cpp PROPERTIES
   COMPILE_DEFINITIONS SANITIZED=$<IF:$<BOOL:${FUSEWRIGHT_SANITIZE}>,true,false>)
 target_link_libraries(unit_tests PRIVATE test_support)
-foreach(suite ops property sharding gpu tuning schedules fusion generators dsl runtime)
+foreach(suite ops property sharding templates gpu tuning schedules fusion generators dsl runtime)
   add_test(NAME ${suite} COMMAND unit_tests --test-suite=${suite})
   set_tests_properties(${suite} PROPERTIES ENVIRONMENT ${cache})
 endforeach()
@@ -54,6 +54,7 @@ endif()
 
 add_executable(gpu_cases gpu/bundle_cases.cpp)
 target_link_libraries(gpu_cases PRIVATE fusewright)
+target_include_directories(gpu_cases PRIVATE .)
 target_compile_options(gpu_cases PRIVATE -O0)
 
 find_path(cuda_headers cuda.h HINTS $ENV{CUDA_PATH}/include /usr/local/cuda/include)

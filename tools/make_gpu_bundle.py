@@ -1,4 +1,4 @@
-"""Make the folder that tests and times the kernels on a machine with a GPU, and nothing else."""
+"""Make the archive that tests and times the kernels on a machine with a GPU, and nothing else."""
 
 import argparse
 import shutil
@@ -12,10 +12,11 @@ LIMIT_BYTES = 40_000_000
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
-    parser.add_argument("folder", type=Path, help="its old contents are replaced")
+    parser.add_argument("folder", type=Path, help="it is replaced, and packed as FOLDER.tar.xz")
     parser.add_argument("--targets", nargs="+", required=True, help="to compile whole graphs for")
     parser.add_argument("--models", nargs="*", default=[], help="ONNX files to add to the graphs")
     parser.add_argument("--no-examples", action="store_true", help="leave out the ops' examples")
+    parser.add_argument("--no-timings", action="store_true", help="leave out the large graphs")
     arguments = parser.parse_args()
     folder: Path = arguments.folder
     if folder.exists() and any(folder.iterdir()) and not (folder / "check_gpu.py").exists():
@@ -33,18 +34,17 @@ def main() -> int:
             shutil.copy(path, folder)
     for target in arguments.targets:
         graphs = folder / "graphs" / target.replace(":", "-")
-        examples = [] if arguments.no_examples else ["examples"]
-        command = [
-            arguments.build / "tests/gpu_cases",
-            target,
-            graphs,
-            *examples,
-            *arguments.models,
-        ]
-        subprocess.run(command, check=True)
+        parts = ["examples"] * (not arguments.no_examples) + ["timings"] * (
+            not arguments.no_timings
+        )
+        tool = arguments.build / "tests/gpu_cases"
+        subprocess.run([tool, target, graphs, *parts, *arguments.models], check=True)
 
-    size = sum(path.stat().st_size for path in folder.rglob("*"))
-    print(f"{folder}: {size / 1e6:.1f} MB; on a machine with a GPU, run: python3 check_gpu.py")
+    archive = Path(shutil.make_archive(str(folder), "xztar", folder.parent, folder.name))
+    size = archive.stat().st_size
+    print(
+        f"{archive}: {size / 1e6:.1f} MB; on a machine with a GPU, unpack it and run check_gpu.py"
+    )
     if size > LIMIT_BYTES:
         sys.exit(f"that is over {LIMIT_BYTES / 1e6:.0f} MB; name fewer targets or models")
     return 0

@@ -160,7 +160,10 @@ void lay_out_densely(Halide::Parameter buffer, const Shape& shape) {
     const Dim& extent = shape[shape.size() - 1 - d];
     buffer.set_min_constraint(d, 0);
     buffer.set_extent_constraint(d, extent);
-    buffer.set_stride_constraint(d, stride);
+    // A tensor with a longer stride is refused if it is stored, but the scores of attention never
+    // are.
+    const bool is_too_long = stride.is_constant() && stride.value() > runtime::max_extent;
+    buffer.set_stride_constraint(d, is_too_long ? Dim(0) : stride);
     stride = stride * extent;
   }
 }

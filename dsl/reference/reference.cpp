@@ -74,7 +74,8 @@ Array converted(const Array& array, DType dtype) {
 }
 
 /// Unless it `rounds`, each op is given f32 where the graph says 16 bits.
-Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs, bool rounds = true);
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs,
+                bool rounds = true);
 
 Arrays call(const Region& region, const Dim::Bindings& outer, const Arrays& operands,
             Dim::Bindings sizes = {}) {
@@ -165,7 +166,8 @@ Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& in
     }
   }
   Arrays outputs;
-  for (const GraphOutput& output : fixed.outputs()) outputs.push_back(converted(lookup(output.value), output.value.dtype()));
+  for (const GraphOutput& output : fixed.outputs())
+    outputs.push_back(converted(lookup(output.value), output.value.dtype()));
   return outputs;
 }
 
@@ -200,7 +202,10 @@ Tolerance reference_tolerance(const Array& result, Precision precision) {
 }
 
 Reference::Reference(const Graph& graph, Feed feed, Precision precision)
-    : graph_(std::make_shared<Graph>(lower(graph, bind_call(signature_of(graph), feed)))), feed_(std::move(feed)), precision_(precision), outputs_(evaluate_reference(graph, feed_)) {}
+    : graph_(std::make_shared<Graph>(lower(graph, bind_call(signature_of(graph), feed)))),
+      feed_(std::move(feed)),
+      precision_(precision),
+      outputs_(evaluate_reference(graph, feed_)) {}
 
 const std::vector<Array>& Reference::unrounded() const {
   if (!unrounded_) {
@@ -212,7 +217,9 @@ const std::vector<Array>& Reference::unrounded() const {
   return *unrounded_;
 }
 
-Tolerance Reference::tolerance(size_t output) const { return reference_tolerance(outputs_.at(output), precision_); }
+Tolerance Reference::tolerance(size_t output) const {
+  return reference_tolerance(outputs_.at(output), precision_);
+}
 
 std::optional<std::string> Reference::departure(size_t output, const Array& got) const {
   const Array& expected = outputs_.at(output);

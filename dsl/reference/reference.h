@@ -19,9 +19,9 @@ std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed);
 /// multiply-adds, so an element that cancels to nearly zero is judged on the scale of the others.
 Tolerance reference_tolerance(const Array& result, Precision precision = Precision::f32);
 
-/// What a graph's outputs must be. A kernel may keep in f32 what the graph rounds to 16 bits between
-/// two ops, as flash attention does with its scores. So an element is right if it is within the
-/// tolerance of the reference, or else is as near to the result without those roundings as the
+/// What a graph's outputs must be. A kernel may keep in f32 what the graph rounds to 16 bits
+/// between two ops, as flash attention does with its scores. So an element is right if it is within
+/// the tolerance of the reference, or else is as near to the result without those roundings as the
 /// reference itself is in that row.
 class Reference {
  public:

@@ -8,7 +8,11 @@ namespace fusewright::cli {
 namespace {
 
 Json to_json(const FusionReport& report, const MemoryNeeds& needs) {
-  Json json{{"kernels", report.kernels}, {"arena_bytes", needs.arena_bytes}, {"weights_bytes", needs.weights_bytes}, {"groups", Json::array()}, {"refused", Json::array()}};
+  Json json{{"kernels", report.kernels},
+            {"arena_bytes", needs.arena_bytes},
+            {"weights_bytes", needs.weights_bytes},
+            {"groups", Json::array()},
+            {"refused", Json::array()}};
   for (const FusionReport::Entry& entry : report.groups) {
     Json types = Json::array();
     for (const TensorType& type : entry.outputs) types.push_back(to_string(type));

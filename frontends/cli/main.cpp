@@ -137,7 +137,9 @@ class CommandLine {
   }
 
   void add_dump_dir(CLI::App* command) {
-    command->add_option("--dump-dir", arguments_.dump_dir, "Write the graph after each pass, and each kernel's loops and code")
+    command
+        ->add_option("--dump-dir", arguments_.dump_dir,
+                     "Write the graph after each pass, and each kernel's loops and code")
         ->type_name("DIR");
   }
 

@@ -54,7 +54,8 @@ std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) 
 /// `differs(i)` says how output i is wrong, if it is.
 Verdict compare(const Graph& graph, const std::function<Verdict(size_t)>& differs) {
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
-    if (const Verdict problem = differs(i)) return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
+    if (const Verdict problem = differs(i))
+      return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
   }
   return std::nullopt;
 }
@@ -100,9 +101,11 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     const Graph graph = load_graph(model, arguments, feed);
     const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
     if (due != file.error_sets.end()) return "it ran, but an error is due";
-    if (got.size() != expected.size()) return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
-    return with_culprit(compare(graph, [&](size_t i) { return difference(got[i], expected[i], file.tolerance); }),
-                        graph, feed, arguments);
+    if (got.size() != expected.size())
+      return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
+    return with_culprit(
+        compare(graph, [&](size_t i) { return difference(got[i], expected[i], file.tolerance); }),
+        graph, feed, arguments);
   } catch (const Error& error) {
     std::string message = error.what();
     const auto mentioned = [&](const std::string& word) {

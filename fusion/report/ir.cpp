@@ -49,9 +49,10 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
                         group.anchor,
                         fused.kernel.processor,
                         fused.kernel.config,
-inputs.constant_buffers,
+                        inputs.constant_buffers,
                         GpuStyle::plain,
-                        typical_threads, fused.kernel.precision});
+                        typical_threads,
+                        fused.kernel.precision});
   schedule(kernel, group);
 
   for (size_t i = 0; i < values.size(); ++i) {

@@ -130,7 +130,8 @@ std::optional<std::string> FusionReport::why_apart(const std::vector<std::string
 }
 
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options, const std::optional<Gpu>& gpu, Precision precision) {
+                    const FusionOptions& options, const std::optional<Gpu>& gpu,
+                    Precision precision) {
   FusionReport report{.refused = prepared.rejected};
   add_graph(prepared.graph, grouping, options, gpu, precision, report);
   return report;
@@ -158,7 +159,8 @@ std::string to_string(const FusionReport& report) {
     text += paragraph(entry.nodes);
     if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
       text += fmt::format("      {} blocks of {} threads, {} shared bytes{}{}\n", grid->blocks,
-                          grid->threads_per_block, grid->shared_bytes, entry.instruction.empty() ? "" : ", ", entry.instruction);
+                          grid->threads_per_block, grid->shared_bytes,
+                          entry.instruction.empty() ? "" : ", ", entry.instruction);
     }
     for (const std::string& warning : entry.warnings)
       text += fmt::format("      warning: {}\n", warning);

@@ -20,7 +20,7 @@ struct FusionReport {
     Dim bytes_saved;  ///< Of traffic to and from memory.
     std::vector<std::string> warnings;
     std::optional<FusionIr::Compute> geometry;  ///< On a GPU, for symbols of `typical_extent`.
-    Dim flops;                ///< Of its contractions.
+    Dim flops;                                  ///< Of its contractions.
     std::string instruction;  ///< The matrix instruction of its main loop, if it has one.
   };
   /// A value that passes from one of the model's nodes to another.

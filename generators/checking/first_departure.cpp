@@ -19,7 +19,7 @@ std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
                                                            .gpu = options.gpu,
                                                            .knobs = options.knobs,
                                                            .records = options.records,
- .precision = options.precision}))
+                                                           .precision = options.precision}))
                                      .run(feed);
   const Reference reference(exposed, feed, options.precision);
 
@@ -27,8 +27,7 @@ std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
   size_t next = graph.outputs().size();
   for (const Group& each : grouping.groups) {
     for (const Value& output : each.outputs) {
-      const auto problem =
-          reference.departure(next, got[next]);
+      const auto problem = reference.departure(next, got[next]);
       ++next;
       if (!problem) continue;
       const std::string who =

@@ -47,7 +47,9 @@ Stmt call_runtime(const char* function, std::vector<Expr> arguments) {
 std::vector<Expr> words_of(const TensorMap& map, const Template& instance) {
   using Shape = runtime::TensorMapShape;
   const bool is_wide = instance.buffers.at(map.buffer).type.bytes() == 4;
-  const auto type = static_cast<int>(map.rounds_to_tf32 ? Shape::tf32 : is_wide ? Shape::f32 : Shape::u16);
+  const auto type = static_cast<int>(map.rounds_to_tf32 ? Shape::tf32
+                                     : is_wide          ? Shape::f32
+                                                        : Shape::u16);
   return {map.buffer, type, map.columns, map.rows, map.row_bytes, map.box_columns, map.box_rows};
 }
 
@@ -63,9 +65,10 @@ class HostWriter {
       const Call& call = *whole.as<Call>();
       const std::string& name = call.args[0].as<StringImm>()->value;
       const std::span<const Expr> operands = std::span(call.args).subspan(1);
-      rest = call.name == scratch_step
-                 ? allocate(name, operands[0], Expr(int64_t{0}), rest)
-                 : Block::make(launch(name, operands.first(shape_fields), operands.subspan(shape_fields)), rest);
+      rest = call.name == scratch_step ? allocate(name, operands[0], Expr(int64_t{0}), rest)
+                                       : Block::make(launch(name, operands.first(shape_fields),
+                                                            operands.subspan(shape_fields)),
+                                                     rest);
     }
     return rest;
   }
@@ -93,8 +96,9 @@ class HostWriter {
     const Expr address = Load::make(Halide::UInt(64), cell, 0, {}, {}, const_true(), {});
     return LetStmt::make(
         cell, list_of({make_zero(Halide::UInt(64))}),
-        Block::make(call_runtime("fusewright_gpu_scratch", {slots_++, bytes, counted, pointer(cell)}),
-                    LetStmt::make(name, reinterpret(Halide::Handle(), address), rest)));
+        Block::make(
+            call_runtime("fusewright_gpu_scratch", {slots_++, bytes, counted, pointer(cell)}),
+            LetStmt::make(name, reinterpret(Halide::Handle(), address), rest)));
   }
 
   [[nodiscard]] Stmt launch(int which) const {
@@ -102,7 +106,8 @@ class HostWriter {
     std::vector<Expr> arguments;
     arguments.reserve(launch.parameters.size());
     for (const Parameter& parameter : launch.parameters) {
-      arguments.push_back(parameter.is_buffer() ? Expr(parameter.name) : Variable::make(parameter.type, parameter.name));
+      arguments.push_back(parameter.is_buffer() ? Expr(parameter.name)
+                                                : Variable::make(parameter.type, parameter.name));
     }
     const std::vector<Expr> shape{min(launch.blocks, launch.max_resident), launch.threads, 0, 0, 0,
                                   code_.gpu.has_dependent_launch() ? 1 : 0};
@@ -115,10 +120,12 @@ class HostWriter {
     for (const Expr& argument : arguments) {
       const auto* buffer = argument.as<StringImm>();
       const Expr value = buffer != nullptr ? pointer(buffer->value) : argument;
-      words.push_back(Halide::cast<uint64_t>(reinterpret(Halide::UInt(value.type().bits()), value)));
+      words.push_back(
+          Halide::cast<uint64_t>(reinterpret(Halide::UInt(value.type().bits()), value)));
     }
-    return call_runtime("fusewright_gpu_launch", {image_, kernel, list_of({shape.begin(), shape.end()}),
-                                                  list_of(words), static_cast<int>(words.size())});
+    return call_runtime("fusewright_gpu_launch",
+                        {image_, kernel, list_of({shape.begin(), shape.end()}), list_of(words),
+                         static_cast<int>(words.size())});
   }
 
   const HostCode& code_;
@@ -150,7 +157,8 @@ std::vector<Expr> encode_host_steps(const std::vector<std::string>& buffers,
       arguments.push_back(field.size.defined() ? field.size : Expr(field.name));
     }
     for (const auto& [name, buffer] : instance.buffers) {
-      if (buffer.scratch_bytes.defined()) steps.push_back(step(scratch_step, {name, buffer.scratch_bytes}));
+      if (buffer.scratch_bytes.defined())
+        steps.push_back(step(scratch_step, {name, buffer.scratch_bytes}));
     }
     for (const Template::Launch& launch : instance.launches) {
       std::vector<Expr> all{entry_name(which, launch.routine),
@@ -173,15 +181,18 @@ LoweredFunc host_function(const HostCode& code, const std::string& name) {
   std::vector<LoweredArgument> arguments{
       LoweredArgument("queue", Halide::Argument::InputScalar, Halide::Handle(), 0, {})};
   for (int i = 0; i < code.scalars; ++i) {
-    arguments.emplace_back(fmt::format("size{}", i), Halide::Argument::InputScalar, Halide::Int(32), 0,
-                           Halide::ArgumentEstimates());
+    arguments.emplace_back(fmt::format("size{}", i), Halide::Argument::InputScalar, Halide::Int(32),
+                           0, Halide::ArgumentEstimates());
   }
   for (const Expr& each : code.encoded.at(0).as<Call>()->args) {
     // Only the address is read, so the type and the shape do not matter.
     const std::string& buffer = each.as<StringImm>()->value;
-    arguments.emplace_back(buffer, Halide::Argument::InputBuffer, Halide::UInt(8), 0, Halide::ArgumentEstimates());
+    arguments.emplace_back(buffer, Halide::Argument::InputBuffer, Halide::UInt(8), 0,
+                           Halide::ArgumentEstimates());
     const Expr descriptor = Variable::make(Halide::type_of<halide_buffer_t*>(), buffer + ".buffer");
-    body = LetStmt::make(buffer, Call::make(Halide::Handle(), Call::buffer_get_host, {descriptor}, Call::Extern), body);
+    body = LetStmt::make(
+        buffer, Call::make(Halide::Handle(), Call::buffer_get_host, {descriptor}, Call::Extern),
+        body);
   }
   return {name, arguments, body, Halide::LinkageType::ExternalPlusArgv};
 }

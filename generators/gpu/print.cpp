@@ -57,9 +57,11 @@ class Printer {
       if (parameter.is_buffer()) {
         values_.memory[parameter.name] = {name, Memory::global, aligned_buffers};
         // What a kernel both reads and writes may be another thread's.
-        parameters_.push_back(
-            fmt::format("{}{}* {}{}", parameter.written ? "" : "const ", type,
-                        parameter.read && parameter.written ? "" : aligned_buffers ? "FW_RESTRICT " : "__restrict__ ", name));
+        parameters_.push_back(fmt::format("{}{}* {}{}", parameter.written ? "" : "const ", type,
+                                          parameter.read && parameter.written ? ""
+                                          : aligned_buffers                   ? "FW_RESTRICT "
+                                                                              : "__restrict__ ",
+                                          name));
       } else {
         values_.variables[parameter.name] = {name};
         parameters_.push_back(fmt::format("{} {}", type, name));

@@ -44,7 +44,8 @@ Lanes lanes_in(const std::string& name, int count) {
 std::string declaration_of(const Template& instance, const Field& field) {
   if (field.size.defined()) return "i32 " + field.name;
   const Template::Buffer& buffer = instance.buffers.at(field.name);
-  return fmt::format("{}{}* {}", buffer.written ? "" : "const ", type_name(buffer.type), identifier(field.name));
+  return fmt::format("{}{}* {}", buffer.written ? "" : "const ", type_name(buffer.type),
+                     identifier(field.name));
 }
 
 class FunctorPrinter {
@@ -58,7 +59,8 @@ class FunctorPrinter {
     variables.add(functor);
     for (const auto& [name, variable] : variables.found) {
       const std::string text = variable->type.is_handle() ? identifier(name) : name;
-      values_.variables[name] = variable->type.is_vector() ? lanes_in(text, variable->type.lanes()) : Lanes{text};
+      values_.variables[name] =
+          variable->type.is_vector() ? lanes_in(text, variable->type.lanes()) : Lanes{text};
     }
   }
 
@@ -77,7 +79,8 @@ class FunctorPrinter {
         parameters.push_back(fmt::format("{} {}", type_name(type), name));
       }
     }
-    code_.block(fmt::format("{}FW_METHOD auto {}({}) const", prefix, functor_.name, fmt::join(parameters, ", ")),
+    code_.block(fmt::format("{}FW_METHOD auto {}({}) const", prefix, functor_.name,
+                            fmt::join(parameters, ", ")),
                 [&] { print_body(); });
   }
 
@@ -94,14 +97,17 @@ class FunctorPrinter {
     for (const Expr& value : values) {
       const Lanes lanes = values_.print(value);
       const bool is_vector = value.type().is_vector();
-      fields += fmt::format("{} v{}; ", is_vector ? lanes_type(value.type()) : type_name(value.type()), results.size());
+      fields +=
+          fmt::format("{} v{}; ", is_vector ? lanes_type(value.type()) : type_name(value.type()),
+                      results.size());
       results.push_back(is_vector ? fmt::format("{{{{{}}}}}", fmt::join(lanes, ", ")) : lanes[0]);
     }
     if (functor_.result == Functor::record) {
       code_.line("struct Held {{ {}}};", fields);
       code_.line("return Held{{{}}};", fmt::join(results, ", "));
     } else if (functor_.result == Functor::lanes) {
-      code_.line("return {}{{{{{}}}}};", lanes_type(values[0].type().with_lanes(static_cast<int>(values.size()))),
+      code_.line("return {}{{{{{}}}}};",
+                 lanes_type(values[0].type().with_lanes(static_cast<int>(values.size()))),
                  fmt::join(results, ", "));
     } else {
       code_.line("return {};", results[0]);
@@ -131,13 +137,16 @@ std::string print_problem(const Template& instance, const std::string& name) {
   Code code;
   code.block("struct " + name, [&] {
     for (const std::string& declaration : instance.declarations) code.line("{}", declaration);
-    for (const TensorMap& map : instance.tensor_maps) code.line("const FwTensorMap* map{};", map.operand);
-    for (const Field& field : fields_of(instance)) code.line("{};", declaration_of(instance, field));
+    for (const TensorMap& map : instance.tensor_maps)
+      code.line("const FwTensorMap* map{};", map.operand);
+    for (const Field& field : fields_of(instance))
+      code.line("{};", declaration_of(instance, field));
     code.line("i32 step;");
     for (const TensorMap& map : instance.tensor_maps) {
       code.line("FW_METHOD auto map(FwTag<{0}>) const {{ return map{0}; }}", map.operand);
     }
-    for (const Functor& functor : instance.functors) FunctorPrinter(code, instance, functor).print();
+    for (const Functor& functor : instance.functors)
+      FunctorPrinter(code, instance, functor).print();
   });
   return '\n' + code.text().substr(0, code.text().size() - 1) + ";\n";
 }
@@ -171,7 +180,8 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
     if (!printed.insert(launch.routine).second) continue;
     const std::string name = entry_name(which, launch.routine);
     code.line("");
-    code.block(fmt::format("FW_KERNEL_FOR({}, {}) {}({})", launch.threads, launch.blocks_per_sm, name, fmt::join(parameters, ", ")),
+    code.block(fmt::format("FW_KERNEL_FOR({}, {}) {}({})", launch.threads, launch.blocks_per_sm,
+                           name, fmt::join(parameters, ", ")),
                [&] {
                  if (dynamic_shared_bytes(launch, gpu) > 0) {
                    code.line("FW_DYNAMIC_SHARED(shared);");

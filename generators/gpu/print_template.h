@@ -23,7 +23,8 @@ std::string print_problem(const Template& instance, const std::string& name);
 /// The name of the kernel that runs `routine` for the `which`-th template of a kernel.
 std::string entry_name(size_t which, const std::string& routine);
 
-/// The problem and the kernels of that template. They take the tensor maps by value, then the fields.
+/// The problem and the kernels of that template. They take the tensor maps by value, then the
+/// fields.
 std::string print_template(const Template& instance, size_t which, const Gpu& gpu);
 
 /// The shared memory that a launch must ask the driver for. AMD's kernels declare all of theirs.

@@ -118,8 +118,15 @@ DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
     require(gpu.vendor() == runtime::Vendor::cuda, "nvcc cannot compile for {}", to_string(gpu));
     const std::string level = gpu.has_wgmma() ? "90a" : gpu.architecture.substr(3);
     const auto command = [&](bool to_ptx) {
-      return Words{compiler, "-x", "cu", "-std=c++17", "-w", "--fmad=false", to_ptx ? "-ptx" : "-cubin",
-                   fmt::format("-gencode=arch=compute_{0},code={1}_{0}", level, to_ptx ? "compute" : "sm")};
+      return Words{
+          compiler,
+          "-x",
+          "cu",
+          "-std=c++17",
+          "-w",
+          "--fmad=false",
+          to_ptx ? "-ptx" : "-cubin",
+          fmt::format("-gencode=arch=compute_{0},code={1}_{0}", level, to_ptx ? "compute" : "sm")};
     };
     return {command(ptx), version, ptx, ptx ? Words{} : command(true)};
   }
@@ -144,7 +151,8 @@ DeviceCompiler find_compiler(const Gpu& gpu, bool ptx) {
   const int level = std::stoi(gpu.architecture.substr(3));
   const int known = level >= 90 ? 90 : level >= 80 ? 80 : 70;
   return {joined(common,
-                 {"-x", "cuda", fmt::format("--cuda-gpu-arch=sm_{}{}", known, gpu.has_wgmma() ? "a" : ""),
+                 {"-x", "cuda",
+                  fmt::format("--cuda-gpu-arch=sm_{}{}", known, gpu.has_wgmma() ? "a" : ""),
                   "--cuda-path=/nonexistent", "--cuda-feature=+ptx80", "-fuse-cuid=none", "-S"}),
           version, true};
 }
@@ -156,9 +164,9 @@ const std::string& prelude() {
 
 const std::string& template_library() {
   static const std::string text = read_all(
-      "templates", {"emulated", "tile", "async_copy", "mma", "wgmma", "loader", "pipeline", "epilogue",
-                    "gemm", "gemm_multistage", "gemm_wgmma", "flash", "flash_multistage", "flash_wgmma",
-                    "fold", "scatter", "scan", "reduce"});
+      "templates", {"emulated", "tile", "async_copy", "mma", "wgmma", "loader", "pipeline",
+                    "epilogue", "gemm", "gemm_multistage", "gemm_wgmma", "flash",
+                    "flash_multistage", "flash_wgmma", "fold", "scatter", "scan", "reduce"});
   return text;
 }
 

@@ -34,9 +34,13 @@ std::string run_worker(const KernelSource& source, const std::string& dump = "")
   write_file(scratch / "pipeline", {source.pipeline});
   std::vector<std::string> command{
       worker(),    scratch / "pipeline",        scratch / "kernel.o",
-      source.name, to_string(source.processor), std::to_string(source.scalars), dump};
+      source.name, to_string(source.processor), std::to_string(source.scalars),
+      dump};
   if (source.processor.gpu) {
-    write_file(command.emplace_back(scratch / "prelude"), {gpu::prelude(), source.templates.empty() ? "" : std::string_view(gpu::template_library()), source.templates});
+    write_file(
+        command.emplace_back(scratch / "prelude"),
+        {gpu::prelude(), source.templates.empty() ? "" : std::string_view(gpu::template_library()),
+         source.templates});
     std::ranges::copy(gpu::find_compiler(*source.processor.gpu).command,
                       std::back_inserter(command));
   }
@@ -67,9 +71,11 @@ std::string toolchain_of(const KernelSource& source) {
   gpu::DeviceCompiler compiler;
   try {
     compiler = gpu::find_compiler(*processor.gpu);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): planning needs none, and `run_worker` reports it
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): planning needs none, and `run_worker`
+                            // reports it
   }
-  return fmt::format("{} {} {} {} {}", to_string(processor), prelude, compiler.command, compiler.version,
+  return fmt::format("{} {} {} {} {}", to_string(processor), prelude, compiler.command,
+                     compiler.version,
                      source.templates.empty() ? "" : library + digest(source.templates));
 }
 
@@ -91,9 +97,13 @@ void dump_kernel(const KernelSource& source, const std::string& prefix) {
   if (!gpu) return;
   const gpu::DeviceCompiler compiler = gpu::find_compiler(*gpu);
   const bool is_cuda = gpu->vendor() == runtime::Vendor::cuda;
-  fs::rename(prefix + ".image", prefix + (gpu->emulated ? ".so" : !is_cuda ? ".hsaco" : compiler.makes_ptx ? ".ptx" : ".cubin"));
+  fs::rename(prefix + ".image", prefix + (gpu->emulated        ? ".so"
+                                          : !is_cuda           ? ".hsaco"
+                                          : compiler.makes_ptx ? ".ptx"
+                                                               : ".cubin"));
   if (!is_cuda) fs::rename(prefix + ".cu", prefix + ".hip");
-  if (!compiler.ptx_command.empty()) run_tool(joined(compiler.ptx_command, {prefix + ".cu", "-o", prefix + ".ptx"}));
+  if (!compiler.ptx_command.empty())
+    run_tool(joined(compiler.ptx_command, {prefix + ".cu", "-o", prefix + ".ptx"}));
 }
 
 }  // namespace
@@ -144,7 +154,8 @@ std::vector<KernelObject> compile_kernels(const std::vector<const KernelSource*>
 
 void dump_kernels(const std::vector<std::pair<std::string, const KernelSource*>>& sources,
                   const fs::path& folder) {
-  in_parallel(sources.size(), [&](size_t i) { dump_kernel(*sources[i].second, folder / sources[i].first); });
+  in_parallel(sources.size(),
+              [&](size_t i) { dump_kernel(*sources[i].second, folder / sources[i].first); });
 }
 
 }  // namespace fusewright

@@ -20,7 +20,7 @@ struct KernelSource {
   KernelSource(std::string pipeline, Processor processor, int scalars, std::string origin,
                Autoscheduler autoscheduler = {}, std::string templates = {});
 
-  std::string pipeline;  ///< Serialized.
+  std::string pipeline;   ///< Serialized.
   std::string templates;  ///< For a GPU, the device source of its templates.
   Processor processor;
   int scalars;

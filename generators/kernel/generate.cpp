@@ -85,8 +85,8 @@ class GroupTrace {
   GeneratedKernel finish(Kernel& kernel) {
     const std::optional<Gpu>& gpu = kernel.processor().gpu;
     if (!gpu) return finish_on_cpu(kernel.output(), kernel.shape(), kernel.isa());
-    return finish_on_gpu(kernel.has_output() ? std::optional(kernel.output()) : std::nullopt, kernel.shape(),
-                         kernel.results().size(), *gpu, kernel.templates());
+    return finish_on_gpu(kernel.has_output() ? std::optional(kernel.output()) : std::nullopt,
+                         kernel.shape(), kernel.results().size(), *gpu, kernel.templates());
   }
 
   GeneratedKernel finish_on_cpu(const Halide::Func& output, const Shape& shape, Isa isa,
@@ -95,11 +95,13 @@ class GroupTrace {
     const std::vector<std::string> buffers = ir::buffers_read(output);
     const std::string pipeline = serialized({output, list_extents(buffers, shape)});
     const std::vector<std::string> symbols = symbolic ? trace.symbols : std::vector<std::string>{};
-    return {{pipeline, isa, static_cast<int>(symbols.size()), origin_, autoscheduler}, symbols, inputs_for(buffers)};
+    return {{pipeline, isa, static_cast<int>(symbols.size()), origin_, autoscheduler},
+            symbols,
+            inputs_for(buffers)};
   }
 
-  GeneratedKernel finish_on_gpu(const std::optional<Halide::Func>& output, const Shape& shape, size_t results,
-                                const Gpu& gpu, const Templates& templates = {}) {
+  GeneratedKernel finish_on_gpu(const std::optional<Halide::Func>& output, const Shape& shape,
+                                size_t results, const Gpu& gpu, const Templates& templates = {}) {
     std::vector<Halide::Func> funcs;
     std::set<std::string> used;
     if (output) {
@@ -118,12 +120,14 @@ class GroupTrace {
     const std::vector<std::string> inputs(used.begin(), used.end());
     std::vector<std::string> buffers = inputs;
     for (size_t i = 0; i < results; ++i) buffers.push_back(gpu::result_buffer(i, results));
-    constexpr size_t max_arguments = runtime::max_kernel_arguments - 16 * (runtime::max_tensor_maps + 1);
+    constexpr size_t max_arguments =
+        runtime::max_kernel_arguments - 16 * (runtime::max_tensor_maps + 1);
     require(templates.empty() || buffers.size() + trace.symbols.size() <= max_arguments,
             "{}: a GPU kernel cannot take {} tensors", origin_, buffers.size());
     funcs.push_back(list_of("host", gpu::encode_host_steps(buffers, templates, gpu)));
     return {{serialized(funcs), gpu, static_cast<int>(trace.symbols.size()), origin_, {}, source},
-            trace.symbols, inputs_for(inputs)};
+            trace.symbols,
+            inputs_for(inputs)};
   }
 
   Trace trace;
@@ -158,7 +162,8 @@ class GroupTrace {
     return {bytes.begin(), bytes.end()};
   }
 
-  [[nodiscard]] std::vector<std::variant<int, Prepack>> inputs_for(const std::vector<std::string>& buffers) const {
+  [[nodiscard]] std::vector<std::variant<int, Prepack>> inputs_for(
+      const std::vector<std::string>& buffers) const {
     std::vector<std::variant<int, Prepack>> inputs;
     inputs.reserve(buffers.size());
     for (const std::string& name : buffers) inputs.push_back(arguments_.at(name));
@@ -186,13 +191,16 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
   std::vector<GeneratedKernel> variants;
   for (std::optional answers = std::vector<bool>{}; answers;) {
     GroupTrace traced(group, outputs, processor, answers);
-    Kernel kernel(traced.trace,
-                  {.results = traced.results, .anchor = group.anchor, .processor = processor, .config = config, .constant_buffers = traced.constants, .precision = precision});
+    Kernel kernel(traced.trace, {.results = traced.results,
+                                 .anchor = group.anchor,
+                                 .processor = processor,
+                                 .config = config,
+                                 .constant_buffers = traced.constants,
+                                 .precision = precision});
     schedule(kernel, group);
     for (const auto& precomputed : kernel.precomputed()) traced.add_prepack(precomputed, prepacks);
 
-    GeneratedKernel& variant =
-        variants.emplace_back(traced.finish(kernel));
+    GeneratedKernel& variant = variants.emplace_back(traced.finish(kernel));
     variant.knobs = kernel.knobs();
     for (const auto& [nonnegative, answer] : traced.trace.questions) {
       if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
@@ -211,8 +219,8 @@ GeneratedKernel autoschedule(const Group& group, const std::vector<Value>& outpu
   GroupTrace traced(group, outputs, processor, std::nullopt, tuned.sizes);
   Kernel kernel(traced.trace, {traced.results, group.anchor, processor});
   leave_unscheduled(kernel);
-  GeneratedKernel made =
-      traced.finish_on_cpu(kernel.output(), kernel.shape(), processor.isa, true, {name, record.threads});
+  GeneratedKernel made = traced.finish_on_cpu(kernel.output(), kernel.shape(), processor.isa, true,
+                                              {name, record.threads});
   require(made.symbols.empty(), "an autoscheduler cannot be told the sizes {}", made.symbols);
   made.source.origin += fmt::format(", as {} says", record.origin);
   return made;
@@ -248,7 +256,8 @@ std::optional<GeneratedCheck> generate_check(const Group& group,
   if (checks.empty()) return std::nullopt;
   const Shape shape{checks.size(), 2};
   GeneratedCheck check{
-      processor.gpu ? traced.finish_on_gpu(gpu::schedule_checks(traced.trace, *processor.gpu), shape, 1, *processor.gpu)
+      processor.gpu ? traced.finish_on_gpu(gpu::schedule_checks(traced.trace, *processor.gpu),
+                                           shape, 1, *processor.gpu)
                     : traced.finish_on_cpu(find_faults(checks).func(), shape, processor.isa)};
   for (const auto& [values, valid, positions, home, wording] : checks) {
     check.complaints.push_back({wording.before, wording.between, wording.after, home});

@@ -27,7 +27,7 @@ struct GeneratedKernel {
   KernelSource source;
   std::vector<std::string> symbols;
   std::vector<std::variant<int, Prepack>> inputs;  ///< A number is one of the group's inputs.
-  Dim nonnegative;                                ///< The sizes that it is for.
+  Dim nonnegative;                                 ///< The sizes that it is for.
   Knobs knobs;
 };
 

@@ -11,8 +11,8 @@
 // starts with the file PRELUDE. The pipeline then has a last output, from `encode_host_steps`, and
 // that alone if templates do all the work.
 //
-// Unless DUMP is empty, the lowered loops go to DUMP.stmt, and the code to DUMP.s, or to DUMP.cu and
-// DUMP.image. Exit status 1 means that the pipeline was refused.
+// Unless DUMP is empty, the lowered loops go to DUMP.stmt, and the code to DUMP.s, or to DUMP.cu
+// and DUMP.image. Exit status 1 means that the pipeline was refused.
 #include <Halide.h>
 #include <dlfcn.h>
 #include <sys/prctl.h>
@@ -132,7 +132,8 @@ void add_gpu_kernel(const Job& job, Halide::Module& module) {
   if (!job.dump.empty()) {
     std::ostringstream loops;
     loops << gpu::host_function(code, job.name).body;
-    for (const gpu::Launch& launch : code.launches.all) loops << "\nfor each block and thread:\n" << launch.body;
+    for (const gpu::Launch& launch : code.launches.all)
+      loops << "\nfor each block and thread:\n" << launch.body;
     write_file(prefix + ".stmt", {loops.str()});
   }
 
@@ -147,8 +148,8 @@ void add_gpu_kernel(const Job& job, Halide::Module& module) {
 void add_cpu_kernel(const Job& job, const Halide::Target& target, Halide::Module& module) {
   auto [pipeline, arguments] = job.kernel();
   if (!job.rest.empty()) autoschedule(pipeline, target, job.rest[0], job.rest.at(1));
-  const Halide::Module lowered =
-      pipeline.compile_to_module(arguments, job.name, target, Halide::LinkageType::ExternalPlusArgv);
+  const Halide::Module lowered = pipeline.compile_to_module(arguments, job.name, target,
+                                                            Halide::LinkageType::ExternalPlusArgv);
   for (const auto& function : lowered.functions()) module.append(function);
   for (const auto& buffer : lowered.buffers()) module.append(buffer);
 }

@@ -6,7 +6,8 @@
 
 namespace fusewright {
 
-void dump_graph(const Graph& graph, int number, const std::string& pass, const std::filesystem::path& folder) {
+void dump_graph(const Graph& graph, int number, const std::string& pass,
+                const std::filesystem::path& folder) {
   make_directories(folder);
   write_file(folder / fmt::format("{}-{}.txt", number, pass), {to_string(graph)});
 }
@@ -19,10 +20,12 @@ void dump_plan(Plan& plan, const FusionReport& groups, const std::filesystem::pa
     for (const Plan::Step& step : each->steps) {
       steps += step.work.about + '\n';
       for (const Plan::Call& call : step.variants) {
-        const auto [name, is_new] = names.try_emplace(call.source.name, fmt::format("kernel-{:03}", names.size()));
+        const auto [name, is_new] =
+            names.try_emplace(call.source.name, fmt::format("kernel-{:03}", names.size()));
         if (is_new) distinct.emplace_back(name->second, &call.source);
-        steps += fmt::format("  {} for {}{}\n", name->second, to_string(call.source.processor),
-                             call.nonnegative == 0 ? "" : fmt::format(" if {} >= 0", call.nonnegative));
+        steps +=
+            fmt::format("  {} for {}{}\n", name->second, to_string(call.source.processor),
+                        call.nonnegative == 0 ? "" : fmt::format(" if {} >= 0", call.nonnegative));
       }
     }
   }

@@ -143,9 +143,9 @@ class Planner {
     for (const auto& input : kernel.inputs) {
       const Prepack* prepack = std::get_if<Prepack>(&input);
       inputs.push_back(prepack == nullptr ? buffer_of(group.inputs[std::get<int>(input)])
-                                         : add({.place = Storage::weights,
-                                                .type = prepack->type,
-                                                .prepack = call(group, *prepack->kernel, {})}));
+                                          : add({.place = Storage::weights,
+                                                 .type = prepack->type,
+                                                 .prepack = call(group, *prepack->kernel, {})}));
     }
     plan_.knobs.insert(kernel.knobs.begin(), kernel.knobs.end());
     return {kernel.source, kernel.symbols, kernel.nonnegative, joined(inputs, outputs)};

@@ -24,7 +24,7 @@ struct Plan {
     int position = -1;              ///< Of its port; or of its block, once that is chosen.
     Dim offset;                     ///< In the weights or the arena, once they are laid out.
     std::optional<Array> constant;  ///< A weight is a constant of the graph,
-    std::optional<Call> prepack;     ///< or the result of a call on such constants.
+    std::optional<Call> prepack;    ///< or the result of a call on such constants.
   };
   struct Step {
     runtime::Step::Kind kind;

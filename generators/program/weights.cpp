@@ -13,7 +13,7 @@ namespace fusewright {
 namespace {
 
 void run_prepack(const Plan& plan, const Plan::Call& prepack, const KernelObject& object,
-                void* target) {
+                 void* target) {
   std::vector<halide_buffer_t> buffers;
   const auto pass = [&](const void* data) {
     buffers.push_back({.host = static_cast<uint8_t*>(const_cast<void*>(data))});
@@ -32,7 +32,8 @@ void run_prepack(const Plan& plan, const Plan::Call& prepack, const KernelObject
 std::string content_key(const Plan& plan, const Plan::Buffer& buffer) {
   if (buffer.constant) return buffer.constant->identity();
   std::string identity = buffer.prepack.value().source.name;
-  for (const int input : buffer.prepack->buffers) identity += content_key(plan, plan.buffers[input]);
+  for (const int input : buffer.prepack->buffers)
+    identity += content_key(plan, plan.buffers[input]);
   return identity;
 }
 
@@ -86,7 +87,7 @@ Weights build_weights(const WeightsLayout& layout, const std::vector<KernelObjec
     if (buffer->constant) buffer->constant->copy_to(target);
     if (const std::optional<Plan::Call>& prepack = buffer->prepack) {
       run_prepack(*owner, *prepack,
-                 *std::ranges::find(objects, prepack->source.name, &KernelObject::name), target);
+                  *std::ranges::find(objects, prepack->source.name, &KernelObject::name), target);
     }
   }
   return {bytes, layout.hash};

@@ -2,8 +2,8 @@
 //
 //     sparseflow_device_source DRIVER OUTPUT HOPPER
 //
-// DRIVER is gather_concat_device.h. HOPPER gets the products that need sm_90a. A file that would not
-// change is left as it is.
+// DRIVER is gather_concat_device.h. HOPPER gets the products that need sm_90a. A file that would
+// not change is left as it is.
 #include <Halide.h>
 
 #include <algorithm>
@@ -55,7 +55,8 @@ gpu::Launch launch_of(const Graph& high, const Names& order) {
 
   // These schedules have no shuffles, so any GPU gives the same source.
   const Gpu any{"sm_80"};
-  Kernel kernel(trace, {merge(only, inputs, only.outputs), only.anchor, any, {}, {}, GpuStyle::any_geometry});
+  Kernel kernel(
+      trace, {merge(only, inputs, only.outputs), only.anchor, any, {}, {}, GpuStyle::any_geometry});
   schedule(kernel, only);
   Halide::OutputImageParam out = kernel.output().output_buffer();
   lay_out_densely(out.parameter(), kernel.shape());
@@ -95,19 +96,24 @@ struct Tiled {
     const Group only = group(graph).groups.at(0);
     Trace trace(aligned ? std::optional(std::vector<bool>{}) : std::nullopt);
     const GroupInputs inputs(only, gpu);
-    Kernel kernel(trace, {merge(only, inputs.tensors, only.outputs), only.anchor, gpu, knobs, {}, style});
+    Kernel kernel(trace,
+                  {merge(only, inputs.tensors, only.outputs), only.anchor, gpu, knobs, {}, style});
     schedule(kernel, only);
-    ensure(kernel.templates().size() == 1 && !kernel.has_output(), "a kernel of the library must be one launch");
+    ensure(kernel.templates().size() == 1 && !kernel.has_output(),
+           "a kernel of the library must be one launch");
     const gpu::Template& instance = *kernel.templates()[0];
     launch = instance.launches.at(0);
     problem = gpu::print_problem(instance, name);
 
     std::map<std::string, std::string> parameters{{"a", "A"}, {"b", "B"}, {"mask", "rowMask"}};
-    for (const auto& [buffer, position] : inputs.positions) parameters[buffer] = parameters.at(only.inputs[position].label());
-    for (size_t i = 0; i < trace.symbols.size(); ++i) parameters[symbol_argument(i)] = trace.symbols[i];
+    for (const auto& [buffer, position] : inputs.positions)
+      parameters[buffer] = parameters.at(only.inputs[position].label());
+    for (size_t i = 0; i < trace.symbols.size(); ++i)
+      parameters[symbol_argument(i)] = trace.symbols[i];
     parameters[gpu::result_buffer(0, 1)] = "C";
     Names arguments(instance.tensor_maps.size(), "&map");
-    for (const gpu::Field& field : gpu::fields_of(instance)) arguments.push_back(parameters.at(field.name));
+    for (const gpu::Field& field : gpu::fields_of(instance))
+      arguments.push_back(parameters.at(field.name));
     call = fmt::format("{}({}{{{}}}, shared)", launch.routine, name, fmt::join(arguments, ", "));
   }
 
@@ -123,8 +129,10 @@ std::string matmul_parameters(DType dtype) {
 std::string matmul_kernels(DType dtype) {
   const std::string parameters = matmul_parameters(dtype);
   const std::string plain = fmt::format("matmul_{}", dtype);
-  std::string source = '\n' + gpu::print_for_any_geometry(
-                                   launch_of(matmul_graph(dtype, 2, 4), {"a", "b", "out", "mask", "M", "N", "K"}), plain);
+  std::string source =
+      '\n' +
+      gpu::print_for_any_geometry(
+          launch_of(matmul_graph(dtype, 2, 4), {"a", "b", "out", "mask", "M", "N", "K"}), plain);
   // The template adapts to the GPU that it is compiled for, so any gives the same source.
   const auto tiled = [&](const std::string& name, int n, int m, bool aligned) {
     const Tiled made(name, matmul_graph(dtype, n, m), {"sm_80"}, GpuStyle::portable_tiles, aligned);
@@ -132,15 +140,20 @@ std::string matmul_kernels(DType dtype) {
     return made.call;
   };
   const std::string unaligned = tiled(fmt::format("Unaligned_{}", dtype), 2, 4, false);
-  std::map<int, std::string> aligned;  // by sparsity, which is all of a pattern that the tiles depend on
+  std::map<int, std::string>
+      aligned;  // by sparsity, which is all of a pattern that the tiles depend on
   for (const auto [n, m] : patterns) {
-    if (!aligned.contains(m / n)) aligned[m / n] = tiled(fmt::format("Aligned_1_{}_{}", m / n, dtype), n, m, true);
+    if (!aligned.contains(m / n))
+      aligned[m / n] = tiled(fmt::format("Aligned_1_{}_{}", m / n, dtype), n, m, true);
     const std::string name = fmt::format("sparseflow_gpu_matmul_{}_{}_{}", n, m, dtype);
-    source += entry(name, any_threads, parameters, plain + "(fw_stride(), A, B, C, rowMask, M, N, K)");
-    source += entry(name + "_tiled", tiled_threads, parameters,
-                    fmt::format("FW_SHARED(u8, shared, {});\n"
-                                "  if ((u64(A) | u64(B) | u64(C)) % 16 == 0 && (N | K) % {} == 0) return {};\n  {}",
-                                runtime::portable_shared_bytes, 16 / size_of(dtype), aligned[m / n], unaligned));
+    source +=
+        entry(name, any_threads, parameters, plain + "(fw_stride(), A, B, C, rowMask, M, N, K)");
+    source += entry(
+        name + "_tiled", tiled_threads, parameters,
+        fmt::format(
+            "FW_SHARED(u8, shared, {});\n"
+            "  if ((u64(A) | u64(B) | u64(C)) % 16 == 0 && (N | K) % {} == 0) return {};\n  {}",
+            runtime::portable_shared_bytes, 16 / size_of(dtype), aligned[m / n], unaligned));
   }
   return source;
 }
@@ -151,12 +164,15 @@ std::string hopper_kernels(DType dtype) {
   const HopperTile tile = hopper_tile(size_of(dtype));
   for (const int sparsity : {2, 4}) {
     const std::string name = fmt::format("sparseflow_wgmma_1_{}_{}", sparsity, dtype);
-    const Tiled made("Problem_" + name, matmul_graph(dtype, 4 / sparsity, 4), {"sm_90a"}, GpuStyle::plain, true,
+    const Tiled made("Problem_" + name, matmul_graph(dtype, 4 / sparsity, 4), {"sm_90a"},
+                     GpuStyle::plain, true,
                      {{"wgmma", 1}, {"block_m", tile.rows}, {"block_n", tile.columns}});
     ensure(made.launch.threads == tile.threads && made.launch.shared_bytes == tile.shared_bytes,
            "the launchers are out of step with {}", name);
     source += made.problem +
-              entry(name, tile.threads, (tile.has_tensor_map ? "FW_GRID_CONSTANT const FwTensorMap map, " : "") + matmul_parameters(dtype),
+              entry(name, tile.threads,
+                    (tile.has_tensor_map ? "FW_GRID_CONSTANT const FwTensorMap map, " : "") +
+                        matmul_parameters(dtype),
                     "FW_DYNAMIC_SHARED(shared);\n  " + made.call);
   }
   return source;
@@ -171,8 +187,7 @@ std::string gather_kernels(std::string_view driver) {
   std::string source;
   for (const DType bits : {DType::u32, DType::u16}) {
     source +=
-        '\n' + gpu::print_for_any_geometry(
-                   launch_of(gather_graph(bits), order), "gather_rows");
+        '\n' + gpu::print_for_any_geometry(launch_of(gather_graph(bits), order), "gather_rows");
   }
   source += '\n';
   source += driver;
@@ -203,7 +218,8 @@ int main(int argc, char** argv) try {
     source += sparseflow::matmul_kernels(dtype);
     hopper += sparseflow::hopper_kernels(dtype);
   }
-  sparseflow::write_if_changed(argv[2], source + sparseflow::gather_kernels(map_file(argv[1]).bytes));
+  sparseflow::write_if_changed(argv[2],
+                               source + sparseflow::gather_kernels(map_file(argv[1]).bytes));
   sparseflow::write_if_changed(argv[3], hopper);
   return 0;
 } catch (const Halide::Error& error) {

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <fusewright/dsl/reference/reference.h>
@@ -20,13 +22,20 @@ class CaseWriter {
 
   /// `record`, if there is one, is the JSON of the tuning record that timing the case will fill in.
   void add(const std::string& name, const CompiledModel& model, const Dim::Bindings& dims,
-           const Reference& reference,
-           const std::string& record = "null");
+           const Reference& reference, const std::string& record = "null");
+  /// A case that is only for timing, of fixed sizes. Its large tensors of floats, weights included,
+  /// are each stored as a short run, which the scripts repeat. It makes `model.weights` so too.
+  /// `integers` has the other inputs.
+  void add_made_up(const std::string& name, CompiledModel model, const Feed& integers);
   void finish() const;
 
  private:
   /// Returns its offset in cases.bin.
+  size_t store(std::string_view bytes);
   size_t store(const Array& array);
+  /// Returns the path of its weights file, if it has one.
+  std::optional<std::filesystem::path> add_library(const std::string& name,
+                                                   const CompiledModel& model);
 
   std::filesystem::path folder_;
   ScratchDirectory scratch_;

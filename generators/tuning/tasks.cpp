@@ -66,7 +66,9 @@ std::optional<Dim::Bindings> sizes_for(const Group& group, const Dim::Bindings& 
 }  // namespace
 
 const Reference& Task::reference(Precision precision) {
-  if (!data) data.emplace(rewrite(alone.graph, {Graph::Level::mid, dims}), sample_inputs(alone.graph, {}, dims), precision);
+  if (!data)
+    data.emplace(rewrite(alone.graph, {Graph::Level::mid, dims}),
+                 sample_inputs(alone.graph, {}, dims), precision);
   return *data;
 }
 

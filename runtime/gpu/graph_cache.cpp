@@ -30,7 +30,8 @@ GraphCache::Entry* GraphCache::find(std::span<const uint64_t> key) {
 }
 
 void* GraphCache::begin_capture() {
-  if (stream_ == nullptr && driver_.create_stream(&stream_, non_blocking_stream) != 0) return nullptr;
+  if (stream_ == nullptr && driver_.create_stream(&stream_, non_blocking_stream) != 0)
+    return nullptr;
   return driver_.begin_capture(stream_, relaxed_capture) == 0 ? stream_ : nullptr;
 }
 

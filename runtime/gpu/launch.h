@@ -16,8 +16,8 @@ struct LaunchShape {
   int32_t is_dependent = 0;
 };
 
-/// Matrices for TMA to read. Each lies anywhere after `base`, at a multiple of 16 bytes, and the last
-/// two coordinates of a copy give that offset in units of 16 bytes and of 2^30.
+/// Matrices for TMA to read. Each lies anywhere after `base`, at a multiple of 16 bytes, and the
+/// last two coordinates of a copy give that offset in units of 16 bytes and of 2^30.
 struct TensorMapShape {
   /// CUDA's codes.
   enum Type : uint64_t { u16 = 1, f32 = 7, tf32 = 11 };

@@ -58,18 +58,22 @@ struct alignas(64) TensorMap {
 };
 
 Status encode(const GpuDriver& driver, const TensorMapShape& shape, TensorMap& map) {
-  if (driver.encode_tensor_map == nullptr) return fail(Status::no_gpu, "TMA needs a driver for CUDA 12");
+  if (driver.encode_tensor_map == nullptr)
+    return fail(Status::no_gpu, "TMA needs a driver for CUDA 12");
   constexpr int promote_128_bytes = 2;
   const uint64_t span = shape.box_columns * (shape.type == TensorMapShape::u16 ? 2 : 4);
   // An empty matrix is never read, but CUDA refuses to describe one.
-  const std::array<uint64_t, 4> extents{std::max<uint64_t>(shape.columns, 1), std::max<uint64_t>(shape.rows, 1), 1 << 26, 1 << 9};
+  const std::array<uint64_t, 4> extents{std::max<uint64_t>(shape.columns, 1),
+                                        std::max<uint64_t>(shape.rows, 1), 1 << 26, 1 << 9};
   const std::array<uint64_t, 3> strides{std::max<uint64_t>(shape.row_bytes, 16), 16, 1 << 30};
-  const std::array<uint32_t, 4> box{static_cast<uint32_t>(shape.box_columns), static_cast<uint32_t>(shape.box_rows), 1, 1};
+  const std::array<uint32_t, 4> box{static_cast<uint32_t>(shape.box_columns),
+                                    static_cast<uint32_t>(shape.box_rows), 1, 1};
   const std::array<uint32_t, 4> steps{1, 1, 1, 1};
-  return driver.check(
-      driver.encode_tensor_map(&map, static_cast<int>(shape.type), 4, std::bit_cast<void*>(shape.base), extents.data(),
-                               strides.data(), box.data(), steps.data(), 0, std::countr_zero(span / 16), promote_128_bytes, 0),
-      "describe a tensor for TMA");
+  return driver.check(driver.encode_tensor_map(&map, static_cast<int>(shape.type), 4,
+                                               std::bit_cast<void*>(shape.base), extents.data(),
+                                               strides.data(), box.data(), steps.data(), 0,
+                                               std::countr_zero(span / 16), promote_128_bytes, 0),
+                      "describe a tensor for TMA");
 }
 
 /// `CUlaunchConfig`, with the one attribute that allows programmatic dependent launch.
@@ -122,7 +126,8 @@ Status GpuQueue::enter() {
 Status GpuQueue::allocate(size_t bytes, Pages& pages) {
   if (is_captured_) {
     return fail(Status::bad_argument,
-                "the call needs more memory while its stream is captured; run it once at these sizes first");
+                "the call needs more memory while its stream is captured; run it once at these "
+                "sizes first");
   }
   pages = {nullptr, std::max<size_t>(bytes, 1)};
   const int code = device_.driver.allocate(&pages.data, pages.bytes);
@@ -236,7 +241,8 @@ Status GpuQueue::load(const void* image, void*& module) {
 }
 
 Status GpuQueue::find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel) {
-  if (const Loaded* known = std::ranges::find(kernels_, name, &Loaded::key); known != kernels_.end()) {
+  if (const Loaded* known = std::ranges::find(kernels_, name, &Loaded::key);
+      known != kernels_.end()) {
     kernel = known->handle;
     return Status::ok;
   }
@@ -244,10 +250,13 @@ Status GpuQueue::find_kernel(const void* image, const char* name, int shared_byt
   const GpuDriver& driver = device_.driver;
   void* module = nullptr;
   Status status = load(image, module);
-  if (status == Status::ok) status = driver.check(driver.find_kernel(&kernel, module, name), "find a kernel");
-  if (status == Status::ok && shared_bytes > portable_shared_bytes && driver.set_kernel_attribute != nullptr) {
-    status = driver.check(driver.set_kernel_attribute(kernel, max_dynamic_shared_bytes, shared_bytes),
-                          "give a kernel its shared memory");
+  if (status == Status::ok)
+    status = driver.check(driver.find_kernel(&kernel, module, name), "find a kernel");
+  if (status == Status::ok && shared_bytes > portable_shared_bytes &&
+      driver.set_kernel_attribute != nullptr) {
+    status =
+        driver.check(driver.set_kernel_attribute(kernel, max_dynamic_shared_bytes, shared_bytes),
+                     "give a kernel its shared memory");
   }
   return status != Status::ok || kernels_.append({name, kernel}) ? status : out_of_host_memory();
 }
@@ -255,13 +264,15 @@ Status GpuQueue::find_kernel(const void* image, const char* name, int shared_byt
 int GpuQueue::multiprocessors() {
   constexpr int multiprocessor_count = 16;
   const auto ask = device_.driver.device_attribute;
-  if (multiprocessors_ == 0 && (ask == nullptr || ask(&multiprocessors_, multiprocessor_count, device_.context.device) != 0)) {
+  if (multiprocessors_ == 0 && (ask == nullptr || ask(&multiprocessors_, multiprocessor_count,
+                                                      device_.context.device) != 0)) {
     multiprocessors_ = max_blocks;
   }
   return multiprocessors_;
 }
 
-Status GpuQueue::launch(const void* image, const char* name, const LaunchShape& shape, void** arguments) {
+Status GpuQueue::launch(const void* image, const char* name, const LaunchShape& shape,
+                        void** arguments) {
   if (shape.blocks <= 0) return Status::ok;
   const GpuDriver& driver = device_.driver;
   void* kernel = nullptr;
@@ -274,17 +285,20 @@ Status GpuQueue::launch(const void* image, const char* name, const LaunchShape& 
   if (status != Status::ok) return status;
 
   ++launches_;
-  const int resident = shape.blocks_per_sm > 0 ? shape.blocks_per_sm * multiprocessors() : max_blocks;
+  const int resident =
+      shape.blocks_per_sm > 0 ? shape.blocks_per_sm * multiprocessors() : max_blocks;
   const auto grid = static_cast<unsigned>(std::min({shape.blocks, resident, max_blocks}));
   const auto threads = static_cast<unsigned>(shape.threads);
   const auto shared_bytes = static_cast<unsigned>(shape.shared_bytes);
   if (shape.is_dependent != 0 && driver.launch_with_attributes != nullptr) {
     const DependentLaunch::Attribute attribute;
     const DependentLaunch config{{grid, 1, 1}, {threads, 1, 1}, shared_bytes, stream_, &attribute};
-    return driver.check(driver.launch_with_attributes(&config, kernel, arguments, nullptr), "launch a kernel");
+    return driver.check(driver.launch_with_attributes(&config, kernel, arguments, nullptr),
+                        "launch a kernel");
   }
-  return driver.check(driver.launch(kernel, grid, 1, 1, threads, 1, 1, shared_bytes, stream_, arguments, nullptr),
-                      "launch a kernel");
+  return driver.check(
+      driver.launch(kernel, grid, 1, 1, threads, 1, 1, shared_bytes, stream_, arguments, nullptr),
+      "launch a kernel");
 }
 
 Status GpuQueue::scratch(int slot, size_t bytes, void*& memory) {
@@ -302,7 +316,8 @@ Status GpuQueue::scratch(int slot, size_t bytes, void*& memory) {
 using fusewright::runtime::GpuQueue;
 
 int fusewright_gpu_launch(GpuQueue* queue, const void* image, const char* name,
-                          const fusewright::runtime::LaunchShape* shape, uint64_t* words, int32_t count) {
+                          const fusewright::runtime::LaunchShape* shape, uint64_t* words,
+                          int32_t count) {
   constexpr int map_words = sizeof(fusewright::runtime::TensorMapShape) / sizeof *words;
   std::array<void*, fusewright::runtime::max_kernel_arguments> arguments;
   for (int i = 0, next = 0; next < count; next += i++ < shape->tensor_maps ? map_words : 1) {

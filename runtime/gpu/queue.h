@@ -72,8 +72,8 @@ class GpuQueue final : public Queue {
   int multiprocessors_ = 0;
   void* pinned_ = nullptr;  // for small reads
   bool is_captured_ = false;
-  /// A graph of the caller's may use any memory that the queue had when it was captured. So from then
-  /// on nothing is freed until the end.
+  /// A graph of the caller's may use any memory that the queue had when it was captured. So from
+  /// then on nothing is freed until the end.
   bool was_captured_ = false;
   GrowingArray<void*> retired_;
 };
@@ -83,10 +83,11 @@ class GpuQueue final : public Queue {
 // What the host code of a GPU kernel calls. Each returns a `Status`.
 extern "C" {
 
-/// The `count` words hold the tensor maps' shapes, and then the other arguments: each a pointer, or a
-/// narrower number in the low bytes.
+/// The `count` words hold the tensor maps' shapes, and then the other arguments: each a pointer, or
+/// a narrower number in the low bytes.
 int fusewright_gpu_launch(fusewright::runtime::GpuQueue* queue, const void* image, const char* name,
-                          const fusewright::runtime::LaunchShape* shape, uint64_t* words, int32_t count);
+                          const fusewright::runtime::LaunchShape* shape, uint64_t* words,
+                          int32_t count);
 /// `counted` is how many elements of it are counted in 32 bits.
 int fusewright_gpu_scratch(fusewright::runtime::GpuQueue* queue, int32_t slot, int64_t bytes,
                            int64_t counted, void** memory);

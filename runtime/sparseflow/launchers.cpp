@@ -9,8 +9,9 @@
 #include <fusewright/runtime/sparseflow/tiles.h>
 
 // Each is empty if the build had no compiler for it.
-extern "C" const char fusewright_image_sm_90a[], fusewright_image_sm_90[], fusewright_image_sm_80[], fusewright_image_ptx[],
-    fusewright_image_gfx942[], fusewright_image_gfx90a[], fusewright_image_gfx1100[];
+extern "C" const char fusewright_image_sm_90a[], fusewright_image_sm_90[], fusewright_image_sm_80[],
+    fusewright_image_ptx[], fusewright_image_gfx942[], fusewright_image_gfx90a[],
+    fusewright_image_gfx1100[];
 
 namespace fusewright::sparseflow {
 namespace {
@@ -52,6 +53,7 @@ class Launcher {
     Status status = open_gpu(vendor, nullptr, targets, device_);
     if (status != Status::ok) return status;
     if (image != nullptr) return load(image);
+    is_proven_ = cuda;
 
     // Only the driver knows which of them suits the device.
     status = fail(Status::wrong_gpu, "libsparseflow was built without a compiler for this vendor");
@@ -86,9 +88,14 @@ class Launcher {
     bool tiled = std::min(job.m, job.n) >= tile_side / 2 && job.k >= tile_side / 8;
     if (status != Status::ok) return status;
     if (suits_wgmma(element, pattern, job)) return launch_wgmma(variants, element, job);
-    // NVIDIA's kernels have passed on hardware, and AMD's have yet to.
-    if (tiled && element != f32 && device_.driver.vendor == runtime::Vendor::rocm) {
-      if (variants.trust == unknown) status = check_tiles(variants, element);
+    if (tiled && !is_proven_) {
+      if (variants.trust == unknown) {
+        status =
+            element == f32
+                ? check_tiles<uint32_t>(variants, {0x3f800000, 0xbf800000, 0x40000000, 0xc0400000})
+            : element == f16 ? check_tiles<uint16_t>(variants, {0x3c00, 0xbc00, 0x4000, 0xc200})
+                             : check_tiles<uint16_t>(variants, {0x3f80, 0xbf80, 0x4000, 0xc040});
+      }
       tiled = variants.trust == trusted;
     }
     return status == Status::ok ? launch(variants, tiled, job) : status;
@@ -120,7 +127,8 @@ class Launcher {
       std::snprintf(plain.data(), plain.size(), "sparseflow_gpu_matmul_%d_%d_%s", given.n, given.m,
                     element_names[element]);
       std::snprintf(tiled.data(), tiled.size(), "%.40s_tiled", plain.data());
-      std::snprintf(wgmma.data(), wgmma.size(), "sparseflow_wgmma_1_%d_%s", given.m / given.n, element_names[element]);
+      std::snprintf(wgmma.data(), wgmma.size(), "sparseflow_wgmma_1_%d_%s", given.m / given.n,
+                    element_names[element]);
     }
 
     Name plain{}, tiled{}, wgmma{};
@@ -144,7 +152,8 @@ class Launcher {
     const int64_t blocks = tiled ? ceil_div(job.m, tile_side * m / n) * ceil_div(job.n, tile_side)
                                  : ceil_div(ceil_div(job.m, 4) * ceil_div(job.n, 4), block_threads);
     auto arguments = addresses_of(job.a, job.b, job.c, job.mask, job.m, job.n, job.k);
-    return queue_.launch(image_, (tiled ? variants.tiled : variants.plain).data(), shape_of(blocks, tiled_threads), arguments.data());
+    return queue_.launch(image_, (tiled ? variants.tiled : variants.plain).data(),
+                         shape_of(blocks, tiled_threads), arguments.data());
   }
 
   static HopperTile tile_for(Element element) { return hopper_tile(element == f32 ? 4 : 2); }
@@ -159,42 +168,50 @@ class Launcher {
     constexpr int min_tiles = 48;
     const auto bits = [](const void* address) { return reinterpret_cast<uintptr_t>(address); };
     return image_ == fusewright_image_sm_90 && *fusewright_image_sm_90a != '\0' &&
-           (bits(job.a) | bits(job.b) | bits(job.c)) % 16 == 0 && (job.n | job.k) % (element == f32 ? 4 : 8) == 0 &&
-           job.k > 0 && job.m <= INT32_MAX / 2 && hopper_tiles(element, pattern, job) >= min_tiles;
+           (bits(job.a) | bits(job.b) | bits(job.c)) % 16 == 0 &&
+           (job.n | job.k) % (element == f32 ? 4 : 8) == 0 && job.k > 0 && job.m <= INT32_MAX / 2 &&
+           hopper_tiles(element, pattern, job) >= min_tiles;
   }
 
   Status launch_wgmma(const Variants& variants, Element element, Matmul job) {
     const HopperTile tile = tile_for(element);
-    runtime::LaunchShape shape = shape_of(hopper_tiles(element, variants.pattern, job), tile.threads);
+    runtime::LaunchShape shape =
+        shape_of(hopper_tiles(element, variants.pattern, job), tile.threads);
     shape.shared_bytes = tile.shared_bytes;
     shape.blocks_per_sm = 1;
     shape.tensor_maps = tile.has_tensor_map ? 1 : 0;
     const auto columns = static_cast<uint64_t>(job.n);
-    runtime::TensorMapShape map{reinterpret_cast<uint64_t>(job.b), runtime::TensorMapShape::u16, columns,
-                                static_cast<uint64_t>(job.k), 2 * columns, 64, 64};
+    runtime::TensorMapShape map{reinterpret_cast<uint64_t>(job.b),
+                                runtime::TensorMapShape::u16,
+                                columns,
+                                static_cast<uint64_t>(job.k),
+                                2 * columns,
+                                64,
+                                64};
     auto arguments = addresses_of(map, job.a, job.b, job.c, job.mask, job.m, job.n, job.k);
-    return queue_.launch(fusewright_image_sm_90a, variants.wgmma.data(), shape, &arguments[1 - shape.tensor_maps]);
+    return queue_.launch(fusewright_image_sm_90a, variants.wgmma.data(), shape,
+                         &arguments[1 - shape.tensor_maps]);
   }
 
-  /// Runs both kernels on small whole numbers, whose sums are exact in any order.
-  Status check_tiles(Variants& variants, Element element) {
+  /// Runs both kernels on `numbers`, the bits of 1, -1, 2 and -3, whose sums are exact in any
+  /// order.
+  template <typename Bits>
+  Status check_tiles(Variants& variants, const std::array<Bits, 4>& numbers) {
     constexpr int side = tile_side + 16;
     constexpr int terms = 72;
     struct Trial {
-      std::array<uint16_t, side * terms> a, b;
-      std::array<uint16_t, side * side> plain, tiled;
+      std::array<Bits, side * terms> a, b;
+      std::array<Bits, side * side> plain, tiled;
       std::array<uint32_t, 8> mask;
     };
     const runtime::HeapArray<Trial> trial(1);
     if (!trial) return fail(Status::out_of_memory, "out of memory");
-    constexpr std::array<std::array<uint16_t, 4>, 2> numbers{
-        {{0x3c00, 0xbc00, 0x4000, 0xc200}, {0x3f80, 0xbf80, 0x4000, 0xc040}}};  // 1, -1, 2, -3
     uint32_t random = 1;
     for (auto* factor : {&trial[0].a, &trial[0].b}) {
-      for (uint16_t& x : *factor) x = numbers[element - f16][(random *= 747796405U) >> 30];
+      for (Bits& x : *factor) x = numbers[(random *= 747796405U) >> 30];
     }
     trial[0].mask.fill(~4U);
-    trial[0].tiled.fill(0xffff);
+    trial[0].tiled.fill(Bits(~0U));
 
     runtime::Pages pages;
     Status status = queue_.place(trial.data(), sizeof(Trial), pages);
@@ -219,6 +236,7 @@ class Launcher {
   runtime::GpuDevice device_;
   runtime::GpuQueue queue_{device_, nullptr};
   const void* image_ = nullptr;
+  bool is_proven_ = false;  // The matrix instructions of this image have passed on hardware.
   std::array<std::array<Variants, patterns.size()>, element_names.size()> matmuls_;
   std::array<std::array<Name, 3>, element_names.size()> gathers_{};
 };

@@ -150,9 +150,11 @@ void sparseflow_set_threads(int32_t count);
  * use no shared memory, and are right with any grid and any block.
  *
  * Beside each product is <its name>_tiled, with the same arguments, which uses shared memory and
- * for f16 and bf16 matrix instructions. It needs blocks of 256 x 1 x 1 threads, in a grid of G x 1
- * x 1. Any G is right, and ceil(M / (128 m / n)) * ceil(N / 128) gives each block one tile. The
- * matrix instructions of gfx90a take subnormal inputs for zero.
+ * matrix instructions; on NVIDIA's GPUs, f32 takes three TF32 products and is as accurate as f32.
+ * It needs blocks of 256 x 1 x 1 threads, in a grid of G x 1 x 1. Any G is right, and ceil(M / (128
+ * m / n)) * ceil(N / 128) gives each block one tile. It is fastest if the pointers and the rows are
+ * aligned to 16 bytes. The matrix instructions of gfx90a take subnormal inputs for zero.
+ * sparseflow.sm_90a.cubin holds the wgmma kernels, which are only for the launchers.
  *
  * The functions below launch them. They load the vendor's driver, with dlopen: link -ldl. Each
  * returns 0 or the cause of its failure, and sparseflow_error gives that thread's last message. */
@@ -178,9 +180,10 @@ void sparseflow_gpu_close(sparseflow_gpu* gpu);
 
 /* A launcher takes device pointers, queues one kernel on `stream` (a CUstream, a hipStream_t or
  * NULL), and does not wait for it. A product uses the tiled kernel if M and N are at least 64 and K
- * at least 16. Before a handle first uses matrix instructions for a pattern and a type, it checks
- * them against the plain kernel and waits for that. If they differ it warns on standard error, and
- * keeps to the plain one. */
+ * at least 16, and on an H100 the wgmma kernel if it is also large and aligned. On AMD's GPUs, and
+ * with an `image` of your own, a handle checks the tiled kernel of a pattern and a type against the
+ * plain one before it first uses it, and waits for that. If they differ it warns on standard error,
+ * and keeps to the plain one. */
 int sparseflow_launch_matmul_f32(sparseflow_gpu* gpu, void* stream, int32_t n, int32_t m,
                                  const float* A, const float* B, float* C, const int32_t* rowMask,
                                  int32_t M, int32_t N, int32_t K);

@@ -5,8 +5,8 @@
 
 namespace fusewright::gpu {
 
-// A block for each check finds its first bad element. If there may be many elements, a launch before
-// that has many threads each search a share.
+// A block for each check finds its first bad element. If there may be many elements, a launch
+// before that has many threads each search a share.
 Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
   constexpr int max_searchers = 4096;
   constexpr int together = 4;  // loads that a thread has in flight
@@ -14,7 +14,8 @@ Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
   Dim most = 1;
   for (const Check& check : checks) most = max(most, product(check.values.shape()));
   const bool is_short = (2 * together * block_threads - most).is_nonnegative();
-  const Dim searchers = is_short ? Dim(block_threads) : min(ceil_div(most, together), max_searchers);
+  const Dim searchers =
+      is_short ? Dim(block_threads) : min(ceil_div(most, together), max_searchers);
   const Expr none = identity_of(Combiner::min, DType::i64);
 
   // `body` of check `which`, if that has an element `flat`.
@@ -31,7 +32,8 @@ Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
       Expr found = none;
       for (int i = 0; i < together; ++i) {
         const Expr flat = Halide::min(start + dim_as(DType::i64, searchers * i), count - 1);
-        found = Halide::min(found, Halide::select(check.valid(locate(flat, check.values.shape())), none, flat));
+        found = Halide::min(
+            found, Halide::select(check.valid(locate(flat, check.values.shape())), none, flat));
       }
       return found;
     });
@@ -45,12 +47,15 @@ Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
     own.func().compute_at(finds.func(), axis_var(1));
     return reduce("first", Combiner::min, finds.shape(), {1}, finds);
   };
-  const Tensor first = is_short ? reduce("first", Combiner::min, shares, {1, 2}, term) : in_two_steps();
+  const Tensor first =
+      is_short ? reduce("first", Combiner::min, shares, {1, 2}, term) : in_two_steps();
   const Tensor faults = compute("faults", {checks.size(), 2}, [&](const Index& i) {
-    return inspect(i[0], first({i[0]}), literal(DType::i64, -1), [&](const Check& check, const Expr& /*count*/) {
-      const Index at = locate(first({i[0]}), check.values.shape());
-      return Halide::select(i[1] == 0, check.positions(at), cast(DType::i64, check.values(at)));
-    });
+    return inspect(i[0], first({i[0]}), literal(DType::i64, -1),
+                   [&](const Check& check, const Expr& /*count*/) {
+                     const Index at = locate(first({i[0]}), check.values.shape());
+                     return Halide::select(i[1] == 0, check.positions(at),
+                                           cast(DType::i64, check.values(at)));
+                   });
   });
 
   Kernel k(trace, {.results = {faults}, .processor = gpu});

@@ -33,8 +33,9 @@ struct GatheredRows {
   std::function<Expr(const Expr& row)> is_chosen;
 };
 
-/// For matrix products and convolutions: a GEMM template on tensor cores, with the group's prologues
-/// in its loads and its epilogue in its stores. Types that have none get plain multiply-adds.
+/// For matrix products and convolutions: a GEMM template on tensor cores, with the group's
+/// prologues in its loads and its epilogue in its stores. Types that have none get plain
+/// multiply-adds.
 void schedule_contraction(Kernel& k, const Stage& stage,
                           const std::optional<GatheredRows>& rows = std::nullopt);
 

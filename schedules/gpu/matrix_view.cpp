@@ -26,8 +26,8 @@ Index MatrixView::element(const Expr& matrix, const Expr& m, const Expr& n) cons
 Dim depth_of(const Stage& stage) { return product(stage.reduction.value().extents()); }
 
 Expr operand_of(const Stage& stage, bool lhs, const Index& at, const Expr& k) {
-  const auto [left, right] =
-      as_contraction(stage).value().factors(stage, at, locate(k, stage.reduction.value().extents()));
+  const auto [left, right] = as_contraction(stage).value().factors(
+      stage, at, locate(k, stage.reduction.value().extents()));
   return lhs ? left : right;
 }
 

@@ -1,4 +1,5 @@
-// A contraction as a batch of matrix products: C[batch, m, n] = sum over k of A[batch, m, k] B[batch, n, k].
+// A contraction as a batch of matrix products: C[batch, m, n] = sum over k of A[batch, m, k]
+// B[batch, n, k].
 #pragma once
 
 #include <fusewright/dsl/analysis/anchor.h>

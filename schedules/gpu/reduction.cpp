@@ -25,7 +25,9 @@ int lanes_for(const Stage& stage, int most) {
 }
 
 /// Each thread loads and stores up to 16 bytes of a row at a time.
-int widest_vector(const Kernel& k) { return std::clamp(16 / size_of(k.results()[0].dtype()), 1, 8); }
+int widest_vector(const Kernel& k) {
+  return std::clamp(16 / size_of(k.results()[0].dtype()), 1, 8);
+}
 
 /// Few enough for each thread to have several terms, and enough to occupy the GPU.
 int threads_for_a_row(const Kernel& k) {
@@ -77,7 +79,8 @@ Tensor RowReductions::reduce(const Stage& stage, const Index& at) {
   const Expr slot = own[thread_axis] % setup_.width;
   const int lanes = setup_.lanes > 1 ? lanes_for(stage, setup_.lanes) : 1;
   const int last = static_cast<int>(reduction.axes.size()) - 1;
-  const Items vectors(with(reduction.extents(), last, reduction.extents()[last] / lanes), setup_.width);
+  const Items vectors(with(reduction.extents(), last, reduction.extents()[last] / lanes),
+                      setup_.width);
   Halide::RDom step = domain({vectors.loop_extent()});
   step.where(vectors.exists(step.x, slot));
   const Index in_lane = axis_vars(3);
@@ -90,19 +93,22 @@ Tensor RowReductions::reduce(const Stage& stage, const Index& at) {
   Halide::Func func = by_lane.func();
   func(halide_order(in_lane)) = identity_of(reduction.combiner, stage.type.dtype);
   // A term that is the same everywhere would not bring its domain with it.
-  func(halide_order(in_lane)) = combine(reduction.combiner, by_lane(in_lane), ir::depending_on(step.x, term));
+  func(halide_order(in_lane)) =
+      combine(reduction.combiner, by_lane(in_lane), ir::depending_on(step.x, term));
   place_by_thread(by_lane, thread_axis, setup_.block);
   func.update().reorder(axis_var(2), step.x).gpu_threads(axis_var(thread_axis));
   if (lanes > 1) func.vectorize(axis_var(2)).update().vectorize(axis_var(2));
 
-  const Tensor partial = compute(stage.name + "_partial", {setup_.blocks, block_threads}, [&](const Index& i) {
-    Index values;
-    for (int lane = 0; lane < lanes; ++lane) values.push_back(by_lane({i[0], i[1], lane}));
-    for (size_t half = values.size() / 2; half > 0; half /= 2) {
-      for (size_t j = 0; j < half; ++j) values[j] = combine(reduction.combiner, values[j], values[j + half]);
-    }
-    return values[0];
-  });
+  const Tensor partial =
+      compute(stage.name + "_partial", {setup_.blocks, block_threads}, [&](const Index& i) {
+        Index values;
+        for (int lane = 0; lane < lanes; ++lane) values.push_back(by_lane({i[0], i[1], lane}));
+        for (size_t half = values.size() / 2; half > 0; half /= 2) {
+          for (size_t j = 0; j < half; ++j)
+            values[j] = combine(reduction.combiner, values[j], values[j + half]);
+        }
+        return values[0];
+      });
   place_by_thread(partial, thread_axis, setup_.block);
   return combine_threads(stage, partial);
 }
@@ -165,17 +171,20 @@ void schedule_rows(Kernel& k, int threads) {
   };
 
   Halide::LoopLevel block;
-  RowReductions reductions(k, {.blocks = rows.groups(), .width = threads, .block = block, .lanes = widest_vector(k)});
+  RowReductions reductions(
+      k, {.blocks = rows.groups(), .width = threads, .block = block, .lanes = widest_vector(k)});
   Halide::RDom loop = domain({lanes, sweep.loop_extent(), block_threads, rows.loop_extent()});
   loop.where(rows.exists(loop.w, loop.z / threads) && sweep.exists(loop.y, loop.z % threads));
   const Index here{loop.w, loop.z, loop.y, loop.x};
   std::vector<Expr> values;
   for (const Tensor& result : k.results()) {
-    const Tensor value = compute("value", {rows.groups(), block_threads, sweep.groups(), lanes},
-                                 [&](const Index& i) { return reductions.restate(result(element(i))); });
+    const Tensor value =
+        compute("value", {rows.groups(), block_threads, sweep.groups(), lanes},
+                [&](const Index& i) { return reductions.restate(result(element(i))); });
     values.push_back(value(here));
   }
-  Halide::Stage write = k.write_values(element(here), values).gpu_threads(loop.z).gpu_blocks(loop.w);
+  Halide::Stage write =
+      k.write_values(element(here), values).gpu_threads(loop.z).gpu_blocks(loop.w);
   if (lanes > 1) write.vectorize(loop.x);
   block.set({k.output(), loop.w});
 }

@@ -31,7 +31,8 @@ std::optional<int64_t> lower_bound(const Dim& size,
   };
   return size
       .fold<Bound>([](int64_t value) { return Bound{value, true}; },
-                   [&](const std::string& name) { return Bound{is_positive(name) ? 1 : 0}; }, combine)
+                   [&](const std::string& name) { return Bound{is_positive(name) ? 1 : 0}; },
+                   combine)
       .least;
 }
 
@@ -147,7 +148,9 @@ Affine IndexAlgebra::compute(const Expr& index, const LowerOpaque& lower) {
   if (const auto* scaled = index.as<Mul>()) {
     const Affine a = of(scaled->a);
     const Affine b = of(scaled->b);
-    return b.terms.empty() ? a * b.constant : a.terms.empty() ? b * a.constant : opaque(scaled, a, b);
+    return b.terms.empty()   ? a * b.constant
+           : a.terms.empty() ? b * a.constant
+                             : opaque(scaled, a, b);
   }
   const auto* quotient = index.as<Div>();
   const auto* remainder = index.as<Mod>();
@@ -204,7 +207,8 @@ Affine IndexAlgebra::divide(Affine numerator, const Dim& divisor) {
 
   if (numerator.terms.empty()) {
     quotient = quotient + fixed(numerator.constant / divisor);
-  } else if (const Expr value = expression(numerator, DType::i32); is_known_nonnegative(numerator)) {
+  } else if (const Expr value = expression(numerator, DType::i32);
+             is_known_nonnegative(numerator)) {
     const Expr whole = cast(DType::u32, value) / cast(DType::u32, Expr(divisor));
     quotient = quotient + atom({cast(DType::i32, whole), true});
   } else {
@@ -268,15 +272,17 @@ bool IndexAlgebra::mentions(const Affine& form, const std::string& variable) con
 Expr IndexAlgebra::expression(const Affine& form, DType dtype, const std::string& varying) const {
   // In 32 bits a term may overflow although the sum does not, so they wrap round.
   const bool wraps = dtype == DType::i32 && !std::ranges::all_of(form.terms, [](const auto& term) {
-    return term.second.is_nonnegative();
-  });
+                       return term.second.is_nonnegative();
+                     });
   const auto converted = [&](const Expr& x) { return cast(wraps ? DType::u32 : dtype, x); };
   const auto size_of = [&](const Dim& x) { return converted(cast(dtype, dim_as(DType::i64, x))); };
   std::array<Expr, 3> sums;  // of what is fixed, of what varies, and of what depends on the lane
   const auto add = [](Expr& sum, const Expr& term) { sum = sum.defined() ? sum + term : term; };
   for (const auto& [which, coefficient] : form.terms) {
     const Expr& value = atoms_[which].value;
-    add(sums[expr_uses_var(value, "lane") ? 2 : expr_uses_var(value, varying) ? 1 : 0],
+    add(sums[expr_uses_var(value, "lane")    ? 2
+             : expr_uses_var(value, varying) ? 1
+                                             : 0],
         coefficient == 1 ? converted(value) : converted(value) * size_of(coefficient));
   }
   if (form.constant != 0 || form.terms.empty()) add(sums[0], size_of(form.constant));

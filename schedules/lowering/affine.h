@@ -1,6 +1,6 @@
-// Index arithmetic in a normal form. Fused reshapes and transposes split an index and put it together
-// again; in this form they cancel, and what is left shows whether an access is contiguous and aligned.
-// Halide's simplifier cannot do that, because strides may be symbolic.
+// Index arithmetic in a normal form. Fused reshapes and transposes split an index and put it
+// together again; in this form they cancel, and what is left shows whether an access is contiguous
+// and aligned. Halide's simplifier cannot do that, because strides may be symbolic.
 #pragma once
 
 #include <Halide.h>
@@ -16,8 +16,9 @@
 
 namespace fusewright::gpu {
 
-/// The sizes that a kernel takes to be multiples of a vector. At first it grants every such wish that
-/// could be true. `settle` then asks the trace for all at once, so there are at most two variants.
+/// The sizes that a kernel takes to be multiples of a vector. At first it grants every such wish
+/// that could be true. `settle` then asks the trace for all at once, so there are at most two
+/// variants.
 class Divisibility {
  public:
   using Wish = std::pair<Dim, int>;
@@ -64,7 +65,8 @@ class IndexAlgebra {
 
   Affine normalize(const Expr& index, const LowerOpaque& lower);
   /// The terms that mention the variable `varying` come last, so that the rest can be hoisted.
-  [[nodiscard]] Expr expression(const Affine& form, DType dtype, const std::string& varying = {}) const;
+  [[nodiscard]] Expr expression(const Affine& form, DType dtype,
+                                const std::string& varying = {}) const;
 
   /// Whether the lanes are neighbours, of which the first is at a multiple of their number.
   bool is_vector(const Affine& offset);

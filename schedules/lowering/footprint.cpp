@@ -132,7 +132,8 @@ Footprint footprint_of(const gpu::Template& instance) {
 
 std::string loop_nest_of(const gpu::Template& instance) {
   std::string text;
-  for (const gpu::Template::Launch& launch : instance.launches) text += "template " + launch.routine + '\n';
+  for (const gpu::Template::Launch& launch : instance.launches)
+    text += "template " + launch.routine + '\n';
   for (const std::string& declaration : instance.declarations) text += "  " + declaration + '\n';
   return text;
 }

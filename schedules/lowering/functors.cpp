@@ -35,7 +35,8 @@ class OneLane : public IRGraphMutator {
   Expr visit(const Call* call) override {
     if (call->name != lane_call) return IRGraphMutator::visit(call);
     const Expr& first = call->args[0];
-    return first.type().is_vector() ? Shuffle::make_extract_element(first, lane_) : call->args[lane_];
+    return first.type().is_vector() ? Shuffle::make_extract_element(first, lane_)
+                                    : call->args[lane_];
   }
 
   int lane_;
@@ -51,8 +52,9 @@ class Hoister : public IRGraphMutator {
     const auto known = std::ranges::find_if(held, [&](const Expr& e) { return e.same_as(value); });
     const size_t position = known - held.begin();
     // Floats are held as they were loaded, which takes the fewest registers.
-    const bool is_leaf = value.as<Load>() != nullptr ||
-                         (value.type().is_scalar() && !value.type().is_float() && !value.as<Shuffle>());
+    const bool is_leaf =
+        value.as<Load>() != nullptr ||
+        (value.type().is_scalar() && !value.type().is_float() && !value.as<Shuffle>());
     if (known == held.end()) {
       if (!is_leaf || expr_uses_var(value, varying_) || !has_load(value)) {
         return IRGraphMutator::mutate(value);
@@ -89,7 +91,8 @@ class Hoister : public IRGraphMutator {
 
 class FunctorLowering::Reads : public IRGraphMutator {
  public:
-  Reads(FunctorLowering& owner, bool makes_vectors) : owner_(owner), makes_vectors_(makes_vectors) {}
+  Reads(FunctorLowering& owner, bool makes_vectors)
+      : owner_(owner), makes_vectors_(makes_vectors) {}
 
   /// Lowers the operands of an index that the algebra cannot see into.
   IndexAlgebra::LowerOpaque opaque() {
@@ -133,13 +136,14 @@ class FunctorLowering::Reads : public IRGraphMutator {
     const Shape& shape = owner_.trace_.arguments.at(call->name).shape();
     Affine offset = owner_.offset_of(shape, halide_order(call->args), opaque());
     if (!makes_vectors_ || !owner_.algebra_.is_vector(offset)) {
-      return Load::make(call->type, call->name, owner_.expression(offset), {}, {}, const_true(), {});
+      return Load::make(call->type, call->name, owner_.expression(offset), {}, {}, const_true(),
+                        {});
     }
     const int lanes = owner_.lanes_;
     offset.terms.erase(IndexAlgebra::lane_atom);
     return lane_of({Load::make(call->type.with_lanes(lanes), call->name,
-                               Ramp::make(owner_.expression(offset), Expr(int64_t{1}), lanes), {}, {},
-                               const_true(lanes), {lanes, 0})});
+                               Ramp::make(owner_.expression(offset), Expr(int64_t{1}), lanes), {},
+                               {}, const_true(lanes), {lanes, 0})});
   }
 
   FunctorLowering& owner_;
@@ -150,7 +154,9 @@ Expr parameter(const std::string& name) { return ir::placeholder(DType::i32, nam
 
 Expr pointer_to(const std::string& buffer) { return Variable::make(Halide::Handle(), buffer); }
 
-Functor::Parameter held_parameter() { return {.name = "held", .form = Functor::Parameter::as_record}; }
+Functor::Parameter held_parameter() {
+  return {.name = "held", .form = Functor::Parameter::as_record};
+}
 
 Functor::Parameter lanes_parameter(const std::string& name, DType dtype, int count) {
   return {name, halide_type(dtype).with_lanes(count), Functor::Parameter::as_lanes};
@@ -267,7 +273,8 @@ std::vector<Stmt> FunctorLowering::store(const std::string& buffer, const Shape&
   std::vector<Stmt> stores;
   stores.reserve(lanes_);
   for (int lane = 0; lane < lanes_; ++lane) {
-    stores.push_back(Store::make(buffer, values[lane], OneLane(lane).mutate(place), {}, const_true(), {}));
+    stores.push_back(
+        Store::make(buffer, values[lane], OneLane(lane).mutate(place), {}, const_true(), {}));
   }
   return stores;
 }

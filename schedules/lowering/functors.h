@@ -39,8 +39,8 @@ class FunctorLowering {
 
   /// `extents` and `lanes` are as for `IndexAlgebra`. The functor is called for many values of the
   /// parameter `varying`. The buffers that it uses are added to `instance`.
-  FunctorLowering(Trace& trace, Divisibility& divisibility, Template& instance, const Shape& extents,
-                  int lanes, std::string varying = {});
+  FunctorLowering(Trace& trace, Divisibility& divisibility, Template& instance,
+                  const Shape& extents, int lanes, std::string varying = {});
 
   /// The index that a parameter gives along an axis of `extent`. With `clamps`, one past the end
   /// becomes the last. Along the `is_vector` axis each lane has its own.
@@ -54,8 +54,8 @@ class FunctorLowering {
   std::vector<Expr> lower(const Expr& value);
   /// If `value` is a plain or a zero-padded read of one aligned vector, where that vector is.
   std::optional<Source> source_of(const Expr& value);
-  /// If a source is an element of a strided matrix, at the parameters `column` and `row`, this takes
-  /// those two out of its offset and returns the stride of the rows.
+  /// If a source is an element of a strided matrix, at the parameters `column` and `row`, this
+  /// takes those two out of its offset and returns the stride of the rows.
   std::optional<Dim> row_stride(Source& source, const std::string& column, const std::string& row);
   /// The stores of `value` to element `at` of a dense buffer of `shape`.
   std::vector<Halide::Internal::Stmt> store(const std::string& buffer, const Shape& shape,
@@ -79,8 +79,8 @@ class FunctorLowering {
   std::shared_ptr<Reads> reads_;
 };
 
-/// Takes what reads memory but does not depend on the parameter `varying` out of `functors`. Returns
-/// it as the values of a record, which they then read from their `held_parameter`.
+/// Takes what reads memory but does not depend on the parameter `varying` out of `functors`.
+/// Returns it as the values of a record, which they then read from their `held_parameter`.
 std::vector<Expr> hoist_loads(const std::vector<Functor*>& functors, const std::string& varying);
 
 /// A condition that is true only if `condition` holds for all values of the `ranges`' variables, by

@@ -30,7 +30,8 @@ std::optional<double> constant_of(const Expr& value) {
   return inner ? as_const_float(make_const(cast->type, *inner)) : std::nullopt;
 }
 
-/// What multiplying by `factor`, or else dividing by it, multiplies by, if that is a positive number.
+/// What multiplying by `factor`, or else dividing by it, multiplies by, if that is a positive
+/// number.
 std::optional<double> positive_factor(const Expr& factor, bool divides) {
   const std::optional<double> value = constant_of(factor);
   if (!value || !std::isnormal(static_cast<float>(*value)) || *value < 0) return std::nullopt;
@@ -67,7 +68,8 @@ class KeepWide : public IRGraphMutator {
   using IRGraphMutator::visit;
 
   Expr visit(const Cast* conversion) override {
-    const bool widens = conversion->type == Halide::Float(32) && conversion->value.type().is_float() &&
+    const bool widens = conversion->type == Halide::Float(32) &&
+                        conversion->value.type().is_float() &&
                         conversion->value.type().bits() == 16;
     return widens ? widened(conversion->value) : IRGraphMutator::visit(conversion);
   }
@@ -94,7 +96,8 @@ Logit split_logit(const Expr& logit, const Expr& product) {
                                 Cast::make(logit.type(), choice->false_value)));
     }
   }
-  if (const auto* choice = logit.as<Select>(); choice && !expr_uses_var(choice->condition, variable)) {
+  if (const auto* choice = logit.as<Select>();
+      choice && !expr_uses_var(choice->condition, variable)) {
     const Expr& test = choice->condition;
     const Logit a = split(choice->true_value);
     const Logit b = split(choice->false_value);
@@ -120,7 +123,8 @@ Logit split_logit(const Expr& logit, const Expr& product) {
 std::optional<double> constant_scale(const Expr& score, const Expr& product) {
   if (graph_equal(score, product)) return 1;
   const auto scaling = as_scaling(score);
-  const std::optional<double> inner = scaling ? constant_scale(scaling->first, product) : std::nullopt;
+  const std::optional<double> inner =
+      scaling ? constant_scale(scaling->first, product) : std::nullopt;
   if (!inner) return std::nullopt;
   return positive_factor(literal(DType::f32, *inner * scaling->second), false);
 }
@@ -150,7 +154,8 @@ WeightUse use_of_weight(const Expr& value, const Expr& weight) {
   if (is_weight(value)) return WeightUse::converted;
   const Expr inner = without_conversions(value);
   const auto* choice = inner.as<Select>();
-  if (choice == nullptr || constant_of(choice->true_value) != 0.0 || !is_weight(choice->false_value)) {
+  if (choice == nullptr || constant_of(choice->true_value) != 0.0 ||
+      !is_weight(choice->false_value)) {
     return WeightUse::other;
   }
   const auto* differs = choice->condition.as<NE>();

@@ -66,7 +66,7 @@ struct Template {
   std::map<std::string, Buffer> buffers;
   std::vector<TensorMap> tensor_maps;
   std::vector<Launch> launches;
-  std::string instruction;     ///< The matrix instruction of its main loop, if it has one.
+  std::string instruction;    ///< The matrix instruction of its main loop, if it has one.
   int accumulator_bytes = 0;  ///< Of one thread.
 };
 

@@ -1,6 +1,6 @@
 // Compiles whole graphs for the GPU bundle, and works out their references:
 //
-//     gpu_cases TARGET FOLDER [examples] [MODEL.onnx…]
+//     gpu_cases TARGET FOLDER [examples] [timings] [MODEL.onnx…]
 #include <iostream>
 
 #include <fusewright/dsl/reference/reference.h>
@@ -8,6 +8,8 @@
 #include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/tuning/cases.h>
 #include <fusewright/ops/nn.h>
+
+#include "gpu/bundle_networks.h"
 
 namespace fusewright {
 namespace {
@@ -20,11 +22,18 @@ class Cases {
     options.gpu = gpu_;
     Dim::Bindings dims;
     for (const std::string& symbol : graph.symbols()) {
-      const int size = symbol == "keys" ? 600 : std::array{67, 15, 33}[dims.size() % 3];
+      const int size = std::array{67, 15, 33}[dims.size() % 3];
       dims[symbol] = size;
     }
     const Feed feed = sample_inputs(graph, {}, dims);
     writer_.add(name, compile(graph, options), dims, Reference(graph, feed));
+  }
+
+  void add_made_up(const std::string& name, const Graph& graph) {
+    const auto is_integer = [](Value input) { return !is_float(input.dtype()); };
+    const bool has_integers = std::ranges::any_of(graph.inputs(), is_integer);
+    writer_.add_made_up(name, compile(graph, {.gpu = gpu_}),
+                        has_integers ? sample_inputs(graph, {}, {}) : Feed());
   }
 
   void finish() const { writer_.finish(); }
@@ -44,13 +53,45 @@ Graph two_lookups() {
   return g;
 }
 
-Graph long_rows() {
-  Graph g;
-  const Value queries = g.input("queries", f32({1, 2, "n", 16}));
-  const Value keys = g.input("keys", f32({1, 2, "keys", 16}));
-  g.output("attention", attention(queries, keys, keys));
-  g.output("softmax", softmax(matmul(-queries, transpose(keys, {0, 1, 3, 2}))));
-  return g;
+/// Each case, and on a GPU that has both kinds of template, each again without wgmma.
+void add_templates(Cases& writer, const Gpu& gpu) {
+  for (const test::TemplateCase& each : test::template_cases()) {
+    CompileOptions options{.knobs = each.knobs, .precision = each.precision};
+    writer.add(each.name, each.graph(), options);
+    if (!gpu.has_wgmma() || (each.routine != "fw_gemm" && each.routine != "fw_flash")) continue;
+    options.knobs["wgmma"] = 0;
+    writer.add(each.name + "_multistage", each.graph(), options);
+  }
+}
+
+/// timings.py reads the sizes from the names.
+void add_timings(Cases& writer) {
+  using test::input;
+  const auto add_gemm = [&](const char* kind, DType dtype, int side) {
+    Graph g;
+    const Value a = input(g, dtype, {side, side});
+    Value y = matmul(a, input(g, dtype, {side, side}));
+    if (kind == std::string("fused")) y = gelu(y + input(g, dtype, {side}));
+    if (kind == std::string("fused")) y = y + input(g, dtype, {side, side});
+    g.output("y", y);
+    writer.add_made_up(fmt::format("time_{}_{}_{}", kind, dtype, side), g);
+  };
+  for (const int side : {512, 1024, 2048, 4096, 8192}) add_gemm("gemm", DType::f16, side);
+  for (const int side : {512, 4096}) add_gemm("gemm", DType::f32, side);
+  for (const int side : {1024, 4096}) add_gemm("fused", DType::f16, side);
+  for (const int width : {64, 128}) {
+    for (const bool causal : {false, true}) {
+      Graph g;
+      std::vector<Value> operands;
+      for (int i = 0; i < 3; ++i)
+        operands.push_back(input(g, DType::f16, {4, 2048 / width, 4096, width}));
+      g.output("y", attention(operands[0], operands[1], operands[2], {}, {.causal = causal}));
+      writer.add_made_up(fmt::format("time_{}_f16_{}", causal ? "causal" : "attention", width), g);
+    }
+  }
+  writer.add_made_up("time_minilm_f16_8", test::minilm(8, 128));
+  writer.add_made_up("time_resnet18_f16_8", test::resnet18(8, 224));
+  writer.add_made_up("time_distilgpt2_f16_8", test::distilgpt2(8, 128));
 }
 
 /// Several to a graph, so that their kernels compile side by side.
@@ -82,15 +123,16 @@ void add_examples(Cases& writer) {
 
 int main(int argc, char** argv) try {
   using namespace fusewright;
-  require(argc >= 3, "usage: gpu_cases TARGET FOLDER [examples] [MODEL.onnx…]");
+  require(argc >= 3, "usage: gpu_cases TARGET FOLDER [examples] [timings] [MODEL.onnx…]");
   Cases writer(parse_gpu(argv[1]), argv[2]);
   writer.add("fused", two_lookups());
   writer.add("unfused", two_lookups(), {.fusion = {.enable_fusion = false}});
-  writer.add("long_rows", long_rows(),
-             {.knobs = {{"row_threads", 256}, {"thread_rows", 8}, {"thread_columns", 8}}});
+  add_templates(writer, parse_gpu(argv[1]));
   for (int i = 3; i < argc; ++i) {
     if (std::string(argv[i]) == "examples") {
       add_examples(writer);
+    } else if (std::string(argv[i]) == "timings") {
+      add_timings(writer);
     } else {
       writer.add(fmt::format("model_{}", i), import_onnx(argv[i]));
     }

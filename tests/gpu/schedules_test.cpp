@@ -13,6 +13,12 @@ CompileOptions emulated(const Config& knobs = {}, const std::string& architectur
   return {.gpu = parse_gpu("gpu-emulator:" + architecture), .knobs = knobs};
 }
 
+/// By plain multiply-adds.
+CompileOptions simt(Config knobs = {}, const std::string& architecture = "sm_90") {
+  knobs["tensor_cores"] = 0;
+  return emulated(knobs, architecture);
+}
+
 /// The mean of each element and the two after it in its column, with the squares staged in tiles.
 struct Smooth {
   int64_t tile = 8;
@@ -78,7 +84,7 @@ FusedOperation only_kernel(const Graph& graph) {
 }
 
 TEST_SUITE("gpu") {
-  TEST_CASE("a product is right round every tile, under every knob") {
+  TEST_CASE("a SIMT product is right round every tile, under every knob") {
     Graph g;
     const Value x = g.input("x", f32({"m", "k"}));
     g.output("y", relu(matmul(x, g.input("w", f32({"k", "n"}))) + g.input("b", f32({"n"}))));
@@ -87,9 +93,9 @@ TEST_SUITE("gpu") {
         {{{"m", 129}, {"k", 33}, {"n", 127}},
          {{"m", 64}, {"k", 32}, {"n", 256}},
          {{"m", 1}, {"k", 0}, {"n", 3}}},
-        {emulated(), emulated({{"thread_rows", 8}, {"thread_columns", 8}, {"tile_terms", 8}}),
-         emulated({{"thread_rows", 1}, {"thread_columns", 2}, {"tile_terms", 32}}),
-         emulated({{"thread_rows", 2}, {"thread_columns", 1}})});
+        {simt(), simt({{"thread_rows", 8}, {"thread_columns", 8}, {"tile_terms", 8}}),
+         simt({{"thread_rows", 1}, {"thread_columns", 2}, {"tile_terms", 32}}),
+         simt({{"thread_rows", 2}, {"thread_columns", 1}})});
   }
 
   TEST_CASE("factors may lie either way, and products may share a kernel") {
@@ -98,7 +104,7 @@ TEST_SUITE("gpu") {
       return tanh(matmul(turned, transpose(x.graph().input("a", f32({70, "m"}))))) *
              matmul(turned, x.graph().input("b", f32({"m", 70})));
     });
-    check_against_reference(g, {{{"m", 35}, {"n", 130}}}, {emulated()});
+    check_against_reference(g, {{{"m", 35}, {"n", 130}}}, {simt()});
   }
 
   TEST_CASE("rows are reduced by any number of threads, in warps of 32 and of 64") {
@@ -110,6 +116,9 @@ TEST_SUITE("gpu") {
       }
     }
     check_against_reference(g, {{{"m", 5}, {"n", 1000}}, {{"m", 300}, {"n", 3}}}, settings);
+    const Graph in_vectors =
+        on_matrix([](Value x) { return softmax(x - mean(x, {1}, true)); }, {"m", 1000});
+    check_against_reference(in_vectors, {{{"m", 9}}}, {settings[0], settings[2], settings[7]});
   }
 
   TEST_CASE("maps, transposes and joins are right under every knob") {
@@ -122,7 +131,7 @@ TEST_SUITE("gpu") {
     }
   }
 
-  TEST_CASE("attention keeps short strips in shared memory, and long ones in scratch") {
+  TEST_CASE("SIMT attention keeps short score tiles in shared memory, and long ones in scratch") {
     Graph g;
     const Value keys = g.input("k", f32({1, 2, "m", 24}));
     const Value queries = g.input("q", f32({1, 2, "n", 24}));
@@ -135,7 +144,7 @@ TEST_SUITE("gpu") {
                              {{"n", 33}, {"m", 513}},
                              {{"n", 1}, {"m", 1}},
                              {{"n", 3}, {"m", 0}}},
-                            {emulated(), emulated({}, "gfx942")});
+                            {simt(), simt({}, "gfx942")});
   }
 
   TEST_CASE("attention fits in shared memory whatever its heads, and blocks reuse their scratch") {
@@ -147,9 +156,9 @@ TEST_SUITE("gpu") {
     };
     for (const TensorType& queries : {f32({1, 1, 20, 128}), f64({1, 1, 20, 96})}) {
       check_against_reference(attend(queries, "m"), {{{"m", 192}}, {{"m", 448}}, {{"m", 512}}},
-                              {emulated()});
+                              {simt()});
     }
-    check_against_reference(attend(f32({1, 1030, 1, 2}), 700), {{}}, {emulated()});
+    check_against_reference(attend(f32({1, 1030, 1, 2}), 700), {{}}, {simt()});
   }
 
   TEST_CASE("spare threads read no bag") {
@@ -183,7 +192,7 @@ TEST_SUITE("gpu") {
 
   TEST_CASE("the fusion IR and the validator have the schedule's figures") {
     const Graph g = on_matrix([](Value x) { return relu(matmul(x, x)); }, {256, 256});
-    const FusionResult fused = apply_fusion(g, {}, parse_gpu("rocm:gfx942"));
+    const FusionResult fused = apply_fusion(g, {}, parse_gpu("rocm:gfx900"));
     const FusionIr& ir = fused.operations.at(0).ir;
     CHECK(ir.compute.blocks == 4 * 4);
     CHECK(ir.compute.threads_per_block == 256);

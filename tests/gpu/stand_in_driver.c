@@ -2,7 +2,8 @@
  * against the vendor's own header, which fixes each function's prototype and its exported name.
  *
  * STAND_IN_MACHINE is the SM number or the AMDGPU machine code of the two devices; without it there
- * are none. STAND_IN_MEMORY is the largest allocation, in bytes. */
+ * are none. STAND_IN_MEMORY is the largest allocation, in bytes. The stream
+ * STAND_IN_CAPTURED says that it is being captured. */
 #include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,8 @@ typedef PICK(CUdeviceptr, hipDeviceptr_t) Address;
 typedef PICK(CUstream, hipStream_t) Stream;
 typedef PICK(CUmodule, hipModule_t) Module;
 typedef PICK(CUfunction, hipFunction_t) Kernel;
+typedef PICK(CUgraph, hipGraph_t) Graph;
+typedef PICK(CUgraphExec, hipGraphExec_t) GraphExec;
 #define SUCCESS PICK(CUDA_SUCCESS, hipSuccess)
 
 /* NOLINTBEGIN(readability-i*, performance-no-int-to-ptr): the vendors' declarations */
@@ -67,7 +70,7 @@ Result PICK(cuMemAlloc, hipMalloc)(Address* address, size_t bytes) {
 Result PICK(cuMemFree, hipFree)(Address address) {
   if (current_device != 0) fputs("free on the second device\n", stderr);
   free((void*)address);
-  return SUCCESS;
+  return say("free");
 }
 
 Result PICK(cuMemcpyHtoDAsync, hipMemcpyHtoDAsync)(Address to, PICK(const void*, void*) from,
@@ -122,7 +125,54 @@ Result PICK(cuLaunchKernel, hipModuleLaunchKernel)(Kernel kernel, unsigned x, un
   return say("");
 }
 
+Result PICK(cuStreamCreate, hipStreamCreateWithFlags)(Stream* stream, unsigned flags) {
+  *stream = (Stream)0xca97;
+  return SUCCESS;
+}
+
+Result PICK(cuStreamDestroy, hipStreamDestroy)(Stream stream) { return SUCCESS; }
+
+Result PICK(cuStreamIsCapturing,
+            hipStreamIsCapturing)(Stream stream,
+                                  PICK(CUstreamCaptureStatus, hipStreamCaptureStatus) * status) {
+  *status = stream == (Stream)setting("STAND_IN_CAPTURED", -1)
+                ? PICK(CU_STREAM_CAPTURE_STATUS_ACTIVE, hipStreamCaptureStatusActive)
+                : PICK(CU_STREAM_CAPTURE_STATUS_NONE, hipStreamCaptureStatusNone);
+  return SUCCESS;
+}
+
+Result PICK(cuStreamBeginCapture,
+            hipStreamBeginCapture)(Stream stream,
+                                   PICK(CUstreamCaptureMode, hipStreamCaptureMode) mode) {
+  return say(mode == PICK(CU_STREAM_CAPTURE_MODE_RELAXED, hipStreamCaptureModeRelaxed)
+                 ? "begin capture"
+                 : "wrong mode");
+}
+
+Result PICK(cuStreamEndCapture, hipStreamEndCapture)(Stream stream, Graph* graph) {
+  *graph = (Graph)stream;
+  return say("end capture");
+}
+
+Result PICK(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags)(GraphExec* instance,
+                                                                       Graph graph,
+                                                                       unsigned long long flags) {
+  *instance = (GraphExec)graph;
+  return SUCCESS;
+}
+
+Result PICK(cuGraphLaunch, hipGraphLaunch)(GraphExec instance, Stream stream) {
+  printf("replay on %p", (void*)stream);
+  return say("");
+}
+
+Result PICK(cuGraphDestroy, hipGraphDestroy)(Graph graph) { return SUCCESS; }
+Result PICK(cuGraphExecDestroy, hipGraphExecDestroy)(GraphExec instance) {
+  return say("destroy a graph");
+}
+
 #ifdef STAND_IN_FOR_HIP
+Result hipDeviceSynchronize(void) { return SUCCESS; }
 const char* hipGetErrorName(Result code) { return "stand-in error"; }
 Result hipGetLastError(void) { return SUCCESS; }
 
@@ -137,6 +187,43 @@ static char primary_contexts[2];
 Result cuDriverGetVersion(int* version) {
   *version = 12040;
   return SUCCESS;
+}
+
+Result cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  *value = 132;
+  return attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT ? SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+Result cuFuncSetAttribute(Kernel kernel, CUfunction_attribute attribute, int value) {
+  return attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES ? SUCCESS
+                                                                      : CUDA_ERROR_INVALID_VALUE;
+}
+
+Result cuLaunchKernelEx(const CUlaunchConfig* config, Kernel kernel, void** arguments,
+                        void** extra) {
+  if (config->numAttrs != 1 ||
+      config->attrs->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION ||
+      config->attrs->value.programmaticStreamSerializationAllowed != 1) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
+  return cuLaunchKernel(kernel, config->gridDimX, config->gridDimY, config->gridDimZ,
+                        config->blockDimX, config->blockDimY, config->blockDimZ,
+                        config->sharedMemBytes, config->hStream, arguments, extra);
+}
+
+Result cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                              void* base, const cuuint64_t* extents, const cuuint64_t* strides,
+                              const cuuint32_t* box, const cuuint32_t* steps,
+                              CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                              CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  const unsigned size =
+      type == CU_TENSOR_MAP_DATA_TYPE_UINT16                                                ? 2
+      : type == CU_TENSOR_MAP_DATA_TYPE_FLOAT32 || type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 ? 4
+                                                                                            : 0;
+  const unsigned span = swizzle == CU_TENSOR_MAP_SWIZZLE_128B  ? 128
+                        : swizzle == CU_TENSOR_MAP_SWIZZLE_64B ? 64
+                                                               : 32;
+  return box[0] * size == span ? SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 Result cuGetErrorName(Result code, const char** name) {

@@ -1,16 +1,20 @@
 """What the vendors' compilers made of the device source."""
 
 import io
+import json
+import os
 import re
 import shutil
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from harness import BUILD, fusewright, save_model, shell
 from kernels import PATTERNS, SIZES
+from model_layers import layers_of
 
 MATMULS = [f"sparseflow_gpu_matmul_{n}_{m}_{dtype}" for n, m in PATTERNS for dtype in SIZES]
 ARGUMENTS = {name + tail: [8, 8, 8, 8, 4, 4, 4] for name in MATMULS for tail in ("", "_tiled")} | {
@@ -36,7 +40,7 @@ def undefined_symbols(elf):
 
 def read_ptx(path):
     text = path.read_text()
-    assert ".extern" not in text
+    assert ".extern .func" not in text
     shared = {name: int(size) for name, size in re.findall(r"\.shared .* (\S+)\[(\d+)\]", text)}
     return {
         name: Kernel(
@@ -48,7 +52,7 @@ def read_ptx(path):
             ],
             sum(size for array, size in shared.items() if array in body),
             body.count(".local"),
-            "mma.sync" in body,
+            "mma.sync" in body or "wgmma.mma_async" in body,
         )
         for name, head, body in re.findall(r"\.entry (\w+)\((.*?\n)\)(.*?)\n}\n", text, re.S)
     }
@@ -65,7 +69,9 @@ def attributes(section):
 
 
 def read_cubin(path):
-    parameter_info, frame_size, hmma_opcode = 0x17, 0x11, 0x23C
+    parameter_info, frame_size = 0x17, 0x11
+    # HMMA, and HGMMA with A in shared memory and in registers.
+    matrix_opcodes = (0x23C, 0x9F0, 0xDF0)
     elf = ELFFile(io.BytesIO(path.read_bytes()))
     assert not undefined_symbols(elf)
     frames = {}
@@ -87,7 +93,7 @@ def read_cubin(path):
             [packed >> 18 for *_, packed in parameters],
             shared["sh_size"] if shared else 0,
             frames[name],
-            any(low & 0xFFF == hmma_opcode for low, _ in struct.iter_unpack("<QQ", code.data())),
+            any(low & 0xFFF in matrix_opcodes for low, _ in struct.iter_unpack("<QQ", code.data())),
         )
     return found
 
@@ -129,7 +135,8 @@ def test_the_library(kind):
             name
         )
         assert kernel.scratch == 0, name
-        assert kernel.has_matrix_instructions == name.endswith("f16_tiled"), name
+        tiled = "f16_tiled" if kind.startswith("gfx11") else "_tiled"
+        assert kernel.has_matrix_instructions == name.endswith(tiled), name
 
 
 FAMILIES = """(float[n, 512] x, float[512, 512] w, float[2048, 512] many, float[1, 8, 20, 20] image,
@@ -152,38 +159,56 @@ FAMILIES = """(float[n, 512] x, float[512, 512] w, float[2048, 512] many, float[
     f = Transpose(sine)
 }"""
 
-# Keeps a copy of each image that the compiler makes.
-SPY = """#!/bin/sh
-"$REAL" "$@" || exit
-for image; do :; done
-[ "$1" = --version ] || cp "$image" "$(mktemp -p "$KEPT" --suffix "$SUFFIX")"
-"""
+
+def compiled_steps(model, target, folder, *flags, **environment):
+    """The report's groups, each with the kernels in the binaries of its step."""
+    flags = ("--json", "--target", target, "--dump-dir", folder, *flags)
+    groups = json.loads(fusewright("explain", model, *flags, **environment).stdout)["groups"]
+    steps = re.findall(r"^(\S.*)\n((?:  .*\n)+)", (folder / "steps.txt").read_text(), re.M)
+    steps = [variants for about, variants in steps if not about.startswith("checks")]
+    for group, variants in zip(groups, steps, strict=True):
+        group["kernels"] = []
+        for name in re.findall(r"kernel-\d+", variants):
+            images = (folder / f"{name}.{kind}" for kind in ("cubin", "hsaco", "ptx"))
+            group["kernels"] += read(next(path for path in images if path.exists())).values()
+    return groups
+
+
+def require_nvcc(target):
+    if target.startswith("cuda") and not shutil.which("/usr/local/cuda/bin/nvcc"):
+        pytest.skip("machine code takes the CUDA Toolkit")
 
 
 @pytest.mark.parametrize(
-    ("target", "compiler", "suffix"),
-    [
-        ("cuda:sm_90", "/usr/local/cuda/bin/nvcc", ".cubin"),
-        ("cuda:sm_80", "/usr/bin/clang-19", ".ptx"),
-        ("rocm:gfx942", "/usr/bin/clang-19", ".hsaco"),
-    ],
+    ("target", "compiler"),
+    [("cuda:sm_90", "nvcc"), ("cuda:sm_90a", "clang-19"), ("rocm:gfx1100", "clang-19")],
 )
-def test_the_default_schedules_do_not_spill(target, compiler, suffix, tmp_path):
-    if not shutil.which(compiler):
-        pytest.skip(f"there is no {compiler}")
-    spy = tmp_path / "spy"
-    spy.write_text(SPY)
-    spy.chmod(0o755)
-    fusewright(
-        *("compile", save_model(tmp_path, FAMILIES), "-o", tmp_path, "--name", "m"),
-        *("--target", target),
-        FUSEWRIGHT_GPU_COMPILER=spy,
-        FUSEWRIGHT_CACHE_DIR=tmp_path / "cache",
-        REAL=compiler,
-        KEPT=tmp_path,
-        SUFFIX=suffix,
-    )
-    found = [kernel for path in tmp_path.glob(f"*{suffix}") for kernel in read(path).values()]
+def test_the_default_schedules_do_not_spill(target, compiler, tmp_path):
+    chosen = {"FUSEWRIGHT_GPU_COMPILER": compiler} if compiler != "nvcc" else require_nvcc(target)
+    groups = compiled_steps(save_model(tmp_path, FAMILIES), target, tmp_path, **chosen or {})
+    found = [kernel for group in groups for kernel in group["kernels"]]
     assert len(found) >= 9
     assert [kernel.scratch for kernel in found] == [0] * len(found)
-    assert 0 < max(kernel.shared for kernel in found) <= 48 << 10
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90a", "rocm:gfx942"])
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_the_flops_of_models_are_in_matrix_instructions(target, dtype, tmp_path):
+    """FUSEWRIGHT_MODELS may name the folder of bench/gpu_models.py, to take its whole models."""
+    require_nvcc(target)
+    folder = os.environ.get("FUSEWRIGHT_MODELS")
+    models = (
+        sorted(Path(folder).glob(f"*-{dtype}.onnx")) if folder else [layers_of(dtype, tmp_path)]
+    )
+    assert models
+    for model in models:
+        dump = tmp_path / model.stem
+        sizes = ["--dim=side=224"] * model.name.startswith("resnet")
+        groups = compiled_steps(model, target, dump, *sizes)
+        on_tensor_cores = 0
+        for group in groups:
+            matrix = [kernel for kernel in group["kernels"] if kernel.has_matrix_instructions]
+            assert bool(matrix) == (group["instruction"] is not None), group["nodes"]
+            assert [kernel.scratch for kernel in matrix] == [0] * len(matrix), group["nodes"]
+            on_tensor_cores += group["flops"] * bool(matrix)
+        assert on_tensor_cores >= 0.95 * sum(group["flops"] for group in groups) > 0

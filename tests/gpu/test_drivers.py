@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from device import GpuError, first_library
+from device import Device, GpuError, first_library
 from harness import BUILD, check_against_oracle, floats, fusewright, run, save_model, shell
 from kernels import Launchers
 
@@ -21,6 +21,14 @@ LAYERS = """(float[n, 4] x) => (float[n, 2] y) <float[4, 2] w = {1, 2, 3, 4, 5, 
     weights = Softmax(x)
     product = MatMul(weights, w)
     y = Softmax<axis = 0>(product)
+}"""
+
+LOOKUPS = """(int64[n] ids) => (float[n] y)
+             <float[3] table = {1, 2, 3}> {
+    first = Gather(table, ids)
+    shares = Softmax(first)
+    places = Cast<to = 7>(shares)
+    y = Gather(table, places)
 }"""
 
 
@@ -79,12 +87,17 @@ def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
     has_binary = vendor == "hip" or (LIBRARY.parent / "sparseflow.sm_90.cubin").exists()
     assert requests(capfd) == ["load" if has_binary else "load PTX"]
     launch = launchers.launcher("matmul_f32", 2, 4, stream=STREAM)
-    for sizes in ((4096, 4096, 4096), (0, 8, 8), (8, 4096, 8)):
-        launch(matmul_arguments(*sizes))
-    assert requests(capfd) == [
-        "launch sparseflow_gpu_matmul_2_4_f32_tiled, 512 x 256, on 0x5eed",
-        "launch sparseflow_gpu_matmul_2_4_f32, 8 x 256, on 0x5eed",
-    ]
+    launch(matmul_arguments(8, 4096, 8))
+    launch(matmul_arguments(0, 8, 8))
+    assert requests(capfd) == ["launch sparseflow_gpu_matmul_2_4_f32, 8 x 256, on 0x5eed"]
+    if vendor == "cuda":
+        launch(matmul_arguments(4096, 4096, 4095))
+        assert requests(capfd) == [
+            "launch sparseflow_gpu_matmul_2_4_f32_tiled, 512 x 256, on 0x5eed"
+        ]
+    if vendor == "cuda" and has_binary:
+        launchers.launcher("matmul_f16", 2, 4, stream=STREAM)(matmul_arguments(4096, 4096, 4096))
+        assert requests(capfd) == ["load", "launch sparseflow_wgmma_1_2_f16, 132 x 384, on 0x5eed"]
     with pytest.raises(GpuError, match="error 2: M, N and K are 1, -1 and 1"):
         launch(matmul_arguments(1, -1, 1))
     with pytest.raises(GpuError, match="error 1: there is no pattern 3:4"):
@@ -94,10 +107,10 @@ def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
 @pytest.mark.unsanitized
 def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch):
     monkeypatch.setenv("STAND_IN_MEMORY", "1000")
+    image = LIBRARY.with_name("sparseflow." + ("ptx" if vendor == "cuda" else "gfx942.hsaco"))
+    launch = Launchers(LIBRARY, vendor == "cuda", image).launcher("matmul_f16", 2, 4)
     with pytest.raises(GpuError, match="error 5: the GPU is out of memory"):
-        Launchers(LIBRARY, vendor == "cuda").launcher("matmul_f16", 2, 4)(
-            matmul_arguments(99, 99, 99)
-        )
+        launch(matmul_arguments(99, 99, 99))
     monkeypatch.setenv("STAND_IN_MACHINE", str(GPUS[vendor][2]))
     with pytest.raises(GpuError, match=r'error 8: .*compiled for .*the device is "Stand-in"'):
         Launchers(LIBRARY, vendor == "cuda")
@@ -106,19 +119,65 @@ def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch
         Launchers(LIBRARY, vendor == "cuda")
 
 
-def test_a_compiled_graph_keeps_to_the_stream_and_never_waits(vendor, tmp_path, capfd):
-    model = save_model(tmp_path, LAYERS)
-    fusewright("compile", model, "-o", tmp_path, "--name", "m", "--target", GPUS[vendor][0])
-    library, opened, context = open_library(tmp_path)
+def opened_model(vendor, folder, text=LAYERS):
+    """A function that runs it at a size, and gives the status; and its library."""
+    model = save_model(folder, text)
+    fusewright("compile", model, "-o", folder, "--name", "m", "--target", GPUS[vendor][0])
+    library, _, context = open_library(folder)
+
+    def call(size, address=256):
+        return library.m_run(context, byref(c_int64(size)), c_void_p(address), c_void_p(512))
+
+    return call, library
+
+
+def test_a_call_that_comes_again_is_replayed_as_a_graph_and_never_waits(vendor, tmp_path, capfd):
+    call, _ = opened_model(vendor, tmp_path)
     assert requests(capfd) == ["allocate", "upload", "wait"]
-    for _ in range(2):
-        capfd.readouterr()
-        assert library.m_run(context, byref(c_int64(100)), c_void_p(256), c_void_p(512)) == 0
-    launches = requests(capfd)
+    assert call(100) == 0
+    launches = [line for line in requests(capfd) if line not in ("allocate", "load", "load PTX")]
     assert len(launches) == 3
     assert all(re.fullmatch(r"launch .*, on 0x5eed", line) for line in launches)
-    library.m_destroy_context(context)
-    library.m_close(opened)
+    assert call(100) == 0
+    captured = [line.replace("0x5eed", "0xca97") for line in launches]
+    assert requests(capfd) == ["begin capture", *captured, "end capture", "replay on 0x5eed"]
+    assert call(100) == 0
+    assert requests(capfd) == ["replay on 0x5eed"]
+
+    assert call(100, address=1024) == 0
+    assert requests(capfd) == launches
+    assert call(10_000) == 0
+    seen = requests(capfd)
+    assert seen.index("destroy a graph") < seen.index("free")
+
+
+def test_in_a_capture_of_the_callers_a_call_launches_plainly(vendor, tmp_path, capfd, monkeypatch):
+    call, library = opened_model(vendor, tmp_path)
+    assert call(100) == 0
+    capfd.readouterr()
+    monkeypatch.setenv("STAND_IN_CAPTURED", str(STREAM))
+    for _ in range(2):
+        assert call(100) == 0
+        assert [line.split()[0] for line in requests(capfd)] == ["launch"] * 3
+    assert call(10_000) == 1
+    assert b"run it once at these sizes first" in library.m_error()
+    # The caller's graph holds the arena, which must stay when a larger one replaces it.
+    monkeypatch.delenv("STAND_IN_CAPTURED")
+    assert call(10_000) == 0
+    assert "free" not in requests(capfd)
+
+
+def test_all_checks_of_a_call_are_read_with_one_wait(vendor, tmp_path, capfd, monkeypatch):
+    call, library = opened_model(vendor, tmp_path, LOOKUPS)
+    for _ in range(3):
+        capfd.readouterr()
+        # Its memory holds zeros, which say that the first id is bad.
+        assert call(100) == 3
+    assert requests(capfd) == ["replay on 0x5eed", "download", "wait"]
+    monkeypatch.setenv("STAND_IN_CAPTURED", str(STREAM))
+    assert call(100) == 1
+    assert b"--bad-ids zeros" in library.m_error()
+    assert requests(capfd) == []
 
 
 def test_a_scan_that_is_too_large_to_count_is_refused(vendor, tmp_path):
@@ -148,6 +207,7 @@ def test_a_missing_compiler_is_named(tmp_path):
         errors = fusewright("verify", model, "--target", target, status=1, **nothing).stderr
         assert f"install {advice}, or LLVM's clang (apt-get install clang-19" in errors
     fusewright("verify", model, **nothing)
+    fusewright("explain", model, "--target", "cuda:sm_90a", "--json", **nothing)
     assert "is no GPU target" in fusewright("verify", model, "--target", "cuda", status=2).stderr
 
 
@@ -156,7 +216,10 @@ def test_explain_has_the_geometry(tmp_path):
     report = json.loads(fusewright("explain", save_model(tmp_path, LAYERS), *flags).stdout)
     figures = [(g["blocks"], g["threads"], g["shared_bytes"]) for g in report["groups"]]
     assert figures[0] == (391, 256, 0)  # a thread for each row
-    assert figures[1] == (1563, 256, 16 * (68 + 16) * 4)  # tiles of 64 x 16
+    assert [g["instruction"] for g in report["groups"]] == [None, "v_mfma_f32_16x16x4_f32", None]
+    assert [g["flops"] for g in report["groups"]] == [0, 2 * 100_000 * 4 * 2, 0]
+    assert report["arena_bytes"] == 100_000 * (4 + 2) * 4
+    assert report["weights_bytes"] == 64
 
 
 def test_a_rebuild_gives_the_same_bytes(tmp_path):
@@ -176,6 +239,27 @@ def test_a_dlrm_on_the_emulator(dlrm, dlrm_feed):
     on_cpu = run(dlrm, feed, status=1)
     assert "position [2, 2500]" in on_cpu
     assert run(dlrm, feed, "--target", "gpu-emulator", status=1) == on_cpu
+
+
+@pytest.mark.unsanitized
+def test_a_replayed_call_reports_its_own_ids_and_takes_misaligned_tensors(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_GPU_DRIVER", str(BUILD / "lib/fusewright/libemulator-driver.so"))
+    text = """(int64[4] ids, float[4, 8] x) => (float[4, 8] y) <float[2, 1] t = {10, 20}> {
+        rows = Gather(t, ids)
+        y = Add(rows, x)
+    }"""
+    flags = ("-o", tmp_path, "--name", "m", "--target", "gpu-emulator")
+    fusewright("compile", save_model(tmp_path, text), *flags)
+    device, x = Device(), floats(4, 8)
+    library, _, context = open_library(tmp_path)
+    buffers = [device.allocate(32), device.upload(x.tobytes(), 4), device.upload(bytes(128), 8)]
+    for ids in ([0, 1, 0, 1], [1, 1, 0, 0], [0, 0, 7, 0], [1, 0, 0, 1]):
+        device.call("upload", c_void_p(buffers[0]), np.int64(ids).tobytes(), c_int64(32), None)
+        if library.m_run(context, *map(c_void_p, buffers)) != 0:
+            assert re.search(rb"\b7\b.*position \[2\]", library.m_error())
+            continue
+        got = np.frombuffer(device.download(buffers[2], 128), np.float32).reshape(4, 8)
+        np.testing.assert_array_equal(got, x + np.float32([[10], [20]])[ids])
 
 
 def test_control_flow_and_sizes_from_data_on_the_emulator(tmp_path):

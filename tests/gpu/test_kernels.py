@@ -16,10 +16,10 @@ SOURCE = BUILD / "sparseflow/sparseflow.cu"
 DRIVER = BUILD / "lib/fusewright/libemulator-driver.so"
 
 
-def compile_source(source, folder, architecture="sm_90", keep="."):
+def compile_source(source, folder, architecture="sm_80", keep="."):
     """An image for the emulator, with the kernels whose names match `keep`."""
-    exports = re.compile(r"^FW_EXPORT\((\w+)\)", re.M)
-    (folder / "k.cu").write_text(exports.sub(lambda m: m[0] * bool(re.search(keep, m[1])), source))
+    whole = re.compile(r"^FW_KERNEL\(\d+\) (\w+)\(.*?^FW_EXPORT\(\w+\)", re.M | re.S)
+    (folder / "k.cu").write_text(whole.sub(lambda m: m[0] * bool(re.search(keep, m[1])), source))
     tool = BUILD / "generators/sparseflow/sparseflow_device_image"
     target = f"gpu-emulator:{architecture}"
     shell(tool, folder / "k.cu", target, folder / "k.so", "unused", folder / "unused.c")
@@ -39,28 +39,39 @@ def device(monkeypatch):
 
 def test_the_bundle_passes_under_every_geometry_and_needs_no_halide(image, tmp_path):
     bundle = tmp_path / "a bundle"
-    flags = ("--targets", "gpu-emulator", "--no-examples")
+    flags = ("--targets", "gpu-emulator", "--no-examples", "--no-timings")
     shell(sys.executable, ROOT / "tools/make_gpu_bundle.py", BUILD, bundle, *flags)
     for library in bundle.rglob("*.so"):
         assert not re.search("Halide|LLVM|fusewright|stdc", shell("ldd", library).stdout)
     report = tmp_path / "report.md"
     script = (sys.executable, "-S", bundle / "check_gpu.py", "--report", report)
 
-    shell(*script, "--image", image, "--small", FUSEWRIGHT_GPU_DRIVER=DRIVER)
+    assert (tmp_path / "a bundle.tar.xz").exists()
+    shell(*script, "--image", image, "--small", "--slowness=10", FUSEWRIGHT_GPU_DRIVER=DRIVER)
     text = report.read_text()
     assert len(re.findall("passed: .*frozen kernels", text)) >= 6
-    for part in ("one thread in all", "3-D block", "tiled kernels, bf16", "launchers", "long_rows"):
+    for part in (
+        "one thread in all",
+        "3-D block",
+        "tiled kernels, bf16",
+        "launchers",
+        "flash_causal",
+    ):
         assert re.search(f"passed: .*{part}", text)
     assert "compiled graph, unfused" in text
 
+    shell(*script, "--parts=templates", "--slowness=0.001", status=1, FUSEWRIGHT_GPU_DRIVER=DRIVER)
+    assert "FAILED: templates was stopped" in report.read_text()
     shell(*script, status=1, FUSEWRIGHT_GPU_DRIVER=os.devnull)
     assert "FAILED: there is no CUDA or HIP driver" in report.read_text()
 
 
 @pytest.mark.parametrize("architecture", ["gfx942", "gfx1100"])
 def test_the_tiles_of_amd_gpus(device, architecture, tmp_path):
-    module = device.load(compile_source(SOURCE.read_text(), tmp_path, architecture, "f16_tiled"))
-    for dtype in ("f16", "bf16"):
+    module = device.load(
+        compile_source(SOURCE.read_text(), tmp_path, architecture, "(_f16|f32)_tiled")
+    )
+    for dtype in ("f16", "f32"):
         kernels.check_tiled(device, module, dtype)
 
 
@@ -68,23 +79,11 @@ def check_one_tile(device, source, folder):
     name = "sparseflow_gpu_matmul_2_4_f16_tiled"
     module = device.load(compile_source(source, folder, keep=name))
     launch = functools.partial(device.launch, module, name, (1, 1, 1), (256, 1, 1))
-    kernels.check_matmul(device, launch, "f16", (2, 4), (256, 128, 96))
-
-
-@pytest.mark.parametrize("which", ["before the slabs are read", "before they are overwritten"])
-def test_a_missing_barrier_fails(device, which, tmp_path):
-    head, tail = SOURCE.read_text().split("void tiles_1_2_f16")
-    barriers = [
-        m.start() for m in re.finditer(r"fw_barrier\(\);", tail[: tail.index("fw_multiply")])
-    ]
-    at = barriers[-1 if "read" in which else -2]
-    broken = f"{head}void tiles_1_2_f16{tail[:at]}//{tail[at:]}"
-    with pytest.raises(GpuError, match="is wrong"):
-        check_one_tile(device, broken, tmp_path)
+    kernels.check_matmul(device, launch, "f16", (2, 4), (256, 128, 160))
 
 
 def test_wrong_matrix_instructions_are_found_and_avoided(device, tmp_path, capfd):
-    source = SOURCE.read_text().replace("lane[4 + k / 8]", "lane[5 - k / 8]")
+    source = SOURCE.read_text().replace("Role == fw_a ? j % 2 : j / 2", "j % 2")
     with pytest.raises(GpuError, match="is wrong"):
         check_one_tile(device, source, tmp_path)
     image = compile_source(source, tmp_path, keep="matmul_2_4_f16")

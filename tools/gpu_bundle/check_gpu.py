@@ -2,14 +2,15 @@
 """Test and time Fusewright's kernels on this machine's GPU, and write a report.
 
 It needs Python 3.10 and the vendor's driver. cuBLAS and PyTorch are timed where they are present.
-The exit status is 0 only if everything ran and passed.
+Each part runs in a process of its own under a time limit, so a kernel that faults or hangs costs only
+its part. The exit status is 0 only if everything ran and passed.
 """
 
 import argparse
 import functools
-import os
+import subprocess
 import sys
-import threading
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -19,7 +20,20 @@ from device import Device, GpuError
 from graphs import Graphs
 
 HERE = Path(__file__).resolve().parent
-LIMIT_SECONDS = 470
+TOTAL_SECONDS = 300
+# In order, with the seconds that each may take. The checks come first, and the peers that compile last.
+PARTS = {
+    "library": 60,
+    "templates": 40,
+    "ops": 40,
+    "sparseflow": 40,
+    "gemm": 40,
+    "attention": 30,
+    "minilm": 60,
+    "resnet18": 60,
+    "distilgpt2": 60,
+}
+FAILED = "- FAILED"
 
 
 class Report:
@@ -27,8 +41,6 @@ class Report:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.failures = 0
-        path.write_text("")
 
     def say(self, *lines: str) -> None:
         with self.path.open("a") as file:
@@ -37,8 +49,7 @@ class Report:
                 print(line, file=file)
 
     def fail(self, cause: str) -> None:
-        self.failures += 1
-        self.say(f"- FAILED: {cause}")
+        self.say(f"{FAILED}: {cause}")
 
     def attempt(self, title: str, work: Callable[[], Iterable[str] | None]) -> None:
         try:
@@ -69,7 +80,7 @@ def check_kernels(device: Device, images: list[Path], report: Report) -> None:
             report.attempt(f"{name}, tiled kernels, {dtype}", check)
 
 
-def find_graphs(device: Device, report: Report) -> Graphs | None:
+def find_graphs(device: Device) -> Graphs:
     """Those that were compiled for this device."""
     for folder in sorted((HERE / "graphs").iterdir(), reverse=True):
         graphs = Graphs(device, folder)
@@ -77,34 +88,51 @@ def find_graphs(device: Device, report: Report) -> Graphs | None:
             graphs.check("fused")
         except GpuError as error:
             if "compiled for" in str(error) or "driver" in str(error):
-                report.say(f"- skipped: {folder.name}: {error}")
                 continue
         return graphs
-    return None
+    raise GpuError("there are no graphs for this device; make the bundle with GPU_TARGETS")
 
 
-def run(report: Report, image: Path | None, small: bool) -> None:
+def run_part(part: str, report: Report, image: Path | None, small: bool) -> None:
     device = Device()
-    report.say(f"# Fusewright on {device.name}", "", "## Tests", "")
-    kinds = (".cubin", ".ptx") if device.is_cuda else (".hsaco",)
-    images = [image] if image else sorted(p for p in HERE.iterdir() if p.suffix in kinds)
-    check_kernels(device, images, report)
-    launchers = kernels.Launchers(HERE / "libsparseflow.so", device.is_cuda, image)
-    report.attempt("the launchers", lambda: kernels.check_launchers(device, launchers))
-    graphs = find_graphs(device, report)
-    if graphs is None:
-        report.fail("no graphs for this device; make the bundle with GPU_TARGETS")
-    else:
-        for name in graphs.cases:
+    if part in ("library", "sparseflow"):
+        launchers = kernels.Launchers(HERE / "libsparseflow.so", device.is_cuda, image)
+    if part == "library":
+        kinds = (".cubin", ".ptx") if device.is_cuda else (".hsaco",)
+        images = sorted(p for p in HERE.iterdir() if p.suffix in kinds and "sm_90a" not in p.name)
+        check_kernels(device, [image] if image else images, report)
+        report.attempt("the launchers", lambda: kernels.check_launchers(device, launchers, small))
+        return
+    graphs = find_graphs(device)
+    if part == "sparseflow":
+        side, elements = (64, 10_000) if small else (4096, 100_000_000)
+        gather = functools.partial(timings.time_gather_concat, device, launchers, graphs, elements)
+        report.attempt("timing gather-concat", gather)
+        for dtype in kernels.SIZES:
+            multiply = functools.partial(timings.time_matmul, device, launchers, dtype, side)
+            report.attempt(f"timing the {dtype} product", multiply)
+    for name in graphs.cases:
+        if name.startswith("time_") and timings.part_of(name) == part:
+            report.attempt(name, functools.partial(timings.time_graph, graphs, name))
+        elif not name.startswith("time_") and part == (
+            "ops" if "examples" in name else "templates"
+        ):
             report.attempt(f"{graphs.folder.name}, {name}", functools.partial(graphs.check, name))
 
-    report.say("", "## Timings")
-    side, elements = (64, 10_000) if small else (4096, 10_000_000)
-    gather = functools.partial(timings.time_gather_concat, device, launchers, graphs, elements)
-    report.attempt("timing gather-concat", gather)
-    for dtype in kernels.SIZES:
-        multiply = functools.partial(timings.time_matmul, device, launchers, dtype, side)
-        report.attempt(f"timing the {dtype} product", multiply)
+
+def run_all(report: Report, parts: list[str], slowness: float) -> None:
+    report.say(f"# Fusewright on {Device().name}")
+    deadline = time.monotonic() + TOTAL_SECONDS * slowness
+    for part in parts:
+        report.say("", f"## {part}", "")
+        limit = min(PARTS[part] * slowness, deadline - time.monotonic())
+        flags = ["-S"] * sys.flags.no_site
+        command = [sys.executable, *flags, *sys.argv, "--in-this-process", part]
+        try:
+            if status := subprocess.run(command, timeout=limit, check=False).returncode:
+                report.fail(f"{part} ended with status {status}")
+        except subprocess.TimeoutExpired:
+            report.fail(f"{part} was stopped after {max(limit, 0):.0f} seconds")
 
 
 def main() -> int:
@@ -112,23 +140,24 @@ def main() -> int:
     parser.add_argument("--report", type=Path, default=Path("report.md"))
     parser.add_argument("--image", type=Path, help="sparseflow.cu, compiled for another device")
     parser.add_argument("--small", action="store_true", help="time tiny sizes, to try the script")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--slowness", type=float, default=1, help="multiplies every time limit")
+    parser.add_argument("--in-this-process", choices=PARTS, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     report = Report(arguments.report)
-
-    def give_up() -> None:
-        report.fail(f"stopped after {LIMIT_SECONDS} seconds")
-        os._exit(1)
-
-    # A signal's handler could not run while a kernel hangs.
-    timer = threading.Timer(LIMIT_SECONDS, give_up)
-    timer.daemon = True
-    timer.start()
     try:
-        run(report, arguments.image, arguments.small)
+        if arguments.in_this_process:
+            run_part(arguments.in_this_process, report, arguments.image, arguments.small)
+        else:
+            arguments.report.write_text("")
+            run_all(report, arguments.parts, arguments.slowness)
     except GpuError as error:
         report.fail(str(error))
-    report.say("", f"{report.failures} failed.")
-    return 1 if report.failures else 0
+    if arguments.in_this_process:
+        return 0
+    failures = arguments.report.read_text().count(FAILED)
+    report.say("", f"{failures} failed.")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

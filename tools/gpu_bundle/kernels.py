@@ -181,9 +181,10 @@ def check_tiled(device: Device, module: c_void_p, dtype: str) -> None:
                 check_matmul(device, launch, dtype, None, shape)
 
 
-def check_launchers(device: Device, launchers: Launchers) -> None:
+def check_launchers(device: Device, launchers: Launchers, small: bool = False) -> None:
+    """The last shape has enough tiles for the wgmma kernels."""
     for dtype in SIZES:
-        for shape in ((70, 45, 19), (290, 136, 40)):
+        for shape in ((70, 45, 19), (290, 136, 40), (12_300, 16, 16))[: 2 if small else 3]:
             check_matmul(device, launchers.launcher(f"matmul_{dtype}", 2, 4), dtype, (2, 4), shape)
         for form in "23":
             launch = launchers.launcher(f"gather_concat_{form}_{dtype}")

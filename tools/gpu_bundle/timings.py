@@ -2,13 +2,12 @@
 
 import array
 import functools
-import importlib
 import random
 import statistics
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_float, c_int32, c_int64, c_void_p
-from typing import Any
 
+import torch_peers
 from device import Device, GpuError, first_library
 from graphs import Graphs
 from kernels import SIZES, Launchers, Segment, active_rows, encode, mask_of
@@ -34,14 +33,6 @@ def race(device: Device, title: str, contenders: Contenders) -> Iterator[str]:
     for name, seconds in medians.items():
         yield f"| {name} | {seconds * 1e6:.1f} | {seconds / ours:.2f} |"
     device.free_all()
-
-
-def torch_with_a_gpu() -> Any:
-    try:
-        torch = importlib.import_module("torch")
-    except ImportError:
-        return None
-    return torch if torch.cuda.is_available() else None
 
 
 def cublas_product(dtype: str, a: int, b: int, c: int, side: int) -> Callable[[], None] | None:
@@ -77,7 +68,7 @@ def time_matmul(device: Device, launchers: Launchers, dtype: str, side: int) -> 
     contenders: Contenders = {"SparseFlow 2:4": lambda: launch(arguments)}
     if device.is_cuda and (dense := cublas_product(dtype, a, b, c, side)):
         contenders["cuBLAS, dense"] = dense
-    if torch := torch_with_a_gpu():
+    if torch := torch_peers.torch_with_a_gpu():
         torch.backends.cuda.matmul.allow_tf32 = False
         kind = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[dtype]
         x, y, z = (torch.rand(side, side, device="cuda", dtype=kind) * 2 - 1 for _ in range(3))
@@ -86,7 +77,7 @@ def time_matmul(device: Device, launchers: Launchers, dtype: str, side: int) -> 
 
 
 def time_gather_concat(
-    device: Device, launchers: Launchers, graphs: Graphs | None, elements: int
+    device: Device, launchers: Launchers, graphs: Graphs, elements: int
 ) -> Iterator[str]:
     """Two f32 tables, each ten times the size of what is read from it."""
     width = 128
@@ -104,14 +95,45 @@ def time_gather_concat(
         "SparseFlow": lambda: launch(arguments),
         "a device copy of as many bytes": functools.partial(device.copy, out, tables[0], size),
     }
-    if graphs:
-        dims = {"batch": batch, "rows": rows}
-        for name in ("fused", "unfused"):
-            contenders[f"compiled graph, {name}"] = graphs.runner(name, dims, [*tables, *ids, out])
-    if torch := torch_with_a_gpu():
+    dims = {"batch": batch, "rows": rows}
+    for name in ("fused", "unfused"):
+        contenders[f"compiled graph, {name}"] = graphs.runner(name, dims, [*tables, *ids, out])
+    if torch := torch_peers.torch_with_a_gpu():
         pairs = [
             (torch.empty(rows, width, device="cuda"), torch.tensor(each.tolist(), device="cuda"))
             for each in chosen
         ]
         contenders["PyTorch"] = lambda: torch.cat([t.index_select(0, i) for t, i in pairs], 1)
     return race(device, f"Gather-concat of {batch * 2 * width} elements", contenders)
+
+
+def part_of(name: str) -> str:
+    kind = name.split("_")[1]
+    return {"fused": "gemm", "causal": "attention"}.get(kind, kind)
+
+
+def time_graph(graphs: Graphs, name: str) -> Iterator[str]:
+    """A case whose name is time_KIND_DTYPE_SIZE."""
+    _, kind, dtype, size = name.split("_")
+    device, case = graphs.device, graphs.cases[name]
+    buffers = [device.upload(graphs.contents(tensor)) for tensor in case["inputs"]]
+    buffers += [device.allocate(tensor["bytes"]) for tensor in case["outputs"]]
+    torch = torch_peers.torch_with_a_gpu()
+    if torch is None:
+        contenders: Contenders = {"Fusewright": graphs.runner(name, {}, buffers)}
+        if kind == "gemm" and (
+            dense := cublas_product(dtype, buffers[0], buffers[1], buffers[2], int(size))
+        ):
+            contenders["cuBLAS"] = dense
+        return race(device, f"{kind}, {dtype}, {size}", contenders)
+
+    # A product can be shorter than a launch from Python, so each side is a graph of several.
+    stream = torch.cuda.Stream()
+    calls = 10 if part_of(name) in ("gemm", "attention") else 1
+    ours = graphs.runner(name, {}, buffers, stream.cuda_stream if calls > 1 else 0)
+    contenders = {
+        "Fusewright": torch_peers.captured(torch, ours, stream, calls) if calls > 1 else ours
+    }
+    for peer, work in torch_peers.for_case(torch, kind, dtype, int(size)).items():
+        contenders[peer] = torch_peers.captured(torch, work, stream, calls)
+    return race(device, f"{kind}, {dtype}, {size}, {calls} at a time", contenders)

@@ -165,7 +165,9 @@ FW_FUNCTION void fw_sync_warp() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 
-FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) { __atomic_fetch_or(word, bits, __ATOMIC_RELAXED); }
+FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) {
+  __atomic_fetch_or(word, bits, __ATOMIC_RELAXED);
+}
 
 FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) {
   return __builtin_amdgcn_ds_bpermute(lane * 4, word);
@@ -220,7 +222,9 @@ constexpr FwKernel fw_describe(void (* /*kernel*/)(T...)) {
 FW_FUNCTION u32 fw_position(FwWhat what, i32 axis) { return fw_emulator_position(what, axis); }
 FW_FUNCTION void fw_barrier() { fw_emulator_barrier(); }
 
-FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) { return fw_emulator_shuffle(FW_WARP, word, lane); }
+FW_FUNCTION u32 fw_shuffle_word(u32 word, i32 lane) {
+  return fw_emulator_shuffle(FW_WARP, word, lane);
+}
 FW_FUNCTION void fw_sync_warp() { fw_shuffle_word(0, 0); }
 FW_FUNCTION void fw_atomic_or(u32* word, u32 bits) { *word |= bits; }
 

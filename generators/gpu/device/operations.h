@@ -90,7 +90,8 @@ FW_FUNCTION void fw_assign_bits(Words* to, From from) {
 template <i32 N, bool Aligned, typename T>
 FW_FUNCTION void fw_store(T* to, FwLanes<T, N> lanes) {
   if constexpr (N > 1) {
-    if (Aligned || u64(to) % (sizeof(T) * N) == 0) return fw_assign_bits(fw_as_words<T, N>(to), lanes);
+    if (Aligned || u64(to) % (sizeof(T) * N) == 0)
+      return fw_assign_bits(fw_as_words<T, N>(to), lanes);
   }
   FW_UNROLL for (i32 i = 0; i < N; ++i) to[i] = lanes.lane[i];
 }

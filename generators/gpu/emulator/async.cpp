@@ -70,7 +70,8 @@ void update(Barrier& barrier, int arrivals, int64_t bytes) {
 }
 
 void start(Barrier& barrier, std::function<void()> landing) {
-  barrier.waiting.empty() ? static_cast<void>(barrier.in_flight.emplace_back(std::move(landing))) : landing();
+  barrier.waiting.empty() ? static_cast<void>(barrier.in_flight.emplace_back(std::move(landing)))
+                          : landing();
 }
 
 void copy_box(u8* to, const TensorMap& map, const std::array<i32, 4>& at) {
@@ -84,15 +85,18 @@ void copy_box(u8* to, const TensorMap& map, const std::array<i32, 4>& at) {
                        at[3] * map.strides[2] + int64_t{at[0]} * map.element_bytes;
     std::array<u32, 32> words{};
     if (is_inside(0, 0) && is_inside(1, row) && is_inside(2, 0) && is_inside(3, 0)) {
-      const size_t bytes = std::min<uint64_t>(map.box[0], map.extents[0] - at[0]) * map.element_bytes;
+      const size_t bytes =
+          std::min<uint64_t>(map.box[0], map.extents[0] - at[0]) * map.element_bytes;
       require_addressable(from, bytes);
       std::memcpy(words.data(), from, bytes);
     }
     for (u32& word : words) {
-      if (map.rounds_to_tf32 && (word & 0x7fffffff) < 0x7f800000) word = (word + 0x1000) & 0xffffe000;
+      if (map.rounds_to_tf32 && (word & 0x7fffffff) < 0x7f800000)
+        word = (word + 0x1000) & 0xffffe000;
     }
     for (uint32_t byte = 0; byte < row_bytes; byte += chunk_bytes) {
-      std::memcpy(to + (swizzle(map.swizzle_bytes, start + row * row_bytes + byte) - start), &words[byte / 4], chunk_bytes);
+      std::memcpy(to + (swizzle(map.swizzle_bytes, start + row * row_bytes + byte) - start),
+                  &words[byte / 4], chunk_bytes);
     }
   }
 }
@@ -140,7 +144,8 @@ void fw_emulator_cp_async_commit() {
 
 void fw_emulator_cp_async_wait(i32 pending) {
   Copies& own = copies[current_thread()];
-  for (; std::ssize(own.group_ends) > pending; own.group_ends.pop_front()) land(own, own.group_ends.front());
+  for (; std::ssize(own.group_ends) > pending; own.group_ends.pop_front())
+    land(own, own.group_ends.front());
 }
 
 void fw_emulator_mbarrier_init(u64* barrier, i32 count) {
@@ -178,13 +183,15 @@ void fw_emulator_tma_load(void* to, const FwTensorMap* map, u64* barrier, const 
   TensorMap own;
   std::memcpy(static_cast<void*>(&own), map, sizeof own);
   const int64_t bytes = int64_t{own.box[0]} * own.box[1] * own.element_bytes;
-  if (fw_emulator_shared_address(to) % 128 != 0 || coordinates[0] * own.element_bytes % chunk_bytes != 0) {
+  if (fw_emulator_shared_address(to) % 128 != 0 ||
+      coordinates[0] * own.element_bytes % chunk_bytes != 0) {
     fw_emulator_fault("a TMA copy is misaligned");
   }
   require_addressable(to, bytes);
   std::memset(to, 0xff, bytes);
   Barrier& target = barrier_at(barrier);
-  start(target, [=, &target, at = std::array{coordinates[0], coordinates[1], coordinates[2], coordinates[3]}] {
+  start(target, [=, &target,
+                 at = std::array{coordinates[0], coordinates[1], coordinates[2], coordinates[3]}] {
     copy_box(static_cast<u8*>(to), own, at);
     update(target, 0, -bytes);
   });

@@ -1,6 +1,6 @@
 // Asynchronous copies and mbarriers. A copy fills its target with NaN when it starts, and lands as
-// late as the PTX ISA allows: when some thread waits for it. So a missing wait reads junk, and a copy
-// that starts too early destroys what another thread has yet to read.
+// late as the PTX ISA allows: when some thread waits for it. So a missing wait reads junk, and a
+// copy that starts too early destroys what another thread has yet to read.
 #pragma once
 
 #include <cstdint>

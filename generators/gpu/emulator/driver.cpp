@@ -213,10 +213,11 @@ int cuTensorMapEncodeTiled(void* out, int type, uint32_t rank, void* base, const
                       16U << swizzle,
                       type == Shape::tf32};
   const bool is_valid =
-      rank == 4 && number(out) % 64 == 0 && number(base) % 16 == 0 && box[1] <= 256 && box[2] * box[3] == 1 &&
-      box[0] * map.element_bytes == map.swizzle_bytes &&
+      rank == 4 && number(out) % 64 == 0 && number(base) % 16 == 0 && box[1] <= 256 &&
+      box[2] * box[3] == 1 && box[0] * map.element_bytes == map.swizzle_bytes &&
       std::ranges::all_of(map.extents, [](uint64_t extent) { return extent - 1 < 1ULL << 32; }) &&
-      std::ranges::all_of(map.strides, [](uint64_t bytes) { return bytes % 16 == 0 && bytes < 1ULL << 40; });
+      std::ranges::all_of(map.strides,
+                          [](uint64_t bytes) { return bytes % 16 == 0 && bytes < 1ULL << 40; });
   std::memcpy(out, &map, sizeof map);
   return is_valid ? ok : invalid_value;
 }
@@ -272,13 +273,17 @@ int cuLaunchKernel(void* kernel, unsigned x, unsigned y, unsigned z, unsigned bl
                    unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                    void** arguments, void** /*extra*/) {
   const std::scoped_lock lock(connection().mutex);
-  if (shared_bytes > std::max<unsigned>(connection().shared_limits[kernel], 48 << 10)) return invalid_value;
+  if (shared_bytes > std::max<unsigned>(connection().shared_limits[kernel], 48 << 10))
+    return invalid_value;
   std::string packed;
   for (const uint32_t size : connection().argument_sizes[number(kernel)]) {
     packed.append(static_cast<const char*>(*arguments++), size);
     packed.resize(padded(packed.size()));
   }
-  return submit(stream, {Request::launch, number(kernel), 0, shared_bytes, {x, y, z, block_x, block_y, block_z}}, packed);
+  return submit(
+      stream,
+      {Request::launch, number(kernel), 0, shared_bytes, {x, y, z, block_x, block_y, block_z}},
+      packed);
 }
 }
 // NOLINTEND(readability-identifier-naming)

@@ -139,7 +139,8 @@ void release_warp(int size) {
 }
 
 const void* shared_pointer(uint32_t address) {
-  if (address >= running.shared_bytes) fw_emulator_fault("wgmma reads past the end of shared memory");
+  if (address >= running.shared_bytes)
+    fw_emulator_fault("wgmma reads past the end of shared memory");
   return &running.dynamic_shared[address];
 }
 

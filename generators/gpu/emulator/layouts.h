@@ -36,7 +36,9 @@ constexpr Position ldmatrix(bool transpose, int lane, int i) {
 }
 
 /// Element `i` of `count` in a lane's fragment of either operand of a 16 x 16 MFMA, as (m or n, k).
-constexpr Position mfma_operand(int count, int lane, int i) { return {lane % 16, lane / 16 * count + i}; }
+constexpr Position mfma_operand(int count, int lane, int i) {
+  return {lane % 16, lane / 16 * count + i};
+}
 constexpr Position mfma_c(int lane, int i) { return {lane / 16 * 4 + i, lane % 16}; }
 constexpr Position wmma_c(int lane, int i) { return {2 * i + lane / 16, lane % 16}; }
 
@@ -46,14 +48,18 @@ constexpr uint32_t swizzle(uint32_t bytes, uint32_t address) {
 }
 
 /// The address of element (mn, k) of a matrix that wgmma reads through a descriptor with a swizzle.
-constexpr uint32_t wgmma_address(uint64_t descriptor, bool transposed, int element_bytes, int mn, int k) {
-  const auto field = [&](int bit) { return static_cast<uint32_t>(descriptor >> bit & 0x3fff) * 16; };
+constexpr uint32_t wgmma_address(uint64_t descriptor, bool transposed, int element_bytes, int mn,
+                                 int k) {
+  const auto field = [&](int bit) {
+    return static_cast<uint32_t>(descriptor >> bit & 0x3fff) * 16;
+  };
   const uint32_t span = 256 >> (descriptor >> 62);
   const uint32_t leading = field(16);
   const uint32_t stride = field(32);
   const uint32_t along = (transposed ? mn : k) * element_bytes;
   const uint32_t across = transposed ? k : mn;
-  return swizzle(span, field(0) + along / span * leading + along % span + across / 8 * stride + across % 8 * span);
+  return swizzle(span, field(0) + along / span * leading + along % span + across / 8 * stride +
+                           across % 8 * span);
 }
 
 }  // namespace fusewright::emulator

@@ -64,12 +64,15 @@ struct Wgmmas {
 };
 std::array<Wgmmas, max_threads> wgmmas;
 
-void read_rows(Row* rows, int first, int count, FwElement element, u64 descriptor, bool transposed) {
-  if (descriptor >> 62 == 0) fw_emulator_fault("a wgmma descriptor without a swizzle is not modelled");
+void read_rows(Row* rows, int first, int count, FwElement element, u64 descriptor,
+               bool transposed) {
+  if (descriptor >> 62 == 0)
+    fw_emulator_fault("a wgmma descriptor without a swizzle is not modelled");
   const int bytes = bytes_of(element);
   for (int mn = 0; mn < count; ++mn) {
     for (int k = 0; k < 32 / bytes; ++k) {
-      const void* address = shared_pointer(wgmma_address(descriptor, transposed, bytes, first + mn, k));
+      const void* address =
+          shared_pointer(wgmma_address(descriptor, transposed, bytes, first + mn, k));
       if (k == 0) require_fenced(address);
       rows[mn][k] = read(element, address);
     }
@@ -120,7 +123,8 @@ void end_wgmma() {
 using namespace fusewright::emulator;
 
 void fw_emulator_ldmatrix(u32* out, const void* row, bool transpose) {
-  if (reinterpret_cast<uintptr_t>(row) % 16 != 0) fw_emulator_fault("a row for ldmatrix is misaligned");
+  if (reinterpret_cast<uintptr_t>(row) % 16 != 0)
+    fw_emulator_fault("a row for ldmatrix is misaligned");
   require_addressable(row, 16);
   struct Own {
     u32* out;
@@ -146,15 +150,18 @@ void fw_emulator_mma(FwElement element, f32* c, const u32* a, const u32* b) {
     std::array<Row, 8> rhs;
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4 * packed; ++i) {
-        lhs[mma_a(packed, lane, i).row][mma_a(packed, lane, i).column] = read(element, of(lane).a, i);
+        lhs[mma_a(packed, lane, i).row][mma_a(packed, lane, i).column] =
+            read(element, of(lane).a, i);
       }
       for (int i = 0; i < 2 * packed; ++i) {
-        rhs[mma_b(packed, lane, i).row][mma_b(packed, lane, i).column] = read(element, of(lane).b, i);
+        rhs[mma_b(packed, lane, i).row][mma_b(packed, lane, i).column] =
+            read(element, of(lane).b, i);
       }
     }
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4; ++i) {
-        accumulate(of(lane).c[i], lhs[mma_c(lane, i).row], rhs[mma_c(lane, i).column], 8 * packed, true);
+        accumulate(of(lane).c[i], lhs[mma_c(lane, i).row], rhs[mma_c(lane, i).column], 8 * packed,
+                   true);
       }
     }
   });
@@ -174,7 +181,8 @@ void fw_emulator_mfma(FwElement element, f32* c, const void* a, const void* b) {
     }
     for (int lane = 0; lane < 64; ++lane) {
       for (int i = 0; i < 4; ++i) {
-        accumulate(of(lane).c[i], lhs[mfma_c(lane, i).row], rhs[mfma_c(lane, i).column], 4 * count, false);
+        accumulate(of(lane).c[i], lhs[mfma_c(lane, i).row], rhs[mfma_c(lane, i).column], 4 * count,
+                   false);
       }
     }
   });
@@ -185,7 +193,8 @@ void fw_emulator_wmma(FwElement element, f32* c, const void* a, const void* b) {
     std::array<Row, 16> lhs;
     std::array<Row, 16> rhs;
     for (int lane = 0; lane < 16; ++lane) {
-      if (std::memcmp(of(lane).a, of(lane + 16).a, 32) != 0 || std::memcmp(of(lane).b, of(lane + 16).b, 32) != 0) {
+      if (std::memcmp(of(lane).a, of(lane + 16).a, 32) != 0 ||
+          std::memcmp(of(lane).b, of(lane + 16).b, 32) != 0) {
         fw_emulator_fault("the halves of a warp give WMMA different operands");
       }
       for (int k = 0; k < 16; ++k) {
@@ -207,7 +216,8 @@ void fw_emulator_wgmma(const FwWgmma* operands) {
   Wgmmas& own = wgmmas[current_thread()];
   if (!own.is_fenced) fw_emulator_fault("a wgmma follows a wait, with no wgmma.fence between them");
   Wgmma& next = own.pending.emplace_back(*operands);
-  if (operands->a_registers != nullptr) std::copy_n(operands->a_registers, 4, next.registers.begin());
+  if (operands->a_registers != nullptr)
+    std::copy_n(operands->a_registers, 4, next.registers.begin());
 }
 
 void fw_emulator_wgmma_commit() {

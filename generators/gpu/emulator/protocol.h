@@ -30,7 +30,7 @@ struct Request {
   Kind kind;
   uint64_t target = 0;  ///< An address, a module or a kernel.
   uint64_t source = 0;
-  uint64_t size = 0;  ///< Of a launch, its dynamic shared memory.
+  uint64_t size = 0;                   ///< Of a launch, its dynamic shared memory.
   std::array<uint32_t, 6> geometry{};  ///< Of the grid, then of the block.
   uint64_t bytes = 0;
 };

@@ -54,7 +54,8 @@ FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u3
       if (each != pass) continue;
       FW_UNROLL for (i32 atom = 0; atom < Products * atoms; ++atom) {
         const f32* values =
-            accumulator + (atom / atoms * AtomsM * AtomsN + each * atoms + atom % atoms) * Atom::values;
+            accumulator +
+            (atom / atoms * AtomsM * AtomsN + each * atoms + atom % atoms) * Atom::values;
         FW_UNROLL for (i32 i = 0; i < Atom::values; i += Atom::run) {
           FwLanes<f32, Atom::run> run;
           FW_UNROLL for (i32 j = 0; j < Atom::run; ++j) run.lane[j] = values[i + j];
@@ -79,7 +80,9 @@ FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u3
     if (16 * vectors_in_row < FW_WARP && lane >= 16 * vectors_in_row) continue;
     FW_NO_UNROLL for (i32 round = 0; round < rounds; round += together) {
       // Lanes of one warp cover whole rows, or else part of one.
-      const auto row = [&](i32 i) FW_LAMBDA { return i32(((round + i) * FW_WARP + lane) / vectors_in_row); };
+      const auto row = [&](i32 i) FW_LAMBDA {
+        return i32(((round + i) * FW_WARP + lane) / vectors_in_row);
+      };
       const auto column = [&](i32 i) FW_LAMBDA {
         return i32(((round + i) * FW_WARP + lane) % vectors_in_row * P::lanes);
       };

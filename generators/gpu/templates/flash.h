@@ -4,8 +4,8 @@
 //   accumulator[m, n] = sum over key of softmax(logit)[key] V[n, key]
 //
 // a block of keys at a time, with an online softmax, so no score is ever stored. Q, K and V are
-// operands 0, 1 and 2. The `Problem` has the sizes `batches()`, `m()`, `n()`, `keys()` and `depth()`,
-// and for the block of `block_m` queries and `block_keys` keys that starts at (m, key):
+// operands 0, 1 and 2. The `Problem` has the sizes `batches()`, `m()`, `n()`, `keys()` and
+// `depth()`, and for the block of `block_m` queries and `block_keys` keys that starts at (m, key):
 //
 //   skips(batch, m, key)        true only if all of it is masked
 //   unmasked(batch, m, key)     true only if none of it is
@@ -71,7 +71,8 @@ struct FwOnlineSoftmax {
 
   /// Turns the products of a warp's 16 queries, from `tile_m + warp_m` on, into weights.
   FW_METHOD void update(const P& p, f32* s, i32 batch, i32 tile_m, i32 warp_m, i32 key, u32 lane) {
-    const auto m_of = [&](i32 i) FW_LAMBDA { return tile_m + warp_m + Atom::row(lane, i % Atom::values); };
+    const auto m_of = [&](i32 i)
+                          FW_LAMBDA { return tile_m + warp_m + Atom::row(lane, i % Atom::values); };
     const auto key_of = [&](i32 i) FW_LAMBDA {
       return key + i / Atom::values * 16 + Atom::column(lane, i % Atom::values);
     };
@@ -112,7 +113,8 @@ struct FwOnlineSoftmax {
     }
     FW_UNROLL for (i32 i = 0; i < count; ++i) {
       const i32 r = Atom::row_slot(i % Atom::values);
-      s[i] = fw_exp2(P::only_scales ? fw_fma(s[i], multiplier, -shift[r]) : (s[i] - shift[r]) * factor);
+      s[i] = fw_exp2(P::only_scales ? fw_fma(s[i], multiplier, -shift[r])
+                                    : (s[i] - shift[r]) * factor);
       total[r] += s[i];
     }
   }
@@ -173,7 +175,8 @@ struct FwOnlineSoftmax {
     };
     const auto store = [&](i32 row, i32 column, const auto& held, const auto& values)
                            FW_LAMBDA { p.store(batch, row, column, held, values); };
-    fw_epilogue<P, Atom, 1, 1, P::block_n / 16>(p, accumulator, staging, lane, batch, m, 0, repair, store);
+    fw_epilogue<P, Atom, 1, 1, P::block_n / 16>(p, accumulator, staging, lane, batch, m, 0, repair,
+                                                store);
   }
 };
 
@@ -196,7 +199,8 @@ FW_FUNCTION void fw_flash_block_mask(const P& p, u8* shared) {
     FW_UNROLL_BY(8) for (u32 i = thread; i < P::block_m * P::block_keys; i += threads) {
       seen |= p.masked(batch, m + i / P::block_keys, key + i % P::block_keys) ? 1 : 2;
     }
-    FW_UNROLL for (i32 bit = 1; bit < FW_WARP; bit *= 2) seen |= fw_shuffle(seen, thread % FW_WARP ^ bit);
+    FW_UNROLL for (i32 bit = 1; bit < FW_WARP; bit *= 2) seen |=
+        fw_shuffle(seen, thread % FW_WARP ^ bit);
     if (thread % FW_WARP == 0) shared[thread / FW_WARP] = seen;
     fw_barrier();
     if (thread == 0) {

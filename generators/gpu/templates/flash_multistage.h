@@ -65,7 +65,8 @@ FW_FUNCTION void fw_flash_multistage(const P& p, u8* shared) {
         FW_UNROLL_BY(8) for (i32 d = 0; d < P::block_depth; d += Atom::depth) {
           const auto a = Atom::template load<Q, fw_a>(shared, 16 * warp, d, lane);
           FW_UNROLL for (i32 j = 0; j < P::block_keys / 16; ++j) {
-            Atom::multiply(s + j * Atom::values, a, Atom::template load<K, fw_b>(reading, 16 * j, d, lane));
+            Atom::multiply(s + j * Atom::values, a,
+                           Atom::template load<K, fw_b>(reading, 16 * j, d, lane));
           }
         }
         softmax.update(p, s, batch, m, 16 * warp, key, lane);
@@ -73,8 +74,9 @@ FW_FUNCTION void fw_flash_multistage(const P& p, u8* shared) {
         FW_UNROLL for (i32 k = 0; k < P::block_keys; k += Atom::depth) {
           const auto a = Atom::from_accumulators(s + k / 16 * Atom::values, k % 16, lane);
           FW_UNROLL for (i32 j = 0; j < P::block_n / 16; ++j) {
-            Atom::multiply(accumulator + j * Atom::values, a,
-                           Atom::template load<V, fw_b_for_accumulators>(reading + K::bytes, 16 * j, k, lane));
+            Atom::multiply(
+                accumulator + j * Atom::values, a,
+                Atom::template load<V, fw_b_for_accumulators>(reading + K::bytes, 16 * j, k, lane));
           }
         }
       }

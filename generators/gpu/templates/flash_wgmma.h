@@ -1,5 +1,6 @@
 // Flash attention for sm_90a in 16 bits, after FlashAttention-3. A producer warpgroup loads Q, K
-// and V through a pipeline each. Each consumer warpgroup has 64 queries, and for block j of the keys
+// and V through a pipeline each. Each consumer warpgroup has 64 queries, and for block j of the
+// keys
 //
 //   issues S = Q K[j], and then O += P V[j - 1];
 //   waits for S, and computes its softmax while the second product runs;
@@ -137,7 +138,8 @@ FW_FUNCTION void fw_flash_wgmma(const P& p, u8* shared) {
         issue_values();
         take_values();
       }
-      softmax.finish(p, accumulator, shared + tile_bytes + warp * fw_staging_bytes, batch, m + 16 * warp, lane);
+      softmax.finish(p, accumulator, shared + tile_bytes + warp * fw_staging_bytes, batch,
+                     m + 16 * warp, lane);
     });
   };
 

@@ -6,12 +6,12 @@
 // The `Problem` also has the sizes `batches()`, `m()`, `n()` and `k()`, and the tile's `block_m`,
 // `block_n` and `block_k`.
 //
-// With split-K, `splits()` blocks each take a range of k and write to `workspace()`. A second launch
-// adds the ranges in order, so the result never depends on timing.
+// With split-K, `splits()` blocks each take a range of k and write to `workspace()`. A second
+// launch adds the ranges in order, so the result never depends on timing.
 //
 // With gathered rows, m counts the chosen rows. `skips(m)` says that a tile has none, and
-// `fill(batch, m, i, n)` writes the i-th of the `fill_rows` rows that the tile stands for, unless it
-// is chosen.
+// `fill(batch, m, i, n)` writes the i-th of the `fill_rows` rows that the tile stands for, unless
+// it is chosen.
 
 /// One block's share of the work.
 template <typename P>
@@ -21,7 +21,8 @@ struct FwWorkTile {
 
   FW_FUNCTION u32 blocks_over(u32 extent, u32 block) { return (extent + block - 1) / block; }
   FW_FUNCTION u32 count(const P& p) {
-    return p.batches() * p.splits() * blocks_over(p.m(), P::block_m) * blocks_over(p.n(), P::block_n);
+    return p.batches() * p.splits() * blocks_over(p.m(), P::block_m) *
+           blocks_over(p.n(), P::block_n);
   }
 
   /// Tiles run down a band of rows and then across, so those in flight share operands in L2.

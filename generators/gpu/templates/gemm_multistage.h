@@ -66,7 +66,8 @@ FW_FUNCTION void fw_gemm_multistage(const P& p, u8* shared) {
 
   fw_follow_previous_kernel();
   const u32 tiles = FwWorkTile<P>::count(p);
-  for (u32 index = fw_position(fw_block_id, 0); index < tiles; index += fw_position(fw_grid_extent, 0)) {
+  for (u32 index = fw_position(fw_block_id, 0); index < tiles;
+       index += fw_position(fw_grid_extent, 0)) {
     const FwWorkTile<P> tile(p, index);
     fw_fill_rows<P::threads>(p, tile, thread);
     if (p.skips(tile.m)) continue;
@@ -126,8 +127,8 @@ FW_FUNCTION void fw_gemm_multistage(const P& p, u8* shared) {
       fw_add_slices<count, P::slices, warps * FW_WARP>(accumulator, shared, thread);
     }
     if (slice == 0) {
-      fw_finish_tile<P, Atom, atoms_m, atoms_n>(p, tile, accumulator, shared + warp * fw_staging_bytes,
-                                                lane, warp_m, warp_n);
+      fw_finish_tile<P, Atom, atoms_m, atoms_n>(
+          p, tile, accumulator, shared + warp * fw_staging_bytes, lane, warp_m, warp_n);
     }
     fw_barrier();
   }

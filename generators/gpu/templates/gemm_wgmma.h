@@ -73,7 +73,8 @@ struct FwWgmmaGemm {
       fw_wgmma_fence();
       for_products([&](auto operand, i32 product) FW_LAMBDA {
         using B = typename decltype(operand)::Tile;
-        const u32 high = fw_shared_address(stage) + Stage::template offset<decltype(operand)::index>;
+        const u32 high =
+            fw_shared_address(stage) + Stage::template offset<decltype(operand)::index>;
         f32* const d = partial + product * each;
         FW_UNROLL for (i32 i = 0; i < steps; ++i) {
           fw_wgmma<fw_tf32, B>(d, a[i].low, high, i * Atom::depth, i > 0);

@@ -7,8 +7,9 @@
 // and, for each way to copy,
 //
 //   fw_registers  load(I, batch, mn, k, held)    16 bytes, with any prologue applied
-//   fw_async      base(I), offset(...), valid(...)    where 16 bytes are, or else that they are zero
-//   fw_tma        map(I), origin(I, batch)       a tensor map, and a matrix's byte offset in it
+//   fw_async      base(I), offset(...), valid(...)    where 16 bytes are, or else that they are
+//   zero fw_tma        map(I), origin(I, batch)       a tensor map, and a matrix's byte offset in
+//   it
 //
 // An operand that must be decoded, as a quantized one is, is a `load` like any other prologue.
 
@@ -55,7 +56,8 @@ struct FwLoader {
     FW_UNROLL for (i32 round = 0; round < rounds; ++round) {
       if (chunks % Threads != 0 && round * Threads + thread >= chunks) continue;
       // Written this way, the compiler sees that the rounds differ by constants.
-      const u32 minor = Threads % fastest == 0 ? thread % fastest : (round * Threads + thread) % fastest;
+      const u32 minor =
+          Threads % fastest == 0 ? thread % fastest : (round * Threads + thread) % fastest;
       const u32 major = Threads % fastest == 0 ? thread / fastest + round * (Threads / fastest)
                                                : (round * Threads + thread) / fastest;
       const i32 row = Operand::across_rows ? minor : major;
@@ -107,7 +109,8 @@ struct FwLoader {
       // serves all the matrices of a batch, however they lie.
       if (thread != 0) return;
       FW_UNROLL for (i32 panel = 0; panel < Tile::width / Tile::row_bytes; ++panel) {
-        const i32 column = (Tile::k_major ? first_k : first_mn) + panel * Tile::row_bytes / sizeof(T);
+        const i32 column =
+            (Tile::k_major ? first_k : first_mn) + panel * Tile::row_bytes / sizeof(T);
         fw_tma_load(tile + panel * Tile::panel_bytes, p.map(Tag{}), barrier,
                     {{column, Tile::k_major ? first_mn : first_k, i32(origin & 0x3fffffff) / 16,
                       i32(origin >> 30)}});
@@ -164,11 +167,16 @@ struct FwStage {
 
     /// Operand 0 is A, whose tile starts at row `m`. That of any other starts at `n`.
     FW_METHOD void seek(const P& p, u32 thread, i32 batch, i32 m, i32 n) {
-      (static_cast<Own<Operands>&>(*this).seek(p, thread, batch, Operands::index == 0 ? m : n), ...);
+      (static_cast<Own<Operands>&>(*this).seek(p, thread, batch, Operands::index == 0 ? m : n),
+       ...);
     }
-    FW_METHOD void fetch(const P& p, i32 k) { (static_cast<Own<Operands>&>(*this).fetch(p, k), ...); }
+    FW_METHOD void fetch(const P& p, i32 k) {
+      (static_cast<Own<Operands>&>(*this).fetch(p, k), ...);
+    }
     FW_METHOD void copy(const P& p, u8* stage, i32 k, u64* barrier = nullptr) const {
-      (static_cast<const Own<Operands>&>(*this).copy(p, stage + offset<Operands::index>, k, barrier), ...);
+      (static_cast<const Own<Operands>&>(*this).copy(p, stage + offset<Operands::index>, k,
+                                                     barrier),
+       ...);
     }
     FW_METHOD void store(u8* stage) const {
       (static_cast<const Own<Operands>&>(*this).store(stage + offset<Operands::index>), ...);

@@ -63,10 +63,10 @@ FW_FUNCTION void fw_ldmatrix(u32* out, const u8* row) {
 #ifdef FW_EMULATED
   fw_emulator_ldmatrix(out, row, Transpose);
 #else
-#define FW_LDMATRIX(form)                                                                   \
+#define FW_LDMATRIX(form)                                                                 \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])                     \
-               : "r"(fw_shared_address(row))                                                \
+               : "=r"(out[0]), "=r"(out[1]), "=r"(out[2]), "=r"(out[3])                   \
+               : "r"(fw_shared_address(row))                                              \
                : "memory")
   if constexpr (Transpose) FW_LDMATRIX(".trans");
   if constexpr (!Transpose) FW_LDMATRIX("");
@@ -79,10 +79,10 @@ FW_FUNCTION void fw_mma_sync(f32* c, const u32* a, const u32* b) {
 #ifdef FW_EMULATED
   fw_emulator_mma(Element, c, a, b);
 #else
-#define FW_MMA_SYNC(shape, type)                                               \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                  \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                         \
+#define FW_MMA_SYNC(shape, type)                                             \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (Element == fw_f16) FW_MMA_SYNC("m16n8k16", "f16");
   if constexpr (Element == fw_bf16) FW_MMA_SYNC("m16n8k16", "bf16");
@@ -136,8 +136,8 @@ struct FwAtom {
       // A thread's accumulators are in the columns 2t and 2t + 1, and TF32 wants t and t + 4. The
       // order along k does not matter, so B is permuted to match and nothing is shuffled.
       FW_UNROLL for (u32 j = 0; j < 4; ++j) {
-        const u32 own = Role == fw_b_for_accumulators ? lane % 4 * 2 + k_half(j)
-                                                      : lane % 4 + 4 * k_half(j);
+        const u32 own =
+            Role == fw_b_for_accumulators ? lane % 4 * 2 + k_half(j) : lane % 4 + 4 * k_half(j);
         x.high[j] = fw_read<u32>(tile + Tile::offset(mn + 8 * mn_half(j) + lane / 4, k + own));
       }
     }
@@ -192,7 +192,8 @@ FW_FUNCTION FwLanes<T, Count> fw_read_along_k(const u8* tile, u32 mn, u32 k) {
   constexpr i32 step = !Tile::k_major ? 1 : Count * sizeof(T) < 16 ? Count : 16 / sizeof(T);
   FwLanes<T, Count> x;
   FW_UNROLL for (i32 i = 0; i < Count; i += step) {
-    const auto part = fw_load<step, true>(reinterpret_cast<const T*>(tile + Tile::offset(mn, k + i)));
+    const auto part =
+        fw_load<step, true>(reinterpret_cast<const T*>(tile + Tile::offset(mn, k + i)));
     FW_UNROLL for (i32 j = 0; j < step; ++j) x.lane[i + j] = part.lane[j];
   }
   return x;

@@ -17,7 +17,8 @@ FW_FUNCTION void fw_reduce_parts(const P& p, u8* shared) {
     FW_UNROLL_BY(4) for (u64 i = vectors * part / p.parts() + thread; i < end; i += P::threads) {
       const u32 outer = p.outer() == 1 ? 0 : vectors >> 32 == 0 ? u32(i) / in_run : i / in_run;
       const auto terms = p.terms(block / p.parts(), outer, (u32(i) - outer * in_run) * P::lanes);
-      FW_UNROLL for (i32 j = 0; j < P::lanes; ++j) own.lane[j] = p.combine(own.lane[j], terms.lane[j]);
+      FW_UNROLL for (i32 j = 0; j < P::lanes; ++j) own.lane[j] =
+          p.combine(own.lane[j], terms.lane[j]);
     }
     FW_UNROLL for (i32 j = 1; j < P::lanes; ++j) own.lane[0] = p.combine(own.lane[0], own.lane[j]);
     auto total = p.identity();

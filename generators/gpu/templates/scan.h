@@ -38,7 +38,8 @@ struct FwScan {
     fw_follow_previous_kernel();
     const u32 thread = fw_position(fw_thread_id, 0);
     const u32 vectors = p.n() / P::lanes;
-    const auto in_order = [](i32 lane) FW_LAMBDA { return P::reverse ? P::lanes - 1 - lane : lane; };
+    const auto in_order = [](i32 lane)
+                              FW_LAMBDA { return P::reverse ? P::lanes - 1 - lane : lane; };
     for (u32 block = fw_position(fw_block_id, 0); block < u32(p.m()) * p.parts();
          block += fw_position(fw_grid_extent, 0)) {
       const i32 m = block / p.parts();
@@ -46,7 +47,8 @@ struct FwScan {
       T carry = p.identity();
       for (u32 first = 0; Stores && first < part; first += threads) {
         const bool exists = first + thread < part;
-        across_block(p, exists ? p.partials()[block - part + first + thread] : p.identity(), carry, shared);
+        across_block(p, exists ? p.partials()[block - part + first + thread] : p.identity(), carry,
+                     shared);
       }
 
       const u32 end = u64(vectors) * (part + 1) / p.parts();
@@ -56,7 +58,8 @@ struct FwScan {
         const i32 n = (P::reverse ? vectors - 1 - vector : vector) * P::lanes;
         auto values = p.terms(m, n);
         T total = values.lane[in_order(0)];
-        FW_UNROLL for (i32 i = 1; i < P::lanes; ++i) total = p.combine(total, values.lane[in_order(i)]);
+        FW_UNROLL for (i32 i = 1; i < P::lanes; ++i) total =
+            p.combine(total, values.lane[in_order(i)]);
         total = across_block(p, exists ? total : p.identity(), carry, shared);
         if (!Stores || !exists) continue;
         FW_UNROLL for (i32 i = 0; i < P::lanes; ++i) {

@@ -39,7 +39,9 @@ FW_FUNCTION void fw_rank_digits(const P& p, u32 part, u32* counts, const Visit& 
     u32 rank = counts[digit];
     u32 found = 0;
     FW_UNROLL for (u32 word = 0; word < words; ++word) {
-      const u32 earlier = word < thread / 32 ? ~0U : word == thread / 32 ? (1U << thread % 32) - 1 : 0;
+      const u32 earlier = word < thread / 32    ? ~0U
+                          : word == thread / 32 ? (1U << thread % 32) - 1
+                                                : 0;
       rank += fw_ones(threads_with[word * fw_radix + digit] & earlier);
       found += fw_ones(threads_with[word * fw_radix + thread]);
     }
@@ -54,7 +56,8 @@ FW_FUNCTION void fw_radix_count(const P& p, u8* shared) {
   fw_follow_previous_kernel();
   auto* const counts = reinterpret_cast<u32*>(shared);
   const u32 thread = fw_position(fw_thread_id, 0);
-  for (u32 part = fw_position(fw_block_id, 0); part < p.parts(); part += fw_position(fw_grid_extent, 0)) {
+  for (u32 part = fw_position(fw_block_id, 0); part < p.parts();
+       part += fw_position(fw_grid_extent, 0)) {
     counts[thread] = 0;
     fw_rank_digits(p, part, counts, [](const FwEntry& /*entry*/, u32 /*rank*/) FW_LAMBDA {});
     p.histograms()[part * fw_radix + thread] = counts[thread];
@@ -67,7 +70,8 @@ FW_FUNCTION void fw_radix_move(const P& p, u8* shared) {
   auto* const counts = reinterpret_cast<u32*>(shared);
   u32* const totals = counts + fw_radix;
   const u32 thread = fw_position(fw_thread_id, 0);
-  for (u32 part = fw_position(fw_block_id, 0); part < p.parts(); part += fw_position(fw_grid_extent, 0)) {
+  for (u32 part = fw_position(fw_block_id, 0); part < p.parts();
+       part += fw_position(fw_grid_extent, 0)) {
     // An entry goes after all with a lower digit, and those with its own in earlier parts.
     u32 before = 0;
     u32 total = 0;
@@ -81,8 +85,9 @@ FW_FUNCTION void fw_radix_move(const P& p, u8* shared) {
     for (u32 digit = 0; digit < thread; ++digit) before += totals[digit];
     counts[thread] = before;
     fw_barrier();
-    fw_rank_digits(p, part, counts, [&](const FwEntry& entry, u32 rank)
-                                        FW_LAMBDA { fw_entries(p, p.step + 1)[rank] = entry; });
+    fw_rank_digits(p, part, counts, [&](const FwEntry& entry, u32 rank) FW_LAMBDA {
+      fw_entries(p, p.step + 1)[rank] = entry;
+    });
   }
 }
 

@@ -27,7 +27,9 @@ FW_FUNCTION void fw_wgmma_instruction(f32* d, const u32* registers, u64 a, u64 b
 
 /// Comes before the first wgmma, and after any other write to its registers.
 FW_FUNCTION void fw_wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-FW_FUNCTION void fw_wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+FW_FUNCTION void fw_wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
 template <i32 Pending>
 FW_FUNCTION void fw_wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(Pending) : "memory");

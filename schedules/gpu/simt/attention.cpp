@@ -8,8 +8,8 @@
 #include <fusewright/dsl/math.h>
 #include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/schedules/access_analysis.h>
-#include <fusewright/schedules/gpu/simt/tile.h>
 #include <fusewright/schedules/gpu/rows.h>
+#include <fusewright/schedules/gpu/simt/tile.h>
 
 namespace fusewright::gpu {
 namespace {
@@ -34,9 +34,9 @@ class Attention {
   void schedule() {
     const Tensor weights = weights_from(score_tile());
     const OperandLoader lhs{[&](const Index& tile, const Expr& row, const Expr& key) {
-                        return weights({tile[0], row * row_threads, within(key, keys_)});
-                      },
-                      [](const Index&) { return Expr(height); }};
+                              return weights({tile[0], row * row_threads, within(key, keys_)});
+                            },
+                            [](const Index&) { return Expr(height); }};
     const OperandLoader rhs{
         [&](const Index& tile, const Expr& mn, const Expr& key) {
           return operand_of(second_, false, output_at(tile[0], 0, mn), key);
@@ -49,8 +49,9 @@ class Attention {
     Tile::Sweep sweep = tile_.sweep(product(grid_));
     sweep.loops.where(sweep.row < rows_left(sweep.tile));
     sweep.loops.where(sweep.column < rhs.mn_extent({sweep.tile}));
-    Halide::Stage write = k_.write(output_at(sweep.tile, sweep.row, sweep.column),
-                                   {{&second_, accumulators(joined(Index{sweep.tile}, sweep.sum))}});
+    Halide::Stage write =
+        k_.write(output_at(sweep.tile, sweep.row, sweep.column),
+                 {{&second_, accumulators(joined(Index{sweep.tile}, sweep.sum))}});
     tile_.schedule(write.gpu_blocks(sweep.tile), sweep);
     block_.set({k_.output(), sweep.once});
   }
@@ -90,20 +91,20 @@ class Attention {
                     tile_.block_k};
     const Dim tiles = ceil_div(keys_, tile.width());
     const OperandLoader lhs{[&](const Index& which, const Expr& row, const Expr& k_index) {
-                        return operand_of(first_, true, at(which[0], row, 0), k_index);
-                      },
-                      [&](const Index& which) { return rows_left(which[0]); },
-                      lies_along(first_, true, {last_ - 1})};
-    const OperandLoader rhs{[&](const Index& which, const Expr& mn, const Expr& k_index) {
-                         const Expr key = within(which[1] * tile.width() + mn, keys_);
-                         return operand_of(first_, false, at(which[0], 0, key), k_index);
-                       },
-                       [&](const Index& which) { return Expr(keys_) - which[1] * tile.width(); },
-                       lies_along(first_, false, {last_})};
+                              return operand_of(first_, true, at(which[0], row, 0), k_index);
+                            },
+                            [&](const Index& which) { return rows_left(which[0]); },
+                            lies_along(first_, true, {last_ - 1})};
+    const OperandLoader rhs{
+        [&](const Index& which, const Expr& mn, const Expr& k_index) {
+          const Expr key = within(which[1] * tile.width() + mn, keys_);
+          return operand_of(first_, false, at(which[0], 0, key), k_index);
+        },
+        [&](const Index& which) { return Expr(keys_) - which[1] * tile.width(); },
+        lies_along(first_, false, {last_})};
     Halide::LoopLevel each_tile;
-    const Tensor accumulators =
-        tile.multiply({product(grid_), tiles}, dtype, first_.reduction.value().extents()[0], lhs,
-                      rhs, each_tile);
+    const Tensor accumulators = tile.multiply(
+        {product(grid_), tiles}, dtype, first_.reduction.value().extents()[0], lhs, rhs, each_tile);
 
     const int room = keys_that_fit(tile);
     const bool fits = k_.trace().when(room - keys_);

@@ -110,17 +110,16 @@ class TiledProducts {
   [[nodiscard]] Tensor multiply(const Stage& stage) const {
     const bool first = !view_.swapped;
     const OperandLoader lhs{[&](const Index& tile, const Expr& mn, const Expr& k_index) {
-                        return operand_of(stage, first, element(tile[0], mn, 0), k_index);
-                      },
-                      [&](const Index& tile) { return rows_left(tile[0]); },
-                      !chosen_ && lies_along(stage, first, view_.rows)};
+                              return operand_of(stage, first, element(tile[0], mn, 0), k_index);
+                            },
+                            [&](const Index& tile) { return rows_left(tile[0]); },
+                            !chosen_ && lies_along(stage, first, view_.rows)};
     const OperandLoader rhs{[&](const Index& tile, const Expr& mn, const Expr& k_index) {
-                         return operand_of(stage, !first, element(tile[0], 0, mn), k_index);
-                       },
-                       [&](const Index& tile) { return columns_left(tile[0]); },
-                       lies_along(stage, !first, view_.columns)};
-    return tile_.multiply({product(grid_)}, stage.type.dtype, depth_of(stage), lhs, rhs,
-                          block_);
+                              return operand_of(stage, !first, element(tile[0], 0, mn), k_index);
+                            },
+                            [&](const Index& tile) { return columns_left(tile[0]); },
+                            lies_along(stage, !first, view_.columns)};
+    return tile_.multiply({product(grid_)}, stage.type.dtype, depth_of(stage), lhs, rhs, block_);
   }
 
   Kernel& k_;
@@ -133,8 +132,8 @@ class TiledProducts {
   Halide::LoopLevel block_;
 };
 
-/// Each thread has 4 x 4 accumulators, and reads its operands from global memory. Neighbours have the same
-/// rows, so a warp reads one row of the rhs at a time.
+/// Each thread has 4 x 4 accumulators, and reads its operands from global memory. Neighbours have
+/// the same rows, so a warp reads one row of the rhs at a time.
 void schedule_without_sharing(Kernel& k, const Stage& stage, const MatrixView& view,
                               const RowBlocks& chosen) {
   constexpr int side = 4;
@@ -205,7 +204,8 @@ void schedule_simt_gemm(Kernel& k, const std::vector<const Stage*>& stages, cons
     for (const int axis : view.rows) row = row * k.shape()[axis] + at[axis];
     return !rows->is_chosen(row);
   };
-  spread(k, k.shape(), [&](const Index& at) { return k.write(at, {{stages[0], zero}}); }, is_left_out);
+  spread(
+      k, k.shape(), [&](const Index& at) { return k.write(at, {{stages[0], zero}}); }, is_left_out);
 }
 
 }  // namespace fusewright::gpu

@@ -1,8 +1,7 @@
 // For each K block, a block
 //
-//   copies a K block of each operand to shared memory, in 16-byte loads, with zeros past the end of K;
-//   waits;
-//   adds their product to the accumulators in its threads' registers.
+//   copies a K block of each operand to shared memory, in 16-byte loads, with zeros past the end of
+//   K; waits; adds their product to the accumulators in its threads' registers.
 #include <algorithm>
 
 #include <fusewright/dsl/halide/ir.h>
@@ -14,8 +13,8 @@ namespace {
 
 constexpr int vector_lanes = 4;
 
-/// A thread's rows or columns come in runs of one vector, so that a warp reads shared memory without
-/// conflicts.
+/// A thread's rows or columns come in runs of one vector, so that a warp reads shared memory
+/// without conflicts.
 Expr mn_of(const Expr& thread, const Expr& run, const Expr& lane, int per_thread) {
   return (run * Tile::side + thread) * std::min(per_thread, vector_lanes) + lane;
 }
@@ -35,8 +34,8 @@ std::pair<Expr, Expr> position_of(const Tile& tile, const Index& sum) {
 }
 
 /// An operand as [tile…, K block, k, mn].
-Tensor shared_tile_of(const Tile& tile, const Shape& tiles, const Dim& length, const OperandLoader& operand,
-               int mn_extent) {
+Tensor shared_tile_of(const Tile& tile, const Shape& tiles, const Dim& length,
+                      const OperandLoader& operand, int mn_extent) {
   const Axes outer = axis_range(0, static_cast<int>(tiles.size()));
   const Shape shape = joined(tiles, {ceil_div(length, tile.block_k), tile.block_k, mn_extent});
   return compute("slab", shape, [&](const Index& i) {
@@ -59,7 +58,7 @@ Tensor shared_tile_of(const Tile& tile, const Shape& tiles, const Dim& length, c
 }
 
 void place_shared_tile(const Tile& tile, const Tensor& shared, bool mn_major,
-                const Halide::LoopLevel& step) {
+                       const Halide::LoopLevel& step) {
   const Halide::Var mn = axis_var(shared.rank() - 1);
   const Halide::Var k_index = axis_var(shared.rank() - 2);
   const int mn_extent = static_cast<int>(shared.extent(-1).value());
@@ -99,7 +98,7 @@ Tensor Tile::multiply(const Shape& tiles, DType dtype, const Dim& length, const 
   const int thread_axis = static_cast<int>(tiles.size());
   const Halide::Var thread = axis_var(thread_axis);
   const Tensor accumulators(stage("sums"),
-                    {dtype, joined(joined(tiles, {block_threads}), cells_of(*this))});
+                            {dtype, joined(joined(tiles, {block_threads}), cells_of(*this))});
   const Index i = axis_vars(accumulators.rank());
   const Index which = axis_vars(thread_axis);
   Halide::Func func = accumulators.func();

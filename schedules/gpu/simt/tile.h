@@ -1,5 +1,5 @@
-// Contractions by plain multiply-adds (SIMT), scheduled in Halide. They serve the types and the GPUs
-// that have no matrix instruction, and are what the templates are tested against.
+// Contractions by plain multiply-adds (SIMT), scheduled in Halide. They serve the types and the
+// GPUs that have no matrix instruction, and are what the templates are tested against.
 #pragma once
 
 #include <functional>

@@ -13,7 +13,8 @@
 namespace fusewright::gpu {
 namespace {
 
-// With fewer keys, a launch that looks for empty blocks of a mask in memory costs more than it saves.
+// With fewer keys, a launch that looks for empty blocks of a mask in memory costs more than it
+// saves.
 constexpr int min_keys_for_block_mask = 1024;
 constexpr int widest_head = 256;
 constexpr int widest_symbolic_head = 128;
@@ -47,19 +48,24 @@ class Attention {
       softmax_ = stage;
       return cast(stage->type.dtype, weight);
     };
-    const auto term = ir::as_product(ir::expand(second.reduction.value().term(at, {key}), find_softmax));
+    const auto term =
+        ir::as_product(ir::expand(second.reduction.value().term(at, {key}), find_softmax));
     if (!term || softmax_ == nullptr || !in_place) return;
-    use_ = use_of_weight(as_contraction(second).value().row_factor_first ? term->first : term->second, weight);
+    use_ = use_of_weight(
+        as_contraction(second).value().row_factor_first ? term->first : term->second, weight);
   }
 
   [[nodiscard]] bool is_flash() const {
-    if (use_ == WeightUse::other || first_.type.dtype != DType::f32 || second_.type.dtype != DType::f32) {
+    if (use_ == WeightUse::other || first_.type.dtype != DType::f32 ||
+        second_.type.dtype != DType::f32) {
       return false;
     }
     const Logit sample = logit(axis_var(0), axis_var(1), axis_var(2));
-    const auto is_plain = [&](const Expr& value) { return reads_only_arguments(k_.trace(), value); };
-    return is_plain(sample.masked) && is_plain(sample.score) && std::ranges::all_of(samples(), is_plain) &&
-           has_plain_epilogue(k_, {&second_});
+    const auto is_plain = [&](const Expr& value) {
+      return reads_only_arguments(k_.trace(), value);
+    };
+    return is_plain(sample.masked) && is_plain(sample.score) &&
+           std::ranges::all_of(samples(), is_plain) && has_plain_epilogue(k_, {&second_});
   }
 
   [[nodiscard]] Shape batch_shape() const { return only(k_.shape(), axis_range(0, last_ - 1)); }
@@ -92,7 +98,8 @@ class Attention {
 
   [[nodiscard]] std::vector<Expr> samples() const {
     std::vector<Expr> values;
-    for (const Operand::Setup& each : operands()) values.push_back(each.value(axis_var(0), axis_var(1), axis_var(2)));
+    for (const Operand::Setup& each : operands())
+      values.push_back(each.value(axis_var(0), axis_var(1), axis_var(2)));
     return values;
   }
 
@@ -101,8 +108,11 @@ class Attention {
 
   [[nodiscard]] Logit logit(const Index& at) const {
     Expr product = product_value();
-    for (const bool lhs : {true, false}) product = product * scaled(lhs, axis_vars(k_.rank()), axis_var(k_.rank())).scale;
-    const auto first = [&](const ir::Read& read) { return read.source == first_.func.name() ? product : Expr(); };
+    for (const bool lhs : {true, false})
+      product = product * scaled(lhs, axis_vars(k_.rank()), axis_var(k_.rank())).scale;
+    const auto first = [&](const ir::Read& read) {
+      return read.source == first_.func.name() ? product : Expr();
+    };
     return split_logit(ir::expand(softmax_->softmax.value().logits(at), first), product_value());
   }
   [[nodiscard]] Logit logit(const Expr& batch, const Expr& m, const Expr& key) const {
@@ -181,7 +191,8 @@ class Flash {
   }
 
   [[nodiscard]] int tile_bytes(const FlashConfig& config) const {
-    return (config.block_m * block_depth_ + 2 * config.block_keys * (block_depth_ + block_n_)) * bytes_;
+    return (config.block_m * block_depth_ + 2 * config.block_keys * (block_depth_ + block_n_)) *
+           bytes_;
   }
 
   [[nodiscard]] FlashConfig multistage(int block_keys) const {
@@ -194,7 +205,9 @@ class Flash {
     const int consumers = block_m / 64;
     FlashConfig config{true, block_m, block_keys, 128 * (consumers + 1)};
     config.shared_bytes = tile_bytes(config) + 4 * consumers * staging_bytes + 256;
-    const auto by_tma = [](const Operand& each) { return each.copy({.best = Copy::tma}) == Copy::tma; };
+    const auto by_tma = [](const Operand& each) {
+      return each.copy({.best = Copy::tma}) == Copy::tma;
+    };
     const bool only_tma = std::ranges::all_of(operands_, by_tma);
     if (consumers > 1) config.producer_registers = consumers == 3 ? 32 : only_tma ? 40 : 88;
     return config;
@@ -202,18 +215,26 @@ class Flash {
 
   FlashConfig choose() {
     const Trace& trace = k_.trace();
-    const auto at_most = [&](const Dim& size, int limit) { return (limit - trace.resolved(size)).is_nonnegative(); };
-    const auto is_staged = [&](int operand) { return operands_[operand].copy({}) == Copy::registers; };
+    const auto at_most = [&](const Dim& size, int limit) {
+      return (limit - trace.resolved(size)).is_nonnegative();
+    };
+    const auto is_staged = [&](int operand) {
+      return operands_[operand].copy({}) == Copy::registers;
+    };
     const bool suits_wgmma = gpu_.has_wgmma() && bytes_ == 2 && !is_staged(1) && !is_staged(2);
     const bool is_long = !at_most(attention_.queries(), 32);
     if (suits_wgmma && knob_from(k_, "wgmma", is_long ? 1 : 0, {0, 1}) == 1) {
       const Dim tiles = batches_ * ceil_div(attention_.queries(), 128);
-      const bool is_small = at_most(attention_.queries(), 64) || at_most(tiles, gpu_.multiprocessors() / 2);
+      const bool is_small =
+          at_most(attention_.queries(), 64) || at_most(tiles, gpu_.multiprocessors() / 2);
       int block_m = knob_from(k_, "block_queries", is_small ? 64 : 128, {64, 128, 192});
-      int block_keys = knob_from(k_, "block_keys", at_most(attention_.keys(), 64) ? 64 : 128, {16, 32, 64, 128});
-      if (block_n_ > 64 || specialized(128, 64).producer_registers > 40) block_m = std::min(block_m, 128);
+      int block_keys =
+          knob_from(k_, "block_keys", at_most(attention_.keys(), 64) ? 64 : 128, {16, 32, 64, 128});
+      if (block_n_ > 64 || specialized(128, 64).producer_registers > 40)
+        block_m = std::min(block_m, 128);
       block_keys = std::clamp(block_keys, 32, block_n_ > 128 ? 64 : 128);
-      while (specialized(block_m, block_keys).shared_bytes > gpu_.max_shared_bytes()) block_keys /= 2;
+      while (specialized(block_m, block_keys).shared_bytes > gpu_.max_shared_bytes())
+        block_keys /= 2;
       return specialized(block_m, block_keys);
     }
 
@@ -252,19 +273,25 @@ class Flash {
     problem.add("n", attention_.width());
     problem.add("keys", attention_.keys());
     problem.add("depth", attention_.depth());
-    problem.add_epilogue({{&attention_.result()}, std::bind_front(&Attention::element, &attention_),
-                          attention_.queries(), attention_.width(), config.block_m, block_n_,
+    problem.add_epilogue({{&attention_.result()},
+                          std::bind_front(&Attention::element, &attention_),
+                          attention_.queries(),
+                          attention_.width(),
+                          config.block_m,
+                          block_n_,
                           problem.lanes_for(attention_.width())});
     add_score(problem, config);
     const bool skips = add_block_tests(problem, config);
 
     const Dim tiles = ceil_div(attention_.queries(), config.block_m);
-    const Dim together = skips ? min(max(batches_ * tiles / (2 * gpu_.multiprocessors()) + 1, 1), 2) : 1;
+    const Dim together =
+        skips ? min(max(batches_ * tiles / (2 * gpu_.multiprocessors()) + 1, 1), 2) : 1;
     problem.add("paired", dim_as(DType::i64, together) == 2);
     Template& instance = problem.instance();
     instance.instruction = matrix_instruction(gpu_, element_, config.wgmma);
     instance.accumulator_bytes = (block_n_ + config.block_keys) * 16 * 4 / gpu_.warp();
-    const bool is_small = config.wgmma && config.block_m == 64 && block_n_ + config.block_keys <= 96;
+    const bool is_small =
+        config.wgmma && config.block_m == 64 && block_n_ + config.block_keys <= 96;
     instance.launches.push_back({config.wgmma ? "fw_flash_wgmma" : "fw_flash_multistage",
                                  blocks_for(batches_ * ceil_div(tiles, together)), config.threads,
                                  config.shared_bytes, is_small ? 2 : 1, config.wgmma});
@@ -276,19 +303,25 @@ class Flash {
     const bool ragged_keys = attention_.keys() % config.block_keys != 0;
     FunctorLowering lowering = problem.lowering(1, {attention_.keys()}, "key");
     const Expr batch = lowering.coordinate("batch", 0, false);
-    const Expr m = lowering.coordinate("m", attention_.queries(), reads && attention_.queries() % config.block_m != 0);
-    const Logit logit = attention_.logit(batch, m, lowering.coordinate("key", attention_.keys(), reads && ragged_keys));
+    const Expr m = lowering.coordinate("m", attention_.queries(),
+                                       reads && attention_.queries() % config.block_m != 0);
+    const Logit logit = attention_.logit(
+        batch, m, lowering.coordinate("key", attention_.keys(), reads && ragged_keys));
 
     const std::optional<double> scale = constant_scale(logit.score, Attention::product_value());
     problem.constant("only_scales", scale.has_value());
     problem.constant("scale", fmt::format("f32({:a})", scale.value_or(1)));
     const Functor::Parameter product{"product", Halide::Float(32)};
-    problem.add({"score", {{"batch"}, {"m"}, {"key"}, product}, Functor::scalar,
+    problem.add({"score",
+                 {{"batch"}, {"m"}, {"key"}, product},
+                 Functor::scalar,
                  {scale ? Attention::product_value() : lowering.lower(logit.score)[0]}});
     const Expr masked = lowering.lower(logit.masked)[0];
     problem.add("masked", ragged_keys ? masked || parameter("key") >= attention_.keys() : masked,
                 {"batch", "m", "key"});
-    problem.add({"is_empty", {{"total", Halide::Float(32)}}, Functor::scalar,
+    problem.add({"is_empty",
+                 {{"total", Halide::Float(32)}},
+                 Functor::scalar,
                  {attention_.is_empty(ir::placeholder(DType::f32, "total"))}});
   }
 
@@ -301,13 +334,15 @@ class Flash {
       const Expr end = parameter(name) + block;
       return Span{parameter(name), extent % block == 0 ? end : Halide::min(end, extent)};
     };
-    const std::map<std::string, Span> block{{"any_m", range("m", config.block_m, attention_.queries())},
-                                            {"any_key", range("key", config.block_keys, attention_.keys())}};
+    const std::map<std::string, Span> block{
+        {"any_m", range("m", config.block_m, attention_.queries())},
+        {"any_key", range("key", config.block_keys, attention_.keys())}};
     Expr skips = holds_throughout(masked, block);
     Expr unmasked = holds_throughout(!masked, block);
 
     const Dim enough_keys = attention_.keys() - min_keys_for_block_mask;
-    if (!ir::reads_in(masked).empty() && !(-1 - k_.trace().resolved(enough_keys)).is_nonnegative()) {
+    if (!ir::reads_in(masked).empty() &&
+        !(-1 - k_.trace().resolved(enough_keys)).is_nonnegative()) {
       const Dim is_used = min(max(enough_keys + 1, 0), 1);
       const Expr seen = add_block_mask(problem, config, is_used, batch);
       skips = ir::branch(Expr(is_used) == 1, seen == 1, skips);
@@ -319,13 +354,15 @@ class Flash {
   }
 
   /// Adds the launch that fills the block mask, and returns the entry for the block at hand.
-  Expr add_block_mask(Problem& problem, const FlashConfig& config, const Dim& is_used, const Expr& batch) const {
+  Expr add_block_mask(Problem& problem, const FlashConfig& config, const Dim& is_used,
+                      const Expr& batch) const {
     const Shape batch_shape = attention_.batch_shape();
     const int rank = static_cast<int>(batch_shape.size());
     const Axes own = axes_in(attention_.logit(axis_vars(rank + 2)).masked, rank);
     const Shape own_shape = only(batch_shape, own);
-    const Shape shape = joined(own_shape, {ceil_div(attention_.queries(), config.block_m),
-                                           is_used * ceil_div(attention_.keys(), config.block_keys)});
+    const Shape shape =
+        joined(own_shape, {ceil_div(attention_.queries(), config.block_m),
+                           is_used * ceil_div(attention_.keys(), config.block_keys)});
     const Tensor seen = problem.add_scratch("block_mask", u8(shape));
 
     const Index in_mask = unravel(parameter("which"), own_shape);
@@ -335,9 +372,11 @@ class Flash {
     }
     problem.add("mask_batches", product(own_shape));
     problem.add("batch_of_mask", first, {"which"});
-    problem.instance().launches.push_back({"fw_flash_block_mask", blocks_for(product(shape)), block_threads, 64});
-    return ir::expand(seen(joined(only(unravel(batch, batch_shape), own),
-                                  {parameter("m") / config.block_m, parameter("key") / config.block_keys})));
+    problem.instance().launches.push_back(
+        {"fw_flash_block_mask", blocks_for(product(shape)), block_threads, 64});
+    return ir::expand(
+        seen(joined(only(unravel(batch, batch_shape), own),
+                    {parameter("m") / config.block_m, parameter("key") / config.block_keys})));
   }
 
   Kernel& k_;
@@ -359,8 +398,10 @@ bool try_flash_attention(Kernel& k, const Stage& first, const Stage& second) {
   if (!uses_tensor_cores(k, element)) return false;
 
   Dim slack = 0;
-  for (const Dim& head : {k.trace().resolved(attention.depth()), k.trace().resolved(attention.width())}) {
-    slack = min(min(slack, head - 1), (head.is_constant() ? widest_head : widest_symbolic_head) - head);
+  for (const Dim& head :
+       {k.trace().resolved(attention.depth()), k.trace().resolved(attention.width())}) {
+    slack =
+        min(min(slack, head - 1), (head.is_constant() ? widest_head : widest_symbolic_head) - head);
   }
   Flash flash(k, attention, element);
   k.trace().allow_questions(1);

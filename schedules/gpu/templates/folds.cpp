@@ -1,5 +1,5 @@
-// Instantiates generators/gpu/templates/fold.h and scatter.h: the kernels in which each thread folds
-// a sequence into one vector of the output.
+// Instantiates generators/gpu/templates/fold.h and scatter.h: the kernels in which each thread
+// folds a sequence into one vector of the output.
 #include <algorithm>
 #include <bit>
 
@@ -24,7 +24,9 @@ struct Fold {
 };
 
 Dim columns_of(const Kernel& k) { return k.rank() == 0 ? Dim(1) : k.shape().back(); }
-Dim rows_of(const Kernel& k) { return k.rank() == 0 ? Dim(1) : product(without(k.shape(), {k.rank() - 1})); }
+Dim rows_of(const Kernel& k) {
+  return k.rank() == 0 ? Dim(1) : product(without(k.shape(), {k.rank() - 1}));
+}
 
 Index element_of(const Kernel& k, const Expr& m, const Expr& n) {
   return k.rank() == 0 ? Index{} : joined(locate(m, without(k.shape(), {k.rank() - 1})), {n});
@@ -43,16 +45,24 @@ void add_fold(Problem& problem, const Fold& fold, const char* routine) {
   problem.add("n", columns_of(k));
 
   FunctorLowering start = problem.lowering(fold.lanes);
-  problem.add({"initial", {{"m"}, {"n"}}, Functor::lanes, start.lower(ir::expand(fold.initial(element_of(k, start))))});
+  problem.add({"initial",
+               {{"m"}, {"n"}},
+               Functor::lanes,
+               start.lower(ir::expand(fold.initial(element_of(k, start))))});
   FunctorLowering step = problem.lowering(fold.lanes, fold.extents, "j");
   const Index at = element_of(k, step);
   const Expr value = FunctorLowering::by_lane(lanes_of("values", dtype, fold.lanes));
-  problem.add({"combine", {{"m"}, {"n"}, {"j"}, lanes_parameter("values", dtype, fold.lanes)}, Functor::lanes,
+  problem.add({"combine",
+               {{"m"}, {"n"}, {"j"}, lanes_parameter("values", dtype, fold.lanes)},
+               Functor::lanes,
                step.lower(ir::expand(fold.combine(at, step.coordinate("j", 0, false), value)))});
 
-  const auto element = [&](const Expr& /*batch*/, const Expr& m, const Expr& n) { return element_of(k, m, n); };
+  const auto element = [&](const Expr& /*batch*/, const Expr& m, const Expr& n) {
+    return element_of(k, m, n);
+  };
   problem.add_epilogue({{fold.stage}, element, rows_of(k), columns_of(k), 1, 1, fold.lanes});
-  problem.instance().launches.push_back({routine, blocks_for(product(k.shape()), fold_threads * fold.lanes), fold_threads});
+  problem.instance().launches.push_back(
+      {routine, blocks_for(product(k.shape()), fold_threads * fold.lanes), fold_threads});
 }
 
 /// The term of a window. A constant factor that has one value for each tap and channel is packed at
@@ -64,19 +74,25 @@ class WindowTerm {
     const Expr tap = axis_var(k.rank());
     const auto factors = ir::as_product(plain(axis_vars(k.rank()), tap));
     if (!factors || axes_in(factors->second, k.rank()) != Axes{last}) return;
-    const Tensor weights = compute("packed", {product(reduction_.extents()), k.shape()[last]}, [&](const Index& i) {
-      const Expr weight = ir::as_product(plain(with(Index(k.rank(), 0), last, i[1]), i[0])).value().second;
-      return ir::as_conversion(weight, DType::f16).value_or(ir::as_conversion(weight, DType::bf16).value_or(weight));
-    });
+    const Tensor weights =
+        compute("packed", {product(reduction_.extents()), k.shape()[last]}, [&](const Index& i) {
+          const Expr weight =
+              ir::as_product(plain(with(Index(k.rank(), 0), last, i[1]), i[0])).value().second;
+          return ir::as_conversion(weight, DType::f16)
+              .value_or(ir::as_conversion(weight, DType::bf16).value_or(weight));
+        });
     if (k.is_constant(weights) && product(weights.shape()) != 0) packed_ = k.precompute(weights);
   }
 
   [[nodiscard]] Expr operator()(const Index& at, const Expr& tap, const Expr& total) const {
     const Expr term = plain(at, tap);
     const auto factors = ir::as_product(term);
-    if (!factors || reduction_.combiner != Combiner::sum) return combine(reduction_.combiner, total, term);
-    const Expr weight = packed_ ? Halide::cast(term.type(), (*packed_)({tap, at.back()})) : factors->second;
-    return term.type().bits() < 32 ? total + factors->first * weight : mul_add(factors->first, weight, total);
+    if (!factors || reduction_.combiner != Combiner::sum)
+      return combine(reduction_.combiner, total, term);
+    const Expr weight =
+        packed_ ? Halide::cast(term.type(), (*packed_)({tap, at.back()})) : factors->second;
+    return term.type().bits() < 32 ? total + factors->first * weight
+                                   : mul_add(factors->first, weight, total);
   }
 
  private:
@@ -95,10 +111,13 @@ struct Slices {
     const Scattered& scatter = stage.scatter.value();
     const int rank = scatter.updates.rank();
     Index target;
-    for (const Tensor& coordinate : scatter.target) target.push_back(ir::expand(coordinate(axis_vars(rank))));
+    for (const Tensor& coordinate : scatter.target)
+      target.push_back(ir::expand(coordinate(axis_vars(rank))));
     for (int axis = 0; axis < std::ssize(target); ++axis) {
       const Axes from = axes_in(target[axis], rank);
-      const auto mentions = [&](const Expr& other) { return std::ranges::count(axes_in(other, rank), from[0]) > 0; };
+      const auto mentions = [&](const Expr& other) {
+        return std::ranges::count(axes_in(other, rank), from[0]) > 0;
+      };
       if (!ir::as_variable(target[axis]).empty() && std::ranges::count_if(target, mentions) == 1 &&
           scatter.updates.extent(from[0]) == stage.type.shape[axis]) {
         within[from[0]] = axis;
@@ -158,14 +177,19 @@ bool try_window(Kernel& k) {
 
   const WindowTerm term(k, stage);
   // A small output gets shorter vectors, and so more threads.
-  int most_lanes = std::max(k.knob("thread_bytes", {16, 4, 8, 32}) / size_of(k.results()[0].dtype()), 1);
-  while (most_lanes > 2 && (8192 * most_lanes - product(k.shape())).is_nonnegative()) most_lanes /= 2;
+  int most_lanes =
+      std::max(k.knob("thread_bytes", {16, 4, 8, 32}) / size_of(k.results()[0].dtype()), 1);
+  while (most_lanes > 2 && (8192 * most_lanes - product(k.shape())).is_nonnegative())
+    most_lanes /= 2;
   instantiate(k, [&](Problem& problem) {
     problem.add("taps", taps);
     add_fold(problem,
-             {&stage, problem.lanes_for(columns_of(k), std::min(most_lanes, 8)),
-              taps.value() <= max_unrolled ? std::max(static_cast<int>(taps.value()), 1) : 4, {},
-              [&](const Index&) { return identity_of(reduction.combiner, stage.type.dtype); }, term},
+             {&stage,
+              problem.lanes_for(columns_of(k), std::min(most_lanes, 8)),
+              taps.value() <= max_unrolled ? std::max(static_cast<int>(taps.value()), 1) : 4,
+              {},
+              [&](const Index&) { return identity_of(reduction.combiner, stage.type.dtype); },
+              term},
              "fw_window");
   });
   return true;
@@ -173,12 +197,16 @@ bool try_window(Kernel& k) {
 
 bool try_scatter(Kernel& k) {
   const std::vector<const Stage*> stages = k.stages_in_use();
-  const auto found = std::ranges::find_if(stages, [](const Stage* each) { return each->scatter.has_value(); });
+  const auto found =
+      std::ranges::find_if(stages, [](const Stage* each) { return each->scatter.has_value(); });
   if (found == stages.end() || !has_plain_epilogue(k, {*found})) return false;
   const Stage& stage = **found;
   const Scattered& scatter = stage.scatter.value();
-  const auto is_plain = [&](const Tensor& x) { return reads_only_arguments(k.trace(), ir::expand(x(axis_vars(x.rank())))); };
-  if (!std::ranges::all_of(joined(scatter.target, {scatter.initial, scatter.updates}), is_plain)) return false;
+  const auto is_plain = [&](const Tensor& x) {
+    return reads_only_arguments(k.trace(), ir::expand(x(axis_vars(x.rank()))));
+  };
+  if (!std::ranges::all_of(joined(scatter.target, {scatter.initial, scatter.updates}), is_plain))
+    return false;
 
   const Slices slices(stage);
   const Shape counted = only(scatter.updates.shape(), slices.of_updates);
@@ -216,7 +244,9 @@ bool try_scatter(Kernel& k) {
     FunctorLowering own = problem.lowering();
     problem.add("slice", own.lower(slice_of(element_of(k, own)))[0], {"m", "n"});
     const bool has_vectors = std::ranges::count(slices.of_output, k.rank() - 1) == 0;
-    add_fold(problem, {&stage, has_vectors ? problem.lanes_for(columns_of(k)) : 1, 4, counted, scatter.initial, merge},
+    add_fold(problem,
+             {&stage, has_vectors ? problem.lanes_for(columns_of(k)) : 1, 4, counted,
+              scatter.initial, merge},
              "fw_scatter");
   });
   return true;

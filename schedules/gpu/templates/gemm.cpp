@@ -12,8 +12,8 @@ namespace {
 
 constexpr size_t max_products = 4;
 
-/// The chosen rows, counted so that each tile has those of one block. A block that holds more than a
-/// tile's worth has further tiles. Those are usually empty, and come last.
+/// The chosen rows, counted so that each tile has those of one block. A block that holds more than
+/// a tile's worth has further tiles. Those are usually empty, and come last.
 class RowList {
  public:
   RowList(const GatheredRows& rows, const Dim& extent, int block_m)
@@ -45,8 +45,13 @@ class Gemm {
         products_(products),
         view_(view),
         gathered_(rows),
-        shape_{view.count(view.batch), view.count(view.rows), view.count(view.columns),
-               depth_of(*products[0]), element, &operands_, !rows} {
+        shape_{view.count(view.batch),
+               view.count(view.rows),
+               view.count(view.columns),
+               depth_of(*products[0]),
+               element,
+               &operands_,
+               !rows} {
     if (rows) list_.emplace(*rows, shape_.m, 64);
     add_operand(*products[0], true);
     for (const Stage* product : products) add_operand(*product, false);
@@ -72,9 +77,10 @@ class Gemm {
   void add_operand(const Stage& stage, bool is_a) {
     const bool lhs = is_a != view_.swapped;
     Operand::Setup setup{
-        .value = [this, &stage, lhs, is_a](const Expr& batch, const Expr& mn, const Expr& k) {
-          return operand_of(stage, lhs, view_.element(batch, is_a ? mn : 0, is_a ? 0 : mn), k);
-        },
+        .value =
+            [this, &stage, lhs, is_a](const Expr& batch, const Expr& mn, const Expr& k) {
+              return operand_of(stage, lhs, view_.element(batch, is_a ? mn : 0, is_a ? 0 : mn), k);
+            },
         .batches = shape_.batches,
         .mn = is_a ? shape_.m : shape_.n,
         .k = shape_.k,
@@ -118,8 +124,13 @@ class Gemm {
     problem.add("splits", cast(DType::i32, dim_as(DType::i64, config.splits)));
     problem.constant("splits_k", config.splits != 1);
 
-    Epilogue epilogue{products_, std::bind_front(&MatrixView::element, &view_), shape_.m, shape_.n,
-                      config.block_m, config.block_n, problem.lanes_for(shape_.n)};
+    Epilogue epilogue{products_,
+                      std::bind_front(&MatrixView::element, &view_),
+                      shape_.m,
+                      shape_.n,
+                      config.block_m,
+                      config.block_n,
+                      problem.lanes_for(shape_.n)};
     if (list_) {
       epilogue.exists = std::bind_front(&RowList::exists, *list_);
       epilogue.row = std::bind_front(&RowList::row, *list_);
@@ -129,33 +140,41 @@ class Gemm {
     problem.constant("fill_rows", list_ ? list_->block_rows() : 0);
     FunctorLowering lowering = problem.lowering();
     const Expr first = lowering.coordinate("m", 0, false);
-    problem.add("skips", list_ ? !lowering.lower(list_->exists(first))[0] : literal(DType::boolean, 0), {"m"});
+    problem.add("skips",
+                list_ ? !lowering.lower(list_->exists(first))[0] : literal(DType::boolean, 0),
+                {"m"});
   }
 
   /// The first tile of each block of rows writes those that are not chosen.
   void add_fill(Problem& problem, int lanes) const {
     FunctorLowering lowering = problem.lowering(lanes);
     const Expr m = lowering.coordinate("m", 0, false);
-    const Expr row =
-        lowering.coordinate(list_->block(m) * list_->block_rows() + lowering.coordinate("i", 0, false));
+    const Expr row = lowering.coordinate(list_->block(m) * list_->block_rows() +
+                                         lowering.coordinate("i", 0, false));
     const Expr exists = list_->position(m) == 0 && row < shape_.m && parameter("n") < shape_.n;
-    const Expr is_left_out = ir::branch(exists, !ir::expand(gathered_->is_chosen(row)), literal(DType::boolean, 0));
+    const Expr is_left_out =
+        ir::branch(exists, !ir::expand(gathered_->is_chosen(row)), literal(DType::boolean, 0));
     const Expr batch = lowering.coordinate("batch", 0, false);
     const Index at = view_.element(batch, row, lowering.coordinate("n", shape_.n, false, true));
-    problem.add({"fill", {{"batch"}, {"m"}, {"i"}, {"n"}}, Functor::effect, {lowering.lower(is_left_out)[0]},
+    problem.add({"fill",
+                 {{"batch"}, {"m"}, {"i"}, {"n"}},
+                 Functor::effect,
+                 {lowering.lower(is_left_out)[0]},
                  problem.stores(lowering, at, {{products_[0], literal(DType::f32, 0)}})});
   }
 
   void add_launches(Problem& problem, const GemmConfig& config) const {
     Template& instance = problem.instance();
     const int products = static_cast<int>(products_.size());
-    instance.instruction = matrix_instruction(k_.processor().gpu.value(), shape_.element, config.wgmma);
+    instance.instruction =
+        matrix_instruction(k_.processor().gpu.value(), shape_.element, config.wgmma);
     instance.accumulator_bytes = products * config.block_m * config.block_n * config.slices * 4 /
                                  (config.wgmma ? config.block_m * 2 : config.threads);
-    const Dim tiles = shape_.batches * ceil_div(rows(), config.block_m) * ceil_div(shape_.n, config.block_n);
+    const Dim tiles =
+        shape_.batches * ceil_div(rows(), config.block_m) * ceil_div(shape_.n, config.block_n);
     instance.launches.push_back({config.wgmma ? "fw_gemm_wgmma" : "fw_gemm_multistage",
-                                 blocks_for(tiles * config.splits), config.threads, config.shared_bytes,
-                                 config.blocks_per_sm, config.wgmma});
+                                 blocks_for(tiles * config.splits), config.threads,
+                                 config.shared_bytes, config.blocks_per_sm, config.wgmma});
     if (config.splits == 1) return;
 
     // Both are empty at sizes where K is not split.

@@ -46,7 +46,9 @@ class Chooser {
                                                        : multistage(block_m, block_n, stages);
     }
     require(config.has_value(), "no tile of {} rows fits in shared memory", block_m);
-    config->splits = splits > 0 ? Dim(splits) : usual.splits == 1 ? Dim(1) : splits_to_fill(*config);
+    config->splits = splits > 0          ? Dim(splits)
+                     : usual.splits == 1 ? Dim(1)
+                                         : splits_to_fill(*config);
     return *config;
   }
 
@@ -105,7 +107,8 @@ class Chooser {
     };
     for (const int block_m : {128, 64, 32, 16}) {
       for (const int block_n : {256, 128, 64, 32, 16}) {
-        if (gpu_.has_wgmma() && block_m >= 64 && block_n >= 32) consider(specialized(block_m, block_n, 0));
+        if (gpu_.has_wgmma() && block_m >= 64 && block_n >= 32)
+          consider(specialized(block_m, block_n, 0));
         consider(multistage(block_m, block_n, 0));
       }
     }
@@ -113,8 +116,11 @@ class Chooser {
   }
 
   [[nodiscard]] Dim splits_to_fill(const GemmConfig& config) const {
-    const Dim tiles = shape_.batches * ceil_div(shape_.m, config.block_m) * ceil_div(shape_.n, config.block_n);
-    return max(min(gpu_.multiprocessors() / max(tiles, 1), shape_.k / (config.block_k * min_blocks_in_split)), 1);
+    const Dim tiles =
+        shape_.batches * ceil_div(shape_.m, config.block_m) * ceil_div(shape_.n, config.block_n);
+    return max(min(gpu_.multiprocessors() / max(tiles, 1),
+                   shape_.k / (config.block_k * min_blocks_in_split)),
+               1);
   }
 
   /// An estimate for the busiest multiprocessor. The constants are an H100's.
@@ -125,10 +131,12 @@ class Chooser {
     const double wide_rate = shape_.element == Element::f32 ? 0.5 / 3 : bytes_ == 4 ? 0.5 : 1;
     const double multiply_adds_per_cycle = (config.wgmma ? 2048 : 1100) * wide_rate;
 
-    const double tiles = sizes.batches * std::ceil(sizes.m / config.block_m) * std::ceil(sizes.n / config.block_n);
+    const double tiles =
+        sizes.batches * std::ceil(sizes.m / config.block_m) * std::ceil(sizes.n / config.block_n);
     const double most_splits = std::floor(sizes.k / (config.block_k * min_blocks_in_split));
     const double splits =
-        may_split ? std::max(std::min(std::floor(gpu_.multiprocessors() / tiles), most_splits), 1.0) : 1;
+        may_split ? std::max(std::min(std::floor(gpu_.multiprocessors() / tiles), most_splits), 1.0)
+                  : 1;
     const double waves = std::ceil(tiles * splits / gpu_.multiprocessors());
     const double resident = std::min<double>(waves, config.blocks_per_sm);
     const double outputs = config.block_m * config.block_n * products_;
@@ -151,7 +159,8 @@ class Chooser {
     int total = 0;
     for (int i = 0; i <= products_; ++i) {
       const Operand::Tiling tiling = config.tiling(i, shape_.element);
-      if ((*shape_.operands)[i].copy(tiling) == Copy::registers || gpu_.mma() != Gpu::Mma::mma_sync) {
+      if ((*shape_.operands)[i].copy(tiling) == Copy::registers ||
+          gpu_.mma() != Gpu::Mma::mma_sync) {
         total += tiling.mn * tiling.k * bytes_;
       }
     }
@@ -167,7 +176,8 @@ class Chooser {
     const int staged_registers = staged_bytes(config) / warpgroup / 4;
     if (accumulators > 128 || staged_registers > (consumers == 2 ? 32 : 64)) return std::nullopt;
 
-    const bool is_small = consumers == 1 && accumulators <= (is_split ? 32 : 64) && staged_registers <= 32;
+    const bool is_small =
+        consumers == 1 && accumulators <= (is_split ? 32 : 64) && staged_registers <= 32;
     const int stage_bytes = (block_m + products_ * block_n * (is_split ? 2 : 1)) * 128;
     const int other_bytes = 4 * consumers * staging_bytes + 256;
     const int room = (is_small ? half_of_shared_memory : gpu_.max_shared_bytes()) - other_bytes;
@@ -177,7 +187,8 @@ class Chooser {
     if (consumers == 2) {
       bool only_tma = true;
       for (int i = 0; i <= products_; ++i) {
-        only_tma = only_tma && (*shape_.operands)[i].copy(config.tiling(i, shape_.element)) == Copy::tma;
+        only_tma =
+            only_tma && (*shape_.operands)[i].copy(config.tiling(i, shape_.element)) == Copy::tma;
       }
       config.producer_registers = only_tma ? 40 : is_split ? 120 : 88;
     }
@@ -202,7 +213,8 @@ class Chooser {
     };
     const auto staged_registers = [&] { return staged_bytes(config) / (warps * gpu_.warp()) / 4; };
     const int max_accumulators = has_ring && bytes_ == 2 && staged_bytes(config) == 0 ? 128 : 64;
-    if (gpu_.warp() == 32 && atoms >= 8 && (accumulators() > max_accumulators || staged_registers() > 32)) {
+    if (gpu_.warp() == 32 && atoms >= 8 &&
+        (accumulators() > max_accumulators || staged_registers() > 32)) {
       warps = 8;
     }
     if (accumulators() > max_accumulators || staged_registers() > 48) return std::nullopt;
@@ -211,9 +223,11 @@ class Chooser {
     const int wanted = stages > 0 ? stages : staged_bytes(config) == stage_bytes ? 2 : 4;
     config.threads = warps * gpu_.warp();
     config.stages = std::min(room / stage_bytes, wanted);
-    config.shared_bytes = std::max({config.stages * stage_bytes, warps / config.slices * staging_bytes,
-                                    (config.slices - 1) * products_ * block_m * block_n * 4});
-    config.blocks_per_sm = std::clamp(std::min(gpu_.max_shared_bytes() / config.shared_bytes, 256 / config.threads), 1, 2);
+    config.shared_bytes =
+        std::max({config.stages * stage_bytes, warps / config.slices * staging_bytes,
+                  (config.slices - 1) * products_ * block_m * block_n * 4});
+    config.blocks_per_sm = std::clamp(
+        std::min(gpu_.max_shared_bytes() / config.shared_bytes, 256 / config.threads), 1, 2);
     return config.stages >= 2 && config.shared_bytes <= room ? std::optional(config) : std::nullopt;
   }
 
@@ -247,6 +261,8 @@ Operand::Tiling GemmConfig::tiling(int operand, Element element) const {
           .split = wgmma && is_split && operand > 0};
 }
 
-GemmConfig choose_gemm_config(Kernel& k, const GemmShape& shape) { return Chooser(k, shape).choose(); }
+GemmConfig choose_gemm_config(Kernel& k, const GemmShape& shape) {
+  return Chooser(k, shape).choose();
+}
 
 }  // namespace fusewright::gpu

@@ -19,8 +19,8 @@ struct GemmConfig {
   int block_m = 0, block_n = 0, block_k = 0;
   int stages = 2;
   int threads = 0;
-  int slices = 1;    ///< Of each K block, among the warps of a block.
-  Dim splits = 1;    ///< Of K, among blocks.
+  int slices = 1;  ///< Of each K block, among the warps of a block.
+  Dim splits = 1;  ///< Of K, among blocks.
   int shared_bytes = 0;
   int blocks_per_sm = 1;
   int producer_registers = 0;  ///< For `setmaxnreg`; 0 if all warps have the same.

@@ -1,5 +1,5 @@
-// Instantiates generators/gpu/templates/scan.h and reduce.h: the kernels that divide a long row among
-// the blocks of the whole device. How it is divided depends on the sizes alone.
+// Instantiates generators/gpu/templates/scan.h and reduce.h: the kernels that divide a long row
+// among the blocks of the whole device. How it is divided depends on the sizes alone.
 #include <algorithm>
 
 #include <fusewright/dsl/math.h>
@@ -25,10 +25,11 @@ void add_rows(Problem& problem, const Dim& rows, const Dim& parts, const Expr& i
   problem.add("m", rows);
   problem.add("parts", cast(DType::i32, dim_as(DType::i64, parts)));
   problem.add("identity", identity);
-  problem.add({"combine",
-               {{Scanned::total_value, halide_type(dtype)}, {Scanned::next_value, halide_type(dtype)}},
-               Functor::scalar,
-               problem.lowering().lower(ir::expand(combined))});
+  problem.add(
+      {"combine",
+       {{Scanned::total_value, halide_type(dtype)}, {Scanned::next_value, halide_type(dtype)}},
+       Functor::scalar,
+       problem.lowering().lower(ir::expand(combined))});
   problem.add_scratch("partials", {dtype, {rows * parts}});
 }
 
@@ -56,7 +57,9 @@ Tensor reduce_on_device(Kernel& k, const Stage& stage, const ir::Resolver& known
     const Index at = locate(lowering.coordinate("m", 0, false), stage.type.shape);
     Index reduced = locate(lowering.coordinate("outer", 0, false), outer);
     reduced.push_back(lowering.coordinate("n", extents.back(), false, true));
-    problem.add({"terms", {{"m"}, {"outer"}, {"n"}}, Functor::lanes,
+    problem.add({"terms",
+                 {{"m"}, {"outer"}, {"n"}},
+                 Functor::lanes,
                  lowering.lower(ir::expand(reduction.term(at, reduced), known))});
     totals = problem.add_scratch("totals", stage.type);
     problem.instance().launches = {
@@ -80,9 +83,12 @@ bool try_device_reductions(Kernel& k) {
   for (const Stage* stage : stages) {
     const Dim rows = k.trace().resolved(product(stage->type.shape));
     const Dim length = k.trace().resolved(product(stage->reduction.value().extents()));
-    const Expr term = ir::expand(stage->reduction->term(axis_vars(stage->type.rank())), any_reduction);
-    // A softmax over a batch of sequences is common, and would pay for a variant that it never uses.
-    if ((!rows.is_constant() && !length.is_constant()) || !reads_only_arguments(k.trace(), term)) return false;
+    const Expr term =
+        ir::expand(stage->reduction->term(axis_vars(stage->type.rank())), any_reduction);
+    // A softmax over a batch of sequences is common, and would pay for a variant that it never
+    // uses.
+    if ((!rows.is_constant() && !length.is_constant()) || !reads_only_arguments(k.trace(), term))
+      return false;
     slack = min(slack, min(max_rows - rows, length - min_length));
   }
   if ((-1 - slack).is_nonnegative() || !k.trace().when(slack)) return false;
@@ -92,7 +98,8 @@ bool try_device_reductions(Kernel& k) {
     const auto found = totals.find(read.source);
     return found == totals.end() ? Expr() : ir::expand(found->second(read.index));
   };
-  for (const Stage* stage : stages) totals.emplace(stage->func.name(), reduce_on_device(k, *stage, known));
+  for (const Stage* stage : stages)
+    totals.emplace(stage->func.name(), reduce_on_device(k, *stage, known));
   spread(k, k.shape(), [&](const Index& at) {
     std::vector<Expr> values;
     for (const Tensor& result : k.results()) values.push_back(ir::expand(result(at), known));
@@ -103,7 +110,8 @@ bool try_device_reductions(Kernel& k) {
 
 bool try_scan(Kernel& k) {
   const std::vector<const Stage*> stages = k.stages_in_use();
-  const auto found = std::ranges::find_if(stages, [](const Stage* each) { return each->scan.has_value(); });
+  const auto found =
+      std::ranges::find_if(stages, [](const Stage* each) { return each->scan.has_value(); });
   if (found == stages.end() || !has_plain_epilogue(k, {*found})) return false;
   const Stage& stage = **found;
   const Scanned& scan = stage.scan.value();
@@ -112,7 +120,8 @@ bool try_scan(Kernel& k) {
   const Dim length = k.shape()[scan.axis];
   // A thread for each row is better if rows are short, or are many and lie side by side in memory.
   const bool is_contiguous = product(only(k.shape(), axis_range(scan.axis + 1, k.rank()))) == 1;
-  if ((16 - length).is_nonnegative() || !reads_only_arguments(k.trace(), ir::expand(scan.terms(axis_vars(k.rank())))) ||
+  if ((16 - length).is_nonnegative() ||
+      !reads_only_arguments(k.trace(), ir::expand(scan.terms(axis_vars(k.rank())))) ||
       (!is_contiguous && !k.trace().when(4096 - rows))) {
     return false;
   }
@@ -133,11 +142,13 @@ bool try_scan(Kernel& k) {
     FunctorLowering lowering = problem.lowering(lanes);
     const Expr m = lowering.coordinate("m", 0, false);
     const Index at = element(0, m, lowering.coordinate("n", length, false, true));
-    problem.add({"terms", {{"m"}, {"n"}}, Functor::lanes, lowering.lower(ir::expand(scan.terms(at)))});
+    problem.add(
+        {"terms", {{"m"}, {"n"}}, Functor::lanes, lowering.lower(ir::expand(scan.terms(at)))});
     problem.add_epilogue({{&stage}, element, rows, length, 1, 1, lanes});
     std::vector<Template::Launch>& launches = problem.instance().launches;
     if (parts != 1) {
-      launches.push_back({"fw_scan_partials", blocks_for(rows * parts * min(parts - 1, 1)), threads, warp_totals_bytes});
+      launches.push_back({"fw_scan_partials", blocks_for(rows * parts * min(parts - 1, 1)), threads,
+                          warp_totals_bytes});
     }
     launches.push_back({"fw_scan", blocks_for(rows * parts), threads, warp_totals_bytes});
   });

@@ -40,7 +40,8 @@ std::string matrix_instruction(const Gpu& gpu, Element element, bool wgmma) {
   const char* type = is_wide ? "tf32" : name_of(element);
   switch (gpu.mma()) {
     case Gpu::Mma::mma_sync:
-      return fmt::format("{}k{}.{}", wgmma ? "wgmma.m64nN" : "mma.sync.m16n8", is_wide ? 8 : 16, type);
+      return fmt::format("{}k{}.{}", wgmma ? "wgmma.m64nN" : "mma.sync.m16n8", is_wide ? 8 : 16,
+                         type);
     case Gpu::Mma::mfma:
       return is_wide ? "v_mfma_f32_16x16x4_f32" : fmt::format("v_mfma_f32_16x16x16_{}", type);
     case Gpu::Mma::wmma: return is_wide ? "" : fmt::format("v_wmma_f32_16x16x16_{}", type);
@@ -92,13 +93,13 @@ void Operand::pack(Kernel& k) {
   setup_.along_mn = false;
 }
 
-Expr Operand::access(FunctorLowering& lowering, bool k_major, bool clamps_mn,
-                                bool clamps_k) const {
+Expr Operand::access(FunctorLowering& lowering, bool k_major, bool clamps_mn, bool clamps_k) const {
   const Expr batch = lowering.coordinate("batch", 0, false);
   const Expr mn = lowering.coordinate("mn", setup_.mn, clamps_mn && !setup_.row, !k_major);
   const Expr k = lowering.coordinate("k", setup_.k, clamps_k, k_major);
   if (!setup_.row) return as_stored(setup_.value(batch, mn, k), element_);
-  const Expr value = as_stored(setup_.value(batch, lowering.coordinate(setup_.row(mn)), k), element_);
+  const Expr value =
+      as_stored(setup_.value(batch, lowering.coordinate(setup_.row(mn)), k), element_);
   return Halide::select(setup_.exists(mn), value, number(value, 0));
 }
 
@@ -111,7 +112,8 @@ std::optional<Copy> Operand::direct_copy(Problem& problem, bool k_major) const {
   problem.instance().buffers = buffers;
   if (!source) return std::nullopt;
 
-  const std::optional<Dim> stride = lowering.row_stride(*source, k_major ? "k" : "mn", k_major ? "mn" : "k");
+  const std::optional<Dim> stride =
+      lowering.row_stride(*source, k_major ? "k" : "mn", k_major ? "mn" : "k");
   return stride ? Copy::tma : Copy::async;
 }
 
@@ -150,9 +152,15 @@ void Operand::define_tma(Problem& problem, int index, const Tiling& tiling) cons
   FunctorLowering lowering = problem.lowering(lanes(), setup_.extents);
   FunctorLowering::Source source =
       lowering.source_of(access(lowering, k_major_, false, false)).value();
-  const Dim stride = lowering.row_stride(source, k_major_ ? "k" : "mn", k_major_ ? "mn" : "k").value();
+  const Dim stride =
+      lowering.row_stride(source, k_major_ ? "k" : "mn", k_major_ ? "mn" : "k").value();
   const int bytes = size_of(stored_type(element_));
-  problem.add({"origin", {{"batch"}}, Functor::scalar, {lowering.expression(source.offset * bytes)}, {}, index});
+  problem.add({"origin",
+               {{"batch"}},
+               Functor::scalar,
+               {lowering.expression(source.offset * bytes)},
+               {},
+               index});
   problem.add({"prepare", {{"batch"}, {"mn"}}, Functor::record, {}, {}, index});
 
   // A box is one panel of `FwTile`.
@@ -176,7 +184,8 @@ void Operand::define_chunks(Problem& problem, int index, const Tiling& tiling, b
     const Expr sample = setup_.value(axis_var(0), axis_var(1), axis_var(2));
     const bool looks_up = ir::reads_in(sample).size() > 1;
     const auto source =
-        lowering.source_of(access(lowering, k_major, ragged_mn && looks_up, ragged_k && looks_up)).value();
+        lowering.source_of(access(lowering, k_major, ragged_mn && looks_up, ragged_k && looks_up))
+            .value();
     Expr valid = source.valid;
     if (ragged_mn) valid = valid && parameter("mn") < setup_.mn;
     if (ragged_k) valid = valid && parameter("k") < setup_.k;
@@ -196,7 +205,8 @@ void Operand::define_chunks(Problem& problem, int index, const Tiling& tiling, b
   std::vector<Functor*> users;
   users.reserve(functors.size());
   for (Functor& functor : functors) users.push_back(&functor);
-  problem.add({"prepare", {{"batch"}, {"mn"}}, Functor::record, hoist_loads(users, "k"), {}, index});
+  problem.add(
+      {"prepare", {{"batch"}, {"mn"}}, Functor::record, hoist_loads(users, "k"), {}, index});
   for (Functor& functor : functors) problem.add(std::move(functor));
 }
 

@@ -1,5 +1,5 @@
-// How an operand of a tensor-core template gets from global to shared memory. The counterpart on the
-// device is generators/gpu/templates/loader.h.
+// How an operand of a tensor-core template gets from global to shared memory. The counterpart on
+// the device is generators/gpu/templates/loader.h.
 #pragma once
 
 #include <functional>

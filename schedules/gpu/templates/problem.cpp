@@ -36,7 +36,8 @@ Tensor Problem::add_scratch(const std::string& name, const TensorType& type) {
   return scratch;
 }
 
-FunctorLowering Problem::lowering(int lanes, const Shape& extents, const std::string& varying) const {
+FunctorLowering Problem::lowering(int lanes, const Shape& extents,
+                                  const std::string& varying) const {
   return {k_.trace(), divisibility_, *instance_, joined(k_.shape(), extents), lanes, varying};
 }
 
@@ -79,8 +80,11 @@ void Problem::add_epilogue(const Epilogue& epilogue) {
   }
 
   const std::vector<Functor::Parameter> place{{"batch"}, {"m"}, {"n"}};
-  Functor store{"store", joined(place, {held_parameter(), lanes_parameter("values", dtype, count)}),
-                Functor::effect, {exists}, stores(lower, at, anchors)};
+  Functor store{"store",
+                joined(place, {held_parameter(), lanes_parameter("values", dtype, count)}),
+                Functor::effect,
+                {exists},
+                stores(lower, at, anchors)};
   add({"fetch", place, Functor::record, hoist_loads({&store}, "values")});
   add(std::move(store));
   constant("lanes", lanes);
@@ -106,7 +110,8 @@ bool has_plain_epilogue(const Kernel& k, const std::vector<const Stage*>& anchor
     return ir::placeholder(stage->type.dtype, "values");
   };
   return std::ranges::all_of(k.results(), [&](const Tensor& result) {
-    return reads_only_arguments(k.trace(), ir::expand(result(axis_vars(k.rank())), known)) && in_place;
+    return reads_only_arguments(k.trace(), ir::expand(result(axis_vars(k.rank())), known)) &&
+           in_place;
   });
 }
 

@@ -44,7 +44,8 @@ class Problem {
   void alias(const std::string& name, const std::string& type);
   void add(Functor functor) { instance_->functors.push_back(std::move(functor)); }
   /// A functor of these integer parameters that gives one value.
-  void add(const std::string& name, const Expr& value, const std::vector<std::string>& parameters = {});
+  void add(const std::string& name, const Expr& value,
+           const std::vector<std::string>& parameters = {});
   /// Has the host allocate a tensor, which the functor `name` points to. Returns it for reading.
   Tensor add_scratch(const std::string& name, const TensorType& type);
   /// Adds `fetch` and `store`.
