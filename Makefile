@@ -3,7 +3,8 @@
 #   make         the command, the compiler's library and the SparseFlow kernels, under build/
 #   make demo    compile a DLRM, show what was fused, check it and time it
 #   make conformance   run the node test cases of the `onnx` package
-#   make gpu-bundle    a folder that tests and times the kernels on a machine with a GPU
+#   make gpu-bundle    an archive that tests and times the kernels on a machine with a GPU
+#   make gpu-models    check four models on this machine's GPU, or else on the emulator
 #   make rules   synthesize the sharding rules of the built-in ops again, and their page
 #   make check-install   install it in each way, and use it from an empty folder
 #   make sanitize      the tests under AddressSanitizer, UBSan and ThreadSanitizer
@@ -15,7 +16,7 @@ PYTHON ?= python3
 WERROR ?= OFF
 ROUTES ?= wheel git cmake-install fetch-content
 FUZZ_SECONDS ?= 600
-GPU_TARGETS ?= cuda:sm_90 rocm:gfx942
+GPU_TARGETS ?= cuda:sm_90a rocm:gfx942
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 export CCACHE_SLOPPINESS := pch_defines,time_macros
@@ -28,7 +29,7 @@ DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
 .PHONY: all demo test sanitize fuzz check-install conformance rules lint format bench gpu-bundle
-.PHONY: clean packages test-packages
+.PHONY: gpu-models clean packages test-packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -91,6 +92,9 @@ gpu-bundle: all
 	python examples/make_dlrm.py --small build/models/small-dlrm.onnx
 	python tools/make_gpu_bundle.py build build/gpu-bundle --targets $(GPU_TARGETS) \
 	  --models build/models/small-dlrm.onnx
+
+gpu-models: all .venv/bench.installed
+	python bench/gpu_models.py $(FUSEWRIGHT) build/models
 
 clean:
 	rm -rf build build-sanitize build-wheel
