@@ -58,7 +58,7 @@ target_link_libraries(fusewright
   PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
           fusewright_sharding fusewright_generators fusewright_frontends fusewright_gpu_lowering
           fusewright_gpu_printer fusewright_kernel_abi fusewright_processes fusewright_processor
-          yaml-cpp ${CMAKE_DL_LIBS})
+          yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 # Workers of the thread pool outlive every call, so the library must never be unloaded.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
 add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive

@@ -23,7 +23,7 @@ install(DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR} DESTINATION lib USE_SOURCE_PERMISSIO
   PATTERN kernel-worker EXCLUDE)
 
 # Those that came from the system go along, so that nothing but the C and C++ runtimes is needed.
-foreach(library fmt::fmt yaml-cpp)
+foreach(library fmt::fmt yaml-cpp::yaml-cpp)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL SHARED_LIBRARY)
     get_target_property(file ${library} LOCATION)

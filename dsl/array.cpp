@@ -178,13 +178,20 @@ std::string Array::identity() const {
 }
 
 void Array::copy_to(void* target) const {
+  auto* next = static_cast<char*>(target);
+  for_each_piece([&](std::string_view piece) {
+    next = static_cast<char*>(mempcpy(next, piece.data(), piece.size()));
+  });
+}
+
+void Array::for_each_piece(const std::function<void(std::string_view)>& use) const {
   constexpr size_t chunk = size_t{1} << 24U;
   const size_t run = runs_ ? runs_->bytes : chunk;
   const auto* source = static_cast<const char*>(data_.get());
   const char* kept = source;
   for (size_t done = 0; done < bytes(); done += run, source += runs_ ? runs_->pitch : chunk) {
     const size_t count = std::min(run, bytes() - done);
-    std::memcpy(static_cast<char*>(target) + done, source, count);
+    use({source, count});
     const size_t resident = source + count - kept;
     if (!is_mapped_ || (resident < chunk && done + count < bytes())) continue;
     drop_pages(kept, resident);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -42,6 +43,8 @@ class Array {
 
   /// Unlike copying from `data`, this keeps nothing of a mapped file or of a slice in memory.
   void copy_to(void* target) const;
+  /// Shows all the bytes in order. Of a mapped file, only a few megabytes are in memory at a time.
+  void for_each_piece(const std::function<void(std::string_view)>& use) const;
   /// Drops the pages of a mapped file from this process.
   void unload() const;
 

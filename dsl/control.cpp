@@ -25,6 +25,8 @@ class RegionBuilder {
   RegionBuilder(Graph& graph, Control::Kind kind) : graph_(graph) {
     static const std::array<OpDef, 3> ops{{{{"measure"}}, {{"if"}}, {{"loop"}}}};
     node_ = {.name = graph.name_for(ops.at(kind)), .op = &ops.at(kind), .control = Control{kind}};
+    place_ = graph.loops_.place;
+    if (kind != Control::measure) ++graph.loops_.place.back();
   }
 
   [[nodiscard]] std::string who() const { return node_.describe(); }
@@ -45,6 +47,9 @@ class RegionBuilder {
     return control().defines.emplace_back(local_symbol(hint));
   }
 
+  /// The state and the axis of each extent that this loop changed in an earlier draft.
+  std::set<std::pair<size_t, int>>& growing_axes() { return graph_.loops_.growing_axes[place_]; }
+
   /// Whether `dim` means something outside the regions.
   [[nodiscard]] bool is_outer(const Dim& dim) const {
     const auto local = [&](const std::string& symbol) { return locals_.contains(symbol); };
@@ -64,6 +69,8 @@ class RegionBuilder {
     Draft draft{static_cast<int>(graph_.nodes_.size())};
     const Override name(graph_.next_name_, graph_.next_name_);
     const Override guards(graph_.guards_, {});
+    const int region = control().kind == Control::branch ? branches_++ : 0;
+    const Override place(graph_.loops_.place, joined(place_, {region, 0}));
     for (const TensorType& type : parameters) {
       const std::string label = fmt::format("{}.state{}", node_.name, draft.parameters.size());
       draft.parameters.push_back(graph_.add({.name = label, .types = {type}})[0]);
@@ -146,6 +153,8 @@ class RegionBuilder {
   Graph& graph_;
   Node node_;
   std::set<std::string> locals_;
+  std::vector<int> place_;
+  int branches_ = 0;  // that have been drafted
 };
 
 namespace {
@@ -180,6 +189,10 @@ RegionBuilder::Draft settle(RegionBuilder& builder, const Values& initial,
   for (TensorType& type : types) {
     for (Dim& extent : type.shape) extent = extent == 0 ? builder.local_symbol("extent") : extent;
   }
+  for (const auto& [i, axis] : builder.growing_axes()) {
+    if (i < types.size() && axis < types[i].rank() && builder.is_outer(types[i].shape[axis]))
+      types[i].shape[axis] = builder.local_symbol("extent");
+  }
   for (;;) {
     RegionBuilder::Draft draft = builder.draft(types, body);
     bool settled = true;
@@ -188,6 +201,7 @@ RegionBuilder::Draft settle(RegionBuilder& builder, const Values& initial,
         Dim& extent = types[i].shape[axis];
         if (extent == draft.results[i].shape()[axis] || !builder.is_outer(extent)) continue;
         extent = builder.local_symbol("extent");
+        builder.growing_axes().emplace(i, axis);
         settled = false;
       }
     }

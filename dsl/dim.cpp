@@ -60,10 +60,13 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
     // The others are associative, commutative and idempotent: their operands form a set.
     std::map<std::string, Dim> set;
     for (const Dim& operand : operands) {
-      const Atom* inner = operand.lone_atom();
+      // max(a, b) + 1 is max(a + 1, b + 1), so a slice of a slice has no longer a formula.
+      const Dim shift = operation == Operation::broadcast ? 0 : operand.constant_;
+      const Dim rest = operand - shift;
+      const Atom* inner = rest.lone_atom();
       const bool nested = inner != nullptr && inner->operation == operation;
-      for (const Dim& member : nested ? inner->operands : std::vector{operand}) {
-        set.emplace(to_string(member), member);
+      for (const Dim& member : nested ? inner->operands : std::vector{rest}) {
+        set.emplace(to_string(member + shift), member + shift);
       }
     }
     operands.clear();

@@ -16,6 +16,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A fault of the machine, such as a full disk. The same job may succeed another time.
+class SystemError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A bug in Fusewright.
 class InternalError : public std::logic_error {
  public:
@@ -25,6 +31,11 @@ class InternalError : public std::logic_error {
 template <typename... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <typename... Args>
+[[noreturn]] void fail_on_system(fmt::format_string<Args...> format, Args&&... args) {
+  throw SystemError(fmt::format(format, std::forward<Args>(args)...));
 }
 
 /// Refuses what the user gave, unless `holds`.

@@ -103,6 +103,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   inputs_ = std::move(other.inputs_);
   outputs_ = std::move(other.outputs_);
   guards_ = std::move(other.guards_);
+  literals_ = std::move(other.literals_);
   definers_ = std::move(other.definers_);
   last_collective_ = other.last_collective_;
   next_name_ = std::move(other.next_name_);
@@ -164,8 +165,12 @@ std::vector<Value> Graph::add_op(Node node) {
   if (level_ == Level::mid && op.lower) {
     const Override name(next_name_, node.name);
     const Override depth(depth_, depth_ + 1);
+    const size_t first_new = nodes_.size();
     std::vector<Value> results = op.lower(node.attrs, node.operands);
-    if (!results.empty()) return results;
+    if (!results.empty()) {
+      note_dropped_constants(node, results, first_new);
+      return results;
+    }
     require(op.algorithm != nullptr, "{} has no algorithm, and did not lower", op.name);
   }
   if (op.algorithm) {
@@ -187,6 +192,25 @@ std::vector<Value> Graph::add_op(Node node) {
     for (Guard& guard : scratch.guards_) add_guard(std::move(guard));
   }
   return add(std::move(node));
+}
+
+void Graph::note_dropped_constants(const Node& lowered, const std::vector<Value>& results,
+                                   size_t first_new) {
+  const auto is_constant = [](const Value& value) { return value.node().constant.has_value(); };
+  // What comes of constants alone is folded, and ends in the weights.
+  if (std::ranges::all_of(lowered.operands, is_constant)) return;
+  std::set<const Node*> used;
+  for (const Value& result : results) used.insert(&result.node());
+  for (size_t id = first_new; id < nodes_.size(); ++id) {
+    for (const Value& operand : nodes_[id].operands) used.insert(&operand.node());
+  }
+  for (const Value& operand : lowered.operands) {
+    if (!is_constant(operand) || used.contains(&operand.node())) continue;
+    const Array& constant = operand.node().constant.value();
+    std::string bytes(constant.bytes(), '\0');
+    constant.copy_to(bytes.data());
+    if (!bytes.empty()) add_literal(std::move(bytes));
+  }
 }
 
 std::vector<Value> Graph::copy(const Node& node, std::vector<Value> operands) {

@@ -164,12 +164,16 @@ class Graph {
   void pin(const Node& node, const Pin& pin) { nodes_[node.id].pin = pin; }
   /// Refuses a guard that cannot hold, and drops one that must.
   void add_guard(Guard guard);
+  /// Notes a value that a pass has moved from a constant into the code. It is then in no weights
+  /// file, and so decides which files belong to the model.
+  void add_literal(std::string text) { literals_.push_back(std::move(text)); }
 
   [[nodiscard]] Level level() const { return level_; }
   [[nodiscard]] const std::deque<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const std::vector<Value>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<GraphOutput>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
+  [[nodiscard]] const std::vector<std::string>& literals() const { return literals_; }
   /// The symbols of the inputs, in order of first appearance.
   [[nodiscard]] std::vector<std::string> symbols() const;
   /// Refuses a size for a name that is not among them.
@@ -194,16 +198,25 @@ class Graph {
   void require_own(Value value) const;
   std::vector<Value> add(Node node);
   std::vector<Value> add_op(Node node);
+  void note_dropped_constants(const Node& lowered, const std::vector<Value>& results,
+                              size_t first_new);
 
   Level level_ = Level::high;
   std::deque<Node> nodes_;
   std::vector<Value> inputs_;
   std::vector<GraphOutput> outputs_;
   std::vector<Guard> guards_;
+  std::vector<std::string> literals_;
   std::map<std::string, const Node*> definers_;
   const Node* last_collective_ = nullptr;
   std::string next_name_;
   int new_symbols_ = 0;
+  /// A loop's body is drafted again whenever one around it is. It is known by its place in the
+  /// nest, and starts from the axes of its state that grew the last time.
+  struct {
+    std::vector<int> place{0};
+    std::map<std::vector<int>, std::set<std::pair<size_t, int>>> growing_axes;
+  } loops_;
   int depth_ = 0;  // of ops being lowered inside one another
 };
 

@@ -32,7 +32,7 @@ bool is_f64(const Expr& x) {
 Expr polynomial(const Expr& x, std::initializer_list<float> coefficients) {
   Expr value;
   for (const float c : std::views::reverse(coefficients)) {
-    value = value.defined() ? mul_add(value, x, c) : Expr(c);
+    value = value.defined() ? chained_mul_add(value, x, c) : Expr(c);
   }
   return value;
 }
@@ -62,10 +62,10 @@ struct Exponential {
 
 /// For x of magnitude below 2^20. The fraction comes multiplied by `scale`, a power of two.
 Exponential exp_parts(const Expr& x, float bias, float scale = 1) {
-  const Expr shifted = mul_add(x, std::numbers::log2e_v<float>, rounder + bias);
+  const Expr shifted = chained_mul_add(x, std::numbers::log2e_v<float>, rounder + bias);
   const Expr n = shifted - (rounder + bias);
   // Two multiply-adds in a row could be merged into one, which would lose the low part.
-  const Expr r = mul_add(n, -ln2_low, x - n * ln2_high);
+  const Expr r = chained_mul_add(n, -ln2_low, x - n * ln2_high);
   const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
       r, {scale, scale, 0.499999934F * scale, 0.166665206F * scale, 0.0416683879F * scale,
           0.00836871522F * scale, 0.00138146018F * scale});
@@ -128,9 +128,13 @@ Expr identity_of(Combiner combiner, DType dtype) {
   }
 }
 
-Expr mul_add(const Expr& a, const Expr& b, const Expr& c) {
+Expr chained_mul_add(const Expr& a, const Expr& b, const Expr& c) {
   if (a.type().is_float()) return call(mul_add_marker, {a, b, c});
   return combine(Combiner::sum, combine(Combiner::product, a, b), c);
+}
+
+Expr mul_add(const Expr& a, const Expr& b, const Expr& c) {
+  return may_be_nan(chained_mul_add(a, b, c));
 }
 
 Expr may_be_nan(const Expr& x) {
@@ -197,8 +201,8 @@ Expr tanh(const Expr& x) {
   const Expr a = finite_at_most(Halide::abs(x), 10);
   const Expr near_zero = polynomial(  // in a^2, on a <= 0.625
       a * a, {-0.333332839F, 0.133314913F, -0.0537434979F, 0.0206505868F, -0.00571704451F});
-  const Expr magnitude =
-      select(a < 0.625F, mul_add(near_zero, a * a * a, a), 1 - 2 / (exp_in_range(a + a) + 1));
+  const Expr magnitude = select(a < 0.625F, chained_mul_add(near_zero, a * a * a, a),
+                                1 - 2 / (exp_in_range(a + a) + 1));
   return keep_nan(x, with_sign_of(x, magnitude));
 }
 
@@ -217,7 +221,7 @@ Expr erf(const Expr& x) {
 
 Expr sigmoid(const Expr& x) {
   // e^-|x| cannot overflow, and keeps its relative accuracy in the lower tail.
-  const Expr e = exp_of_nonpositive(with_sign_of(-1.0F, x));
+  const Expr e = exp_of_nonpositive(is_f64(x) ? 0 - Halide::abs(x) : with_sign_of(-1.0F, x));
   return select(x < 0, e, 1) / (1 + e);
 }
 

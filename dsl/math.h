@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-/// Converts as NumPy's `astype` does: to bool, anything but zero is true.
+/// Converts as NumPy's `astype` does on x86. To bool, anything but zero is true.
 Expr cast(DType dtype, const Expr& x);
 Expr literal(DType dtype, double value);
 
@@ -27,9 +27,12 @@ Expr combine(Combiner combiner, const Expr& a, const Expr& b);
 /// The result of combining nothing.
 Expr identity_of(Combiner combiner, DType dtype);
 
-/// `a * b + c`, in one rounding where the CPU has FMA. LLVM is told that the result is finite: it
-/// computes NaN and infinity all the same, but may drop a later test for them. See `may_be_nan`.
+/// `a * b + c`, in one rounding where the CPU has FMA.
 Expr mul_add(const Expr& a, const Expr& b, const Expr& c);
+
+/// The same in one instruction, for a chain of them. LLVM is told that the result is finite, so the
+/// end of the chain must pass through `may_be_nan` before anything tests it.
+Expr chained_mul_add(const Expr& a, const Expr& b, const Expr& c);
 inline constexpr const char* mul_add_marker = "fusewright_mul_add";
 
 /// `x`, by way of one integer instruction that makes LLVM forget what it assumed of it.

@@ -64,6 +64,19 @@ Absorbed absorb(const std::vector<const Node*>& pieces) {
   return absorbed;
 }
 
+/// A number among the attributes of the new nodes that no piece had came from a constant.
+void note_literals(Graph& target, size_t first_new, const std::vector<const Node*>& pieces) {
+  for (size_t id = first_new; id < target.nodes().size(); ++id) {
+    for (const auto& entry : target.nodes()[id].attrs) {
+      const auto has_it = [&](const Node* piece) {
+        return std::ranges::count(piece->attrs, entry);
+      };
+      if (std::holds_alternative<double>(entry.second) && std::ranges::none_of(pieces, has_it))
+        target.add_literal(to_string(entry.second));
+    }
+  }
+}
+
 class Pass {
  public:
   Pass(const Graph& graph, const std::vector<const Rewrite*>& rewrites)
@@ -106,6 +119,7 @@ class Pass {
       return std::nullopt;
     }
     target.annotate(first_new, absorb(pieces), std::nullopt);
+    note_literals(target, first_new, pieces);
     changed = true;
     return result;
   }

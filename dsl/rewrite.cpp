@@ -64,7 +64,12 @@ std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value
       (node.body || !node.op->lower ||
        std::ranges::equal(operands, node.operands, {}, is_constant, is_constant));
   if (unchanged) return target.copy(node, operands);
-  return target.apply(*node.op, operands, substitute(node.attrs, options.dims));
+  const Attrs attrs = substitute(node.attrs, options.dims);
+  // It becomes a constant, whose values hold only for these sizes.
+  for (const auto& [name, attr] : operands.empty() ? attrs : Attrs{}) {
+    if (attr != node.attrs.at(name)) target.add_literal(to_string(attr));
+  }
+  return target.apply(*node.op, operands, attrs);
 }
 
 /// With `whole`, the graph's guards and its unused inputs carry over too.
@@ -76,6 +81,8 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
   const std::vector<bool> needed = needed_by(graph, roots);
 
   Graph target = graph.successor(options.level);
+  for (size_t i = 0; whole && i < graph.literals().size(); ++i)
+    target.add_literal(graph.literals()[i]);
   const auto is_needed = [&](const Node* node) { return needed[node->id]; };
   for (const auto& [nonnegative, message] : graph.guards()) {
     if (whole && std::ranges::all_of(graph.definers(nonnegative), is_needed)) {

@@ -29,7 +29,25 @@ Tensor define(Stage& stage, const Shape& shape, const Expr& value) {
 Expr Tensor::operator()(const Index& index) const {
   require(std::ssize(index) == rank(), "a tensor of type {} is read with {} indices", type_,
           index.size());
+  require_own_type();
+  const auto is_plain = [](const Expr& e) {
+    return !ir::as_variable(e).empty() || ir::as_integer(e);
+  };
+  if (!std::ranges::all_of(index, is_plain)) Trace::note_indexed(*this);
   return func_(halide_order(index));
+}
+
+void Tensor::require_own_type() const {
+  if (func_.defined() && func_.outputs() == 1 && func_.type() == halide_type(dtype()) &&
+      func_.dimensions() == rank()) {
+    return;
+  }
+  const std::string name = func_.name().substr(0, func_.name().rfind('_'));
+  require(func_.defined(), "stage {:?} is used before it is defined", name);
+  require(func_.outputs() == 1, "stage {:?} has {} values, but a tensor has one", name,
+          func_.outputs());
+  fail("stage {:?} holds {} in {} axes, but its Tensor says {}", name, dtype_of(name, func_.type()),
+       func_.dimensions(), type_);
 }
 
 Halide::Type halide_type(DType dtype) {
@@ -91,6 +109,11 @@ Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, co
   Axes sorted = normalize_axes({axes.begin(), axes.end()}, static_cast<int>(shape.size()));
   std::ranges::sort(sorted);
   const Tensor terms = compute(name + "_term", shape, term);
+  if (combiner == Combiner::sum && terms.dtype() == DType::f32 && Trace::current().sums_in_f64) {
+    const Tensor wide = sum(name + "_wide", shape, axes,
+                            [&](const Index& i) { return cast(DType::f64, terms(i)); });
+    return compute(name, wide.shape(), [&](const Index& i) { return cast(DType::f32, wide(i)); });
+  }
   const Shape extents = only(shape, sorted);
   const Reduction reduction{combiner, terms, sorted,
                             domain(halide_order({extents.begin(), extents.end()}))};
@@ -157,14 +180,24 @@ Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& upd
   const Shape loops = joined(Shape{1}, updates.shape());
   const Index i =
       without(halide_order(variables_of(domain(halide_order({loops.begin(), loops.end()})))), {0});
-  const Index target = how.target(i);
+  // Nothing uses this stage, but its read gets a check if a target may be out of range.
+  compute(name + "_old", updates.shape(), [&](const Index& at) { return initial(how.target(at)); });
+  const auto target_of = [&](const Index& update) {
+    Index target = how.target(update);
+    for (int axis = 0; axis < initial.rank(); ++axis) {
+      if (ir::reads_in(target[axis]).empty()) continue;
+      target[axis] = Halide::clamp(target[axis], 0, max(initial.extent(axis) - 1, 0));
+    }
+    return target;
+  };
+  const Index target = target_of(i);
   stage.func(halide_order(target)) = how.merge ? how.merge(result(target), updates(i)) : updates(i);
 
   // The callbacks may refer to the algorithm's locals, so what they give is kept as stages.
   stage.scatter = {initial, updates};
   for (int axis = 0; axis < initial.rank(); ++axis) {
     stage.scatter->target.push_back(compute(name + "_target", updates.shape(),
-                                            [&](const Index& at) { return how.target(at)[axis]; }));
+                                            [&](const Index& at) { return target_of(at)[axis]; }));
   }
   if (how.merge) {
     stage.scatter->merged = how.merge(ir::placeholder(result.dtype(), Scattered::old_value),

@@ -27,6 +27,8 @@ class Tensor {
       : func_(std::move(func)), type_(std::move(type)), label_(std::move(label)) {}
 
   Expr operator()(const Index& index) const;
+  /// Refuses a Func that is undefined, or has another element type or rank than the tensor.
+  void require_own_type() const;
 
   [[nodiscard]] Halide::Func func() const { return func_; }
   [[nodiscard]] const TensorType& type() const { return type_; }
@@ -61,6 +63,9 @@ Index unravel(Expr flat, const Shape& shape);
 /// A stage whose element at `i` is `body(i)`. Its element type is that of the body.
 Tensor compute(const std::string& name, const Shape& shape, const Body& body);
 
+/// The most terms that are added one after another in f32. A longer sum is kept in f64.
+inline constexpr int max_f32_chain = 4096;
+
 /// A stage that combines `term(i)`, for `i` in `shape`, along `axes`. Its shape lacks those axes.
 /// It accumulates in the type of the term. Max and min propagate NaN.
 Tensor reduce(const std::string& name, Combiner combiner, const Shape& shape, const Axes& axes,
@@ -92,7 +97,7 @@ Tensor scan(const std::string& name, const Tensor& terms, const Scan& how);
 
 /// Where a scatter puts each update, and what it does there.
 struct Scatter {
-  std::function<Index(const Index& update)> target;  ///< It must lie within bounds.
+  std::function<Index(const Index& update)> target;
   /// Without it, an update overwrites.
   std::function<Expr(const Expr& old, const Expr& update)> merge;
 };

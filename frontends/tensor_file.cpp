@@ -13,7 +13,8 @@ NamedArray read_tensor(const std::filesystem::path& path) {
     require(!file.bytes.starts_with("PK"),
             "it is a zip archive, such as .npz; save one array with numpy.save");
     require(path.extension() != ".npy", "it does not begin as a .npy file does");
-    return {onnx::name_of({file.bytes}), onnx::decode({file.bytes}, file, path)};
+    onnx::ExternalFiles external;
+    return {onnx::name_of({file.bytes}), onnx::decode({file.bytes}, file, path, external)};
   } catch (const Error& error) {
     fail("cannot read {:?} as a tensor (.npy or ONNX .pb): {}", path.string(), error.what());
   }

@@ -1,11 +1,26 @@
 #include <fusewright/fusion/policy.h>
 
 #include <algorithm>
+#include <map>
 
 #include <fusewright/fusion/nest.h>
 
 namespace fusewright {
 namespace {
+
+// Halide takes time quadratic in the length of a chain that it inlines.
+constexpr int longest_chain = 48;
+
+int chain_in(const Group& group) {
+  std::map<const Node*, int> chains;
+  int longest = 0;
+  for (const Node* node : group.nodes) {
+    int before = 0;
+    for (const Value& operand : node->operands) before = std::max(before, chains[&operand.node()]);
+    longest = std::max(longest, chains[node] = before + 1);
+  }
+  return longest;
+}
 
 bool is_one_op(const Group& group) {
   return std::ranges::all_of(group.nodes, [&](const Node* node) {
@@ -49,6 +64,8 @@ std::string FusionPolicy::object_to(Group& group) const {
   if (pinned != group.nodes.end()) {
     return fmt::format("{} is in a group that was fused beforehand", (*pinned)->describe());
   }
+  if (std::ssize(group.nodes) > longest_chain && chain_in(group) > longest_chain)
+    return fmt::format("the group would have a chain of over {} primitives", longest_chain);
   if (group.nodes.empty() || is_one_op(group)) return "";
   if (!options_.enable_fusion) return "fusion is off";
   if (const int ops = count_ops(group); ops > options_.max_fusion_ops) {

@@ -1,7 +1,7 @@
 add_subdirectory(gpu)
 
 # What the compiler's library and the kernel worker both have.
-add_library(fusewright_processes OBJECT support/files.cpp support/process.cpp)
+add_library(fusewright_processes OBJECT support/files.cpp support/process.cpp support/scratch_on_signal.cpp)
 target_include_directories(fusewright_processes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 

@@ -65,7 +65,7 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   FusionReport validated = report(prepared, grouping, options.fusion);
   Plan plan = plan_for(prepared, grouping, options);
   std::vector<KernelObject> kernels = compile_kernels(sources_of(plan, true), options.progress);
-  const WeightsLayout layout = lay_out_weights(plan, prepared.model);
+  const WeightsLayout layout = lay_out_weights(plan, prepared);
   const Weights weights = build_weights(layout, kernels);
 
   std::set<std::string> launched;
@@ -119,7 +119,7 @@ FusionReport explain(const Graph& graph, const CompileOptions& options) {
 MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
   Plan plan = plan_for(prepared, group(prepared, options), options);
-  return {typical_size(plan.arena_bytes), lay_out_weights(plan, prepared.model).bytes};
+  return {typical_size(plan.arena_bytes), lay_out_weights(plan, prepared).bytes};
 }
 
 FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {

@@ -1,5 +1,6 @@
 #include <fusewright/generators/library.h>
 
+#include <algorithm>
 #include <cstring>
 #include <iterator>
 #include <set>
@@ -29,6 +30,23 @@ void write_weights(const CompiledModel& model, const std::filesystem::path& path
              {start, {static_cast<const char*>(model.weights.data()), model.weights.bytes()}});
 }
 
+/// Those of an earlier model of that name would look like the new one's.
+void remove_other_weights(const std::filesystem::path& directory, const std::string& name,
+                          const Words& current) {
+  const auto remove = [&](const std::string& file) {
+    std::error_code ignored;
+    if (!std::filesystem::is_regular_file(directory / file, ignored)) return false;
+    const auto magic = runtime::WeightsHeader().magic;
+    if (std::ranges::count(current, file) == 0 &&
+        map_file(directory / file).bytes.starts_with({magic.data(), magic.size()})) {
+      std::filesystem::remove(directory / file, ignored);
+    }
+    return true;
+  };
+  remove(name + ".weights");
+  for (int rank = 0; remove(fmt::format("{}.weights.{}", name, rank));) ++rank;
+}
+
 /// Writes the header and the archive beside the files of `weights`, and moves all out of `scratch`.
 Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& options,
               const Words& weights, const ScratchDirectory& scratch) {
@@ -56,6 +74,7 @@ Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& option
   // A build that is killed here must not leave a new header or archive beside old weights, since
   // build tools take those two as the sign that all is done.
   scratch.publish({files.rbegin(), files.rend()}, scratch.path().parent_path());
+  remove_other_weights(scratch.path().parent_path(), name, weights);
   return files;
 }
 
@@ -103,8 +122,9 @@ std::vector<std::string> write_library(const sharding::ShardPlan& plan,
   const ScratchDirectory scratch(directory);
   std::vector<CompiledModel> parts;
   Words weights;
+  const uint64_t identity = fingerprint_of(plan);
   for (int rank = 0; rank < plan.options.ranks; ++rank) {
-    CompiledModel& part = parts.emplace_back(compile(plan, rank, options));
+    CompiledModel& part = parts.emplace_back(compile(plan, rank, options, identity));
     write_weights(part, scratch / weights.emplace_back(fmt::format("{}.weights.{}", name, rank)));
     part.weights = Array(u8({0}));  // All of them may not fit in this machine's memory.
   }

@@ -17,6 +17,7 @@ struct TunedKernel {
   std::vector<Record> trials;  ///< In order, those of earlier runs first.
   double default_us = 0;       ///< 0 if the default has not been timed.
   std::optional<Record> winner;
+  std::string failure;   ///< Why no candidate could be checked, if none could.
   std::string schedule;  ///< The winner's, or else the default, as text.
 
   [[nodiscard]] double tuned_us() const { return default_us * (winner ? winner->relative : 1); }

@@ -15,6 +15,19 @@ TensorType with_channels_first(TensorType image) {
   return image;
 }
 
+/// The sums in the type of `x`. A bias for each index along `axis` is added before they are
+/// rounded.
+Tensor rounded(const Tensor& sums, const Tensor& x, const std::optional<Tensor>& bias, int axis) {
+  if (bias) {
+    require_dtypes({x, *bias}, Takes::numbers);
+    require_shape(*bias, {sums.extent(axis)},
+                  fmt::format("the bias is {} but must be [{}]", bias->shape(), sums.extent(axis)));
+  }
+  return compute("y", sums.shape(), [&](const Index& i) {
+    return cast(x.dtype(), bias ? sums(i) + widen((*bias)({i[axis]})) : sums(i));
+  });
+}
+
 struct UnpaddedConv {
   Window window;
   int64_t groups = 1;
@@ -46,7 +59,8 @@ struct UnpaddedConv {
     return groups == 1 ? in_group : filter / g.group_filters * g.depth + in_group;
   }
 
-  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights) const {
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights,
+                                 const std::optional<Tensor>& bias) const {
     require_dtypes({x, weights}, Takes::numbers);
     const Geometry g = geometry(x.type(), weights.shape());
 
@@ -59,15 +73,16 @@ struct UnpaddedConv {
              widen(weights(joined(Index{i[1]}, only(i, filter))));
     };
     const Tensor sums = sum("sums", joined(g.result, without(weights.shape(), {0})), filter, term);
-    return compute("y", g.result, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
+    return rounded(sums, x, bias, 1);
   }
 };
 
 const Op<UnpaddedConv> unpadded_conv_op{
     {.name = "unpadded_conv",
-     .operands = {"input", "weight"},
+     .operands = {"input", "weight", "bias"},
      .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}},
-                  {{f32({"n", 4, 7}), f32({6, 2, 3})}, {{"group", 2}}}}}};
+                  {{f32({"n", 4, 7}), f32({6, 2, 3})}, {{"group", 2}}},
+                  {{f16({"n", 3, 7}), f16({5, 3, 2}), f16({5})}}}}};
 
 /// Images are [batch, position…, channel], and the weights [tap…, channel, filter].
 struct ChannelsLastConv : UnpaddedConv {
@@ -77,7 +92,8 @@ struct ChannelsLastConv : UnpaddedConv {
     a.flag("winograd", winograd);
   }
 
-  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights) const {
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights,
+                                 const std::optional<Tensor>& bias) const {
     require_dtypes({x, weights}, Takes::numbers);
     const int rank = x.rank();
     require(rank >= 3 && weights.rank() == rank, "weights of {} do not fit {}", weights.shape(),
@@ -101,7 +117,7 @@ struct ChannelsLastConv : UnpaddedConv {
     };
     const Tensor sums =
         sum("sums", joined(shape, without(weights.shape(), {rank - 1})), filter, term);
-    return compute("y", shape, [&](const Index& i) { return cast(x.dtype(), sums(i)); });
+    return rounded(sums, x, bias, rank - 1);
   }
 
   void schedule(Kernel& k) const {
@@ -122,7 +138,7 @@ struct ChannelsLastConv : UnpaddedConv {
 
 const Op<ChannelsLastConv> channels_last_conv_op{
     {.name = "channels_last_conv",
-     .operands = {"input", "weight"},
+     .operands = {"input", "weight", "bias"},
      .examples = {{{f32({"n", 9, 8, 3}), f32({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
                   {{f32({2, 7, 5, 5}), f32({3, 3, 5, 35})}, {{"winograd", 1}}},
                   {{f32({"n", 7, 20}), f32({3, 1, 20})}, {{"group", 20}}}}}};
@@ -151,8 +167,12 @@ struct Conv {
 
   [[nodiscard]] Value padded_conv(Value x, const Padding& padding, Value weights,
                                   std::optional<Value> bias, std::vector<int64_t> strides) const {
-    const Value y = unpadded_conv_op({{std::move(strides), window.dilations}, groups},
-                                     pad(x, padding, scalar_like(x, 0)), weights);
+    const UnpaddedConv unpadded{{std::move(strides), window.dilations}, groups};
+    const Value padded = pad(x, padding, scalar_like(x, 0));
+    // In 16 bits, an add of its own would round a second time.
+    if (bias && widen(x.dtype()) != x.dtype())
+      return unpadded_conv_op(unpadded, padded, weights, *bias);
+    const Value y = unpadded_conv_op(unpadded, padded, weights);
     return bias ? y + along_channels(*bias, y) : y;
   }
 

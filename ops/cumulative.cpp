@@ -6,7 +6,7 @@
 namespace fusewright {
 namespace {
 
-/// Running totals along an axis, kept in at least f32.
+/// Running totals along an axis, kept in at least f32, and in f64 where they could drift.
 struct Cumulative {
   Expr (*step)(const Expr& total, const Expr& next) = nullptr;
   Combiner starts_as = Combiner::sum;  // whose identity the total begins with
@@ -21,7 +21,10 @@ struct Cumulative {
 
   [[nodiscard]] Tensor algorithm(const Tensor& x) const {
     require_dtypes({x}, Takes::numbers);
-    const Tensor terms = compute("terms", x.shape(), [&](const Index& i) { return widen(x(i)); });
+    const bool is_long = is_float(x.dtype()) && !(max_f32_chain - x.extent(axis)).is_nonnegative();
+    const Tensor terms = compute("terms", x.shape(), [&](const Index& i) {
+      return is_long && starts_as == Combiner::sum ? cast(DType::f64, x(i)) : widen(x(i));
+    });
     const Tensor totals = scan("totals", terms,
                                {step, identity_of(starts_as, terms.dtype()),
                                 normalize_axis(axis, x.rank()), exclusive, reverse});

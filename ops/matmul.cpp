@@ -73,13 +73,44 @@ struct Gemm {
     a.flag("transB", transpose_b);
   }
 
-  [[nodiscard]] Value lower(Value a, Value b, std::optional<Value> c) const {
+  /// In 16 bits the product must not be rounded before it is scaled and added to.
+  [[nodiscard]] Tensor algorithm(const Tensor& a, const Tensor& b,
+                                 const std::optional<Tensor>& c) const {
+    require_dtypes({a, b, c.value_or(a)}, Takes::numbers);
     require(b.rank() == 2, "the second operand is {} but must be a matrix", b.shape());
+    const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
+    require(a.rank() > 0, "{}", mismatch);
+    const int a_depth = a.rank() - (transpose_a && a.rank() > 1 ? 2 : 1);
+    require_equal(a.extent(a_depth), b.extent(transpose_b ? 1 : 0), mismatch);
+
+    // The terms are indexed [row…, column, depth].
+    const Shape shape = joined(without(a.shape(), {a_depth}), {b.extent(transpose_b ? 0 : 1)});
+    const int depth = a.rank();
+    const Tensor sums =
+        sum("sums", joined(shape, {a.extent(a_depth)}), {depth}, [&](const Index& i) {
+          Index row = without(i, {depth - 1, depth});
+          row.insert(row.begin() + a_depth, i[depth]);
+          const Index column{i[depth], i[depth - 1]};
+          return widen(a(row)) * widen(b(transpose_b ? Index{column[1], column[0]} : column));
+        });
+    const auto times = [](const Expr& x, double factor) {
+      return factor == 1 ? x : x * number(x, factor);
+    };
+    return compute("y", shape, [&](const Index& i) {
+      const Expr y = times(sums(i), alpha);
+      if (!c || beta == 0) return cast(a.dtype(), y);
+      return cast(a.dtype(), y + times(widen(broadcast(*c, shape)(i)), beta));
+    });
+  }
+
+  [[nodiscard]] std::optional<Value> lower(Value a, Value b, std::optional<Value> c) const {
+    require(b.rank() == 2, "the second operand is {} but must be a matrix", b.shape());
+    const bool adds = c && beta != 0;
+    if (widen(a.dtype()) != a.dtype() && (alpha != 1 || adds)) return std::nullopt;
     Value y = matmul(transpose_a && a.rank() > 1 ? moveaxis(a, -1, -2) : a,
                      transpose_b ? transpose(b) : b);
     if (alpha != 1) y = y * alpha;
-    if (!c || beta == 0) return y;
-    return y + broadcast_to(beta == 1 ? *c : *c * beta, y.shape());
+    return adds ? y + broadcast_to(beta == 1 ? *c : *c * beta, y.shape()) : y;
   }
 };
 
@@ -88,7 +119,8 @@ const Op<Gemm> gemm_op{
      .onnx = "Gemm",
      .operands = {"input", "other", "bias"},
      .examples = {{{f32({"m", 13}), f32({37, 13}), f32({37})}, {{"transB", 1}}},
-                  {{f32({5, "m"}), f32({5, 3})}, {{"transA", 1}, {"alpha", 0.5}}}}}};
+                  {{f32({5, "m"}), f32({5, 3})}, {{"transA", 1}, {"alpha", 0.5}}},
+                  {{f16({"m", 13}), f16({13, 37}), f16({37})}, {{"beta", 0.5}}}}}};
 
 }  // namespace
 

@@ -49,6 +49,7 @@ Environment read_environment() {
   if (!read_count("FUSEWRIGHT_CACHE_MB", environment.cache_megabytes)) {
     environment.complaint = "FUSEWRIGHT_CACHE_MB must be a whole number";
   }
+  environment.map_weights = is_set("FUSEWRIGHT_MAP_WEIGHTS");
   environment.cache_dir = variable("FUSEWRIGHT_CACHE_DIR");
   environment.cache_home = variable("XDG_CACHE_HOME");
   environment.home = variable("HOME");
@@ -56,6 +57,7 @@ Environment read_environment() {
   if (const char* path = variable("PATH")) environment.path = path;
   environment.gpu_driver = variable("FUSEWRIGHT_GPU_DRIVER");
   environment.no_gpu_graphs = is_set("FUSEWRIGHT_DISABLE_GPU_GRAPHS");
+  environment.sparseflow_wgmma = is_set("FUSEWRIGHT_SPARSEFLOW_WGMMA");
   environment.gpu_compiler = variable("FUSEWRIGHT_GPU_COMPILER");
   if (const char* path = variable("CUDA_PATH")) environment.cuda_path = path;
   if (const char* path = variable("ROCM_PATH")) environment.rocm_path = path;

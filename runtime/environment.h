@@ -9,6 +9,7 @@ struct Environment {
   int threads = 0;                   ///< FUSEWRIGHT_NUM_THREADS; 0 leaves the choice to us.
   Isa max_isa = all_isas.back();     ///< FUSEWRIGHT_MAX_ISA
   int cache_megabytes = 1024;        ///< FUSEWRIGHT_CACHE_MB
+  bool map_weights = false;          ///< FUSEWRIGHT_MAP_WEIGHTS
   const char* cache_dir = nullptr;   ///< FUSEWRIGHT_CACHE_DIR
   const char* cache_home = nullptr;  ///< XDG_CACHE_HOME
   const char* home = nullptr;        ///< HOME
@@ -20,6 +21,7 @@ struct Environment {
   const char* cuda_path = "/usr/local/cuda";  ///< CUDA_PATH
   const char* rocm_path = "/opt/rocm";        ///< ROCM_PATH
   bool no_gpu_graphs = false;                 ///< FUSEWRIGHT_DISABLE_GPU_GRAPHS
+  bool sparseflow_wgmma = false;              ///< FUSEWRIGHT_SPARSEFLOW_WGMMA
 
   const char* mpicc = "mpicc";  ///< MPICC
   bool has_launcher = false;    ///< One of the next is set.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <ranges>
 #include <utility>
 
 #include <fusewright/runtime/cpu/isa.h>
@@ -58,13 +59,14 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       arguments_(program_.most_arguments),
       faults_(program_.fault_bytes),
       key_(program_.symbols.count + program_.storage.count),
-      realigned_(program_.storage.count),
+      staged_(program_.storage.count),
+      by_address_(program_.storage.count),
       runners_(program_.steps.count) {}
 
 Executor::~Executor() {
   queue_->release(arena_);
   for (const Pages& block : blocks_) queue_->release(block);
-  for (const Realigned& port : realigned_) queue_->release(port.copy);
+  for (const Staged& port : staged_) queue_->release(port.copy);
   for (RegionRunner* runner : runners_) destroy(runner);
   if (owns_exchange_) destroy(exchange_);
 }
@@ -82,7 +84,8 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   }
   if (status == Status::ok) status = start(symbols);
   if (status == Status::ok) status = bind(inputs, outputs);
-  if (status == Status::ok) status = align_ports();
+  if (status == Status::ok) status = find_overlaps();
+  if (status == Status::ok) status = stage_ports();
   if (status == Status::ok) status = execute_all();
   if (status == Status::ok) status = copy_back_outputs();
   if (status == Status::ok) status = settle_checks(program_.steps.count);
@@ -107,7 +110,7 @@ Status Executor::start(const int64_t* symbols) {
   if (symbols == nullptr && given > 0) return fail(Status::bad_argument, "dims is a null pointer");
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
   if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
-      !faults_ || !key_ || !realigned_ || !runners_) {
+      !faults_ || !key_ || !staged_ || !by_address_ || !runners_) {
     return out_of_memory_for_context();
   }
   known_ = given;
@@ -185,12 +188,54 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
   return Status::ok;
 }
 
-Status Executor::align_ports() {
-  for (int i = 0; i < program_.storage.count && program_.vendor != Vendor::none; ++i) {
+Status Executor::find_overlaps() {
+  const std::span<const Storage> all = program_[program_.storage];
+  const auto start = [&](int32_t i) { return reinterpret_cast<uintptr_t>(buffers_[i].host); };
+  const auto end = [&](int32_t i) { return start(i) + dims_[all[i].bytes]; };
+  size_t count = 0;
+  for (int32_t i = 0; i < program_.storage.count; ++i) {
+    staged_[i].original = nullptr;
+    const bool is_port = all[i].place == Storage::input || all[i].place == Storage::output;
+    if (is_port && end(i) > start(i)) by_address_[count++] = i;
+  }
+  const std::span ports(by_address_.data(), count);
+  std::ranges::sort(ports, {}, start);
+
+  // An input can overlap only the nearest output on either side, since those overlap no other.
+  int32_t before = -1;
+  for (const int32_t i : ports) {
+    const bool overlaps = before >= 0 && end(before) > start(i);
+    if (all[i].place == Storage::input) {
+      if (overlaps) staged_[i].original = buffers_[i].host;
+    } else if (overlaps) {
+      const auto name = [&](int32_t output) {
+        return program_.text(program_[program_.outputs][all[output].position].name);
+      };
+      return fail(Status::bad_argument, R"(outputs "%s" and "%s" overlap)", name(before), name(i));
+    } else {
+      before = i;
+    }
+  }
+  uintptr_t next_output = UINTPTR_MAX;
+  for (const int32_t i : std::views::reverse(ports)) {
+    if (all[i].place == Storage::output) {
+      next_output = start(i);
+    } else if (end(i) > next_output) {
+      staged_[i].original = buffers_[i].host;
+    }
+  }
+  return Status::ok;
+}
+
+Status Executor::stage_ports() {
+  for (int i = 0; i < program_.storage.count; ++i) {
     const Storage& storage = program_[program_.storage][i];
-    auto& [copy, original] = realigned_[i];
+    auto& [copy, original] = staged_[i];
     uint8_t*& address = buffers_[i].host;
-    original = reinterpret_cast<uintptr_t>(address) % buffer_alignment == 0 ? nullptr : address;
+    if (program_.vendor != Vendor::none &&
+        reinterpret_cast<uintptr_t>(address) % buffer_alignment != 0) {
+      original = address;
+    }
     if (original == nullptr) continue;
     Status status = queue_->reserve(copy, dims_[storage.bytes]);
     if (status == Status::ok && storage.place == Storage::input) {
@@ -207,8 +252,8 @@ Status Executor::copy_back_outputs() {
   for (int i = 0; i < program_.storage.count && program_.vendor != Vendor::none; ++i) {
     const Storage& storage = program_[program_.storage][i];
     if (status == Status::ok && storage.place == Storage::output &&
-        realigned_[i].original != nullptr) {
-      status = queue_->copy(realigned_[i].original, realigned_[i].copy.data, dims_[storage.bytes]);
+        staged_[i].original != nullptr) {
+      status = queue_->copy(staged_[i].original, staged_[i].copy.data, dims_[storage.bytes]);
     }
   }
   return status;

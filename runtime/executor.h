@@ -54,10 +54,11 @@ class Executor {
     void** arguments;
   };
 
-  /// A copy of a tensor of the caller's that is not aligned as a GPU's kernels need.
-  struct Realigned {
+  /// A copy of a tensor of the caller's that cannot be used where it is: an input that an output
+  /// overlaps, or one that is not aligned as a GPU's kernels need.
+  struct Staged {
     Pages copy;
-    void* original;
+    void* original;  ///< Null unless this call uses the copy.
   };
 
   [[nodiscard]] std::span<const int64_t> known() const { return {symbols_.data(), known_}; }
@@ -67,7 +68,8 @@ class Executor {
   Status plan();
   Status choose_variants();
   Status bind(const void* const* inputs, void* const* outputs);
-  Status align_ports();
+  Status find_overlaps();
+  Status stage_ports();
   Status copy_back_outputs();
   Status execute_all();
   Status execute_steps();
@@ -97,7 +99,8 @@ class Executor {
   HeapArray<void*> arguments_;
   HeapArray<uint8_t> faults_;         // the host's copy
   HeapArray<uint64_t> key_;           // of a call, for the queue's graphs
-  HeapArray<Realigned> realigned_;    // by storage
+  HeapArray<Staged> staged_;          // by storage
+  HeapArray<int32_t> by_address_;     // the storage of the ports
   HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
 };
 

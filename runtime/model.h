@@ -10,7 +10,7 @@ struct Model {
   Pages weights;  ///< The memory that they lie in.
 };
 
-/// Maps the weights, if the program has any.
+/// Loads the weights, if the program has any.
 Status open_model(const void* image, const KernelEntry* kernels, const char* weights_path,
                   Model& model);
 

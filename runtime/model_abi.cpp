@@ -13,9 +13,9 @@ Status fusewright::runtime::open_model(const void* image, const KernelEntry* ker
   model = {{program, kernels, image}, {}};
   if (program->weights_bytes == 0) return Status::ok;
   if (weights_path == nullptr) return null_argument("weights_path");
-  const Status status = map_weights_file(weights_path, *program, model.weights);
+  const Status status = load_weights_file(weights_path, *program, model.weights);
   if (status != Status::ok) return status;
-  model.executable.weights = static_cast<const char*>(model.weights.data) + weights_file_offset;
+  model.executable.weights = model.weights.data;
   return Status::ok;
 }
 

@@ -17,19 +17,38 @@ static inline const char* fusewright_mpi_error(int code) {
   return MPI_Error_string(code, text, &length) == MPI_SUCCESS ? text : "an unknown error of MPI";
 }
 
+/* By default MPI aborts on an error. This makes it return one, and gives the handler to restore. */
+static inline MPI_Errhandler fusewright_mpi_enter(MPI_Comm comm) {
+  MPI_Errhandler callers = MPI_ERRHANDLER_NULL;
+  MPI_Comm_get_errhandler(comm, &callers);
+  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  return callers;
+}
+
+static inline const char* fusewright_mpi_leave(MPI_Comm comm, MPI_Errhandler callers, int code) {
+  MPI_Comm_set_errhandler(comm, callers);
+  MPI_Errhandler_free(&callers);
+  return fusewright_mpi_error(code);
+}
+
 static inline const char* fusewright_mpi_all_gather(intptr_t handle, void* pieces, const int* sizes,
                                                     const int* offsets) {
-  return fusewright_mpi_error(MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, pieces, sizes, offsets,
-                                             MPI_BYTE, MPI_Comm_f2c((MPI_Fint)handle)));
+  MPI_Comm comm = MPI_Comm_f2c((MPI_Fint)handle);
+  MPI_Errhandler callers = fusewright_mpi_enter(comm);
+  const int code =
+      MPI_Allgatherv(MPI_IN_PLACE, 0, MPI_BYTE, pieces, sizes, offsets, MPI_BYTE, comm);
+  return fusewright_mpi_leave(comm, callers, code);
 }
 
 static inline const char* fusewright_mpi_all_to_all(intptr_t handle, const void* sent,
                                                     const int* sent_sizes, const int* sent_offsets,
                                                     void* received, const int* received_sizes,
                                                     const int* received_offsets) {
-  return fusewright_mpi_error(MPI_Alltoallv(sent, sent_sizes, sent_offsets, MPI_BYTE, received,
-                                            received_sizes, received_offsets, MPI_BYTE,
-                                            MPI_Comm_f2c((MPI_Fint)handle)));
+  MPI_Comm comm = MPI_Comm_f2c((MPI_Fint)handle);
+  MPI_Errhandler callers = fusewright_mpi_enter(comm);
+  const int code = MPI_Alltoallv(sent, sent_sizes, sent_offsets, MPI_BYTE, received, received_sizes,
+                                 received_offsets, MPI_BYTE, comm);
+  return fusewright_mpi_leave(comm, callers, code);
 }
 
 /* `comm` must outlive the model that is given the result. */

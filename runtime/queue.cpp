@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include <fusewright/runtime/cpu/enter_kernel.h>
+
 namespace fusewright::runtime {
 
 Queue& Queue::host() {
@@ -31,7 +33,7 @@ Status Queue::read(void* to, const void* from, size_t bytes) { return copy(to, f
 Status Queue::write(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 
 Status Queue::run(KernelEntry kernel, void** arguments) {
-  if (kernel(arguments) == 0) return Status::ok;
+  if (enter_kernel([=] { return kernel(arguments); }) == 0) return Status::ok;
   return fail(Status::out_of_memory, "out of memory for a kernel's scratch space");
 }
 

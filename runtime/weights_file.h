@@ -13,7 +13,7 @@ namespace fusewright::runtime {
 /// The start of a weights file, little-endian. The weights follow at `weights_file_offset`.
 struct WeightsHeader {
   std::array<char, 8> magic{'F', 'W', 'W', 'E', 'I', 'G', 'H', 'T'};
-  uint64_t version = 1;
+  uint64_t version = 2;
   uint64_t layout = 0;  ///< `Program::weights_layout` of the model that it belongs to.
   int64_t bytes = 0;    ///< Of the weights alone.
   uint64_t checksum = 0;
@@ -21,10 +21,10 @@ struct WeightsHeader {
 
 inline constexpr size_t weights_file_offset = 4096;
 
-/// Of all of `bytes` up to 4 GB, and beyond that of 4 GB in evenly spread pieces.
 uint64_t checksum_of_weights(const void* weights, int64_t bytes);
 
-/// Maps the whole file at `path`, read-only, if it holds weights for `program`.
-Status map_weights_file(const char* path, const Program& program, Pages& file);
+/// Copies the weights at `path` into memory, if they are `program`'s, so that what later happens to
+/// the file cannot change them. With FUSEWRIGHT_MAP_WEIGHTS it maps them instead.
+Status load_weights_file(const char* path, const Program& program, Pages& weights);
 
 }  // namespace fusewright::runtime

@@ -38,6 +38,7 @@ class Kernel {
     GpuStyle style = GpuStyle::plain;
     std::optional<int> threads;  ///< Without it, the kernel asks for their number when it runs.
     Precision precision = Precision::f32;
+    int piece = 0;  ///< See `cut_into_pieces`.
   };
   /// A tensor that is computed once, at compile time, and the argument that it then arrives in.
   struct Precomputed {
@@ -89,6 +90,15 @@ class Kernel {
   /// The same, given the value of each result.
   Halide::Stage write_values(const Index& at, const std::vector<Expr>& values);
 
+  /// Halide takes time quadratic in the size of a pipeline. This makes the kernel `count` of them,
+  /// which run in turn and together write the output, and gives the number of the one to schedule
+  /// now.
+  int cut_into_pieces(int count) {
+    pieces_ = count;
+    return setup_.piece;
+  }
+  [[nodiscard]] int pieces() const { return pieces_; }
+
   /// Whether `tensor` depends on the model's weights alone.
   [[nodiscard]] bool is_constant(const Tensor& tensor) const;
   /// Moves the computation of such a tensor to compile time.
@@ -114,6 +124,7 @@ class Kernel {
   std::vector<Precomputed> precomputed_;
   std::vector<std::shared_ptr<const gpu::Template>> templates_;
   Knobs knobs_;
+  int pieces_ = 1;
 };
 
 }  // namespace fusewright

@@ -20,7 +20,7 @@ void leave_unscheduled(Kernel& k) {
     if (reduction.combiner != Combiner::sum || !factors) continue;
     const Tensor sums(stage("fused_sums"), original->type);
     sums.func()(halide_order(at)) = literal(sums.dtype(), 0);
-    sums.func()(halide_order(at)) = mul_add(factors->first, factors->second, sums(at));
+    sums.func()(halide_order(at)) = chained_mul_add(factors->first, factors->second, sums(at));
     k.replace(*original,
               compute("sum", sums.shape(), [&](const Index& i) { return may_be_nan(sums(i)); }));
   }

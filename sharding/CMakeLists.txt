@@ -2,7 +2,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS planner/builtin_r
 file(READ planner/builtin_rules.yaml rules)
 file(CONFIGURE OUTPUT builtin_rules.inc CONTENT "R\"yaml(@rules@)yaml\"\n" @ONLY)
 
-fusewright_layer(sharding USES ops LIBRARIES fusewright_json yaml-cpp SOURCES
+fusewright_layer(sharding USES ops LIBRARIES fusewright_json yaml-cpp::yaml-cpp SOURCES
   check.cpp discover.cpp plan.cpp synthesize.cpp
   planner/builtin_rules.cpp planner/choices.cpp planner/cost.cpp planner/elimination.cpp
   planner/local.cpp planner/partition.cpp planner/print_plan.cpp planner/propagate.cpp

@@ -12,6 +12,7 @@ namespace {
 constexpr int variations = 8;
 constexpr int searches = 60;
 constexpr int largest_hint = 64;
+constexpr int most_printed = 64;
 
 auto size_of(const Case& use) {
   int rank = 0;
@@ -146,7 +147,8 @@ class Checker {
 };
 
 std::string text_of(const Array& array, int axis = 0, int64_t first = 0) {
-  if (array.size() > 64) return fmt::format("{} elements of shape {}", array.size(), array.shape());
+  if (array.size() > most_printed)
+    return fmt::format("{} elements of shape {}", array.size(), array.shape());
   if (axis == array.type().rank()) return fmt::format("{:.6g}", array.number(first));
   const int64_t stride = product(without(array.shape(), axis_range(0, axis + 1))).value();
   std::vector<std::string> rows;
@@ -155,6 +157,18 @@ std::string text_of(const Array& array, int axis = 0, int64_t first = 0) {
     rows.push_back(text_of(array, axis + 1, first + i * stride));
   }
   return fmt::format("[{}]", fmt::join(rows, ", "));
+}
+
+int64_t furthest_apart(const Array& a, const Array& b) {
+  const auto distance = [&](int64_t i) {
+    const double x = a.number(i);
+    const double y = b.number(i);
+    if (x == y || (std::isnan(x) && std::isnan(y))) return 0.0;
+    return std::isfinite(x - y) ? std::abs(x - y) / (1 + std::abs(x)) : HUGE_VAL;
+  };
+  int64_t worst = 0;
+  for (int64_t i = 1; i < a.size(); ++i) worst = distance(i) > distance(worst) ? i : worst;
+  return worst;
 }
 
 }  // namespace
@@ -218,8 +232,16 @@ std::string to_string(const Operator& op, const Verdict& verdict) {
     text += fmt::format(", held as {}", fmt::join(parts, " | "));
   }
   if (!failure->actual) return fmt::format("{}\n  {}", text, failure->where);
-  return fmt::format("{}\n  {}: expected {}, actual {}", text, failure->where,
-                     text_of(failure->expected.value()), text_of(*failure->actual));
+  const Array& expected = failure->expected.value();
+  const Array& actual = *failure->actual;
+  if (expected.size() <= most_printed) {
+    return fmt::format("{}\n  {}: expected {}, actual {}", text, failure->where, text_of(expected),
+                       text_of(actual));
+  }
+  const int64_t worst = furthest_apart(expected, actual);
+  return fmt::format("{}\n  {}, at {}: expected {:.6g}, actual {:.6g}", text, failure->where,
+                     position_in(expected.shape(), worst), expected.number(worst),
+                     actual.number(worst));
 }
 
 }  // namespace fusewright::sharding

@@ -1,5 +1,6 @@
 """Runs the built command as a user would. ONNX Runtime is the oracle."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -37,6 +38,17 @@ def save_model(folder, text, opset=20):
     path = folder / "model.onnx"
     onnx.save(onnx.parser.parse_model(header + text), path)
     return path
+
+
+def link_model(model, *flags):
+    """Compiles it as `m` into its own folder, and loads that library."""
+    folder = model.parent
+    fusewright("compile", model, "-o", folder, "--name", "m", *flags)
+    whole = ("-Wl,--whole-archive", folder / "libm.a", "-Wl,--no-whole-archive")
+    shell("cc", "-shared", *whole, "-lpthread", "-lm", "-o", folder / "m.so")
+    library = ctypes.CDLL(folder / "m.so")
+    library.m_error.restype = ctypes.c_char_p
+    return library
 
 
 def input_flags(folder, feed, flag="--input"):

@@ -1,7 +1,7 @@
 """Runs ONNX's own node test cases, which the `onnx` package generates, through `fusewright run`.
 
 A case passes, is refused with a message, or fails: by a wrong value, a crash or a time-out. The
-exit status is 0 if none fails and enough pass.
+exit status is 0 if every case passes, but for those that conformance_refused.txt lists.
 """
 
 import argparse
@@ -35,6 +35,7 @@ ELEMENT_TYPES = {
 }
 BFLOAT16_RTOL = 2**-6  # as in ONNX's own runner
 SECONDS = 300
+REFUSED = set((Path(__file__).parent / "conformance_refused.txt").read_text().split())
 
 
 @dataclass
@@ -157,7 +158,6 @@ def main() -> int:
     parser.add_argument("fusewright", type=Path, help="the command")
     parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
     parser.add_argument("--target", default="host", help="as for the command")
-    parser.add_argument("--at-least", type=float, default=0.85, metavar="SHARE", help="must pass")
     arguments = parser.parse_args()
 
     cases = [case for case in cases_in_scope() if arguments.only in case.name]
@@ -167,14 +167,15 @@ def main() -> int:
     verdicts = run_cases(arguments.fusewright, cases, arguments.target)
     for case, verdict in zip(cases, verdicts, strict=True):
         tally[verdict.kind] += 1
-        if verdict.kind != "passed":
+        if verdict.kind != ("refused" if case.name in REFUSED else "passed"):
+            tally["unexpected"] += 1
             print(f"{verdict.kind} {case.name}: {verdict.detail}", flush=True)
     share = tally["passed"] / len(cases)
     print(
         f"onnx {onnx.__version__}: {tally['passed']} of {len(cases)} cases pass ({share:.1%}), "
         f"{tally['refused']} are refused and {tally['failed']} fail"
     )
-    return 0 if tally["failed"] == 0 and share >= arguments.at_least else 1
+    return 1 if tally["unexpected"] else 0
 
 
 if __name__ == "__main__":

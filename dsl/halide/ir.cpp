@@ -153,6 +153,10 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
   return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
 }
 
+Expr skip_loops_unless(const Expr& condition) {
+  return Call::make(condition.type(), skip_loops_call, {condition}, Call::PureExtern);
+}
+
 Expr thread_count() { return Call::make(Halide::Int(32), thread_count_call, {}, Call::PureExtern); }
 
 Expr depending_on(const Expr& variable, const Expr& value) {

@@ -31,6 +31,12 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 /// out its region before loops are unrolled, and so would fetch for every part of a join.
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);
 
+/// A condition on data, for the `where` of a CPU's update. If it is false, each loop round the
+/// update in which it does not change is skipped whole. Halide alone would test it innermost, after
+/// the producers in those loops had done their work.
+Expr skip_loops_unless(const Expr& condition);
+inline constexpr const char* skip_loops_call = "fusewright_skip_loops_unless";
+
 /// How many threads a parallel loop can have.
 Expr thread_count();
 inline constexpr const char* thread_count_call = "fusewright_thread_count";

@@ -36,6 +36,19 @@ Expr round_to_f16(const Expr& x) {
   return reinterpret(Halide::Float(16), Halide::cast<uint16_t>(rounded | ((bits >> 16) & 0x8000)));
 }
 
+/// LLVM leaves the result undefined if it does not fit. This is what x86's instructions give, and
+/// so NumPy: the lowest number of 32 or 64 bits, wrapped round to a narrower type.
+Expr truncate_to(const Halide::Type& type, const Expr& x) {
+  const bool is_wide = type.bits() == 64 || type == Halide::UInt(32);
+  const Halide::Type whole = Halide::Int(is_wide ? 64 : 32);
+  const Expr limit = make_const(x.type(), is_wide ? 0x1p63 : 0x1p31);
+  const Expr fits = strict_float(Halide::abs(x) < limit);
+  const Expr result = Halide::cast(type, select(fits, Halide::cast(whole, x), whole.min()));
+  if (type != Halide::UInt(64)) return result;
+  const Expr is_high = strict_float(x >= limit && x < make_const(x.type(), 0x1p64));
+  return select(is_high, Halide::cast(type, x), result);
+}
+
 class FollowIeee : public IRMutator {
  public:
   explicit FollowIeee(const Processor& processor) : processor_(processor) {}
@@ -81,6 +94,16 @@ class FollowIeee : public IRMutator {
                               select(outer->condition, 0, 0x7fc00000));
   }
 
+  // Halide negates in the signed type, where the lowest number overflows.
+  Expr visit(const Call* call) override {
+    if (!call->is_intrinsic(Call::abs) || !call->args[0].type().is_int())
+      return IRMutator::visit(call);
+    return through_variable(mutate(call->args[0]), [&](const Expr& x) {
+      const Expr bits = Halide::cast(call->type, x);
+      return select(x < 0, 0 - bits, bits);
+    });
+  }
+
   // Halide refuses to divide by a constant zero, as the mean of nothing does.
   Expr visit(const Div* quotient) override {
     if (!quotient->type.is_float() || !is_const_zero(simplify(quotient->b))) {
@@ -101,6 +124,8 @@ class FollowIeee : public IRMutator {
       value = processor_.isa >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
                                           : through_variable(value, float16_to_float32);
     }
+    if (value.type().is_float() && cast->type.is_int_or_uint() && !cast->type.is_bool())
+      return through_variable(value, [&](const Expr& x) { return truncate_to(cast->type, x); });
     if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
     return through_variable(Halide::cast(f32, value),
                             cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);

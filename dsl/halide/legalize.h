@@ -9,7 +9,8 @@ namespace fusewright {
 /// The last step before Halide lowers a pipeline. It needs Funcs that are fully defined, and
 /// guarantees that
 ///
-/// - floating-point arithmetic follows IEEE 754, except inside `mul_add`. Halide's default assumes
+/// - floating-point arithmetic follows IEEE 754, except inside `chained_mul_add`. Halide's default
+/// assumes
 ///   that there is no NaN or infinity, and real attention masks hold -inf;
 /// - every Func with updates has a place in the loop nest, if the pipeline is `scheduled`. Halide
 /// would inline it silently;

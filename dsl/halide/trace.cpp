@@ -4,7 +4,9 @@
 #include <cctype>
 #include <regex>
 
+#include <fusewright/dsl/halide/harden.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/override.h>
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/runtime/dims.h>
 
@@ -31,16 +33,25 @@ Trace& Trace::current() {
   return *innermost;
 }
 
+void Trace::note_indexed(const Tensor& tensor) {
+  if (innermost != nullptr && innermost->owner_ != nullptr)
+    innermost->indexed.try_emplace(tensor.func().name(), tensor);
+}
+
 std::vector<Tensor> Trace::run(const Node& node, std::span<const Tensor> operands) {
   owner_ = &node;
   const size_t old_checks = checks.size();
+  const size_t old_stages = stages.size();
   std::vector<Tensor> results;
   try {
     results = node.op->algorithm(node.attrs, operands);
+    for (const Tensor& result : results) result.require_own_type();
+    harden(*this, old_stages, results);
   } catch (const Halide::Error& error) {
     fail("Halide refused the algorithm: {}", cause_of(error));
   }
   owner_ = nullptr;
+  indexed.clear();
   require(!results.empty(), "the algorithm has no result");
   for (size_t i = old_checks; i < checks.size(); ++i) {
     checks[i].wording.before.insert(0, node.describe() + ": ");
@@ -85,6 +96,11 @@ bool Trace::when(const Dim& nonnegative) {
   return answer;
 }
 
+bool Trace::always_ask(const Dim& nonnegative) {
+  const Override unlimited(max_questions_, SIZE_MAX);
+  return when(nonnegative);
+}
+
 void Trace::allow_questions(size_t count) {
   const bool is_usual = std::ranges::all_of(questions, &Question::answer);
   max_questions_ = questions.size() + (is_usual ? count : 0);
@@ -99,7 +115,8 @@ Dim Trace::resolved(const Dim& dim) const {
 }
 
 Stage& Trace::add_stage(const std::string& name) {
-  Stage& stage = stages.emplace_back(Stage{name, ir::func_named(fresh_name(name)), owner_});
+  Stage& stage =
+      stages.emplace_back(Stage{name, ir::func_named(fresh_name(name)), owner_, stages.size()});
   stages_by_func_[stage.func.name()] = &stage;
   return stage;
 }

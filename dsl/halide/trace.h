@@ -69,6 +69,7 @@ struct Stage {
   std::string name;
   Halide::Func func;
   const Node* owner = nullptr;  ///< Null for a stage that a schedule added.
+  size_t position = 0;          ///< Among the stages of its trace.
   TensorType type;
   std::optional<Reduction> reduction;
   std::optional<Reduction> spans;  ///< Of `reduce_spans`. It needs no loop nest of its own.
@@ -100,6 +101,9 @@ class Trace {
   ~Trace();
 
   static Trace& current();
+  /// Tells the current trace, if an algorithm is running, that `tensor` is read at a computed
+  /// index.
+  static void note_indexed(const Tensor& tensor);
 
   /// Runs a node's algorithm. Halide's errors become ours.
   std::vector<Tensor> run(const Node& node, std::span<const Tensor> operands);
@@ -118,6 +122,8 @@ class Trace {
   /// symbols, the kernel is compiled once for each answer, and the sizes choose at run time. The
   /// code for the answer false must be right for all sizes.
   bool when(const Dim& nonnegative);
+  /// The same, however many questions came before.
+  bool always_ask(const Dim& nonnegative);
   /// Lets `when` ask so many more, unless an answer so far was false. The variants that this adds
   /// are then not multiplied by those of the algorithms.
   void allow_questions(size_t count);
@@ -140,6 +146,8 @@ class Trace {
   std::vector<Halide::Parameter> buffers;   ///< In the order of the calls of `argument`.
   std::map<std::string, Tensor> arguments;  ///< By the names of those buffers.
   std::vector<std::string> symbols;         ///< Those that are arguments, in order of first use.
+  std::map<std::string, Tensor> indexed;  ///< Those of `note_indexed`, by the names of their Funcs.
+  bool sums_in_f64 = false;               ///< For the reference, which adds one term after another.
 
  private:
   Trace* outer_;

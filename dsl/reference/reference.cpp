@@ -22,6 +22,7 @@ std::optional<Array> realize(
     const Node& node, const std::vector<Array>& operands,
     const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
   Trace trace;
+  trace.sums_in_f64 = true;
   Halide::Target target("x86-64-linux-large_buffers-strict_float");
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
@@ -201,11 +202,14 @@ Tolerance reference_tolerance(const Array& result, Precision precision) {
   return {bound, bound * total / std::max(count, 1.0)};
 }
 
-Reference::Reference(const Graph& graph, Feed feed, Precision precision)
+Reference::Reference(const Graph& graph, const Feed& feed, Precision precision)
+    : Reference(graph, feed, evaluate_reference(graph, feed), precision) {}
+
+Reference::Reference(const Graph& graph, Feed feed, std::vector<Array> outputs, Precision precision)
     : graph_(std::make_shared<Graph>(lower(graph, bind_call(signature_of(graph), feed)))),
       feed_(std::move(feed)),
       precision_(precision),
-      outputs_(evaluate_reference(graph, feed_)) {}
+      outputs_(std::move(outputs)) {}
 
 const std::vector<Array>& Reference::unrounded() const {
   if (!unrounded_) {

@@ -25,7 +25,9 @@ Tolerance reference_tolerance(const Array& result, Precision precision = Precisi
 /// reference itself is in that row.
 class Reference {
  public:
-  Reference(const Graph& graph, Feed feed, Precision precision = Precision::f32);
+  Reference(const Graph& graph, const Feed& feed, Precision precision = Precision::f32);
+  /// With what `evaluate_reference` has already given.
+  Reference(const Graph& graph, Feed feed, std::vector<Array> outputs, Precision precision);
 
   [[nodiscard]] const Feed& feed() const { return feed_; }
   [[nodiscard]] const std::vector<Array>& outputs() const { return outputs_; }

@@ -81,14 +81,15 @@ Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& a
   wanted.dims = bind_call(signature_of(graph), feed, dims_for(graph, arguments));
   if (ranks_) throw_unless_ok(ranks_->meet(0, runtime::out_of_step));
   const sharding::ShardPlan plan = plan_shards(graph, wanted);
+  const uint64_t identity = fingerprint_of(plan);
   if (ranks_) {
     throw_unless_ok(ranks_->meet(digest_of(feed), "were given different inputs"));
-    throw_unless_ok(ranks_->meet(fingerprint_of(plan), runtime::different_models));
+    throw_unless_ok(ranks_->meet(identity, runtime::different_models));
   }
   if (!leads()) options.progress = {};
   if (ranks_ && options.gpu && !options.gpu->emulated) take_gpu(*options.gpu, local_rank_);
   const CompiledModel model =
-      fusewright::compile(plan, ranks_ ? ranks_->communicator().rank : 0, options);
+      fusewright::compile(plan, ranks_ ? ranks_->communicator().rank : 0, options, identity);
   return {model, ranks_ ? Session(model, ranks_->communicator()) : Session(model)};
 }
 

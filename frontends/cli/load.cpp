@@ -22,10 +22,16 @@ template <typename... Args>
   throw UsageError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-std::map<std::string, std::string> split_pairs(const std::vector<std::string>& pairs) {
+/// A name may hold a `=` too. Each pair is cut at the first that a value follows, by `is_value`, or
+/// else at the first of all.
+std::map<std::string, std::string> split_pairs(const std::vector<std::string>& pairs,
+                                               bool (*is_value)(const std::string&) = nullptr) {
   std::map<std::string, std::string> map;
   for (const std::string& pair : pairs) {
-    const size_t sign = pair.find('=');
+    size_t sign = pair.find('=');
+    while (is_value != nullptr && sign != std::string::npos && !is_value(pair.substr(sign + 1)))
+      sign = pair.find('=', sign + 1);
+    if (sign == std::string::npos) sign = pair.find('=');
     if (sign == std::string::npos) misuse("expected NAME=VALUE but got {:?}", pair);
     if (!map.emplace(pair.substr(0, sign), pair.substr(sign + 1)).second) {
       misuse("{:?} is given twice", pair.substr(0, sign));
@@ -103,6 +109,7 @@ void write_depfile(const Arguments& arguments, const std::set<std::filesystem::p
   std::string text =
       escaped(std::filesystem::path(arguments.directory) / (arguments.name + ".h")) + ":";
   for (const std::filesystem::path& file : files) text += " " + escaped(file);
+  make_directories(arguments.directory);
   write_file(arguments.depfile, {text, "\n"});
 }
 
@@ -139,7 +146,9 @@ Attrs parse_attrs(const std::vector<std::string>& pairs, Attrs defaults) {
 
 Feed read_feed(const std::vector<std::string>& pairs) {
   Feed feed;
-  for (const auto& [name, file] : split_pairs(pairs)) feed.emplace(name, read_tensor(file).array);
+  const auto is_file = [](const std::string& path) { return access(path.c_str(), F_OK) == 0; };
+  for (const auto& [name, file] : split_pairs(pairs, is_file))
+    feed.emplace(name, read_tensor(file).array);
   return feed;
 }
 
@@ -170,7 +179,8 @@ std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arg
   constexpr size_t most = 1000;
   std::vector all{arguments.models[0] == "sparseflow" ? sparseflow::usual_sizes()
                                                       : Dim::Bindings{}};
-  for (const auto& [name, text] : split_pairs(arguments.dims)) {
+  const auto is_size = [](const std::string& text) { return text.find('=') == std::string::npos; };
+  for (const auto& [name, text] : split_pairs(arguments.dims, is_size)) {
     std::vector<Dim::Bindings> longer;
     std::istringstream words(text + ',');
     for (std::string word; std::getline(words, word, ',');) {

@@ -7,6 +7,7 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/frontends/cli/job.h>
+#include <fusewright/generators/support/scratch_on_signal.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/environment.h>
 
@@ -84,9 +85,7 @@ class CommandLine {
       const void* handle = dlopen(std::filesystem::absolute(plugin).c_str(), RTLD_NOW);
       if (handle == nullptr) fail("cannot load the plug-in: {}", dlerror());
     }
-    const int status = action_(arguments_);
-    require(std::fflush(stdout) == 0, "cannot write to standard output");
-    return status;
+    return action_(arguments_);
   }
 
  private:
@@ -354,7 +353,12 @@ Outcome attempt(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   using namespace fusewright::cli;
-  const auto [status, own_failure] = attempt(argc, argv);
+  fusewright::remove_scratch_on_signals();
+  auto [status, own_failure] = attempt(argc, argv);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    status = users_fault;
+    own_failure = "cannot write to standard output";
+  }
   Job& job = Job::current();
   const std::optional<std::string> failure = job.conclude(own_failure);
   if (failure && job.leads()) std::fprintf(stderr, "fusewright: %s\n", failure->c_str());

@@ -41,6 +41,9 @@ class ProgressLine {
 int tune(const Arguments& arguments) {
   if (arguments.records.empty() && arguments.pack.empty())
     throw UsageError("tune needs --records FILE");
+  if (!arguments.html.empty()) require_writable(arguments.html);
+  if (arguments.pack.empty() && !std::filesystem::exists(arguments.records))
+    require_writable(arguments.records);
   Feed feed = read_feed(arguments.inputs);
   Graph graph = load_graph(arguments.models[0], arguments, feed);
   Arguments unread = arguments;
@@ -75,6 +78,7 @@ int tune(const Arguments& arguments) {
   fmt::print("{}", to_string(result));
   if (!arguments.html.empty()) write_file(arguments.html, {to_html(result)});
   for (const TunedKernel& kernel : result.kernels) {
+    require(kernel.failure.empty(), "{} was not tuned: {}", kernel.about, kernel.failure);
     if (kernel.default_us > 0 || kernel.trials.empty()) continue;
     fail("the default schedule of {} does not run: {}", kernel.about, kernel.trials.back().detail);
   }

@@ -28,11 +28,24 @@ CaseFile read_case_file(const fs::path& path) try {
   CaseFile file;
   if (!fs::exists(path)) return file;
   const auto json = nlohmann::json::parse(map_file(path).bytes);
-  file.tolerance = {json.value("rtol", file.tolerance.relative),
-                    json.value("atol", file.tolerance.absolute)};
+  require(json.is_object(), "{:?} must hold a JSON object", path.string());
+  const auto read = [&](const char* key, auto& field, const char* form) {
+    try {
+      field = json.value(key, field);
+    } catch (const nlohmann::json::type_error&) {
+      fail("{:?}: {:?} is {} but must be {}", path.string(), key, json[key].dump(), form);
+    }
+  };
+  read("rtol", file.tolerance.relative, "a number");
+  read("atol", file.tolerance.absolute, "a number");
   require(file.tolerance.relative >= 0 && file.tolerance.absolute >= 0,
           "{:?} has a negative tolerance", path.string());
-  file.error_sets = json.value("error_sets", file.error_sets);
+  read("error_sets", file.error_sets, "an object with a list of words for each data set");
+  for (const auto& [name, words] : file.error_sets) {
+    require(name.starts_with("test_data_set_") && name == fs::path(name).filename() &&
+                fs::is_directory(path.parent_path() / name),
+            "{:?}: \"error_sets\" names {:?}, which is no data set there", path.string(), name);
+  }
   return file;
 } catch (const nlohmann::json::exception& error) {
   fail("cannot read {:?}: {}", path.string(), error.what());
@@ -106,6 +119,8 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     return with_culprit(
         compare(graph, [&](size_t i) { return difference(got[i], expected[i], file.tolerance); }),
         graph, feed, arguments);
+  } catch (const SystemError&) {
+    throw;  // It is not the error that may be due.
   } catch (const Error& error) {
     std::string message = error.what();
     const auto mentioned = [&](const std::string& word) {

@@ -25,7 +25,9 @@ TensorType declared_type(const ValueInfo& info) try {
     if (number != nullptr && *number >= 0) {
       type.shape.emplace_back(*number);
     } else {
-      const bool named = name != nullptr && !name->empty() && *name != "?";
+      // Exporters write these for any size that they do not know.
+      const std::set<std::string> unknown{"", "?", "*", "-1", "None", "none", "null"};
+      const bool named = name != nullptr && !unknown.contains(*name);
       type.shape.emplace_back(named ? *name : fmt::format("{}_dim{}", info.name, type.rank()));
     }
   }
@@ -275,12 +277,15 @@ class Importer {
 
 Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
   onnx::ModelProto model = onnx::read_model(path);
-  model.external_files = options.external_files;
   try {
     onnx::recognise_embedding_bags(model);
     for (ImportOptions attempt = options;;) {
       try {
-        return onnx::Importer(model, attempt).run();
+        Graph graph = onnx::Importer(model, attempt).run();
+        for (const auto& [file, mapped] : model.external) {
+          if (options.external_files != nullptr) options.external_files->insert(file);
+        }
+        return graph;
       } catch (const onnx::MustBind& needed) {
         for (const std::string& name : needed.inputs) {
           attempt.bind.emplace(name, options.bind_if_needed.at(name));

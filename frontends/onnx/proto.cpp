@@ -205,7 +205,7 @@ std::vector<const GraphProto*> NodeProto::graphs() const {
 }
 
 Array ModelProto::decode(TensorBytes tensor) const {
-  return onnx::decode(tensor, file, path, external_files);
+  return onnx::decode(tensor, file, path, external);
 }
 
 ModelProto read_model(const std::filesystem::path& path) {

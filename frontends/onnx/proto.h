@@ -66,6 +66,9 @@ struct FunctionProto {
   int64_t opset = 0;  ///< Of the default domain.
 };
 
+/// The files of external data that have been read. Each is mapped once, for all its tensors.
+using ExternalFiles = std::map<std::filesystem::path, MappedFile>;
+
 struct ModelProto {
   MappedFile file;
   std::filesystem::path path;
@@ -73,7 +76,7 @@ struct ModelProto {
   GraphProto graph;
   /// By `NodeProto::op` and the overload.
   std::map<std::pair<std::string, std::string>, FunctionProto> functions;
-  std::set<std::filesystem::path>* external_files = nullptr;  ///< As in `ImportOptions`.
+  mutable ExternalFiles external;
 
   [[nodiscard]] Array decode(TensorBytes tensor) const;
 };

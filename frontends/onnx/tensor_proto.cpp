@@ -1,5 +1,6 @@
 #include <fusewright/frontends/onnx/tensor_proto.h>
 
+#include <numeric>
 #include <protozero/pbf_writer.hpp>
 
 #include <algorithm>
@@ -97,8 +98,9 @@ bool lies_under(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
 }
 
-/// Links count where they lead. A model hub's cache has links to the model and to its data, which
-/// both lead into one other folder.
+/// Links count where they lead. In a model hub's cache the model and its data are both links, into
+/// folders of blobs. So if the model is one, a link to data may lead anywhere under the folder that
+/// holds both ends of the model's.
 fs::path locate_external(std::string_view location, const fs::path& model) {
   const fs::path relative = fs::path(location).lexically_normal();
   const auto resolved = [](const fs::path& path) {
@@ -108,15 +110,24 @@ fs::path locate_external(std::string_view location, const fs::path& model) {
     return real;
   };
   fs::path path = model.parent_path() / relative;
+  const fs::path folder = resolved(fs::absolute(model).parent_path());
+  const fs::path real_folder = resolved(model).parent_path();
+  const auto is_inside = [&] {
+    std::error_code ignored;
+    if (lies_under(resolved(path), folder) || lies_under(resolved(path), real_folder)) return true;
+    const fs::path cache = std::accumulate(
+        folder.begin(), std::ranges::mismatch(folder, real_folder).in1, fs::path(), std::divides());
+    return fs::is_symlink(path, ignored) && cache.has_relative_path() &&
+           lies_under(resolved(path), cache);
+  };
   require(!relative.empty() && relative.is_relative() && *relative.begin() != ".." &&
-              location.find('\0') == std::string_view::npos &&
-              (lies_under(resolved(path), resolved(fs::absolute(model).parent_path())) ||
-               lies_under(resolved(path), resolved(model).parent_path())),
+              location.find('\0') == std::string_view::npos && is_inside(),
           "its external data is at {:?}, which is outside the model's folder", location);
   return path;
 }
 
-Array read_external(const TensorType& type, Fields& fields, const fs::path& path) {
+Array read_external(const TensorType& type, Fields& fields, const fs::path& path,
+                    const MappedFile& file) {
   const auto number = [&](const char* key, uint64_t value) {
     const std::string_view text = fields.external[key];
     const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
@@ -124,7 +135,6 @@ Array read_external(const TensorType& type, Fields& fields, const fs::path& path
             key, text);
     return value;
   };
-  const MappedFile file = map_file(path);
   const uint64_t offset = number("offset", 0);
   const uint64_t length = number("length", bytes_of(type).value());
   require(offset <= file.bytes.size() && length <= file.bytes.size() - offset,
@@ -149,7 +159,7 @@ std::string name_of(TensorBytes tensor) {
 }
 
 Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
-             std::set<fs::path>* external_files) {
+             ExternalFiles& external) {
   Fields fields = read_fields(Message(tensor.message));
   const TensorType type{dtype_of(fields.element_type),
                         {fields.extents.begin(), fields.extents.end()}};
@@ -157,8 +167,8 @@ Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
   require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
   if (fields.is_external) {
     const fs::path data = locate_external(fields.external["location"], path);
-    if (external_files != nullptr) external_files->insert(data);
-    return read_external(type, fields, data);
+    if (!external.contains(data)) external.emplace(data, map_file(data));
+    return read_external(type, fields, data, external.at(data));
   }
   if (fields.raw) return over(type, file, *fields.raw);
 

@@ -15,7 +15,7 @@ std::string name_of(TensorBytes tensor);
 /// Decodes a tensor that lies in `file`, which is at `path`. Raw and external data are mapped, not
 /// copied. External data must lie under the folder of that file.
 Array decode(TensorBytes tensor, const MappedFile& file, const std::filesystem::path& path,
-             std::set<std::filesystem::path>* external_files = nullptr);
+             ExternalFiles& external);
 
 /// A serialized TensorProto.
 std::string encode(const Array& array, const std::string& name);

@@ -82,6 +82,15 @@ void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions
 }
 
 /// `words`, separated by commas, on indented lines.
+/// A name that has a control character is quoted and escaped, so that it cannot pass for a line.
+std::vector<std::string> printable(std::vector<std::string> names) {
+  for (std::string& name : names) {
+    if (std::ranges::any_of(name, [](unsigned char c) { return c < ' ' || c == 0x7f; }))
+      name = fmt::format("{:?}", name);
+  }
+  return names;
+}
+
 std::string paragraph(const std::vector<std::string>& words) {
   constexpr size_t columns = 96;
   std::string text;
@@ -156,7 +165,7 @@ std::string to_string(const FusionReport& report) {
                           entry.launches_saved, entry.launches_saved == 1 ? "" : "es",
                           entry.bytes_saved);
     }
-    text += paragraph(entry.nodes);
+    text += paragraph(printable(entry.nodes));
     if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
       text += fmt::format("      {} blocks of {} threads, {} shared bytes{}{}\n", grid->blocks,
                           grid->threads_per_block, grid->shared_bytes,
@@ -167,7 +176,7 @@ std::string to_string(const FusionReport& report) {
   }
   if (!report.refused.empty()) text += "not fused\n";
   for (const auto& [nodes, reason] : report.refused) {
-    text += fmt::format("      {}: {}\n", fmt::join(nodes, " -> "), reason);
+    text += fmt::format("      {}: {}\n", fmt::join(printable(nodes), " -> "), reason);
   }
   return text;
 }

@@ -84,11 +84,9 @@ class Operation {
 
   std::string arithmetic() {
     if (const auto* cast = value_.as<Cast>()) {
-      // A float that is out of range wraps round, as on x86. A GPU's own conversion would saturate.
       const Type to = cast->type;
-      const bool wraps = cast->value.type().is_float() && to.is_int_or_uint() && !to.is_bool() &&
-                         (to.bits() < 32 || to == Halide::UInt(32, to.lanes()));
-      return fill(wraps ? "{T}(i64({0}))" : "{T}({0})", {cast->value});
+      const bool truncates = cast->value.type().is_float() && to.is_int_or_uint() && !to.is_bool();
+      return fill(truncates ? "fw_truncate<{T}>({0})" : "{T}({0})", {cast->value});
     }
     if (const auto* negation = value_.as<Not>()) return fill("!{0}", {negation->a});
     if (const auto* call = value_.as<Call>()) return fill(form_of(*call), call->args);

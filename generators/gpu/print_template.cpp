@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include <fusewright/dsl/type.h>
 #include <fusewright/generators/gpu/values.h>
 
 namespace fusewright::gpu {
@@ -165,7 +166,6 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
   std::vector<std::string> arguments;
   for (const TensorMap& map : instance.tensor_maps) {
     parameters.push_back(fmt::format("FW_GRID_CONSTANT const FwTensorMap map{}", map.operand));
-    arguments.push_back(fmt::format("&map{}", map.operand));
   }
   for (const Field& field : fields_of(instance)) {
     parameters.push_back(declaration_of(instance, field));
@@ -179,6 +179,11 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
   for (const Template::Launch& launch : instance.launches) {
     if (!printed.insert(launch.routine).second) continue;
     const std::string name = entry_name(which, launch.routine);
+    std::vector<std::string> maps;
+    maps.reserve(instance.tensor_maps.size());
+    for (const TensorMap& map : instance.tensor_maps)
+      maps.push_back(
+          fmt::format("FW_PARAMETER_ADDRESS({}, {}, map{})", name, maps.size(), map.operand));
     code.line("");
     code.block(fmt::format("FW_KERNEL_FOR({}, {}) {}({})", launch.threads, launch.blocks_per_sm,
                            name, fmt::join(parameters, ", ")),
@@ -188,7 +193,8 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
                  } else if (launch.shared_bytes > 0) {
                    code.line("FW_SHARED(u8, shared, {});", launch.shared_bytes);
                  }
-                 code.line("{}({}{{{}}}, {});", launch.routine, problem, fmt::join(arguments, ", "),
+                 code.line("{}({}{{{}}}, {});", launch.routine, problem,
+                           fmt::join(joined(maps, arguments), ", "),
                            launch.shared_bytes > 0 ? "shared" : "nullptr");
                });
     code.line("FW_EXPORT({})", name);

@@ -31,6 +31,23 @@ std::string find_program(const Words& candidates) {
   return "";
 }
 
+std::string answer_of(const std::string& program, const std::string& flag) {
+  static std::mutex mutex;
+  static std::map<Words, std::string> answers;
+  const std::scoped_lock lock(mutex);
+  const Words command{program, flag};
+  if (!answers.contains(command)) answers.emplace(command, run_process(command).output);
+  return answers.at(command);
+}
+
+std::string version_of(const std::string& program) { return answer_of(program, "--version"); }
+
+/// Each release of nvcc drops the oldest architectures, and lacks those that came after it.
+bool knows(const std::string& nvcc, const Gpu& gpu) {
+  const std::string line = fmt::format("sm_{}\n", std::stoi(gpu.architecture.substr(3)));
+  return (answer_of(nvcc, "--list-gpu-code") + '\n').find(line) != std::string::npos;
+}
+
 std::string find_device_compiler(const Gpu& gpu, bool ptx) {
   const runtime::Environment environment = runtime::read_environment();
   if (environment.gpu_compiler != nullptr) {
@@ -47,21 +64,15 @@ std::string find_device_compiler(const Gpu& gpu, bool ptx) {
   for (int version = 24; version >= 17; --version)
     clangs.push_back(fmt::format("clang-{}", version));
   // PTX is what serves an older driver, and nvcc writes only the version of its own release.
+  const std::string nvcc = cuda ? find_program(vendors) : "";
+  const bool prefers_clang = ptx || (!nvcc.empty() && !knows(nvcc, gpu));
+  clangs.emplace_back("clang");
   std::string found =
-      find_program(joined(ptx ? joined(clangs, vendors) : joined(vendors, clangs), {"clang"}));
+      find_program(prefers_clang ? joined(clangs, vendors) : joined(vendors, clangs));
   require(!found.empty(), "there is no compiler for {}: install {}, or LLVM's clang ({})",
           to_string(gpu), cuda ? "the CUDA Toolkit" : "ROCm",
           cuda ? "apt-get install clang-19" : "apt-get install clang-19 lld-19");
   return found;
-}
-
-std::string version_of(const std::string& program) {
-  static std::mutex mutex;
-  static std::map<std::string, std::string> versions;
-  const std::scoped_lock lock(mutex);
-  const auto [entry, is_new] = versions.try_emplace(program);
-  if (is_new) entry->second = run_process({program, "--version"}).output;
-  return entry->second;
 }
 
 /// What device/dialect.h would find out from a real compiler for this GPU.

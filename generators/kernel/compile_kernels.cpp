@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <csignal>
+#include <cstring>
 #include <future>
 #include <map>
 #include <mutex>
@@ -48,6 +50,11 @@ std::string run_worker(const KernelSource& source, const std::string& dump = "")
   if (!autoscheduler.empty())
     command.insert(command.end(), {autoscheduler, std::to_string(threads)});
   const auto [status, output] = run_process(command);
+  if (status == worker_system_fault) fail_on_system("{}: {}", source.origin, output);
+  if (std::ranges::count(std::array{SIGKILL, SIGTERM, SIGXCPU, SIGXFSZ}, -status) > 0) {
+    fail_on_system("{}: the system ended the process that compiled it ({}){}", source.origin,
+                   strsignal(-status), status == -SIGKILL ? ", perhaps for want of memory" : "");
+  }
   // Kernels check no bounds, and only our own schedules are known to keep within them.
   require(autoscheduler.empty() ||
               (status == 0 && output.find("guaranteed to fail") == std::string::npos),

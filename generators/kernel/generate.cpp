@@ -191,17 +191,26 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
   std::vector<GeneratedKernel> variants;
   for (std::optional answers = std::vector<bool>{}; answers;) {
     GroupTrace traced(group, outputs, processor, answers);
-    Kernel kernel(traced.trace, {.results = traced.results,
-                                 .anchor = group.anchor,
-                                 .processor = processor,
-                                 .config = config,
-                                 .constant_buffers = traced.constants,
-                                 .precision = precision});
-    schedule(kernel, group);
-    for (const auto& precomputed : kernel.precomputed()) traced.add_prepack(precomputed, prepacks);
-
-    GeneratedKernel& variant = variants.emplace_back(traced.finish(kernel));
-    variant.knobs = kernel.knobs();
+    int pieces = 1;
+    const auto generate_piece = [&](int piece) {
+      Kernel kernel(traced.trace, {.results = traced.results,
+                                   .anchor = group.anchor,
+                                   .processor = processor,
+                                   .config = config,
+                                   .constant_buffers = traced.constants,
+                                   .precision = precision,
+                                   .piece = piece});
+      schedule(kernel, group);
+      for (const auto& precomputed : kernel.precomputed())
+        traced.add_prepack(precomputed, prepacks);
+      pieces = kernel.pieces();
+      GeneratedKernel made = traced.finish(kernel);
+      made.knobs = kernel.knobs();
+      return made;
+    };
+    GeneratedKernel& variant = variants.emplace_back(generate_piece(0));
+    for (int piece = 1; piece < pieces; ++piece)
+      variant.later_pieces.push_back(generate_piece(piece));
     for (const auto& [nonnegative, answer] : traced.trace.questions) {
       if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
     }
@@ -247,22 +256,28 @@ void append_variants(GeneratedGroup& all, const GeneratedGroup& more, const Dim&
   }
 }
 
-std::optional<GeneratedCheck> generate_check(const Group& group,
-                                             const std::vector<Processor>& processors) {
+std::vector<GeneratedCheck> generate_checks(const Group& group,
+                                            const std::vector<Processor>& processors) {
+  constexpr size_t most_in_a_kernel = 32;
   // On a CPU checks are scalar loops, which gain nothing from a wider instruction set.
   const Processor& processor = processors.front();
   GroupTrace traced(group, {}, processor, std::nullopt);
-  const std::vector<Check>& checks = traced.trace.checks;
-  if (checks.empty()) return std::nullopt;
-  const Shape shape{checks.size(), 2};
-  GeneratedCheck check{
-      processor.gpu ? traced.finish_on_gpu(gpu::schedule_checks(traced.trace, *processor.gpu),
-                                           shape, 1, *processor.gpu)
-                    : traced.finish_on_cpu(find_faults(checks).func(), shape, processor.isa)};
-  for (const auto& [values, valid, positions, home, wording] : checks) {
-    check.complaints.push_back({wording.before, wording.between, wording.after, home});
+  const std::vector<Check> all = traced.trace.checks;
+  std::vector<GeneratedCheck> kernels;
+  for (size_t first = 0; first < all.size(); first += most_in_a_kernel) {
+    const std::vector checks(all.begin() + first,
+                             all.begin() + std::min(first + most_in_a_kernel, all.size()));
+    const Shape shape{checks.size(), 2};
+    GeneratedCheck& check = kernels.emplace_back(
+        processor.gpu
+            ? traced.finish_on_gpu(gpu::schedule_checks(traced.trace, checks, *processor.gpu),
+                                   shape, 1, *processor.gpu)
+            : traced.finish_on_cpu(find_faults(checks).func(), shape, processor.isa));
+    for (const auto& [values, valid, positions, home, wording] : checks) {
+      check.complaints.push_back({wording.before, wording.between, wording.after, home});
+    }
   }
-  return check;
+  return kernels;
 }
 
 }  // namespace
@@ -295,7 +310,7 @@ GeneratedGroup KernelGenerator::generate(const Group& group) {
   const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group) + literals(group));
   GeneratedGroup& generated = entry->second;
   // A check's complaints name the nodes.
-  if (is_new || generated.check) generated.check = generate_check(group, processors_);
+  if (is_new || !generated.checks.empty()) generated.checks = generate_checks(group, processors_);
   if (is_new) {
     for (const Processor& processor : std::views::reverse(processors_)) {
       append_variants(generated, generate_for(group, processor));

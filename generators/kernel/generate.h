@@ -29,9 +29,10 @@ struct GeneratedKernel {
   std::vector<std::variant<int, Prepack>> inputs;  ///< A number is one of the group's inputs.
   Dim nonnegative;                                 ///< The sizes that it is for.
   Knobs knobs;
+  std::vector<GeneratedKernel> later_pieces;  ///< They run after it, on the same outputs.
 };
 
-/// The kernel that runs a group's checks of data, and what to say when each fails.
+/// A kernel that runs some of a group's checks of data, and what to say when each fails.
 struct GeneratedCheck {
   struct Complaint {
     std::string before, between, after;
@@ -42,7 +43,7 @@ struct GeneratedCheck {
 };
 
 struct GeneratedGroup {
-  std::optional<GeneratedCheck> check;
+  std::vector<GeneratedCheck> checks;
   /// For each entry of `Group::outputs_by_shape`, every variant that the schedule asks for, for
   /// each processor. The first whose conditions hold is the one to run.
   std::vector<std::vector<GeneratedKernel>> kernels;

@@ -1,5 +1,6 @@
 #include <fusewright/generators/kernel/kernel_abi.h>
 
+#include <ranges>
 #include <utility>
 
 #include <fusewright/dsl/halide/ir.h>
@@ -99,12 +100,61 @@ class HideDivisions : public IRMutator {
   Expr visit(const Mod* rest) override { return hidden(rest, true); }
 };
 
+/// Carries out `ir::skip_loops_unless`.
+class SkipLoops : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != ir::skip_loops_call) return IRMutator::visit(call);
+    return conditions_.emplace_back(call->args[0]);
+  }
+
+  template <typename Binding>
+  auto bind(const Binding* let) {
+    const size_t first = conditions_.size();
+    auto result = IRMutator::visit(let);
+    for (Expr& condition : conditions_ | std::views::drop(first)) {
+      if (expr_uses_var(condition, let->name))
+        condition = Let::make(let->name, let->value, condition);
+    }
+    return result;
+  }
+
+  Expr visit(const Let* let) override { return bind(let); }
+  Stmt visit(const LetStmt* let) override { return bind(let); }
+
+  Stmt visit(const For* loop) override {
+    std::vector<Expr> outer = std::exchange(conditions_, {});
+    Stmt result = IRMutator::visit(loop);
+    for (const Expr& condition : conditions_) {
+      if (expr_uses_var(condition, loop->name)) continue;
+      result = IfThenElse::make(condition, result);
+      outer.push_back(condition);
+    }
+    conditions_ = std::move(outer);
+    return result;
+  }
+
+  std::vector<Expr> conditions_;
+};
+
+class StripAsserts : public IRMutator {
+ public:
+  using IRMutator::mutate;
+  Stmt mutate(const Stmt& statement) override { return strip_asserts(statement); }
+};
+
 }  // namespace
+
+void drop_shape_checks(Halide::Pipeline pipeline) {
+  pipeline.add_custom_lowering_pass(new StripAsserts);
+}
 
 void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) {
   const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
+  pipeline.add_custom_lowering_pass(new SkipLoops);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);
   pipeline.add_custom_lowering_pass(new HideDivisions);

@@ -32,6 +32,7 @@
 #include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/support/files.h>
 #include <fusewright/generators/support/process.h>
+#include <fusewright/generators/support/scratch_on_signal.h>
 
 namespace {
 
@@ -174,8 +175,15 @@ void compile(const std::vector<std::string>& words) {
 
 int main(int argc, char** argv) try {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  remove_scratch_on_signals();
   compile({argv, argv + argc});
   return 0;
+} catch (const SystemError& error) {
+  std::cerr << error.what();
+  return worker_system_fault;
+} catch (const std::bad_alloc&) {
+  std::cerr << "out of memory while compiling it";
+  return 1;
 } catch (const Error& error) {
   std::cerr << error.what();
   return 1;

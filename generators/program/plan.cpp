@@ -78,13 +78,13 @@ class Planner {
     }
     plan_.literals += generator_.literals(group);
     const GeneratedGroup generated = generator_.generate(group);
-    if (const std::optional<GeneratedCheck>& check = generated.check) {
-      const TensorType faults = i64({check->complaints.size(), 2});
+    for (const GeneratedCheck& check : generated.checks) {
+      const TensorType faults = i64({check.complaints.size(), 2});
       const int target = add({Storage::arena, faults});
       plan_.steps.push_back({.kind = Step::check,
                              .bytes = bytes_of(faults),
-                             .variants = {call(group, check->kernel, {target})},
-                             .complaints = check->complaints,
+                             .variants = {call(group, check.kernel, {target})},
+                             .complaints = check.complaints,
                              .target = target,
                              .work = {fmt::format("checks for {:?}", group.anchor->name)}});
     }
@@ -93,13 +93,29 @@ class Planner {
       std::vector<int> targets;
       targets.reserve(outputs.size());
       for (const Value& output : outputs) targets.push_back(buffer_of(output));
-      Plan::Step step{.kind = Step::launch,
-                      .bytes = bytes_of(outputs[0].type()),
-                      .work = work_of(group, outputs)};
-      for (const GeneratedKernel& kernel : *variants++) {
-        step.variants.push_back(call(group, kernel, targets));
+      add_launches(group, outputs, *variants++, targets);
+    }
+  }
+
+  /// A step for each piece.
+  void add_launches(const Group& group, const std::vector<Value>& outputs,
+                    const std::vector<GeneratedKernel>& variants, const std::vector<int>& targets) {
+    if (bytes_of(outputs[0].type()) == 0) return;
+    size_t later = 0;
+    for (const GeneratedKernel& kernel : variants)
+      later = std::max(later, kernel.later_pieces.size());
+    for (size_t piece = 0; piece <= later; ++piece) {
+      Plan::Step step{.kind = Step::launch, .bytes = bytes_of(outputs[0].type())};
+      step.work = piece == 0 ? work_of(group, outputs)
+                             : Work{fmt::format("piece {} of {:?}", piece + 1, group.anchor->name)};
+      for (const GeneratedKernel& kernel : variants) {
+        // An autoscheduler's variant is whole, and so does its work again.
+        GeneratedKernel own =
+            piece == 0 || kernel.later_pieces.empty() ? kernel : kernel.later_pieces.at(piece - 1);
+        own.nonnegative = kernel.nonnegative;
+        step.variants.push_back(call(group, own, targets));
       }
-      if (step.bytes != 0) plan_.steps.push_back(std::move(step));
+      plan_.steps.push_back(std::move(step));
     }
   }
 

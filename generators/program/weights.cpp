@@ -37,6 +37,16 @@ std::string content_key(const Plan& plan, const Plan::Buffer& buffer) {
   return identity;
 }
 
+std::string literals_in(const Graph& graph) {
+  std::string text;
+  for (const std::string& literal : graph.literals()) text += digest(literal);
+  for (const Node& node : graph.nodes()) {
+    if (!node.control) continue;
+    for (const Region& region : node.control->regions) text += literals_in(*region.body);
+  }
+  return text;
+}
+
 }  // namespace
 
 uint64_t fingerprint_of(const Graph& graph) {
@@ -57,10 +67,10 @@ uint64_t fingerprint_of(const Graph& graph) {
   return short_digest(text);
 }
 
-WeightsLayout lay_out_weights(Plan& plan, uint64_t model) {
+WeightsLayout lay_out_weights(Plan& plan, const Prepared& prepared) {
   std::map<std::string, Dim> offsets;
   std::vector<std::pair<const Plan*, const Plan::Buffer*>> distinct;
-  std::string layout = fmt::format("{:x};", model);
+  std::string layout = fmt::format("{:x};{}", prepared.model, literals_in(prepared.graph));
   Dim size = 0;
   for (Plan* each : with_regions(plan)) {
     layout += each->literals;

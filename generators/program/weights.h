@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include <fusewright/fusion/prepare.h>
 #include <fusewright/generators/program/plan.h>
 
 namespace fusewright {
@@ -24,7 +25,7 @@ struct WeightsLayout {
 
 /// Sets the offset of every constant that a step reads. One that only prepack kernels read is left
 /// out, and one that several steps or regions read is held once.
-WeightsLayout lay_out_weights(Plan& plan, uint64_t model);
+WeightsLayout lay_out_weights(Plan& plan, const Prepared& prepared);
 
 /// Fills each in: by a copy, or by running its prepack kernel from `objects`.
 Weights build_weights(const WeightsLayout& layout, const std::vector<KernelObject>& objects);

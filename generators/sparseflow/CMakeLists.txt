@@ -6,16 +6,17 @@ add_executable(sparseflow_generators generators.cpp)
 target_link_libraries(sparseflow_generators PRIVATE fusewright Halide::Generator)
 set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# As in kernel_abi.h; a generator refuses any other. add_halide_library is no use here: it would
+# As in kernel_abi.h, but with asserts, so that a kernel reports an allocation that fails. A generator
+# refuses any other. add_halide_library is no use here: it would
 # bring Halide's runtime, and its dispatch between instruction sets.
-set(baseline x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers)
+set(baseline x86-64-linux-no_runtime-no_bounds_query-large_buffers)
 set(avx2 ${baseline}-sse41-avx-avx2-fma-f16c)
 set(avx512 ${avx2}-avx512-avx512_skylake)
 set(imports ${PROJECT_SOURCE_DIR}/runtime/cpu/kernel_imports.txt)
 
-function(generate_kernels generator)
+function(generate_kernels generator isas)
   foreach(dtype ${ARGN})
-    foreach(isa baseline avx2 avx512)
+    foreach(isa ${isas})
       set(name fusewright_${generator}_${dtype}_${isa})
       add_custom_command(OUTPUT ${name}.o
         COMMAND sparseflow_generators -g ${generator} -f ${name} -n ${name}-raw -e object -o .
@@ -29,8 +30,9 @@ function(generate_kernels generator)
   endforeach()
   set(kernels ${kernels} PARENT_SCOPE)
 endfunction()
-generate_kernels(masked_matmul f32 f16 bf16)
-generate_kernels(gather_rows u32 u16)
+generate_kernels(masked_matmul "baseline;avx2;avx512" f32 f16 bf16)
+generate_kernels(plain_matmul baseline f32 f16 bf16)
+generate_kernels(gather_rows "baseline;avx2;avx512" u32 u16)
 
 foreach(tool device_source device_image)
   add_executable(sparseflow_${tool} ${tool}.cpp)

@@ -40,7 +40,7 @@ class OpGenerator : public Halide::Generator<Derived> {
   }
 
   /// Defines the output, dense unless `adjust` says otherwise.
-  void define(const std::function<void(Halide::Func)>& adjust = {}) {
+  void define(bool scheduled, const std::function<void(Halide::Func)>& adjust = {}) {
     Trace trace;
     for (size_t i = 0; i < sizes_.size(); ++i) trace.bind(graph_.symbols()[i], *sizes_[i]);
     const Group only = group(graph_).groups.at(0);
@@ -51,17 +51,19 @@ class OpGenerator : public Halide::Generator<Derived> {
       lay_out_densely(buffer.parameter(), value.shape());
       tensors.push_back(trace.argument(buffer.parameter(), value.type()));
     }
-    const auto* named = std::ranges::find(all_isas, this->get_target(), halide_target);
+    const auto* named = std::ranges::find(
+        all_isas, this->get_target().with_feature(Halide::Target::NoAsserts), halide_target);
     require(named != all_isas.end(), "{} is no target of ours", this->get_target().to_string());
     const Isa isa = *named;
     Kernel kernel(trace,
                   {merge(only, tensors, only.outputs), only.anchor, isa, tuned_knobs(only, isa)});
-    schedule(kernel, only);
+    if (scheduled) schedule(kernel, only);
     lay_out_densely(kernel.output().output_buffer().parameter(), kernel.shape());
     if (adjust) adjust(kernel.output());
-    legalize(kernel.output(), isa);
+    legalize(kernel.output(), isa, scheduled);
     *output_ = kernel.output();
     add_lowering_passes(this->get_pipeline(), isa);
+    drop_shape_checks(this->get_pipeline());
   }
 
  private:
@@ -82,7 +84,15 @@ class MaskedMatmul : public OpGenerator<MaskedMatmul> {
  public:
   void configure() { declare(sparseflow::matmul_graph(element(), 2, 4)); }
 
-  void generate() { define(); }
+  void generate() { define(true); }
+};
+
+/// The same with no schedule, and so with no scratch memory.
+class PlainMatmul : public OpGenerator<PlainMatmul> {
+ public:
+  void configure() { declare(sparseflow::matmul_graph(element(), 2, 4)); }
+
+  void generate() { define(false); }
 };
 
 /// (rows, width, batch, lookups, table, ids, stride, out): one segment's lookups, into output rows
@@ -95,7 +105,7 @@ class GatherRows : public OpGenerator<GatherRows> {
   }
 
   void generate() {
-    define([&](Halide::Func out) {
+    define(true, [&](Halide::Func out) {
       out.output_buffer().dim(2).set_stride(*stride_);
       Halide::Stage single = out.specialize(Expr(Dim("lookups")) == 1);
       for (const int width : {16, 32, 64, 128}) single.specialize(Expr(Dim("width")) == width);
@@ -110,4 +120,5 @@ class GatherRows : public OpGenerator<GatherRows> {
 }  // namespace fusewright
 
 HALIDE_REGISTER_GENERATOR(fusewright::MaskedMatmul, masked_matmul)
+HALIDE_REGISTER_GENERATOR(fusewright::PlainMatmul, plain_matmul)
 HALIDE_REGISTER_GENERATOR(fusewright::GatherRows, gather_rows)

@@ -6,12 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/generators/support/scratch_on_signal.h>
 
 namespace fusewright {
 namespace {
@@ -33,7 +35,7 @@ class Descriptor {
 };
 
 [[noreturn]] void fail_on(const char* action, const fs::path& path, int error = errno) {
-  fail("cannot {} {:?}: {}", action, path.string(), std::strerror(error));
+  fail_on_system("cannot {} {:?}: {}", action, path.string(), std::strerror(error));
 }
 
 bool write_all(int descriptor, std::string_view bytes) {
@@ -48,7 +50,18 @@ bool write_all(int descriptor, std::string_view bytes) {
 fs::path temporary_directory() {
   std::error_code error;
   fs::path path = fs::temp_directory_path(error);
-  require(!error, "there is no directory for temporary files ({}); set TMPDIR", error.message());
+  if (error)
+    fail_on_system("there is no directory for temporary files ({}); set TMPDIR", error.message());
+  return path;
+}
+
+/// Where the links at `path` lead, whether or not anything is there.
+fs::path target_of(fs::path path) {
+  std::error_code error;
+  for (int links = 0; fs::is_symlink(path, error); ++links) {
+    if (links == 40) fail_on("write", path, ELOOP);
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
   return path;
 }
 
@@ -72,15 +85,32 @@ MappedFile map_file(const fs::path& path) {
 }
 
 void write_file(const fs::path& path, const std::vector<std::string_view>& pieces) {
+  const auto write_to = [&](const fs::path& destination) {
+    const Descriptor file(
+        open(destination.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    return file.get() >= 0 && std::ranges::all_of(pieces, [&](std::string_view piece) {
+             return write_all(file.get(), piece);
+           });
+  };
+  if (std::error_code ignored; fs::is_other(path, ignored)) {
+    if (!write_to(path)) fail_on("write", path);
+    return;
+  }
   static std::atomic<int> serial;
-  const fs::path partial = fmt::format("{}.{}-{}.partial", path.string(), getpid(), serial++);
-  const Descriptor file(open(partial.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  bool written = file.get() >= 0;
-  for (const std::string_view piece : pieces) written = written && write_all(file.get(), piece);
-  if (written && rename(partial.c_str(), path.c_str()) == 0) return;
+  const fs::path target = target_of(path);
+  const fs::path partial = fmt::format("{}.{}-{}.partial", target.string(), getpid(), serial++);
+  if (write_to(partial) && rename(partial.c_str(), target.c_str()) == 0) return;
   const int error = errno;
   unlink(partial.c_str());
   fail_on("write", path, error);
+}
+
+void require_writable(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail_on("write", path, EISDIR);
+  const fs::path needed =
+      fs::is_other(path, ignored) ? path : fs::absolute(target_of(path)).parent_path() / ".";
+  if (access(needed.c_str(), W_OK) != 0) fail_on("write", path);
 }
 
 void make_directories(const fs::path& path) {
@@ -95,11 +125,13 @@ ScratchDirectory::ScratchDirectory(const fs::path& parent) {
   std::string name = fs::absolute(parent) / ".fusewright-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) fail_on("write in", parent);
   path_ = name;
+  remember_scratch(path_.c_str());
 }
 
 ScratchDirectory::~ScratchDirectory() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  forget_scratch(path_.c_str());
 }
 
 void ScratchDirectory::publish(const std::vector<std::string>& names,
@@ -109,7 +141,10 @@ void ScratchDirectory::publish(const std::vector<std::string>& names,
     if (fs::is_directory(directory / name, ignored)) fail_on("write", directory / name, EISDIR);
   }
   for (const std::string& name : names) {
-    if (rename((path_ / name).c_str(), (directory / name).c_str()) != 0) {
+    std::error_code ignored;
+    if (fs::is_symlink(directory / name, ignored) || fs::is_other(directory / name, ignored)) {
+      write_file(directory / name, {map_file(path_ / name).bytes});
+    } else if (rename((path_ / name).c_str(), (directory / name).c_str()) != 0) {
       fail_on("write", directory / name);
     }
   }

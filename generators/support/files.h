@@ -17,8 +17,11 @@ struct MappedFile {
 MappedFile map_file(const std::filesystem::path& path);
 
 /// Writes `pieces` one after another. A reader sees the old file or the whole new one, never a
-/// part.
+/// part. A link is followed, and a pipe or a device is written to.
 void write_file(const std::filesystem::path& path, const std::vector<std::string_view>& pieces);
+
+/// Fails now as `write_file` would later.
+void require_writable(const std::filesystem::path& path);
 
 void make_directories(const std::filesystem::path& path);
 

@@ -11,12 +11,21 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/generators/support/files.h>
 
 namespace fusewright {
 namespace {
+
+std::mutex sigchld_mutex;
+int sigchld_holders = 0;
+struct sigaction callers_sigchld;
+
+bool discards_children(const struct sigaction& action) {
+  return action.sa_handler == SIG_IGN || (action.sa_flags & SA_NOCLDWAIT) != 0;
+}
 
 struct Child {
   pid_t id = 0;
@@ -32,7 +41,7 @@ Child spawn(const std::vector<std::string>& arguments, const char* input) {
 
   std::array<int, 2> pipe{};
   if (pipe2(pipe.data(), O_CLOEXEC) != 0) {
-    fail("cannot run {:?}: {}", arguments[0], std::strerror(errno));
+    fail_on_system("cannot run {:?}: {}", arguments[0], std::strerror(errno));
   }
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -50,9 +59,9 @@ Child spawn(const std::vector<std::string>& arguments, const char* input) {
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   close(pipe[1]);
-  if (error != 0) close(pipe[0]);
-  require(error == 0, "cannot run {:?}: {}", arguments[0], std::strerror(error));
-  return child;
+  if (error == 0) return child;
+  close(pipe[0]);
+  fail_on_system("cannot run {:?}: {}", arguments[0], std::strerror(error));
 }
 
 /// False at the end.
@@ -66,8 +75,8 @@ bool read_some(const Child& child, std::string& output) {
 Finished finish(const Child& child, std::string output) {
   close(child.output);
   int status = 0;
-  while (waitpid(child.id, &status, 0) < 0 && errno == EINTR) {
-  }
+  if (TEMP_FAILURE_RETRY(waitpid(child.id, &status, 0)) < 0)
+    fail_on_system("cannot learn how a process ended: {}", std::strerror(errno));
   output.erase(output.find_last_not_of(" \n") + 1);
   return {WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status), output};
 }
@@ -79,7 +88,21 @@ bool has_ended(const Child& child) {
 
 }  // namespace
 
+KeepExitStatuses::KeepExitStatuses() {
+  const std::scoped_lock lock(sigchld_mutex);
+  if (sigchld_holders++ > 0) return;
+  sigaction(SIGCHLD, nullptr, &callers_sigchld);
+  if (discards_children(callers_sigchld)) std::signal(SIGCHLD, SIG_DFL);
+}
+
+KeepExitStatuses::~KeepExitStatuses() {
+  const std::scoped_lock lock(sigchld_mutex);
+  if (--sigchld_holders == 0 && discards_children(callers_sigchld))
+    sigaction(SIGCHLD, &callers_sigchld, nullptr);
+}
+
 Finished run_process(const std::vector<std::string>& arguments) {
+  const KeepExitStatuses keep;
   const Child child = spawn(arguments, nullptr);
   std::string output;
   while (read_some(child, output)) {
@@ -89,12 +112,15 @@ Finished run_process(const std::vector<std::string>& arguments) {
 
 void run_tool(const std::vector<std::string>& arguments) {
   const auto [status, output] = run_process(arguments);
-  require(status == 0, "{} failed: {}", arguments[0], output);
+  if (status < 0) fail_on_system("{} was ended by a signal: {}", arguments[0], strsignal(-status));
+  require(status == 0, "{} failed with status {}{}{}", arguments[0], status,
+          output.empty() ? "" : ": ", output);
 }
 
 Finished ask_process(const std::vector<std::string>& arguments, const std::string& input,
                      double seconds, size_t most_bytes) {
   using Clock = std::chrono::steady_clock;
+  const KeepExitStatuses keep;
   const ScratchDirectory scratch;
   write_file(scratch / "input", {input});
   const Child child = spawn(arguments, (scratch / "input").c_str());

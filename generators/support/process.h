@@ -10,6 +10,15 @@ struct Finished {
   std::string output;  ///< Standard output and standard error together.
 };
 
+/// Where SIGCHLD is ignored, the system discards how a child ended. It does not while this lives.
+class KeepExitStatuses {
+ public:
+  KeepExitStatuses();
+  KeepExitStatuses(const KeepExitStatuses&) = delete;
+  KeepExitStatuses& operator=(const KeepExitStatuses&) = delete;
+  ~KeepExitStatuses();
+};
+
 /// Runs a program, found on PATH, to its end. No shell sees the arguments.
 Finished run_process(const std::vector<std::string>& arguments);
 

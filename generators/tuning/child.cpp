@@ -16,6 +16,7 @@
 #include <fstream>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/generators/support/process.h>
 
 namespace fusewright {
 namespace {
@@ -23,6 +24,7 @@ namespace {
 // The child's text starts with how it ended, and stops at a NUL.
 constexpr char returned_mark = 'r';
 constexpr char threw_mark = 't';
+constexpr char system_mark = 's';
 
 void limit_memory(int64_t bytes) {
   std::array<int64_t, 6> pages{};  // the last are those of data
@@ -47,6 +49,8 @@ void limit_memory(int64_t bytes) {
     text = returned_mark + work();
   } catch (const std::bad_alloc&) {
     text = threw_mark + std::string("out of memory");
+  } catch (const SystemError& error) {
+    text = system_mark + std::string(error.what());
   } catch (const std::exception& error) {
     text = threw_mark + std::string(error.what());
   } catch (...) {
@@ -75,8 +79,10 @@ bool listen(int in, double seconds, std::string& text) {
 }  // namespace
 
 ChildResult run_in_child(const std::function<std::string()>& work, const ChildLimits& limits) {
+  const KeepExitStatuses keep;
   std::array<int, 2> pipe{};
-  require(pipe2(pipe.data(), O_CLOEXEC) == 0, "cannot start a process: {}", std::strerror(errno));
+  if (pipe2(pipe.data(), O_CLOEXEC) != 0)
+    fail_on_system("cannot start a process: {}", std::strerror(errno));
   std::fflush(nullptr);
   const pid_t child = fork();
   const int error = errno;
@@ -87,7 +93,7 @@ ChildResult run_in_child(const std::function<std::string()>& work, const ChildLi
   std::string text;
   const bool in_time = child < 0 || listen(pipe[0], limits.seconds, text);
   close(pipe[0]);
-  require(child > 0, "cannot start a process: {}", std::strerror(error));
+  if (child < 0) fail_on_system("cannot start a process: {}", std::strerror(error));
   kill(-child, SIGKILL);
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
@@ -99,6 +105,7 @@ ChildResult run_in_child(const std::function<std::string()>& work, const ChildLi
                                    ? strsignal(WTERMSIG(status))
                                    : fmt::format("exit status {}", WEXITSTATUS(status))};
   }
+  if (text[0] == system_mark) throw SystemError(text.substr(1, text.size() - 2));
   return {text[0] == returned_mark ? ChildResult::returned : ChildResult::threw,
           text.substr(1, text.size() - 2)};
 }

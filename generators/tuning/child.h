@@ -19,6 +19,7 @@ struct ChildResult {
 
 /// Runs `work` in a copy of this process, which therefore has the caller's own ops. The copy, and
 /// whatever it starts, is ended when its time is up. Other threads must not be compiling.
+/// A `SystemError` is no fault of the work, and is thrown again here.
 ChildResult run_in_child(const std::function<std::string()>& work, const ChildLimits& limits);
 
 }  // namespace fusewright

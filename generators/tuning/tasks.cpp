@@ -7,6 +7,7 @@
 #include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/kernel/generate.h>
 #include <fusewright/generators/kernel/workload_key.h>
+#include <fusewright/generators/support/files.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/schedules/search.h>
 
@@ -65,11 +66,39 @@ std::optional<Dim::Bindings> sizes_for(const Group& group, const Dim::Bindings& 
 
 }  // namespace
 
-const Reference& Task::reference(Precision precision) {
-  if (!data)
-    data.emplace(rewrite(alone.graph, {Graph::Level::mid, dims}),
-                 sample_inputs(alone.graph, {}, dims), precision);
-  return *data;
+const Reference& Task::reference(Precision precision, const ChildLimits& limits) {
+  if (data) return *data;
+  const Graph graph = rewrite(alone.graph, {Graph::Level::mid, dims});
+  const ScratchDirectory scratch;
+  const auto save = [&](const Array& array, const std::string& file) {
+    write_file(scratch / file, {{static_cast<const char*>(array.data()), array.bytes()}});
+  };
+  const auto load = [&](const Value& value, const std::string& name) {
+    const MappedFile file = map_file(scratch / name);
+    return file.bytes.empty() ? Array(value.type())
+                              : Array::mapped(value.type(), {file.owner, file.bytes.data()});
+  };
+  const auto compute = [&] {
+    const Feed feed = sample_inputs(alone.graph, {}, dims);
+    const std::vector<Array> outputs = evaluate_reference(graph, feed);
+    for (size_t i = 0; i < graph.inputs().size(); ++i)
+      save(feed.at(graph.inputs()[i].label()), fmt::format("input{}", i));
+    for (size_t i = 0; i < outputs.size(); ++i) save(outputs[i], fmt::format("output{}", i));
+    return std::string();
+  };
+  const ChildResult answer = run_in_child(compute, limits);
+  require(answer.end != ChildResult::timed_out,
+          "its reference was stopped {}; raise --trial-seconds", answer.text);
+  require(answer.end == ChildResult::returned, "its reference failed: {}", answer.text);
+
+  Feed feed;
+  for (const Value& input : graph.inputs())
+    feed.emplace(input.label(), load(input, fmt::format("input{}", feed.size())));
+  std::vector<Array> outputs;
+  outputs.reserve(graph.outputs().size());
+  for (const GraphOutput& output : graph.outputs())
+    outputs.push_back(load(output.value, fmt::format("output{}", outputs.size())));
+  return data.emplace(graph, std::move(feed), std::move(outputs), precision);
 }
 
 CompiledModel Task::compile(const Candidate& candidate, CompileOptions options) const {

@@ -7,6 +7,7 @@
 #include <fusewright/dsl/reference/reference.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/generators/tune.h>
+#include <fusewright/generators/tuning/child.h>
 
 namespace fusewright {
 
@@ -25,11 +26,17 @@ struct Task {
 
   /// Made-up inputs, and the reference's outputs for them.
   std::optional<Reference> data;
-  const Reference& reference(Precision precision);
+  /// It computes them in a process of its own, and throws if that fails or passes `limits`.
+  const Reference& reference(Precision precision, const ChildLimits& limits);
 
   /// It throws if the candidate does not suit the kernel.
   [[nodiscard]] CompiledModel compile(const Candidate& candidate, CompileOptions options) const;
 };
+
+/// The reference is far slower than any kernel, so it may take the whole budget.
+inline ChildLimits reference_limits(const TuneOptions& options) {
+  return {std::max(options.trial_seconds, options.budget), options.trial_bytes};
+}
 
 /// The kernels of a graph. Those in regions, and those whose sizes depend on data, are left out.
 struct Tasks {

@@ -136,6 +136,7 @@ class Tuner {
     // An autoscheduler is slow to run and seldom wins, so the knobs have a first turn.
     constexpr size_t first_turn = 8;
     const std::vector<Record>& trials = task.known.trials;
+    if (!task.known.failure.empty()) return std::nullopt;
     // Without a default that works there is nothing to compare with.
     if (task.known.default_us == 0) {
       return task.tried_default ? std::nullopt : std::optional(Candidate{task.blank.defaults});
@@ -192,7 +193,7 @@ class Tuner {
     const bool is_default = candidate == Candidate{task.blank.defaults};
     const Candidate incumbent = is_default ? candidate : incumbent_of(task);
     const auto trial = [&] {
-      const Reference& reference = task.reference(tasks_.options.precision);
+      const Reference& reference = task.data.value();
       Session challenger(task.compile(candidate, tasks_.options));
       Session::Call call = challenger.prepare(reference.feed(), task.dims);
       for (Array& output : call.outputs) std::memset(output.data(), 0xfe, output.bytes());
@@ -210,13 +211,7 @@ class Tuner {
       Session holder(task.compile(incumbent, tasks_.options));
       return encode(race(holder, challenger, call, seconds));
     };
-    ChildResult answer{ChildResult::threw};
-    try {
-      task.reference(tasks_.options.precision);
-      answer = run_in_child(trial, limits(options_.trial_seconds));
-    } catch (const Error& error) {
-      answer.text = error.what();
-    }
+    const ChildResult answer = run_in_child(trial, limits(options_.trial_seconds));
 
     Record record = task.blank;
     record.candidate = candidate;
@@ -237,6 +232,14 @@ class Tuner {
   void try_candidate(Task& task, const Candidate& candidate) {
     const bool is_default = candidate == Candidate{task.blank.defaults};
     task.tried_default |= is_default;
+    try {
+      task.reference(tasks_.options.precision, reference_limits(options_));
+    } catch (const SystemError&) {
+      throw;
+    } catch (const Error& error) {
+      task.known.failure = error.what();
+      return;
+    }
     // The failure of an incumbent from another run must not be blamed on its challengers.
     if (!is_default && !task.trusts_incumbent) {
       const Record check = measure(task, incumbent_of(task), 0);

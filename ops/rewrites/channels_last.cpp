@@ -3,6 +3,7 @@
 #include <fusewright/ops/rewrites/channels_last.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 
@@ -32,14 +33,23 @@ bool is_dense_or_depthwise(const Node& node) {
   return groups == 1 || (weights[0] == groups && weights[1] == 1);
 }
 
+/// Whether the transform of the weights stays finite, with room for that of any usual input.
+bool are_moderate(const std::optional<Array>& weights) {
+  for (int64_t i = 0; weights && i < weights->size(); ++i) {
+    if (!(std::abs(weights->number(i)) < 0x1p40)) return false;
+  }
+  return weights.has_value();
+}
+
 bool suits_winograd(const Node& conv) {
   const Shape& weights = conv.operands[1].shape();
   const auto are_ones = [&](const char* name) {
     return std::ranges::all_of(attribute<Shape>(conv, name), [](const Dim& d) { return d == 1; });
   };
-  return conv.types[0].dtype == DType::f32 && constant_under(conv.operands[1]) &&
+  return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
          without(weights, {0, 1}) == Shape{3, 3} && are_ones("strides") && are_ones("dilations") &&
-         (min(weights[0], weights[1]) - least_winograd_channels).is_nonnegative();
+         (min(weights[0], weights[1]) - least_winograd_channels).is_nonnegative() &&
+         are_moderate(constant_under(conv.operands[1]));
 }
 
 /// Those of a reduction that leaves the batch and the channels alone.
@@ -108,7 +118,8 @@ class Layout {
     };
     if (is_dense_or_depthwise(node)) {
       const int last = operands[0].rank() - 1;
-      operands = {moved(operands[0], last), moveaxis(moveaxis(operands[1], 1, last), 0, last)};
+      operands[0] = moved(operands[0], last);
+      operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
       attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
       return Stored{apply(find_op("channels_last_conv")), last};
     }

@@ -6,22 +6,30 @@ namespace {
 
 /// One number stands for all the spatial dims.
 template <typename List>
-List for_each_dim(List list, const Call& c) {
-  return list.size() == 1 ? List(c[0].rank() - 2, list[0]) : list;
+List for_each_dim(List list, int dims) {
+  return list.size() == 1 ? List(dims, list[0]) : list;
+}
+
+/// Applies `layer` to the first operand, which may be one image with no batch dim.
+Value batched(const Call& c, int dims, const std::function<Value(Value)>& layer) {
+  require(c[0].rank() == dims + 1 || c[0].rank() == dims + 2,
+          "takes a tensor of rank {} or {}, not {}", dims + 1, dims + 2, c[0].shape());
+  if (c[0].rank() == dims + 2) return layer(c[0]);
+  const Value y = layer(expand_dims(c[0], 0));
+  return reshape(y, without(y.shape(), {0}));
 }
 
 Window window_of(const Call& c, int dims) {
-  require(c[0].rank() == dims + 2, "takes a batch of rank {}, not {}", dims + 2, c[0].shape());
-  const Shape padding = for_each_dim(c.extents("padding"), c);
-  Window window{for_each_dim(c.integers("stride"), c), {}, joined(padding, padding)};
-  if (c.kwargs.contains("dilation")) window.dilations = for_each_dim(c.integers("dilation"), c);
+  const Shape padding = for_each_dim(c.extents("padding"), dims);
+  Window window{for_each_dim(c.integers("stride"), dims), {}, joined(padding, padding)};
+  if (c.kwargs.contains("dilation")) window.dilations = for_each_dim(c.integers("dilation"), dims);
   return window;
 }
 
 /// A pool's stride is by default its size, and its padding is at most half of that.
 std::pair<std::vector<int64_t>, Window> pool_of(const Call& c, int dims) {
   Window window = window_of(c, dims);
-  const std::vector<int64_t> size = for_each_dim(c.integers("kernel_size"), c);
+  const std::vector<int64_t> size = for_each_dim(c.integers("kernel_size"), dims);
   require(std::ssize(size) == dims && window.pads.size() == 2 * size.size(),
           "kernel_size and padding must be one number, or {}", dims);
   for (int i = 0; i < dims; ++i) {
@@ -47,8 +55,10 @@ void define_windows(int dims, const char* conv_name, const char* transposed_name
           .examples = {{{image, filters(7, 4, 2), f32({7})}},
                        {{image, filters(6, 2, 3), f32({6})}, {{"groups", 2}}}}},
          [=](const Call& c) {
-           return conv(c[0], c[1], c.optional(2), window_of(c, dims),
-                       static_cast<int>(c.integer("groups")));
+           return batched(c, dims, [&](Value x) {
+             return conv(x, c[1], c.optional(2), window_of(c, dims),
+                         static_cast<int>(c.integer("groups")));
+           });
          });
   define({.names = {transposed_name},
           .about = "The transpose of a convolution.",
@@ -56,27 +66,33 @@ void define_windows(int dims, const char* conv_name, const char* transposed_name
           .kwargs = kwargs,
           .examples = {{{image, filters(4, 5, 2), f32({5})}}}},
          [=](const Call& c) {
-           return conv_transpose(c[0], c[1], c.optional(2), window_of(c, dims),
-                                 static_cast<int>(c.integer("groups")));
+           return batched(c, dims, [&](Value x) {
+             return conv_transpose(x, c[1], c.optional(2), window_of(c, dims),
+                                   static_cast<int>(c.integer("groups")));
+           });
          });
-  const std::vector pool{integers("kernel_size", {2}), integers("stride"), extents("padding", {0}),
-                         flag("ceil_mode")};
+  const std::vector pooling{integers("kernel_size", {2}), integers("stride"),
+                            extents("padding", {0}), flag("ceil_mode")};
   define({.names = {max_name},
           .about = "The largest element of each window.",
-          .kwargs = joined(pool, {integers("dilation", {1})}),
+          .kwargs = joined(pooling, {integers("dilation", {1})}),
           .examples = {{{image}}}},
          [=](const Call& c) {
-           const auto [size, window] = pool_of(c, dims);
-           return max_pool(c[0], size, window, c.flag("ceil_mode"));
+           const auto pool = pool_of(c, dims);
+           return batched(c, dims, [&](Value x) {
+             return max_pool(x, pool.first, pool.second, c.flag("ceil_mode"));
+           });
          });
   define({.names = {average_name},
           .about = "The mean of each window.",
-          .kwargs = joined(pool, {flag("count_include_pad", true)}),
+          .kwargs = joined(pooling, {flag("count_include_pad", true)}),
           .examples = {{{image}}}},
          [=](const Call& c) {
-           const auto [size, window] = pool_of(c, dims);
-           return average_pool(c[0], size, window, c.flag("ceil_mode"),
-                               c.flag("count_include_pad"));
+           const auto pool = pool_of(c, dims);
+           return batched(c, dims, [&](Value x) {
+             return average_pool(x, pool.first, pool.second, c.flag("ceil_mode"),
+                                 c.flag("count_include_pad"));
+           });
          });
 }
 

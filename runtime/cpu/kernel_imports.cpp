@@ -22,14 +22,21 @@ pthread_once_t free_blocks_once = PTHREAD_ONCE_INIT;
 
 void release(Block* block) { release_pages({block, sizeof(Block) + block->capacity}); }
 
-void create_free_blocks() {
-  pthread_key_create(&free_blocks, [](void* head) {
-    for (auto* block = static_cast<Block*>(head); block != nullptr;) {
-      Block* next = block->next;
-      release(block);
-      block = next;
-    }
-  });
+void release_all(void* head) {
+  for (auto* block = static_cast<Block*>(head); block != nullptr;) {
+    Block* next = block->next;
+    release(block);
+    block = next;
+  }
+}
+
+void create_free_blocks() { pthread_key_create(&free_blocks, release_all); }
+
+// A thread that ended after `dlclose` would call a destructor that is gone.
+[[gnu::destructor(101)]] void delete_free_blocks() {
+  pthread_once(&free_blocks_once, create_free_blocks);
+  release_all(pthread_getspecific(free_blocks));
+  pthread_key_delete(free_blocks);
 }
 
 // Kernels free in the reverse order of allocating, so a stack hands each request the block that

@@ -16,10 +16,10 @@
 #include <atomic>
 #include <climits>
 #include <csignal>
-#include <cstdio>
-#include <cstdlib>
 #include <utility>
 
+#include <fusewright/runtime/cpu/cpus.h>
+#include <fusewright/runtime/cpu/enter_kernel.h>
 #include <fusewright/runtime/environment.h>
 
 namespace fusewright::runtime {
@@ -47,6 +47,7 @@ class Pool {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     start_workers(loop.threads - 1);
     loop_ = loop;
+    cpus_.store(count_process_cpus(), std::memory_order_relaxed);
     status_.store(0, std::memory_order_relaxed);
     for (int64_t t = 0; t < loop.threads; ++t) {
       shares_[t].next.store(first + count * t / loop.threads, std::memory_order_relaxed);
@@ -65,6 +66,15 @@ class Pool {
     status = status_.load(std::memory_order_relaxed);
     busy_.store(false, std::memory_order_release);
     return true;
+  }
+
+  /// Ends the workers, unless a loop is running. Later loops run on their callers alone.
+  void stop() {
+    if (busy_.exchange(true, std::memory_order_acquire)) return;
+    stopping_ = true;
+    generation_.fetch_add(1);
+    futex(FUTEX_WAKE_PRIVATE, INT_MAX);
+    for (int i = 0; i < started_; ++i) pthread_join(workers_[i], nullptr);
   }
 
   /// A forked process has none of the workers, and starts its own.
@@ -86,18 +96,30 @@ class Pool {
     sigset_t previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    const auto body = [](void* pool) -> void* { static_cast<Pool*>(pool)->serve(); };
-    for (pthread_t thread{}; started_ < wanted; ++started_) {
-      if (pthread_create(&thread, nullptr, body, this) != 0) break;
-      pthread_detach(thread);
-    }
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    size_t stack_bytes = 0;
+    pthread_attr_getstacksize(&attributes, &stack_bytes);
+    pthread_attr_setstacksize(&attributes, std::max(stack_bytes, kernel_stack_bytes));
+    const auto body = [](void* pool) -> void* {
+      static_cast<Pool*>(pool)->serve();
+      return nullptr;
+    };
+    while (started_ < wanted && pthread_create(&workers_[started_], &attributes, body, this) == 0)
+      ++started_;
+    pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   }
 
-  [[noreturn]] void serve() {
+  /// A thread inherits the MXCSR and the affinity of the one that starts it, and keeps neither.
+  void serve() {
+    _mm_setcsr(ieee_mxcsr);
     const int self = last_id_.fetch_add(1) + 1;
-    for (;;) {
+    for (int cpus = 0;;) {
       const uint32_t seen = generation_.load();
+      if (stopping_) return;
+      if (const int now = cpus_.load(std::memory_order_relaxed); std::exchange(cpus, now) != now)
+        adopt_process_cpus();
       if (enter()) {
         if (self < loop_.threads) work(self);
         gate_.fetch_sub(1, std::memory_order_release);
@@ -151,12 +173,19 @@ class Pool {
   Loop loop_;
   std::atomic<int> last_id_{0};
   int started_ = 0;
+  std::array<pthread_t, max_threads> workers_{};
+  std::atomic<int> cpus_{0};  // of the process, at the last loop
+  std::atomic<bool> stopping_{false};
   std::atomic<bool> busy_{false};
 };
 
 constinit Pool pool;
 const int watches_forks = pthread_atfork(nullptr, nullptr, [] { pool.forget_workers(); });
-constinit std::atomic<int> chosen_threads{0};
+constinit std::atomic<int> chosen_threads{0};        // by the user, or else 0
+constinit std::atomic<int> most_default_threads{0};  // 0 until the quota has been read
+
+// After `dlclose` the workers' code is gone. This runs before the allocator's own destructor.
+[[gnu::destructor(102)]] void stop_workers() { pool.stop(); }
 
 constinit thread_local CallersPool callers_pool;
 
@@ -173,7 +202,8 @@ int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
         use_pool({[](void*, int inner, void (*each)(void*, int), void* state) {
           for (int i = 0; i < inner; ++i) each(state, i);
         }});
-    const int status = own.loop.task(own.loop.user_context, own.first + index, own.loop.closure);
+    const int status = enter_kernel(
+        [&] { return own.loop.task(own.loop.user_context, own.first + index, own.loop.closure); });
     if (status != 0) own.status = status;
     use_pool(outer);
   };
@@ -181,47 +211,24 @@ int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
   return job.status;
 }
 
-/// Field `field` of a one-line file of numbers, or 0 if it is absent or no number.
-int64_t read_number(const char* path, int field) {
-  std::array<char, 64> line{};
-  FILE* file = std::fopen(path, "re");
-  if (file == nullptr) return 0;
-  char* cursor = std::fgets(line.data(), line.size(), file);
-  std::fclose(file);
-  int64_t number = 0;
-  for (int i = 0; cursor != nullptr && i <= field; ++i) number = std::strtoll(cursor, &cursor, 10);
-  return number;
-}
-
-int64_t cpus_in_quota() {
-  int64_t quota = read_number("/sys/fs/cgroup/cpu.max", 0);
-  int64_t period = read_number("/sys/fs/cgroup/cpu.max", 1);
-  if (quota <= 0) {
-    quota = read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
-    period = read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
-  }
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : max_threads;
-}
-
-int default_thread_count() {
-  if (const int asked = read_environment().threads; asked > 0) return asked;
-  cpu_set_t mask;
-  const int64_t cpus = sched_getaffinity(0, sizeof mask, &mask) == 0
-                           ? CPU_COUNT(&mask)
-                           : sysconf(_SC_NPROCESSORS_ONLN);
-  return static_cast<int>(std::clamp<int64_t>(std::min(cpus, cpus_in_quota()), 1, max_threads));
-}
-
 }  // namespace
 
 int thread_count() {
-  int count = chosen_threads.load(std::memory_order_relaxed);
-  if (count != 0) return count;
-  const int fallback = default_thread_count();
-  return chosen_threads.compare_exchange_strong(count, fallback) ? fallback : count;
+  if (const int count = chosen_threads.load(std::memory_order_relaxed); count > 0) return count;
+  int most = most_default_threads.load(std::memory_order_relaxed);
+  if (most == 0) {
+    if (int unset = 0, asked = read_environment().threads; asked > 0)
+      return chosen_threads.compare_exchange_strong(unset, asked) ? asked : unset;
+    const int quota = cpus_in_quota();
+    most_default_threads = most = quota > 0 ? std::min(quota, max_threads) : max_threads;
+  }
+  return std::min(count_process_cpus(), most);
 }
 
-void set_thread_count(int count) { chosen_threads.store(std::clamp(count, 0, max_threads)); }
+void set_thread_count(int count) {
+  most_default_threads = 0;
+  chosen_threads = std::clamp(count, 0, max_threads);
+}
 
 CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool); }
 

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <utility>
 
+#include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/gpu/queue.h>
 #include <fusewright/runtime/sparseflow/patterns.h>
 #include <fusewright/runtime/sparseflow/sparseflow.h>
@@ -53,7 +54,7 @@ class Launcher {
     Status status = open_gpu(vendor, nullptr, targets, device_);
     if (status != Status::ok) return status;
     if (image != nullptr) return load(image);
-    is_proven_ = cuda;
+    may_use_wgmma_ = runtime::read_environment().sparseflow_wgmma;
 
     // Only the driver knows which of them suits the device.
     status = fail(Status::wrong_gpu, "libsparseflow was built without a compiler for this vendor");
@@ -88,7 +89,7 @@ class Launcher {
     bool tiled = std::min(job.m, job.n) >= tile_side / 2 && job.k >= tile_side / 8;
     if (status != Status::ok) return status;
     if (suits_wgmma(element, pattern, job)) return launch_wgmma(variants, element, job);
-    if (tiled && !is_proven_) {
+    if (tiled) {
       if (variants.trust == unknown) {
         status =
             element == f32
@@ -167,7 +168,7 @@ class Launcher {
   [[nodiscard]] bool suits_wgmma(Element element, Pattern pattern, const Matmul& job) const {
     constexpr int min_tiles = 48;
     const auto bits = [](const void* address) { return reinterpret_cast<uintptr_t>(address); };
-    return image_ == fusewright_image_sm_90 && *fusewright_image_sm_90a != '\0' &&
+    return may_use_wgmma_ && image_ == fusewright_image_sm_90 && *fusewright_image_sm_90a != '\0' &&
            (bits(job.a) | bits(job.b) | bits(job.c)) % 16 == 0 &&
            (job.n | job.k) % (element == f32 ? 4 : 8) == 0 && job.k > 0 && job.m <= INT32_MAX / 2 &&
            hopper_tiles(element, pattern, job) >= min_tiles;
@@ -236,7 +237,7 @@ class Launcher {
   runtime::GpuDevice device_;
   runtime::GpuQueue queue_{device_, nullptr};
   const void* image_ = nullptr;
-  bool is_proven_ = false;  // The matrix instructions of this image have passed on hardware.
+  bool may_use_wgmma_ = false;
   std::array<std::array<Variants, patterns.size()>, element_names.size()> matmuls_;
   std::array<std::array<Name, 3>, element_names.size()> gathers_{};
 };

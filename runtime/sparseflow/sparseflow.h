@@ -180,10 +180,10 @@ void sparseflow_gpu_close(sparseflow_gpu* gpu);
 
 /* A launcher takes device pointers, queues one kernel on `stream` (a CUstream, a hipStream_t or
  * NULL), and does not wait for it. A product uses the tiled kernel if M and N are at least 64 and K
- * at least 16, and on an H100 the wgmma kernel if it is also large and aligned. On AMD's GPUs, and
- * with an `image` of your own, a handle checks the tiled kernel of a pattern and a type against the
- * plain one before it first uses it, and waits for that. If they differ it warns on standard error,
- * and keeps to the plain one. */
+ * at least 16. A handle checks the tiled kernel of a pattern and a type against the plain one
+ * before it first uses it, and waits for that. If they differ it warns on standard error, and keeps
+ * to the plain one. With FUSEWRIGHT_SPARSEFLOW_WGMMA=1, a large and aligned product on an H100 uses
+ * the wgmma kernel. */
 int sparseflow_launch_matmul_f32(sparseflow_gpu* gpu, void* stream, int32_t n, int32_t m,
                                  const float* A, const float* B, float* C, const int32_t* rowMask,
                                  int32_t M, int32_t N, int32_t K);

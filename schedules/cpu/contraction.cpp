@@ -169,11 +169,14 @@ class TiledProducts {
 
   void choose_loops(bool prepacked) {
     const Shape& depth = products_[0].depth;
-    if (!prepacked && products_.size() == 1 && depth.size() == 1 &&
+    // Packed weights need no slabs, unless one running sum over them would drift.
+    const bool is_long = (depth[0] - 8 * max_f32_chain - 1).is_nonnegative();
+    if ((!prepacked || is_long) && products_.size() == 1 && depth.size() == 1 &&
         !(512 - depth[0]).is_nonnegative()) {
       const int usual =
-          k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
-                                                        : std::vector{256, 512, 1024});
+          prepacked ? max_f32_chain
+                    : k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
+                                                                    : std::vector{256, 512, 1024});
       slabs_ = max((depth[0] + usual / 2) / usual, 1);
     }
     const Dim tiles = ceil_div(columns_, width_ * lanes_);
@@ -381,7 +384,7 @@ class TiledProducts {
       Expr column =
           panels(joined(joined(Index{i[matrix], i[slab], which_panel}, depth), {i[lane]}));
       if (height > 2) column = fetching_ahead(product, panels, prepacked, at, depth, column);
-      func(halide_order(at)) = mul_add(lines(joined(line, depth)), column, sums(at));
+      func(halide_order(at)) = chained_mul_add(lines(joined(line, depth)), column, sums(at));
       last_update(func)
           .reorder(
               joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop)))

@@ -12,6 +12,8 @@
 namespace fusewright {
 namespace {
 
+constexpr size_t most_parts_in_a_piece = 32;
+
 /// One Expr for each part, of which the unrolled loop picks one.
 class PerPart {
  public:
@@ -126,8 +128,13 @@ class JoinLoops {
 
 void schedule_join(Kernel& k, const Stage& stage) {
   require(stage.join.has_value(), "stage {:?} is no join", stage.name);
-  JoinLoops loops(k, *stage.join);
-  for (const auto& [part, offset] : stage.join->parts) loops.add(part, offset);
+  const std::vector<Join::Part>& parts = stage.join->parts;
+  const size_t pieces = (parts.size() + most_parts_in_a_piece - 1) / most_parts_in_a_piece;
+  const size_t piece = k.cut_into_pieces(static_cast<int>(pieces));
+  const auto start = [&](size_t n) { return parts.begin() + parts.size() * n / pieces; };
+  const Join own{stage.join->axis, {start(piece), start(piece + 1)}};
+  JoinLoops loops(k, own);
+  for (const auto& [part, offset] : own.parts) loops.add(part, offset);
   loops.write(stage);
 }
 

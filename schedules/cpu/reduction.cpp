@@ -6,6 +6,7 @@
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
+#include <fusewright/schedules/long_sums.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
@@ -45,7 +46,8 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   const Halide::LoopLevel columns =
       order_rows(k, {lane}, swept, joined(row_work(k, swept), {width}));
 
-  for (const Stage* stage : reductions_in(k)) {
+  for (const Stage* given : reductions_in(k)) {
+    const Stage* stage = &with_wide_accumulator(k, *given);
     Halide::Func func = stage->func;
     func.compute_at(columns);
     const std::optional<int> axis = innermost_axis(stage->type.shape);
@@ -90,12 +92,12 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 
   const Halide::Var lane = axis_var(stage.type.rank());
   const Index at = axis_vars(stage.type.rank());
+  const DType dtype = accumulator_type(k, stage, width);
   const auto lanes = [&](int count) {
-    return TensorType{stage.type.dtype, joined(stage.type.shape, {count})};
+    return TensorType{dtype, joined(stage.type.shape, {count})};
   };
   Tensor partial(fusewright::stage(stage.name + "_lanes"), lanes(width));
-  partial.func()(halide_order(joined(at, {lane}))) =
-      identity_of(reduction.combiner, stage.type.dtype);
+  partial.func()(halide_order(joined(at, {lane}))) = identity_of(reduction.combiner, dtype);
   // The lanes in use are an axis of the domain. Halide's bounds would not see a mask on them, and a
   // stage that is stored for this reduction would then be computed past its end.
   const auto accumulate = [&](const Dim& first, const Dim& vectors, const Dim& in_use) {
@@ -107,7 +109,7 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
     reduced.back() = (reduced.back() + first) * width + loop.x;
     const Index place = joined(at, {loop.x});
     partial.func()(halide_order(place)) =
-        combine(reduction.combiner, reduction.term(at, reduced), partial(place));
+        combine(reduction.combiner, cast(dtype, reduction.term(at, reduced)), partial(place));
     const Halide::RVar used("used");
     last_update(partial.func())
         .split(loop.x, loop.x, used, width, TailStrategy::GuardWithIf)
@@ -123,8 +125,9 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
       return combine(reduction.combiner, whole(i), whole(joined(at, {i.back() + half})));
     }));
   }
-  const Tensor total = compute(stage.name + "_total", stage.type.shape,
-                               [&](const Index& i) { return steps.back()(joined(i, {0})); });
+  const Tensor total = compute(stage.name + "_total", stage.type.shape, [&](const Index& i) {
+    return cast(stage.type.dtype, steps.back()(joined(i, {0})));
+  });
   total.func().compute_at(level);
   for (const Tensor& step : steps) {
     step.func()
@@ -179,7 +182,7 @@ void schedule_reductions(Kernel& k) {
   for (const Stage* stage : stages) {
     // Without its epilogue, one over short rows would go by columns, and add in this order.
     if (has_short_rows(stage->reduction.value()) && innermost_axis(stage->type.shape)) {
-      Halide::Func(stage->func).compute_at(row);
+      Halide::Func(with_wide_accumulator(k, *stage).func).compute_at(row);
     } else {
       reduce_across_lanes(k, *stage, row, width);
     }

@@ -13,7 +13,7 @@ Tensor sum_in_registers(const std::string& name, const Shape& shape, int height,
   const auto [a, b] = factors(i, loop.x);
   Halide::Func sums = stage(name + "_sums");
   sums(halide_order(i)) = number(a, 0);
-  sums(halide_order(i)) = mul_add(a, b, sums(halide_order(i)));
+  sums(halide_order(i)) = chained_mul_add(a, b, sums(halide_order(i)));
   Tensor stored =
       compute(name, shape, [&](const Index& j) { return may_be_nan(sums(halide_order(j))); });
 

@@ -90,10 +90,12 @@ std::vector<const Stage*> shared_stages(const Kernel& k, std::vector<Expr> passe
 
 void place_spans(Kernel& k, const Halide::LoopLevel& level) {
   for (const Stage* stage : k.stages_in_use()) {
-    if (!stage->spans || ir::is_placed(stage->func)) continue;
+    if (!stage->spans) continue;
     Halide::Func func = stage->func;
-    func.compute_at(level);
-    if (stage->type.rank() == 0) continue;
+    // An earlier piece of the kernel may have placed it in a loop of its own.
+    const bool was_placed = ir::is_placed(func);
+    if (!was_placed || k.pieces() > 1) func.compute_at(level);
+    if (was_placed || stage->type.rank() == 0) continue;
     const Halide::Var x = axis_var(stage->type.rank() - 1);
     func.bound(x, 0, stage->type.shape.back());
     vectorize_rows(k, func, x);

@@ -1,6 +1,4 @@
-// Winograd's F(m x m, 3 x 3) gets a tile of m x m outputs from (m + 2)^2 products for each channel,
-// where the direct sum takes 9 m^2. It evaluates the filter and the input as polynomials at 0, at
-// pairs of points ±p and at infinity, multiplies there, and interpolates.
+// The loops of Winograd's algorithm:
 //
 //   task (parallel): one block of tiles, one chunk of the groups of filters
 //     transform the block's input
@@ -8,12 +6,11 @@
 //       one matrix product for each point, in register tiles
 //       tile: transform back, run the epilogue and store
 #include <algorithm>
-#include <cmath>
-#include <span>
 
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/cpu/winograd_repair.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/products.h>
@@ -21,73 +18,8 @@
 namespace fusewright {
 namespace {
 
-using Line = std::vector<Expr>;
-
-/// The one-dimensional transforms. The points are 0, then p and -p for each p, then infinity.
-class Transforms {
- public:
-  // For m = 4 these points have about a third of the error that 1 and 2 have.
-  explicit Transforms(int outputs)
-      : outputs(outputs), pairs_(outputs == 4 ? std::vector{0.625, 1.5} : std::vector{1.0}) {}
-
-  [[nodiscard]] Line of_input(const Line& x) const {
-    Line y{times_roots(x, pairs_, 0)};
-    for (const double p : pairs_) {
-      const Expr even = times_roots(x, others(p), 2);
-      const Expr odd = times_roots(x, others(p), 1);
-      y = joined(y, {scaled_sum(p, odd, even), scaled_sum(-p, odd, even)});
-    }
-    return joined(y, {times_roots(x, pairs_, 1)});
-  }
-
-  [[nodiscard]] Line of_filter(const Line& taps) const {
-    const auto at = [&](double p, double divisor) {
-      for (const double q : others(std::abs(p))) divisor *= p * p - q * q;
-      return (taps[0] + taps[1] * Expr(p) + taps[2] * Expr(p * p)) * Expr(1 / divisor);
-    };
-    Line y{at(0, 1)};
-    for (const double p : pairs_) y = joined(y, {at(p, 2 * p * p), at(-p, 2 * p * p)});
-    return joined(y, {taps[2]});
-  }
-
-  [[nodiscard]] Line of_products(const Line& x) const {
-    Line y;
-    for (int power = 0; power < outputs; ++power) {
-      Expr total = power == 0 ? x.front() : power == outputs - 1 ? x.back() : Expr();
-      for (size_t i = 0; i < pairs_.size(); ++i) {
-        const Expr& plus = x[2 * i + 1];
-        const Expr both = power % 2 == 0 ? plus + x[2 * i + 2] : plus - x[2 * i + 2];
-        const double factor = std::pow(pairs_[i], power);
-        total = total.defined() ? scaled_sum(factor, both, total) : both * number(both, factor);
-      }
-      y.push_back(total);
-    }
-    return y;
-  }
-
-  int outputs;
-  int points = outputs + 2;
-
- private:
-  static Expr scaled_sum(double factor, const Expr& x, const Expr& y) {
-    return factor == 1 ? y + x : factor == -1 ? y - x : mul_add(x, number(x, factor), y);
-  }
-
-  /// The coefficients of z^first times the product of z^2 - root^2, applied to `x`.
-  static Expr times_roots(const Line& x, std::span<const double> roots, size_t first) {
-    if (roots.empty()) return x[first];
-    return scaled_sum(-roots[0] * roots[0], times_roots(x, roots.subspan(1), first),
-                      times_roots(x, roots.subspan(1), first + 2));
-  }
-
-  [[nodiscard]] std::vector<double> others(double p) const {
-    std::vector<double> rest = pairs_;
-    std::erase(rest, p);
-    return rest;
-  }
-
-  std::vector<double> pairs_;
-};
+using winograd::Line;
+using winograd::Transforms;
 
 Line line_of(int count, const std::function<Expr(int)>& element) {
   Line line;
@@ -120,7 +52,11 @@ class WinogradLoops {
     blocks_ = parts_of(row_tiles, block_row_tiles_);
   }
 
-  void schedule() { store(multiply(transform_input(), transform_filters())); }
+  void schedule() {
+    const Tensor filters = transform_filters();
+    store(multiply(transform_input(), filters));
+    repair_tiles(k_, sums_, form_, transforms_, filters);
+  }
 
  private:
   /// The one that leaves fewest rows spare in the tiles of an image.

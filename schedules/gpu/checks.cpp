@@ -7,10 +7,9 @@ namespace fusewright::gpu {
 
 // A block for each check finds its first bad element. If there may be many elements, a launch
 // before that has many threads each search a share.
-Halide::Func schedule_checks(Trace& trace, const Gpu& gpu) {
+Halide::Func schedule_checks(Trace& trace, const std::vector<Check>& checks, const Gpu& gpu) {
   constexpr int max_searchers = 4096;
   constexpr int together = 4;  // loads that a thread has in flight
-  const std::vector<Check>& checks = trace.checks;
   Dim most = 1;
   for (const Check& check : checks) most = max(most, product(check.values.shape()));
   const bool is_short = (2 * together * block_threads - most).is_nonnegative();

@@ -55,7 +55,7 @@ void spread_loops(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loo
 /// of its independent iterations.
 void place_remaining_stages(Kernel& k);
 
-/// What `find_faults` computes for the checks of `trace`, scheduled.
-Halide::Func schedule_checks(Trace& trace, const Gpu& gpu);
+/// What `find_faults` computes for some checks of `trace`, scheduled.
+Halide::Func schedule_checks(Trace& trace, const std::vector<Check>& checks, const Gpu& gpu);
 
 }  // namespace fusewright::gpu

@@ -8,6 +8,7 @@
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/gpu/rows.h>
 #include <fusewright/schedules/gpu/templates/templates.h>
+#include <fusewright/schedules/long_sums.h>
 
 namespace fusewright::gpu {
 namespace {
@@ -86,12 +87,13 @@ Tensor RowReductions::reduce(const Stage& stage, const Index& at) {
   const Index in_lane = axis_vars(3);
   Index reduced = vectors.at(step.x, slot);
   if (lanes > 1) reduced[last] = reduced[last] * lanes + in_lane[2];
-  const Expr term = restate(reduction.term(at, reduced));
+  const DType dtype = accumulator_type(k_, stage, setup_.width * lanes);
+  const Expr term = cast(dtype, restate(reduction.term(at, reduced)));
 
   const Tensor by_lane(fusewright::stage(stage.name + "_lanes"),
-                       {stage.type.dtype, {setup_.blocks, block_threads, lanes}});
+                       {dtype, {setup_.blocks, block_threads, lanes}});
   Halide::Func func = by_lane.func();
-  func(halide_order(in_lane)) = identity_of(reduction.combiner, stage.type.dtype);
+  func(halide_order(in_lane)) = identity_of(reduction.combiner, dtype);
   // A term that is the same everywhere would not bring its domain with it.
   func(halide_order(in_lane)) =
       combine(reduction.combiner, by_lane(in_lane), ir::depending_on(step.x, term));
@@ -107,7 +109,7 @@ Tensor RowReductions::reduce(const Stage& stage, const Index& at) {
           for (size_t j = 0; j < half; ++j)
             values[j] = combine(reduction.combiner, values[j], values[j + half]);
         }
-        return values[0];
+        return cast(stage.type.dtype, values[0]);
       });
   place_by_thread(partial, thread_axis, setup_.block);
   return combine_threads(stage, partial);

@@ -73,7 +73,17 @@ batch_norm:
   - S(d), R, R, R, R -> S(d) WHEN d != 1
   - S(d), R, S(0), S(0), S(d - 1) -> S(d) WHEN scale.ndim == 0
   - S(d), S(0), S(0), S(0), S(d - 1) -> S(d) WHEN scale.shape[0] == variance.shape[d - 1]
+  - R, P(sum), P(sum), R, R -> P(sum)
+  - P(sum), R, P(sum), P(sum), R -> P(sum)
+  - R, R, R, P(avg), R -> P(avg)
   - R, R, P(avg), R, R -> P(avg)
+  - R, R, P(avg), P(avg), R -> P(avg)
+  - R, P(avg), R, R, R -> P(avg)
+  - R, P(avg), P(avg), R, R -> P(avg)
+  - P(avg), R, R, R, R -> P(avg)
+  - P(avg), R, R, P(avg), R -> P(avg)
+  - P(avg), R, P(avg), R, R -> P(avg)
+  - P(avg), R, P(avg), P(avg), R -> P(avg)
   - R, R, P(max), R, R -> P(max)
   - R, R, P(min), R, R -> P(min)
 bitcast:
@@ -318,21 +328,21 @@ gelu:
 gelu_tanh:
   - S(d) -> S(d)
 gemm:
-  - R, S(d) -> S(output.ndim - 1) WHEN transB == true AND d == 0 OR transA == true AND transB == false AND d == 1 AND beta == 1
-  - S(d), R -> S(d) WHEN transB == true AND (transA == false AND d < input.ndim - 1 OR d < input.ndim - 2)
-  - S(d), R -> S(d - 1) WHEN transA == true AND d == input.ndim - 1 AND input.ndim > 1
-  - S(d), S(1) -> P(sum) WHEN transB == true AND (transA == false AND d == input.ndim - 1 OR transA == true AND d == input.ndim - 2)
-  - S(0), S(0) -> P(sum) WHEN transA == true AND transB == false AND 0 >= input.ndim - 2 AND beta == 1
+  - R, S(d) -> S(output.ndim - 1) WHEN transB == false AND d == 1 OR transB == true AND d == 0
+  - S(d), R -> S(output.ndim - 2) WHEN transA == true AND d == input.ndim - 1 AND input.ndim > 1 OR transA == false AND d == input.ndim - 2
+  - S(d), R -> S(d) WHEN transB == false AND d < input.ndim - 2
+  - S(d), S(0) -> P(sum) WHEN transB == false AND (beta >= 0 AND transA == true AND d == input.ndim - 2 OR transA == false AND d == input.ndim - 1)
+  - S(d), S(d + other.ndim - input.ndim) -> P(sum) WHEN alpha < 0 AND transA == false AND transB == true AND d == input.ndim - 1 AND beta == 1
   - R, P(sum) -> P(sum)
   - P(sum), R -> P(sum)
   - R, P(avg) -> P(avg)
   - P(avg), R -> P(avg)
-  - R, S(d), S(bias.ndim - 1) -> S(output.ndim - 1) WHEN other.shape[d] == bias.shape[bias.ndim - 1] AND (transB == false AND d == 1 OR transB == true AND d == 0)
-  - S(d), R, R -> S(0) WHEN d == 0 AND d < input.ndim - 2 AND bias.ndim <= 2 OR transA == true AND d == 1 AND d == input.ndim - 1 AND bias.ndim <= 1
-  - S(d), R, R -> S(d) WHEN transB == true AND beta == 1 AND bias.ndim > 0 AND d < input.ndim - bias.ndim
+  - R, S(1), R -> S(output.ndim - 1) WHEN transB == false AND (bias.shape[1 + bias.ndim - other.ndim] == 1 OR transA == false AND bias.ndim == 0)
+  - R, S(d), S(bias.ndim - 1) -> S(output.ndim - 1) WHEN other.shape[d] == bias.shape[bias.ndim - 1] AND (transA == false AND transB == true AND d == 0 OR transB == false AND d == 1)
+  - S(d), R, R -> S(d) WHEN transA == false AND d < input.ndim - 1 AND bias.ndim <= 1
   - R, P(sum), P(sum) -> P(sum)
-  - S(d), S(0), P(sum) -> P(sum) WHEN transB == false AND (transA == true AND d == 0 AND d >= input.ndim - 2 OR transA == false AND d == input.ndim - 1)
-  - S(input.ndim - 2), S(1), P(sum) -> P(sum) WHEN transA == true AND transB == true AND beta == 1
+  - S(input.ndim - 1), S(0), P(sum) -> P(sum) WHEN transA == false AND transB == false
+  - S(input.ndim - 1), S(1), P(sum) -> P(sum) WHEN transA == false AND transB == true
   - P(sum), R, P(sum) -> P(sum)
   - R, R, P(avg) -> P(avg)
   - R, P(avg), R -> P(avg)
@@ -340,8 +350,8 @@ gemm:
   - P(avg), R, R -> P(avg)
   - P(avg), R, P(avg) -> P(avg)
   - R, R, P(max) -> P(max) WHEN beta >= 0
-  - R, R, P(min) -> P(max) WHEN beta <= 0 AND transB == false
-  - R, R, P(max) -> P(min) WHEN beta <= 0 AND transB == false
+  - R, R, P(min) -> P(max) WHEN beta <= 0
+  - R, R, P(max) -> P(min) WHEN beta <= 0
   - R, R, P(min) -> P(min) WHEN beta >= 0
 greater:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
@@ -563,7 +573,6 @@ pow:
   - S(d), S(d + other.ndim - input.ndim) -> S(d + output.ndim - input.ndim) WHEN input.shape[d] == other.shape[d + other.ndim - input.ndim]
 prod:
   - S(d) -> S(d') WHEN d != axes
-  - S(axes) -> INVALID WHEN input.shape[axes] > 1
 quantize:
   - S(d), R, R -> S(d) WHEN d != axis AND zero_point.ndim <= 1 OR d == 1 AND zero_point.ndim == 0
   - S(d), R, S(d) -> S(d) WHEN block_size > 0 AND zero_point.ndim > 1 AND input.shape[d] == zero_point.shape[d]
@@ -790,6 +799,18 @@ unpadded_conv:
   - P(sum), R -> P(sum)
   - R, P(avg) -> P(avg)
   - P(avg), R -> P(avg)
+  - R, S(d), S(d) -> S(1) WHEN group == 1
+  - S(0), R, R -> S(0)
+  - R, P(sum), P(sum) -> P(sum)
+  - S(input.ndim - 2), S(input.ndim - 2), P(sum) -> P(sum) WHEN group == 1
+  - P(sum), R, P(sum) -> P(sum)
+  - R, R, P(avg) -> P(avg)
+  - R, P(avg), R -> P(avg)
+  - R, P(avg), P(avg) -> P(avg)
+  - P(avg), R, R -> P(avg)
+  - P(avg), R, P(avg) -> P(avg)
+  - R, R, P(max) -> P(max)
+  - R, R, P(min) -> P(min)
 where:
   - R, R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - condition.ndim AND d < other.ndim - input.ndim OR condition.shape[d + condition.ndim - other.ndim] == 1 AND input.shape[d + input.ndim - other.ndim] == 1 OR d < other.ndim - condition.ndim AND input.shape[d + input.ndim - other.ndim] == 1
   - R, S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - condition.ndim AND d < input.ndim - other.ndim OR d < input.ndim - other.ndim AND condition.shape[d + condition.ndim - input.ndim] == 1 OR d < input.ndim - condition.ndim AND other.shape[d + other.ndim - input.ndim] == 1

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <nlohmann/json.hpp>
 #include <regex>
 #include <sstream>
 
@@ -16,13 +17,26 @@ constexpr size_t longest_line = 8000;
 
 using Lines = std::vector<std::string>;
 
+/// JSON writes a character past U+FFFF as two escapes, which YAML does not take.
+std::string without_surrogates(const std::string& line) {
+  static const std::regex pair(R"(\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2})");
+  std::string text;
+  auto rest = line.begin();
+  for (std::smatch match; std::regex_search(rest, line.end(), match, pair);
+       rest = match[0].second) {
+    text += match.prefix();
+    text += nlohmann::json::parse('"' + match.str() + '"').get<std::string>();
+  }
+  return text.append(rest, line.end());
+}
+
 Lines lines_of(std::string_view text) {
   if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
   Lines lines;
   std::istringstream stream{std::string(text)};
   for (std::string line; std::getline(stream, line);) {
     line.erase(line.find_last_not_of(" \t\r") + 1);
-    lines.push_back(line);
+    lines.push_back(without_surrogates(line));
   }
   return lines;
 }

@@ -65,6 +65,38 @@ std::vector<Array> partial_parts(const Array& whole, Placement::Kind kind, int w
   return parts;
 }
 
+/// Infinity if any is NaN.
+double largest_in(const Array& result) {
+  double largest = 0;
+  for (int64_t i = 0; i < result.size(); ++i)
+    largest =
+        std::isnan(result.number(i)) ? HUGE_VAL : std::max(largest, std::abs(result.number(i)));
+  return largest;
+}
+
+/// In a huge result, as after a run of exponentials, rounding or overflow hides what a strategy
+/// does, and in a tiny one the tolerance does. This shrinks the floats among `inputs`, if that
+/// gives neither.
+void tame(const Binding& op, std::vector<Array>& inputs, Array& result) {
+  constexpr double huge = 1e4;
+  constexpr double tiny = 1e-2;
+  if (!is_float(result.dtype()) || largest_in(result) <= huge) return;
+  for (const double factor : {0x1p-1, 0x1p-2, 0x1p-4, 0x1p-6}) {
+    std::vector<Array> smaller = inputs;
+    for (Array& array : smaller) {
+      if (!is_float(array.dtype())) continue;
+      std::vector<double> values = array.numbers();
+      for (double& value : values) value *= factor;
+      array = Array(array.type(), values);
+    }
+    Array tamed(result.type());
+    if (!op.run(smaller, tamed) || largest_in(tamed) > huge || largest_in(tamed) < tiny) continue;
+    inputs = std::move(smaller);
+    result = std::move(tamed);
+    return;
+  }
+}
+
 double tolerance_of(DType dtype) {
   switch (dtype) {
     case DType::f32: return 1e-5;
@@ -129,7 +161,9 @@ Simulation::Draw& Simulation::draw(size_t number) {
         array.set_integer(i, static_cast<int64_t>(random() % limit));
       }
     }
-    if (unsplit_.run(draw.inputs, draw.expected)) return draws_.emplace_back(std::move(draw));
+    if (!unsplit_.run(draw.inputs, draw.expected)) continue;
+    tame(unsplit_, draw.inputs, draw.expected);
+    return draws_.emplace_back(std::move(draw));
   }
   fail("{} refuses the values that were made up for {}; give it a `draw` method", op_.name,
        describe(op_, case_));

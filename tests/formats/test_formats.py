@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from harness import BUILD, fusewright, save_model, shell
+from harness import BUILD, fusewright, link_model, save_model, shell
 
 SAMPLES = Path(__file__).parent
 LAYER = """(float[n, 2] x) => (float[n, 3] y) <float[2, 3] w = {%s}, float[3] b = {10, 20, 30}> {
@@ -14,20 +15,29 @@ LAYER = """(float[n, 2] x) => (float[n, 3] y) <float[2, 3] w = {%s}, float[3] b 
     y = %s(product, b)
 }"""
 
+CONVOLUTION = """(float[1, 32, 4, 4] x) => (float[1, 32, 1, 1] y) <float[32, 32, 3, 3] w = {%s}> {
+    image = Conv <pads = [1, 1, 1, 1]> (x, w)
+    y = GlobalMaxPool(image)
+}"""
+NORM = """(float[2] x) => (float[2] y)
+    <float[2] w = {1, 2}, float e = {0.01}, int64[1] last = {-1}> {
+    squares = Mul(x, x)
+    mean = ReduceMean(squares, last)
+    shifted = Add(mean, e)
+    root = Sqrt(shifted)
+    unit = Div(x, root)
+    y = Mul(unit, w)
+}"""
+
 
 def library_of(folder, weights="0, 0, 0, 0, 0, 1", op="Add"):
     folder.mkdir(exist_ok=True)
-    model = save_model(folder, LAYER % (weights, op))
-    fusewright("compile", model, "-o", folder, "--name", "m", "--target", "x86-64")
-    whole = ("-Wl,--whole-archive", folder / "libm.a", "-Wl,--no-whole-archive")
-    shell("cc", "-shared", *whole, "-lpthread", "-lm", "-o", folder / "m.so")
-    library = ctypes.CDLL(folder / "m.so")
-    library.m_error.restype = ctypes.c_char_p
-    return library
+    return link_model(save_model(folder, LAYER % (weights, op)), "--target", "x86-64")
 
 
-def test_weights_of_version_1_open_in_a_retrained_model_and_in_no_other(tmp_path):
-    sample = bytes(SAMPLES / "version-1.weights")
+@pytest.mark.parametrize("version", [1, 2])
+def test_weights_open_in_a_retrained_model_and_in_no_other(tmp_path, version):
+    sample = bytes(SAMPLES / f"version-{version}.weights")
     library = library_of(tmp_path / "same")
     model, context = ctypes.c_void_p(), ctypes.c_void_p()
     assert library.m_open(sample, ctypes.byref(model)) == 0
@@ -39,6 +49,29 @@ def test_weights_of_version_1_open_in_a_retrained_model_and_in_no_other(tmp_path
     other = library_of(tmp_path / "other", op="Sub")
     assert other.m_open(sample, ctypes.byref(model)) == 4
     assert b"another model" in other.m_error()
+
+
+def test_winograd_weights_of_version_1_open_and_serve_the_direct_sum_too(tmp_path):
+    """Every tap of the sample is 1."""
+    library = link_model(save_model(tmp_path, CONVOLUTION % ", ".join(["2"] * 9216)))
+    model, context = ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.m_open(bytes(SAMPLES / "version-1-conv.weights"), ctypes.byref(model)) == 0
+    assert library.m_create_context(model, ctypes.byref(context)) == 0
+    y = (ctypes.c_float * 32)()
+    for first, largest in ((1, 288), (np.inf, np.inf)):
+        assert library.m_run(context, (ctypes.c_float * 512)(first, *[1] * 511), y) == 0
+        np.testing.assert_array_equal(y, largest)
+
+
+def test_weights_of_version_1_without_their_literals_need_a_new_compilation(tmp_path):
+    library, model = link_model(save_model(tmp_path, NORM)), ctypes.c_void_p()
+    assert library.m_open(bytes(SAMPLES / "version-1-norm.weights"), ctypes.byref(model)) == 4
+    assert library.m_error().endswith(b"compile the model again")
+    assert library.m_open(bytes(tmp_path / "m.weights"), ctypes.byref(model)) == 0
+
+
+def test_rules_of_version_1_are_still_checked():
+    assert fusewright("shard", "check", SAMPLES / "version-1.yaml").stdout.count("holds") >= 4
 
 
 def test_records_of_version_1_still_choose_the_schedule():

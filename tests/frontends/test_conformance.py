@@ -10,12 +10,12 @@ def test_a_sample_of_the_onnx_node_cases():
     cases = conformance.sample(conformance.cases_in_scope(), 200)
     verdicts = list(conformance.run_cases(BUILD / "bin/fusewright", cases))
     for case, verdict in zip(cases, verdicts, strict=True):
-        assert verdict.kind != "failed", (case.name, verdict.detail)
+        due = "refused" if case.name in conformance.REFUSED else "passed"
+        assert verdict.kind == due, (case.name, verdict.detail)
         missing = {node.op_type for node in conformance.all_nodes(case.model)} - importable
         if verdict.kind == "refused":
             assert "supported" in verdict.detail, (case.name, verdict.detail)
             assert all(f"{op} is not supported" in verdict.detail for op in missing)
-    assert sum(verdict.kind == "passed" for verdict in verdicts) >= 0.85 * len(cases)
 
 
 def test_the_table_of_ops_is_current():

@@ -67,12 +67,12 @@ void weights(std::string_view bytes) {
 
   write_file("input.weights", {bytes});
   runtime::Pages file;
-  if (runtime::map_weights_file("input.weights", program, file) != runtime::Status::ok) {
+  if (runtime::load_weights_file("input.weights", program, file) != runtime::Status::ok) {
     ensure(std::strstr(runtime::last_error(), "input.weights") != nullptr, "no file is named");
     return;
   }
   // Weights may differ only along with their checksum, which libFuzzer can learn from comparisons.
-  ensure(file.bytes == sample.bytes.size(), "a file of another size was taken");
+  ensure(bytes.size() == sample.bytes.size(), "a file of another size was taken");
   ensure(!bytes.starts_with(sample.bytes.substr(0, sizeof header)) ||
              bytes.ends_with(sample.bytes.substr(runtime::weights_file_offset)),
          "damaged weights were taken");

@@ -26,7 +26,7 @@ class Cases {
       dims[symbol] = size;
     }
     const Feed feed = sample_inputs(graph, {}, dims);
-    writer_.add(name, compile(graph, options), dims, Reference(graph, feed));
+    writer_.add(name, compile(graph, options), dims, Reference(graph, feed, options.precision));
   }
 
   void add_made_up(const std::string& name, const Graph& graph) {

@@ -4,18 +4,18 @@ import io
 import json
 import os
 import re
-import shutil
 import struct
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from elftools.elf.elffile import ELFFile
+from model_layers import layers_of
 
 from harness import BUILD, fusewright, save_model, shell
 from kernels import PATTERNS, SIZES
-from model_layers import layers_of
 
+PTXAS = Path("/usr/local/cuda/bin/ptxas")
 MATMULS = [f"sparseflow_gpu_matmul_{n}_{m}_{dtype}" for n, m in PATTERNS for dtype in SIZES]
 ARGUMENTS = {name + tail: [8, 8, 8, 8, 4, 4, 4] for name in MATMULS for tail in ("", "_tiled")} | {
     f"sparseflow_gpu_gather_concat_{form}_{dtype}": [*segments, 8, 8, 8]
@@ -131,9 +131,9 @@ def test_the_library(kind):
     found = read(path)
     assert {name: kernel.arguments for name, kernel in found.items()} == ARGUMENTS
     for name, kernel in found.items():
-        assert 0 < kernel.shared <= 48 << 10 if name.endswith("_tiled") else kernel.shared == 0, (
-            name
-        )
+        # From sm_90 on, a cubin also counts the kilobyte that the driver reserves.
+        shared = max(kernel.shared - 1024 * kind.startswith("sm_90"), 0)
+        assert 0 < shared <= 48 << 10 if name.endswith("_tiled") else shared == 0, name
         assert kernel.scratch == 0, name
         tiled = "f16_tiled" if kind.startswith("gfx11") else "_tiled"
         assert kernel.has_matrix_instructions == name.endswith(tiled), name
@@ -175,7 +175,7 @@ def compiled_steps(model, target, folder, *flags, **environment):
 
 
 def require_nvcc(target):
-    if target.startswith("cuda") and not shutil.which("/usr/local/cuda/bin/nvcc"):
+    if target.startswith("cuda") and not PTXAS.exists():
         pytest.skip("machine code takes the CUDA Toolkit")
 
 
@@ -189,6 +189,15 @@ def test_the_default_schedules_do_not_spill(target, compiler, tmp_path):
     found = [kernel for group in groups for kernel in group["kernels"]]
     assert len(found) >= 9
     assert [kernel.scratch for kernel in found] == [0] * len(found)
+    if compiler != "nvcc" and target.startswith("cuda") and PTXAS.exists():
+        for path in tmp_path.glob("*.ptx"):
+            shell(PTXAS, f"-arch={target.removeprefix('cuda:')}", path, "-o", os.devnull)
+
+
+def test_an_architecture_that_nvcc_has_dropped_is_left_to_clang(tmp_path):
+    model = save_model(tmp_path, "(float[n, 8] x) => (float[n, 8] y) { y = Softmax(x) }")
+    (group,) = compiled_steps(model, "cuda:sm_70", tmp_path)
+    assert group["kernels"]
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90a", "rocm:gfx942"])

@@ -82,7 +82,8 @@ def test_a_real_library_and_no_device(library, monkeypatch):
 
 
 @pytest.mark.unsanitized
-def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
+def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_SPARSEFLOW_WGMMA", "1")
     launchers = Launchers(LIBRARY, vendor == "cuda")
     has_binary = vendor == "hip" or (LIBRARY.parent / "sparseflow.sm_90.cubin").exists()
     assert requests(capfd) == ["load" if has_binary else "load PTX"]
@@ -90,11 +91,6 @@ def test_the_launchers_queue_one_kernel_on_the_stream(vendor, capfd):
     launch(matmul_arguments(8, 4096, 8))
     launch(matmul_arguments(0, 8, 8))
     assert requests(capfd) == ["launch sparseflow_gpu_matmul_2_4_f32, 8 x 256, on 0x5eed"]
-    if vendor == "cuda":
-        launch(matmul_arguments(4096, 4096, 4095))
-        assert requests(capfd) == [
-            "launch sparseflow_gpu_matmul_2_4_f32_tiled, 512 x 256, on 0x5eed"
-        ]
     if vendor == "cuda" and has_binary:
         launchers.launcher("matmul_f16", 2, 4, stream=STREAM)(matmul_arguments(4096, 4096, 4096))
         assert requests(capfd) == ["load", "launch sparseflow_wgmma_1_2_f16, 132 x 384, on 0x5eed"]
@@ -119,6 +115,9 @@ def test_what_the_launchers_say_of_a_device_that_will_not_do(vendor, monkeypatch
         Launchers(LIBRARY, vendor == "cuda")
 
 
+OUTPUT = c_void_p(1 << 44)  # The stand-in never reads it, and no input reaches so far.
+
+
 def opened_model(vendor, folder, text=LAYERS):
     """A function that runs it at a size, and gives the status; and its library."""
     model = save_model(folder, text)
@@ -126,7 +125,7 @@ def opened_model(vendor, folder, text=LAYERS):
     library, _, context = open_library(folder)
 
     def call(size, address=256):
-        return library.m_run(context, byref(c_int64(size)), c_void_p(address), c_void_p(512))
+        return library.m_run(context, byref(c_int64(size)), c_void_p(address), OUTPUT)
 
     return call, library
 
@@ -184,7 +183,7 @@ def test_a_scan_that_is_too_large_to_count_is_refused(vendor, tmp_path):
     flags = ("--shape", "f32[m,n]", "--target", GPUS[vendor][0], "-o", tmp_path, "--name", "m")
     fusewright("compile", "op:cumsum", *flags)
     library, _, context = open_library(tmp_path)
-    assert library.m_run(context, (c_int64 * 2)(65536, 32768), c_void_p(256), c_void_p(512)) == 2
+    assert library.m_run(context, (c_int64 * 2)(65536, 32768), c_void_p(256), OUTPUT) == 2
     assert b"can have 2147482624 elements" in library.m_error()
 
 
@@ -297,7 +296,7 @@ def test_a_model_is_freed_on_its_own_device_whichever_is_current(vendor, tmp_pat
     choose(1)
     library, opened, context = open_library(tmp_path)
     choose(0)
-    assert library.m_run(context, byref(c_int64(3)), c_void_p(256), c_void_p(512)) == 1
+    assert library.m_run(context, byref(c_int64(3)), c_void_p(256), OUTPUT) == 1
     assert re.search(rb"opened in a context of GPU 1.*; call \w+ first", library.m_error())
     library.m_destroy_context(context)
     library.m_close(opened)

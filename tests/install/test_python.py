@@ -48,6 +48,12 @@ def test_it_runs_without_a_c_compiler(shell, tmp_path):
     assert "matches" in shell(*command, env={"PATH": tmp_path, "FUSEWRIGHT_CACHE_DIR": tmp_path})
 
 
+def test_a_model_in_memory_has_no_folder_for_external_data(tmp_path):
+    onnx.save(onnx.load("ranker.onnx"), tmp_path / "m.onnx", save_as_external_data=True)
+    with pytest.raises(ValueError, match="pass the model's path"):
+        fusewright.compile(onnx.load(tmp_path / "m.onnx", load_external_data=False))
+
+
 def test_threads_share_a_model():
     model = fusewright.compile(onnx.load("ranker.onnx"))
     assert model.inputs == {"dense": "f32[batch, 13]", "ids": "i64[26, batch]"}

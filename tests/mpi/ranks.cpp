@@ -179,6 +179,28 @@ TEST_SUITE("ranks") {
     CHECK_CONTAINS(error_of([&] { session_for(larger); }), "sharded for 7 ranks");
   }
 
+  TEST_CASE("an error of MPI is returned, and the caller keeps its handler") {
+    const std::vector<int> negative(world.world, -1);
+    std::array<char, 2> bytes{};
+    CHECK(world.all_to_all(world.handle, &bytes[0], negative.data(), negative.data(), &bytes[1],
+                           negative.data(), negative.data()) != nullptr);
+    MPI_Errhandler handler = MPI_ERRHANDLER_NULL;
+    MPI_Comm_get_errhandler(MPI_COMM_WORLD, &handler);
+    CHECK(handler == MPI_ERRORS_ARE_FATAL);
+  }
+
+  TEST_CASE("ranks compare every element of a split weight") {
+    const auto identity = [](double value) {
+      Array table(f32({1 << 16, 8}));
+      table.set_number(12345, value);
+      Graph graph;
+      graph.output("y", gather(graph.constant(table, "table"), graph.input("ids", i64({4})), 0));
+      return fingerprint_of(plan_for(graph, {{"table", shard(0)}}));
+    };
+    CHECK(identity(1) == identity(1));
+    CHECK(identity(1) != identity(2));
+  }
+
   TEST_CASE("random graphs under random placements") { check_graphs(check_random_placements, 12); }
 }
 

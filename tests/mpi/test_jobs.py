@@ -164,7 +164,10 @@ def test_a_compiled_library_takes_the_callers_communicator(dlrm, tmp_path):
         in mpirun(3, program, gen / "dlrm.weights", status=1).stderr
     )
     (gen / "dlrm.weights.1").write_bytes((gen / "dlrm.weights.0").read_bytes())
-    assert "another model (on rank 1)" in mpirun(2, program, gen / "dlrm.weights", status=1).stderr
+    assert (
+        "compile the model again (on rank 1)"
+        in mpirun(2, program, gen / "dlrm.weights", status=1).stderr
+    )
 
 
 PEAK_MEMORY = """

@@ -54,7 +54,7 @@ TEST_SUITE("schedules") {
     CHECK(compile(block).knobs.contains("winograd_tile"));
     CHECK(!compile(block, {.fusion = {.enable_winograd = false}}).knobs.contains("winograd_tile"));
     CHECK(count_of("channels_last_conv", block) == 2);
-    CHECK(count_of("channels_last_conv", block, {.gpu = parse_gpu("cuda:sm_90")}) == 0);
+    CHECK(count_of("channels_last_conv", block, {.gpu = parse_gpu("cuda:sm_90")}) == 2);
     CHECK(count_of("channels_last_conv", block,
                    {.fusion = {.aggressiveness = Aggressiveness::conservative}}) == 0);
   }

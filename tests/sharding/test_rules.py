@@ -31,6 +31,13 @@ def test_sweep_answers_each_line(tmp_path):
     assert reshape["even_only"] == {"S(1)->S(1)": [2]}
 
 
+def test_rules_that_json_dumps_wrote_may_hold_an_emoji(tmp_path):
+    rule = {"inputs": ["S(d)"], "output": "S(d)", "justification": "pointwise \N{ROCKET}"}
+    rules = {"operator": "torch.relu", "conditional_rules": [rule]}
+    (tmp_path / "rules.json").write_text(json.dumps(rules))
+    assert "holds" in fusewright("shard", "check", tmp_path / "rules.json").stdout
+
+
 def test_the_rules_of_sum():
     found, rules = rules_of("sum")
     assert (found["operator"], found["category"]) == ("torch.sum", "reduction")

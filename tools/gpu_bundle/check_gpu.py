@@ -2,12 +2,13 @@
 """Test and time Fusewright's kernels on this machine's GPU, and write a report.
 
 It needs Python 3.10 and the vendor's driver. cuBLAS and PyTorch are timed where they are present.
-Each part runs in a process of its own under a time limit, so a kernel that faults or hangs costs only
-its part. The exit status is 0 only if everything ran and passed.
+Each part runs in a process of its own under a time limit, so a kernel that faults or hangs costs
+only its part. The exit status is 0 only if everything ran and passed.
 """
 
 import argparse
 import functools
+import os
 import subprocess
 import sys
 import time
@@ -21,12 +22,13 @@ from graphs import Graphs
 
 HERE = Path(__file__).resolve().parent
 TOTAL_SECONDS = 300
-# In order, with the seconds that each may take. The checks come first, and the peers that compile last.
+# The seconds that each may take. The checks come first, and the peers that compile last.
 PARTS = {
     "library": 60,
     "templates": 40,
     "ops": 40,
     "sparseflow": 40,
+    "sparseflow-wgmma": 40,
     "gemm": 40,
     "attention": 30,
     "minilm": 60,
@@ -95,7 +97,9 @@ def find_graphs(device: Device) -> Graphs:
 
 def run_part(part: str, report: Report, image: Path | None, small: bool) -> None:
     device = Device()
-    if part in ("library", "sparseflow"):
+    if part == "sparseflow-wgmma":
+        os.environ["FUSEWRIGHT_SPARSEFLOW_WGMMA"] = "1"
+    if part in ("library", "sparseflow", "sparseflow-wgmma"):
         launchers = kernels.Launchers(HERE / "libsparseflow.so", device.is_cuda, image)
     if part == "library":
         kinds = (".cubin", ".ptx") if device.is_cuda else (".hsaco",)
@@ -104,10 +108,13 @@ def run_part(part: str, report: Report, image: Path | None, small: bool) -> None
         report.attempt("the launchers", lambda: kernels.check_launchers(device, launchers, small))
         return
     graphs = find_graphs(device)
+    side, elements = (64, 10_000) if small else (4096, 100_000_000)
     if part == "sparseflow":
-        side, elements = (64, 10_000) if small else (4096, 100_000_000)
         gather = functools.partial(timings.time_gather_concat, device, launchers, graphs, elements)
         report.attempt("timing gather-concat", gather)
+    if part == "sparseflow-wgmma":
+        report.attempt("the launchers", lambda: kernels.check_launchers(device, launchers, small))
+    if part.startswith("sparseflow"):
         for dtype in kernels.SIZES:
             multiply = functools.partial(timings.time_matmul, device, launchers, dtype, side)
             report.attempt(f"timing the {dtype} product", multiply)

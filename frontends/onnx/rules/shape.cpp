@@ -175,9 +175,24 @@ Dim range_count(NodeView& n) {
     if (step->at(0).is_nonnegative()) return max(ceil_div(span, step->at(0)), 0);
     if (step->at(0).is_constant()) return max(ceil_div(-span, -step->at(0)), 0);
   }
+  const auto fixed = [&](size_t operand) {
+    const std::optional<Array>& constant = n[operand].node().constant;
+    return constant ? std::optional(constant->number(0)) : std::nullopt;
+  };
+  require(fixed(2) != 0, "the step is 0");
+  if (const auto [from, to, by] = std::array{fixed(0), fixed(1), fixed(2)}; from && to && by) {
+    require((*to - *from) / *by <= runtime::max_extent,
+            "from {} to {} in steps of {} is too long: the limit of an extent is {}", *from, *to,
+            *by, runtime::max_extent);
+  }
   const auto real = [&](size_t operand) { return cast(n[operand], DType::f64); };
-  const Value count = cast(relu(ceil((real(1) - real(0)) / real(2))), DType::i64);
-  n.graph().set_label(count, "the length of a Range, whose step must not be 0");
+  // A step of 0 gives -1, and a length that does not fit gives one that is past every limit.
+  const Value length = relu(ceil((real(1) - real(0)) / real(2)));
+  const Value count = cast(where(equal(real(2), scalar_like(length, 0)), scalar_like(length, -1),
+                                 minimum(length, scalar_like(length, runtime::max_extent + 1.0))),
+                           DType::i64);
+  n.graph().set_label(
+      count, "the length of a Range, which must be below 2^31 and have a step other than 0");
   return n.known().dims(count, KnownValues::Sign::nonnegative)[0];
 }
 

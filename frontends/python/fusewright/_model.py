@@ -37,10 +37,20 @@ class Source:
             return
         if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
             raise TypeError(f"expected a path or an ONNX model, not {type(model).__name__}")
-        self._file = tempfile.NamedTemporaryFile(suffix=".onnx")  # noqa: SIM115 - it goes with self
-        self._file.write(model if isinstance(model, bytes) else model.SerializeToString())
-        self._file.flush()
-        self.path = self._file.name
+        data = model if isinstance(model, bytes) else model.SerializeToString()
+        if b"location" in data:
+            import onnx  # noqa: PLC0415 - it is slow to import, and seldom needed
+
+            for tensor in onnx.ModelProto.FromString(data).graph.initializer:
+                if tensor.data_location == tensor.EXTERNAL:
+                    raise ValueError(
+                        f"tensor {tensor.name!r} has external data, and a model in memory has no "
+                        "folder to find it in; pass the model's path, or load it with its data"
+                    )
+        # The folder holds nothing else that the model could name.
+        self._folder = tempfile.TemporaryDirectory()
+        self.path = os.fspath(Path(self._folder.name, "model.onnx"))
+        Path(self.path).write_bytes(data)
 
 
 class Model:

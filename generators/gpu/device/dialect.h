@@ -48,6 +48,19 @@ using f64 = double;
 #define FW_NO_UNROLL
 #endif
 
+// TMA cannot read a tensor map from local memory, which is where clang copies a parameter whose
+// address is taken.
+#if defined(__CUDA_ARCH__) && !defined(__NVCC__)
+#define FW_PARAMETER_ADDRESS(kernel, position, name)                            \
+  ({                                                                            \
+    decltype(&name) address;                                                    \
+    asm("cvta.param.u64 %0, " #kernel "_param_" #position ";" : "=l"(address)); \
+    address;                                                                    \
+  })
+#else
+#define FW_PARAMETER_ADDRESS(kernel, position, name) &name
+#endif
+
 // Unless it is told that one block on a multiprocessor will do, ptxas spills to fit more.
 #define FW_KERNEL(threads) FW_KERNEL_FOR(threads, 1)
 #define FW_CONSTEXPR FW_FUNCTION constexpr

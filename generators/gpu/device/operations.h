@@ -25,6 +25,19 @@ FW_FUNCTION i32 fw_ones(u64 x) { return __builtin_popcountll(x); }
 FW_FUNCTION i32 fw_ones(u32 x) { return __builtin_popcount(x); }
 #endif
 
+/// A float as an integer. One that does not fit gives what it does on x86, where a GPU's own
+/// conversion would saturate.
+template <typename T, typename Float>
+FW_FUNCTION T fw_truncate(Float x) {
+  constexpr bool is_signed = T(-1) < T(0);
+  constexpr auto two_31 = Float(1U << 31U);
+  constexpr auto two_63 = Float(u64(1) << 63U);
+  if (sizeof(T) < 4 || (sizeof(T) == 4 && is_signed))
+    return x > -two_31 && x < two_31 ? T(i32(x)) : T(1U << 31U);
+  if (!is_signed && sizeof(T) == 8 && x >= two_63 && x < 2 * two_63) return T(u64(x));
+  return x > -two_63 && x < two_63 ? T(i64(x)) : T(u64(1) << 63U);
+}
+
 /// Rounds towards zero, and never traps.
 template <typename T>
 FW_FUNCTION T fw_quotient(T a, T b) {

@@ -160,10 +160,10 @@ void schedule_without_sharing(Kernel& k, const Stage& stage, const MatrixView& v
   const Tensor accumulators(fusewright::stage("sums"), {stage.type.dtype, shape});
   accumulators.func()(halide_order(i)) = literal(stage.type.dtype, 0);
   accumulators.func()(halide_order(i)) =
-      mul_add(operand(true, 0),
-              ir::branch(place(i)[3] < columns / side, operand(false, column_of(i)),
-                         operand(false, Halide::min(column_of(i), columns - 1))),
-              accumulators(i));
+      chained_mul_add(operand(true, 0),
+                      ir::branch(place(i)[3] < columns / side, operand(false, column_of(i)),
+                                 operand(false, Halide::min(column_of(i), columns - 1))),
+                      accumulators(i));
 
   // The loop of one iteration lies inside the conditions on the thread.
   Halide::RDom loop = domain({side, side, 1, block_threads, tiles.loop_extent()});

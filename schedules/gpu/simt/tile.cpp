@@ -108,8 +108,9 @@ Tensor Tile::multiply(const Shape& tiles, DType dtype, const Dim& length, const 
   const Halide::RDom loop = domain({block_k, ceil_div(length, block_k)});
   std::vector<Halide::VarOrRVar> order{loop.x, thread, loop.y};
   const auto [row, column] = position_of(*this, {i.begin() + thread_axis, i.end()});
-  func(halide_order(i)) = mul_add(a(joined(which, {loop.y, loop.x, row})),
-                                  b(joined(which, {loop.y, loop.x, column})), accumulators(i));
+  func(halide_order(i)) =
+      chained_mul_add(a(joined(which, {loop.y, loop.x, row})),
+                      b(joined(which, {loop.y, loop.x, column})), accumulators(i));
   for (int cell = 1; cell <= 3; ++cell) order.insert(order.begin(), axis_var(thread_axis + cell));
   if (columns > 1) func.update().vectorize(order[0]);
   func.update().reorder(order).gpu_threads(thread);

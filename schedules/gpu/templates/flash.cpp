@@ -240,12 +240,15 @@ class Flash {
 
     // Keys that pass through registers must leave room there for the accumulators.
     const bool stages_keys = is_staged(1) || is_staged(2) || gpu_.mma() != Gpu::Mma::mma_sync;
+    // So must the high and the low parts of 3xTF32.
+    const bool is_split = element_ == Element::f32 && gpu_.mma() == Gpu::Mma::mma_sync;
+    const int most = is_split ? 56 : stages_keys ? 112 : 144;
     const auto is_roomy = [&](int block_keys) {
       const FlashConfig config = multistage(block_keys);
       const int staged = block_keys * (block_depth_ + block_n_) * bytes_ / config.threads / 4;
       const int accumulators = (block_keys + block_n_) * 16 / gpu_.warp();
       return config.shared_bytes <= std::min(gpu_.max_shared_bytes(), 113 << 10) &&
-             accumulators + (stages_keys ? staged : 0) <= (stages_keys ? 112 : 144) &&
+             accumulators + (stages_keys ? staged : 0) <= most &&
              !at_most(attention_.keys(), block_keys / 2);
     };
     int block_keys = knob_from(k_, "block_keys", 64, {16, 32, 64, 128});

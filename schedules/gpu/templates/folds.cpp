@@ -92,7 +92,7 @@ class WindowTerm {
     const Expr weight =
         packed_ ? Halide::cast(term.type(), (*packed_)({tap, at.back()})) : factors->second;
     return term.type().bits() < 32 ? total + factors->first * weight
-                                   : mul_add(factors->first, weight, total);
+                                   : chained_mul_add(factors->first, weight, total);
   }
 
  private:

@@ -214,7 +214,7 @@ class Chooser {
     const auto staged_registers = [&] { return staged_bytes(config) / (warps * gpu_.warp()) / 4; };
     const int max_accumulators = has_ring && bytes_ == 2 && staged_bytes(config) == 0 ? 128 : 64;
     if (gpu_.warp() == 32 && atoms >= 8 &&
-        (accumulators() > max_accumulators || staged_registers() > 32)) {
+        (accumulators() > max_accumulators || staged_registers() >= 32)) {
       warps = 8;
     }
     if (accumulators() > max_accumulators || staged_registers() > 48) return std::nullopt;

@@ -1,0 +1,45 @@
+"""The numerical contract of docs/numerics.md, on random graphs. HARD_SEEDS=100:2000 runs others."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from hard_graphs import HardGraph, wrong_elements
+from onnx import numpy_helper
+
+from harness import fusewright
+
+SEEDS = range(*map(int, os.environ.get("HARD_SEEDS", "0:32").split(":")))
+SETTINGS = [
+    ((), "avx512"),
+    ((), "avx2"),
+    ((), "baseline"),
+    (("--aggressiveness", "aggressive"), "avx512"),
+    (("--no-fusion",), "avx2"),
+    (("--target", "gpu-emulator"), "avx512"),
+    ((), "avx512"),
+]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_graph_on_hard_inputs(tmp_path, seed):
+    graph = HardGraph(seed)
+    flags, isa = SETTINGS[seed % len(SETTINGS)]
+    onnx.save(graph.model(), tmp_path / "model.onnx")
+    for name, values in graph.feed.items():
+        onnx.save_tensor(numpy_helper.from_array(values), tmp_path / f"{name}.pb")
+        flags += ("--input", f"{name}={tmp_path / name}.pb")
+    command = ("run", tmp_path / "model.onnx", "--output-dir", tmp_path, *flags)
+    fusewright(*command, FUSEWRIGHT_MAX_ISA=isa)
+
+    for number, expected in enumerate(graph.outputs):
+        (path,) = tmp_path.glob(f"output_{number}.*")
+        is_npy = path.suffix == ".npy"
+        got = np.load(path) if is_npy else numpy_helper.to_array(onnx.load_tensor(path))
+        assert (got.dtype, got.shape) == (expected.values.dtype, expected.values.shape)
+        wrong = wrong_elements(got, expected)
+        assert not wrong.any(), (
+            f"{expected.name} has {got[wrong][:4]} for {expected.values[wrong][:4]}\n"
+            + "\n".join(map(onnx.printer.to_text, graph.nodes))
+        )
