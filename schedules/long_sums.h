@@ -12,6 +12,6 @@ DType accumulator_type(Kernel& k, const Stage& stage, int ways);
 
 /// For a reduction with one accumulator for each element. Restates it in f64 if it is a long sum,
 /// and gives the stage to schedule.
-const Stage& with_wide_accumulator(Kernel& k, const Stage& stage);
+const Stage* with_wide_accumulator(Kernel& k, const Stage* given);
 
 }  // namespace fusewright

@@ -43,7 +43,7 @@ Expr truncate_to(const Halide::Type& type, const Expr& x) {
   const Halide::Type whole = Halide::Int(is_wide ? 64 : 32);
   const Expr limit = make_const(x.type(), is_wide ? 0x1p63 : 0x1p31);
   const Expr fits = strict_float(Halide::abs(x) < limit);
-  const Expr result = Halide::cast(type, select(fits, Halide::cast(whole, x), whole.min()));
+  Expr result = Halide::cast(type, select(fits, Halide::cast(whole, x), whole.min()));
   if (type != Halide::UInt(64)) return result;
   const Expr is_high = strict_float(x >= limit && x < make_const(x.type(), 0x1p64));
   return select(is_high, Halide::cast(type, x), result);

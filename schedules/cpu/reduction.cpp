@@ -47,7 +47,7 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
       order_rows(k, {lane}, swept, joined(row_work(k, swept), {width}));
 
   for (const Stage* given : reductions_in(k)) {
-    const Stage* stage = &with_wide_accumulator(k, *given);
+    const Stage* stage = with_wide_accumulator(k, given);
     Halide::Func func = stage->func;
     func.compute_at(columns);
     const std::optional<int> axis = innermost_axis(stage->type.shape);
@@ -182,7 +182,7 @@ void schedule_reductions(Kernel& k) {
   for (const Stage* stage : stages) {
     // Without its epilogue, one over short rows would go by columns, and add in this order.
     if (has_short_rows(stage->reduction.value()) && innermost_axis(stage->type.shape)) {
-      Halide::Func(with_wide_accumulator(k, *stage).func).compute_at(row);
+      Halide::Func(with_wide_accumulator(k, stage)->func).compute_at(row);
     } else {
       reduce_across_lanes(k, *stage, row, width);
     }

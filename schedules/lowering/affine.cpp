@@ -64,7 +64,8 @@ bool Divisibility::settle(Trace& trace) {
 
 Affine operator+(Affine a, const Affine& b) {
   for (const auto& [atom, coefficient] : b.terms) {
-    if ((a.terms[atom] = a.terms[atom] + coefficient) == 0) a.terms.erase(atom);
+    a.terms[atom] = a.terms[atom] + coefficient;
+    if (a.terms[atom] == 0) a.terms.erase(atom);
   }
   return {std::move(a.terms), a.constant + b.constant, a.is_nonnegative && b.is_nonnegative};
 }
@@ -202,7 +203,8 @@ Affine IndexAlgebra::divide(Affine numerator, const Dim& divisor) {
     const int span = static_cast<int>(step->second.value()) * lanes_;
     Affine first = numerator;
     first.terms.erase(lane_atom);
-    if (divisibility_.holds(joined(wishes_for(first, span), {{divisor, span}}))) numerator = first;
+    if (divisibility_.holds(joined(wishes_for(first, span), {{divisor, span}})))
+      numerator = std::move(first);
   }
 
   if (numerator.terms.empty()) {

@@ -68,9 +68,10 @@ std::vector<Array> partial_parts(const Array& whole, Placement::Kind kind, int w
 /// Infinity if any is NaN.
 double largest_in(const Array& result) {
   double largest = 0;
-  for (int64_t i = 0; i < result.size(); ++i)
-    largest =
-        std::isnan(result.number(i)) ? HUGE_VAL : std::max(largest, std::abs(result.number(i)));
+  for (int64_t i = 0; i < result.size(); ++i) {
+    if (std::isnan(result.number(i))) return HUGE_VAL;
+    largest = std::max(largest, std::abs(result.number(i)));
+  }
   return largest;
 }
 

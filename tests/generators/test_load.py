@@ -60,7 +60,7 @@ def test_a_lookup_reaches_the_last_row_of_a_table_of_more_than_2_to_the_31(tmp_p
 
 
 def build(folder, cache, **options):
-    words = ("compile", "op:softmax", "--shape", "m,n", "-o", folder, "--name", "m")
+    words = ("compile", "op:softmax", "--shape", "m,99", "-o", folder, "--name", "m")
     fusewright(*words, FUSEWRIGHT_CACHE_DIR=cache, **options)
     return (folder / "libm.a").read_bytes()
 
