@@ -164,6 +164,7 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
   const std::string problem = fmt::format("Problem{}", which);
   std::vector<std::string> parameters;
   std::vector<std::string> arguments;
+  parameters.reserve(instance.tensor_maps.size());
   for (const TensorMap& map : instance.tensor_maps) {
     parameters.push_back(fmt::format("FW_GRID_CONSTANT const FwTensorMap map{}", map.operand));
   }
@@ -181,9 +182,10 @@ std::string print_template(const Template& instance, size_t which, const Gpu& gp
     const std::string name = entry_name(which, launch.routine);
     std::vector<std::string> maps;
     maps.reserve(instance.tensor_maps.size());
-    for (const TensorMap& map : instance.tensor_maps)
+    for (const TensorMap& map : instance.tensor_maps) {
       maps.push_back(
           fmt::format("FW_PARAMETER_ADDRESS({}, {}, map{})", name, maps.size(), map.operand));
+    }
     code.line("");
     code.block(fmt::format("FW_KERNEL_FOR({}, {}) {}({})", launch.threads, launch.blocks_per_sm,
                            name, fmt::join(parameters, ", ")),

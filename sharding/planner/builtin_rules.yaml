@@ -573,6 +573,7 @@ pow:
   - S(d), S(d + other.ndim - input.ndim) -> S(d + output.ndim - input.ndim) WHEN input.shape[d] == other.shape[d + other.ndim - input.ndim]
 prod:
   - S(d) -> S(d') WHEN d != axes
+  - S(axes) -> INVALID WHEN input.shape[axes] > 1
 quantize:
   - S(d), R, R -> S(d) WHEN d != axis AND zero_point.ndim <= 1 OR d == 1 AND zero_point.ndim == 0
   - S(d), R, S(d) -> S(d) WHEN block_size > 0 AND zero_point.ndim > 1 AND input.shape[d] == zero_point.shape[d]

@@ -71,7 +71,7 @@ def test_weights_of_version_1_without_their_literals_need_a_new_compilation(tmp_
 
 
 def test_rules_of_version_1_are_still_checked():
-    assert fusewright("shard", "check", SAMPLES / "version-1.yaml").stdout.count("holds") >= 4
+    assert fusewright("shard", "check", SAMPLES / "version-1.rules.json").stdout.count("holds") >= 4
 
 
 def test_records_of_version_1_still_choose_the_schedule():

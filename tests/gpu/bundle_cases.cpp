@@ -83,6 +83,7 @@ void add_timings(Cases& writer) {
     for (const bool causal : {false, true}) {
       Graph g;
       std::vector<Value> operands;
+      operands.reserve(3);
       for (int i = 0; i < 3; ++i)
         operands.push_back(input(g, DType::f16, {4, 2048 / width, 4096, width}));
       g.output("y", attention(operands[0], operands[1], operands[2], {}, {.causal = causal}));
