@@ -42,7 +42,8 @@ Expr truncate_to(const Halide::Type& type, const Expr& x) {
   const bool is_wide = type.bits() == 64 || type == Halide::UInt(32);
   const Halide::Type whole = Halide::Int(is_wide ? 64 : 32);
   const Expr limit = make_const(x.type(), is_wide ? 0x1p63 : 0x1p31);
-  const Expr fits = strict_float(Halide::abs(x) < limit);
+  const Expr lowest = make_const(x.type(), is_wide ? -0x1p63 : -0x1p31);
+  const Expr fits = strict_float(x > lowest && x < limit);
   Expr result = Halide::cast(type, select(fits, Halide::cast(whole, x), whole.min()));
   if (type != Halide::UInt(64)) return result;
   const Expr is_high = strict_float(x >= limit && x < make_const(x.type(), 0x1p64));
@@ -94,10 +95,14 @@ class FollowIeee : public IRMutator {
                               select(outer->condition, 0, 0x7fc00000));
   }
 
-  // Halide negates in the signed type, where the lowest number overflows.
+  // `strict_float` does not reach functions such as `floor`, whose results LLVM takes to be finite.
+  // And Halide's `abs` negates in the signed type, where the lowest number overflows.
   Expr visit(const Call* call) override {
-    if (!call->is_intrinsic(Call::abs) || !call->args[0].type().is_int())
-      return IRMutator::visit(call);
+    const bool is_abs = call->is_intrinsic(Call::abs);
+    const bool is_function = is_abs || call->is_extern() || call->is_intrinsic(Call::round);
+    if (is_function && call->type.is_float() && !processor_.gpu)
+      return may_be_nan(IRMutator::visit(call));
+    if (!is_abs || !call->args[0].type().is_int()) return IRMutator::visit(call);
     return through_variable(mutate(call->args[0]), [&](const Expr& x) {
       const Expr bits = Halide::cast(call->type, x);
       return select(x < 0, 0 - bits, bits);
@@ -113,9 +118,16 @@ class FollowIeee : public IRMutator {
            make_const(quotient->type, std::numeric_limits<double>::infinity());
   }
 
-  // Halide marks the F16C conversions as free of NaN and infinity even under `strict_float`.
-  // Widening is done by the instruction and then hidden; narrowing is done with integers.
+  // Halide marks conversions between floats as free of NaN and infinity even under `strict_float`.
+  // They are done by the instruction and then hidden, but narrowing to 16 bits is done with
+  // integers.
   Expr visit(const Cast* cast) override {
+    const bool truncates =
+        cast->value.type().is_float() && cast->type.is_int_or_uint() && !cast->type.is_bool();
+    if (truncates) {
+      return through_variable(mutate(widen(cast->value)),
+                              [&](const Expr& x) { return truncate_to(cast->type, x); });
+    }
     if (processor_.gpu) return IRMutator::visit(cast);
     const Halide::Type f32 = Halide::Float(32);
     Expr value = mutate(cast->value);
@@ -124,11 +136,12 @@ class FollowIeee : public IRMutator {
       value = processor_.isa >= Isa::avx2 ? may_be_nan(Halide::cast(f32, value))
                                           : through_variable(value, float16_to_float32);
     }
-    if (value.type().is_float() && cast->type.is_int_or_uint() && !cast->type.is_bool())
-      return through_variable(value, [&](const Expr& x) { return truncate_to(cast->type, x); });
-    if (!cast->type.is_float() || cast->type.bits() != 16) return Halide::cast(cast->type, value);
-    return through_variable(Halide::cast(f32, value),
-                            cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
+    const auto to = [&](const Halide::Type& type) {
+      const Expr converted = Halide::cast(type, value);
+      return value.type().is_float() && value.type() != type ? may_be_nan(converted) : converted;
+    };
+    if (!cast->type.is_float() || cast->type.bits() != 16) return to(cast->type);
+    return through_variable(to(f32), cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
   }
 
   const Processor& processor_;

@@ -10,7 +10,9 @@ from onnx import numpy_helper
 
 from harness import fusewright
 
-SEEDS = range(*map(int, os.environ.get("HARD_SEEDS", "0:32").split(":")))
+SEEDS = [*range(32), 105, 131, 161]  # The last three convert NaN in the middle of a kernel.
+if span := os.environ.get("HARD_SEEDS"):
+    SEEDS = range(*map(int, span.split(":")))
 SETTINGS = [
     ((), "avx512"),
     ((), "avx2"),
