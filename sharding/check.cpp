@@ -62,6 +62,17 @@ void gather_hints(const Expression& test, const Names& names, CaseSource::Hints&
   }
 }
 
+/// Inside an op, large terms may cancel. Partial sums of the result then differ by a rounding of
+/// those, on the scale of its largest element.
+bool is_rounding(const Failure& failure) {
+  if (!failure.actual || !is_float(failure.expected.value().dtype())) return false;
+  const std::vector<double> expected = failure.expected->numbers();
+  double largest = 0;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  const auto is_near = [&](double a, double b) { return std::abs(a - b) <= 1e-4 * largest; };
+  return std::isfinite(largest) && std::ranges::equal(expected, failure.actual->numbers(), is_near);
+}
+
 class Checker {
  public:
   Checker(const Operator& op, const CaseSource::Hints& hints, const std::set<int>& worlds)
@@ -95,7 +106,8 @@ class Checker {
       for (const auto& [inputs, output] : claims) {
         applied = true;
         if (output) {
-          if (auto failure = simulation.test({inputs, *output})) {
+          if (auto failure = simulation.test({inputs, *output});
+              failure && !is_rounding(*failure)) {
             return Counterexample{use, world, {inputs, *output}, std::move(failure)};
           }
         } else if (const auto strategy = holding(use, facts, inputs, simulation)) {
