@@ -15,6 +15,16 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("FUSEWRIGHT_BUILD", ROOT / "build"))
 random = np.random.default_rng(0)
 
+# An RMSNorm in pieces, with places for its weights and its epsilon.
+NORM = """(float[2] x) => (float[2] y) <float[2] w = {%s}, float e = {%s}, int64[1] last = {-1}> {
+    squares = Mul(x, x)
+    mean = ReduceMean(squares, last)
+    shifted = Add(mean, e)
+    root = Sqrt(shifted)
+    unit = Div(x, root)
+    y = Mul(unit, w)
+}"""
+
 
 def shell(*command, status=0, **environment):
     result = subprocess.run(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import BUILD, fusewright, link_model, save_model, shell
+from harness import BUILD, NORM, fusewright, link_model, save_model, shell
 
 SAMPLES = Path(__file__).parent
 LAYER = """(float[n, 2] x) => (float[n, 3] y) <float[2, 3] w = {%s}, float[3] b = {10, 20, 30}> {
@@ -18,15 +18,6 @@ LAYER = """(float[n, 2] x) => (float[n, 3] y) <float[2, 3] w = {%s}, float[3] b 
 CONVOLUTION = """(float[1, 32, 4, 4] x) => (float[1, 32, 1, 1] y) <float[32, 32, 3, 3] w = {%s}> {
     image = Conv <pads = [1, 1, 1, 1]> (x, w)
     y = GlobalMaxPool(image)
-}"""
-NORM = """(float[2] x) => (float[2] y)
-    <float[2] w = {1, 2}, float e = {0.01}, int64[1] last = {-1}> {
-    squares = Mul(x, x)
-    mean = ReduceMean(squares, last)
-    shifted = Add(mean, e)
-    root = Sqrt(shifted)
-    unit = Div(x, root)
-    y = Mul(unit, w)
 }"""
 
 
@@ -64,7 +55,8 @@ def test_winograd_weights_of_version_1_open_and_serve_the_direct_sum_too(tmp_pat
 
 
 def test_weights_of_version_1_without_their_literals_need_a_new_compilation(tmp_path):
-    library, model = link_model(save_model(tmp_path, NORM)), ctypes.c_void_p()
+    library = link_model(save_model(tmp_path, NORM % ("1, 2", "0.01")))
+    model = ctypes.c_void_p()
     assert library.m_open(bytes(SAMPLES / "version-1-norm.weights"), ctypes.byref(model)) == 4
     assert library.m_error().endswith(b"compile the model again")
     assert library.m_open(bytes(tmp_path / "m.weights"), ctypes.byref(model)) == 0

@@ -6,21 +6,13 @@ import shutil
 import numpy as np
 import pytest
 
-from harness import BUILD, ROOT, fusewright, link_model, save_model, shell
+from harness import BUILD, NORM, ROOT, fusewright, link_model, save_model, shell
 
 ATTENTION = """(float[4, 512, 64] x) => (float[4, 512, 64] y) {
     keys = Transpose <perm = [0, 2, 1]> (x)
     scores = MatMul(x, keys)
     weights = Softmax(scores)
     y = MatMul(weights, x)
-}"""
-NORM = """(float[2] x) => (float[2] y) <float[2] w = {%s}, float e = {%s}, int64[1] last = {-1}> {
-    squares = Mul(x, x)
-    mean = ReduceMean(squares, last)
-    shifted = Add(mean, e)
-    root = Sqrt(shifted)
-    unit = Div(x, root)
-    y = Mul(unit, w)
 }"""
 ROW = """(float[3, 2] x) => (float[2] y) <float[2] w = {%s}, int64 row = {%s}> {
     picked = Gather(x, row)
