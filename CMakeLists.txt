@@ -55,7 +55,8 @@ target_compile_features(fusewright PUBLIC cxx_std_20)
 target_include_directories(fusewright PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright
   PUBLIC fmt::fmt Halide::Halide
-  PRIVATE fusewright_runtime fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
+  PRIVATE fusewright_runtime fusewright_microkernels
+          fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
           fusewright_sharding fusewright_generators fusewright_frontends fusewright_gpu_lowering
           fusewright_gpu_printer fusewright_kernel_abi fusewright_processes fusewright_processor
           yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})

@@ -1,7 +1,8 @@
 fusewright_layer(dsl HALIDE USES runtime SOURCES
   array.cpp attributes.cpp control.cpp dim.cpp graph.cpp lower.cpp math.cpp named_graph.cpp op.cpp
   recognise.cpp registry.cpp rewrite.cpp signature.cpp tensor.cpp type.cpp verify.cpp
-  analysis/access_map.cpp analysis/analyze.cpp analysis/anchor.cpp analysis/symbolic.cpp
+  analysis/access_map.cpp analysis/analyze.cpp analysis/anchor.cpp analysis/decoding.cpp
+  analysis/symbolic.cpp
   halide/faults.cpp halide/harden.cpp halide/ir.cpp halide/jit.cpp halide/legalize.cpp halide/trace.cpp
   reference/compiled_reference.cpp reference/reference.cpp)
 

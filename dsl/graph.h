@@ -220,6 +220,12 @@ class Graph {
   int depth_ = 0;  // of ops being lowered inside one another
 };
 
+/// `operands`, followed by `last` if there is one.
+inline std::vector<Value> with_optional(std::vector<Value> operands, std::optional<Value> last) {
+  if (last) operands.push_back(*last);
+  return operands;
+}
+
 /// For each node, those that must run after it, in order and without repeats.
 std::vector<std::vector<const Node*>> users_in(const Graph& graph);
 

@@ -55,12 +55,6 @@ std::vector<Operand> spread(const T& op, Result (T::*method)(Parameters...) cons
 
 }  // namespace detail
 
-/// `operands`, followed by `last` if there is one.
-inline std::vector<Value> with_optional(std::vector<Value> operands, std::optional<Value> last) {
-  if (last) operands.push_back(*last);
-  return operands;
-}
-
 /// Registers the op that the struct `T` defines, and adds it to graphs when called. `T` has
 ///
 ///     Tensor algorithm(Tensor…) const;          what it computes; or a vector of results

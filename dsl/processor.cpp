@@ -61,6 +61,16 @@ std::string to_string(const Gpu& gpu) {
   return fmt::format("{}:{}", gpu.emulated ? "gpu-emulator" : driver, gpu.architecture);
 }
 
+Features Gpu::features() const {
+  using enum Feature;
+  switch (mma()) {
+    case Mma::mma_sync: return has_wgmma() ? Features{mma_sync, wgmma} : Features{mma_sync};
+    case Mma::mfma: return {mfma, architecture == "gfx90a" ? mfma_cdna2 : mfma_cdna3};
+    case Mma::wmma: return {wmma};
+    default: return {};
+  }
+}
+
 Processor parse_processor(const std::string& name) {
   for (const Isa isa : all_isas) {
     if (name == name_of(isa)) return isa;

@@ -3,14 +3,23 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <fusewright/runtime/cpu/isa.h>
 #include <fusewright/runtime/program.h>
 
 namespace fusewright {
 
-/// How far the operands of an f32 contraction may be rounded. Accumulation is always in f32.
-enum class Precision : uint8_t { f32, tf32 };
+/// How far the operands of an f32 contraction may be rounded. With `int8`, an operand that meets
+/// quantized weights may be quantized too, block by block. Sums are never narrower than 32 bits.
+enum class Precision : uint8_t { f32, tf32, bf16, int8 };
+
+/// How constant matrices are stored.
+enum class WeightFormat : uint8_t { keep, f16, bf16, int8, int4 };
+
+/// Their names, in the same order.
+inline const std::vector<std::string> precision_names{"f32", "tf32", "bf16", "int8"};
+inline const std::vector<std::string> weight_format_names{"keep", "f16", "bf16", "int8", "int4"};
 
 struct Gpu {
   /// The family of matrix instructions that one warp can issue.
@@ -27,6 +36,8 @@ struct Gpu {
   /// The threads that run in step, and can read each other's registers.
   [[nodiscard]] int warp() const;
   [[nodiscard]] Mma mma() const;
+  /// Its rows of the table of instructions.
+  [[nodiscard]] Features features() const;
   /// Whether it has Hopper's wgmma and TMA.
   [[nodiscard]] bool has_wgmma() const;
   /// Whether a kernel may start before the one in front of it has ended.

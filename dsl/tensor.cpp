@@ -24,6 +24,15 @@ Tensor define(Stage& stage, const Shape& shape, const Expr& value) {
   return stage.tensor();
 }
 
+Stage& stage_of(const Tensor& tensor) {
+  std::deque<Stage>& stages = Trace::current().stages;
+  const auto stage = std::find_if(stages.rbegin(), stages.rend(), [&](const Stage& each) {
+    return each.func.name() == tensor.func().name();
+  });
+  require(stage != stages.rend(), "only a stage can be declared to be something");
+  return *stage;
+}
+
 }  // namespace
 
 Expr Tensor::operator()(const Index& index) const {
@@ -207,13 +216,17 @@ Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& upd
 }
 
 void declare_softmax(const Tensor& weights, const Tensor& logits, int axis, bool zero_if_masked) {
-  std::deque<Stage>& stages = Trace::current().stages;
-  const auto stage = std::find_if(stages.rbegin(), stages.rend(), [&](const Stage& each) {
-    return each.func.name() == weights.func().name();
-  });
-  require(stage != stages.rend() && weights.shape() == logits.shape(),
-          "a softmax must be a stage with the shape of its logits");
-  stage->softmax = {logits, normalize_axis(axis, logits.rank()), zero_if_masked};
+  require(weights.shape() == logits.shape(), "a softmax must have the shape of its logits");
+  stage_of(weights).softmax = {logits, normalize_axis(axis, logits.rank()), zero_if_masked};
+}
+
+void allow_precision(const Tensor& sums, Precision precision) {
+  stage_of(sums).precision = precision;
+}
+
+void declare_tied(const Tensor& table) {
+  require(table.rank() == 2, "a tied table is a matrix, not {}", table.type());
+  stage_of(table).is_tied = true;
 }
 
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis) {

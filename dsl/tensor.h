@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <fusewright/dsl/analysis/access_map.h>
+#include <fusewright/dsl/processor.h>
 #include <fusewright/dsl/type.h>
 
 namespace fusewright {
@@ -110,6 +111,14 @@ Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& upd
 /// schedule may then compute it online, as flash attention does. A row that is all -inf must be
 /// zeros if `zero_if_masked`, and otherwise NaN.
 void declare_softmax(const Tensor& weights, const Tensor& logits, int axis, bool zero_if_masked);
+
+/// Lets a schedule round the operands of the sum of products `sums` so far, whatever the options
+/// say.
+void allow_precision(const Tensor& sums, Precision precision);
+
+/// Says that the constant stage `table`, of [n, k], is also the transposed rhs of a contraction. It
+/// is then read from the weights that are packed for that, at the precision allowed to both.
+void declare_tied(const Tensor& table);
 
 /// A stage that lays `parts` end to end along `axis`.
 Tensor join(const std::string& name, const std::vector<Tensor>& parts, int axis);

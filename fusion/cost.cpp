@@ -191,6 +191,15 @@ Cost CostModel::operator()(const Group& group) const {
   return cost;
 }
 
+bool CostModel::decodes_weights(const Group& group) const {
+  return std::ranges::none_of(group.nodes, [](const Node* node) { return is_anchor(*node); }) &&
+         std::ranges::all_of(group.inputs,
+                             [&](Value input) { return is_constant_[input.node().id]; }) &&
+         std::ranges::all_of(group.nodes, [&](const Node* node) {
+           return is_free(*node) || is_constant_[node->id];
+         });
+}
+
 double CostModel::unfused(const Group& group) const {
   const Cost fused = (*this)(group);
   const auto launches = unfused_launches(group) - std::ssize(group.outputs_by_shape());
@@ -270,9 +279,25 @@ int count_ops(const Group& group) {
     if (group.nest == Nest::attention && std::ranges::any_of(node->operands, is_data))
       from_memory.insert(node);
   }
+  // Like casts, quantization and the decoding of weights only stand for a choice of type.
+  NodeSet decoding;
+  std::set<std::string_view> quantizing;
+  for (const Node* node : group.nodes) {
+    const auto is_weights = [&](Value x) {
+      return decoding.contains(&x.node()) || storage_of(x).node().constant;
+    };
+    const auto is_bytes = [](Value x) { return is_integer(x.dtype()) && size_of(x.dtype()) == 1; };
+    if (!node->operands.empty() && std::ranges::all_of(node->operands, is_weights))
+      decoding.insert(node);
+    if (node->op->conversion &&
+        (is_bytes({*node, 0}) || std::ranges::any_of(node->operands, is_bytes)))
+      quantizing.insert(node->name);
+  }
   // A mask that attention makes of positions is free too.
   const auto counts = [&](const Node& node) {
-    return !is_free(node) && !node.op->conversion &&
+    const bool converts =
+        node.op->conversion || decoding.contains(&node) || quantizing.contains(node.name);
+    return !is_free(node) && (is_anchor(node) || !converts) &&
            (group.nest != Nest::attention || from_memory.contains(&node));
   };
   const NodeSet anchors = anchors_of(group);

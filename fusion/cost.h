@@ -31,6 +31,9 @@ class CostModel {
 
   /// Of a group that has its nest.
   [[nodiscard]] Cost operator()(const Group& group) const;
+  /// Whether it only decodes weights, as a dequantization does. Folding leaves such work, to keep
+  /// the weights small, so it belongs in the kernels that read them.
+  [[nodiscard]] bool decodes_weights(const Group& group) const;
   /// Of the same work with a kernel for each of the model's ops.
   [[nodiscard]] double unfused(const Group& group) const;
 

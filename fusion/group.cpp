@@ -32,6 +32,7 @@ class Grouper {
   Grouping run() {
     merge_pinned();
     for (const Node& node : graph_.nodes()) join_operands(node);
+    for (const Node& node : std::views::reverse(graph_.nodes())) join_dequantized(node);
     for (changed_ = true; changed_;) {
       changed_ = false;
       objections_.clear();
@@ -76,8 +77,30 @@ class Grouper {
     }
   }
 
+  static bool widens_bytes(const Node& node) {
+    if (node.op == nullptr || !node.op->conversion || node.operands.size() != 1) return false;
+    const DType source = node.operands[0].dtype();
+    return is_integer(source) && size_of(source) == 1 && size_of(node.types[0].dtype) > 1;
+  }
+
+  /// A dequantization belongs with what reads it: as an epilogue by itself, it would store the same
+  /// numbers in four times the room. Together with its readers it may be one.
+  void join_dequantized(const Node& node) {
+    if (!widens_bytes(node)) return;
+    const Node& producer = node.operands[0].node();
+    const Cluster own = clustering_.owner(node);
+    const auto is_reader = [&](int id) { return graph_.nodes()[id].name != node.name; };
+    if (producer.op == nullptr || !is_pointwise(producer) || clustering_.owner(producer) == own ||
+        clustering_.users(producer).size() > 1 ||
+        std::ranges::none_of(clustering_.members(own), is_reader)) {
+      return;
+    }
+    if (policy_.merging({clustering_.owner(producer), own}))
+      merge(clustering_.owner(producer), own);
+  }
+
   void join_operands(const Node& consumer) {
-    if (consumer.op == nullptr || !is_pointwise(consumer)) return;
+    if (consumer.op == nullptr || !is_pointwise(consumer) || widens_bytes(consumer)) return;
     for (;;) {
       const Cluster own = clustering_.owner(consumer);
       FusionDecision best{-1};

@@ -128,7 +128,7 @@ FusionDecision FusionPolicy::merging(const Clusters& clusters) const {
     const Group producer = clustering_.preview({clusters[0]});
     const bool computes =
         !std::ranges::all_of(producer.nodes, [](const Node* node) { return is_free(*node); });
-    if (computes && depends_only_on_indices(producer) &&
+    if (computes && (depends_only_on_indices(producer) || cost_.decodes_weights(producer)) &&
         group.outputs.size() == clustering_.preview({clusters[1]}).outputs.size()) {
       return {100};
     }
@@ -144,7 +144,7 @@ FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers
   const Group own = clustering_.preview({producer});
   const bool free = std::ranges::all_of(own.nodes, [](const Node* node) { return is_free(*node); });
   const bool is_recomputed = options_.aggressiveness != Aggressiveness::conservative && !free &&
-                             depends_only_on_indices(own);
+                             (depends_only_on_indices(own) || cost_.decodes_weights(own));
   double before = time_of(producer);
   double after = 0;
   std::pair<Group, Cost> worst;

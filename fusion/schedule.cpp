@@ -2,6 +2,7 @@
 
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>
+#include <fusewright/schedules/packed_operand.h>
 
 namespace fusewright {
 
@@ -10,6 +11,7 @@ void schedule(Kernel& kernel, const Group& group) {
   try {
     const bool on_gpu = kernel.processor().gpu.has_value();
     const auto& own = on_gpu ? anchor.op->gpu_schedule : anchor.op->schedule;
+    read_tied_tables_packed(kernel);
     if (group.nest == Nest::attention) {
       (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
     } else if (own && kernel.shape() == anchor.types[0].shape) {

@@ -10,6 +10,8 @@
 #include <fusewright/generators/program/image.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/rewrites/channels_last.h>
+#include <fusewright/ops/rewrites/integer_arithmetic.h>
+#include <fusewright/ops/rewrites/weight_formats.h>
 
 namespace fusewright {
 namespace {
@@ -33,8 +35,24 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
     return Session(compile(Prepared{std::move(constants)}, plain)).run({});
   };
   const FusionOptions& fusion = options.fusion;
+  const bool may_round =
+      fusion.enable_fusion && fusion.aggressiveness != Aggressiveness::conservative;
   std::vector<Pass> passes = standard_passes(options.dims, fusion, evaluate);
-  if (fusion.enable_fusion && fusion.aggressiveness != Aggressiveness::conservative) {
+  const Pass folding = passes.back();
+  // This comes straight after lowering, because folding would dequantize small weights.
+  const IntegerArithmetic integers{options.gpu ? DType::i8 : DType::u8, may_round};
+  passes.insert(passes.begin() + 1, {"integer_arithmetic", [=](const Graph& graph, auto&) {
+                                       return with_integer_arithmetic(graph, integers);
+                                     }});
+  if (const WeightFormat format = options.weights; format != WeightFormat::keep) {
+    passes.push_back({"weight_format", [=](const Graph& graph, auto&) {
+                        return with_weight_format(graph, format);
+                      }});
+    passes.push_back(folding);
+  }
+  if (may_round) {
+    passes.push_back(
+        {"tie_tables", [](const Graph& graph, auto&) { return with_tied_tables(graph); }});
     const bool winograd = fusion.enable_winograd && !options.gpu;
     passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
                         return with_channels_last(graph, winograd);
@@ -113,7 +131,8 @@ FusionReport explain(const Graph& graph, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
   const Grouping grouping = group(prepared, options);
   if (!options.dump_dir.empty()) plan_for(prepared, grouping, options);
-  return report(prepared, grouping, options.fusion, options.gpu, options.precision);
+  return report(prepared, grouping, options.fusion, processors_of(options).back(),
+                options.precision);
 }
 
 MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {

@@ -31,6 +31,7 @@ struct CompileOptions {
   /// If it is not empty, the folder gets the graph after each pass, and each kernel's loops and
   /// code.
   std::filesystem::path dump_dir;
+  WeightFormat weights = WeightFormat::keep;
 };
 
 /// Reads "host", "x86-64" (any such CPU) or what `parse_gpu` does.

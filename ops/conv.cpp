@@ -15,22 +15,22 @@ TensorType with_channels_first(TensorType image) {
   return image;
 }
 
-/// The sums in the type of `x`. A bias for each index along `axis` is added before they are
-/// rounded.
-Tensor rounded(const Tensor& sums, const Tensor& x, const std::optional<Tensor>& bias, int axis) {
+/// The sums as `dtype`. A bias for each index along `axis` is added before they are rounded.
+Tensor rounded(const Tensor& sums, DType dtype, const std::optional<Tensor>& bias, int axis) {
   if (bias) {
-    require_dtypes({x, *bias}, Takes::numbers);
+    require(bias->dtype() == dtype, "the bias is {} but must be {}", bias->dtype(), dtype);
     require_shape(*bias, {sums.extent(axis)},
                   fmt::format("the bias is {} but must be [{}]", bias->shape(), sums.extent(axis)));
   }
   return compute("y", sums.shape(), [&](const Index& i) {
-    return cast(x.dtype(), bias ? sums(i) + widen((*bias)({i[axis]})) : sums(i));
+    return cast(dtype, bias ? sums(i) + widen((*bias)({i[axis]})) : sums(i));
   });
 }
 
 struct UnpaddedConv {
   Window window;
   int64_t groups = 1;
+  Multiplicands wide;
   void attributes(Attributes& a) {
     a.integers("strides", window.strides);
     a.integers("dilations", window.dilations);
@@ -61,7 +61,7 @@ struct UnpaddedConv {
 
   [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights,
                                  const std::optional<Tensor>& bias) const {
-    require_dtypes({x, weights}, Takes::numbers);
+    wide.check(x, weights);
     const Geometry g = geometry(x.type(), weights.shape());
 
     // The terms are indexed [batch, filter, position…, channel, tap…].
@@ -69,11 +69,11 @@ struct UnpaddedConv {
     const Axes filter = axis_range(rank, 2 * rank - 1);
     const auto term = [&](const Index& i) {
       const Index at = tap_at(g.axes, only(i, axis_range(2, rank)), without(only(i, filter), {0}));
-      return widen(x(joined(Index{i[0], channel(g, i[1], i[rank])}, at))) *
-             widen(weights(joined(Index{i[1]}, only(i, filter))));
+      return wide(x(joined(Index{i[0], channel(g, i[1], i[rank])}, at))) *
+             wide(weights(joined(Index{i[1]}, only(i, filter))));
     };
     const Tensor sums = sum("sums", joined(g.result, without(weights.shape(), {0})), filter, term);
-    return rounded(sums, x, bias, 1);
+    return rounded(sums, wide.result(x), bias, 1);
   }
 };
 
@@ -83,6 +83,11 @@ const Op<UnpaddedConv> unpadded_conv_op{
      .examples = {{{f32({"n", 3, 9, 8}), f32({19, 3, 3, 2})}},
                   {{f32({"n", 4, 7}), f32({6, 2, 3})}, {{"group", 2}}},
                   {{f16({"n", 3, 7}), f16({5, 3, 2}), f16({5})}}}}};
+
+const Op<UnpaddedConv> integer_conv_op{{.name = "integer_conv",
+                                        .operands = {"input", "weight", "bias"},
+                                        .examples = {{{u8({"n", 3, 9, 8}), i8({19, 3, 3, 2})}}}},
+                                       {.wide = {.of_bytes = true}}};
 
 /// Images are [batch, position…, channel], and the weights [tap…, channel, filter].
 struct ChannelsLastConv : UnpaddedConv {
@@ -94,7 +99,7 @@ struct ChannelsLastConv : UnpaddedConv {
 
   [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& weights,
                                  const std::optional<Tensor>& bias) const {
-    require_dtypes({x, weights}, Takes::numbers);
+    wide.check(x, weights);
     const int rank = x.rank();
     require(rank >= 3 && weights.rank() == rank, "weights of {} do not fit {}", weights.shape(),
             x.shape());
@@ -112,12 +117,12 @@ struct ChannelsLastConv : UnpaddedConv {
       const bool is_depthwise = g.depth == 1 && g.group_filters == 1;
       const Expr source =
           is_depthwise && groups > 1 ? i[rank - 1] : channel(g, i[rank - 1], i.back());
-      return widen(x(joined(joined(Index{i[0]}, at), {source}))) *
-             taps(joined(only(i, filter), {i[rank - 1]}));
+      return wide(x(joined(joined(Index{i[0]}, at), {source}))) *
+             wide(taps(joined(only(i, filter), {i[rank - 1]})));
     };
     const Tensor sums =
         sum("sums", joined(shape, without(weights.shape(), {rank - 1})), filter, term);
-    return rounded(sums, x, bias, rank - 1);
+    return rounded(sums, wide.result(x), bias, rank - 1);
   }
 
   void schedule(Kernel& k) const {
@@ -132,6 +137,10 @@ struct ChannelsLastConv : UnpaddedConv {
     }
     // A product packs its weights by itself.
     if (groups > 1 && k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
+    if (groups > 1 && wide.of_bytes && k.rank() == 4 && taps.type.shape[2] == 1 &&
+        taps.type.shape[3] == groups) {
+      return schedule_depthwise(k, k.stage("sums"));
+    }
     schedule_family(k, groups > 1 ? Family::reduction : Family::contraction);
   }
 };
@@ -142,6 +151,13 @@ const Op<ChannelsLastConv> channels_last_conv_op{
      .examples = {{{f32({"n", 9, 8, 3}), f32({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
                   {{f32({2, 7, 5, 5}), f32({3, 3, 5, 35})}, {{"winograd", 1}}},
                   {{f32({"n", 7, 20}), f32({3, 1, 20})}, {{"group", 20}}}}}};
+
+const Op<ChannelsLastConv> channels_last_integer_conv_op{
+    {.name = "channels_last_integer_conv",
+     .operands = {"input", "weight", "bias"},
+     .examples = {{{u8({"n", 9, 8, 3}), i8({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
+                  {{u8({2, 7, "n", 20}), i8({3, 1, 1, 20})}, {{"group", 20}}}}},
+    {{.wide = {.of_bytes = true}}}};
 
 struct Conv {
   Window window;

@@ -13,8 +13,11 @@ Shape matrix_of(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 
 /// On two stacks of matrices with the same batch axes.
 struct BatchMatmul {
+  Multiplicands wide;
+  Precision precision = Precision::f32;
+
   [[nodiscard]] Tensor algorithm(const Tensor& a, const Tensor& b) const {
-    require_dtypes({a, b}, Takes::numbers);
+    wide.check(a, b);
     const std::string mismatch = fmt::format("cannot multiply {} by {}", a.shape(), b.shape());
     require(a.rank() >= 2 && b.rank() == a.rank(), "{}", mismatch);
     require_shape(b, joined(batch_of(a.shape()), matrix_of(b.shape())), mismatch);
@@ -24,10 +27,11 @@ struct BatchMatmul {
     const int depth = a.rank();
     const Shape shape = with(a.shape(), depth - 1, b.extent(-1));
     const Tensor sums = sum("sums", joined(shape, {a.extent(-1)}), {depth}, [&](const Index& i) {
-      return widen(a(without(i, {depth - 1}))) *
-             widen(b(with(without(i, {depth}), depth - 2, i[depth])));
+      return wide(a(without(i, {depth - 1}))) *
+             wide(b(with(without(i, {depth}), depth - 2, i[depth])));
     });
-    return compute("y", shape, [&](const Index& i) { return cast(a.dtype(), sums(i)); });
+    allow_precision(sums, precision);
+    return compute("y", shape, [&](const Index& i) { return cast(wide.result(a), sums(i)); });
   }
 };
 
@@ -36,6 +40,32 @@ const Op<BatchMatmul> batch_matmul_op{{.name = "batch_matmul",
                                                     {{f16({2, 7, 19}), f16({2, 19, 70})}},
                                                     {{f64({"m", 5}), f64({5, 9})}},
                                                     {{i32({3, 5}), i32({5, 1})}}}}};
+
+const Op<BatchMatmul> integer_batch_matmul_op{
+    {.name = "integer_batch_matmul",
+     .examples = {{{u8({"m", "k"}), i8({"k", "n"})}}, {{i8({2, 7, 19}), i8({2, 19, 70})}}}},
+    {.wide = {.of_bytes = true}}};
+
+/// If its rhs is quantized weights, it may quantize its lhs whatever the options say.
+const Op<BatchMatmul> quantizing_batch_matmul_op{
+    {.name = "quantizing_batch_matmul", .examples = {{{f32({"m", 19}), f32({19, 21})}}}},
+    {.precision = Precision::int8}};
+
+/// The matrix itself. A lookup in it reads the weights that are packed for a product with its
+/// transpose, which is `quantizing` or not.
+struct TiedTable {
+  bool quantizing = false;
+  void attributes(Attributes& a) { a.flag("quantizing", quantizing); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    Tensor table = compute("table", x.shape(), x);
+    declare_tied(table);
+    if (quantizing) allow_precision(table, Precision::int8);
+    return table;
+  }
+};
+
+const Op<TiedTable> tied_table_op{{.name = "tied_table", .examples = {{{f32({"n", 19})}}}}};
 
 /// NumPy's: batch axes broadcast, and a vector is a matrix whose other axis is dropped again.
 struct Matmul {

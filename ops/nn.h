@@ -76,5 +76,16 @@ Value embedding_bag(Value table, Value ids, Value offsets, std::string mode = "s
 /// the rank of `x`, and one element for each run of that many along `axis`.
 Value quantize(Value x, Value scale, Value zero_point, int axis = 1, int64_t block_size = 0);
 Value dequantize(Value x, Value scale, Value zero_point, int axis = 1, int64_t block_size = 0);
+/// round(x) + zero_point, saturated to the type of the zero point, or else to so many `bits`.
+Value round_to_levels(Value x, Value zero_point, int bits = 0);
+
+/// The fields of 2, 4 or 8 `bits` in a tensor of u8, the lowest first, along its last axis. They
+/// are u8 if the `encoding` is "unsigned". They are i8 if it is "signed", which is two's
+/// complement, or "excess", which subtracts 2^(bits - 1).
+Value unpack_bits(Value x, int bits = 4, std::string encoding = "unsigned");
+/// Between the bits of 8-bit floats, as u8, and f32. `format` is "e4m3fn", "e4m3fnuz", "e5m2" or
+/// "e5m2fnuz".
+Value decode_fp8(Value x, std::string format = "e4m3fn");
+Value encode_fp8(Value x, std::string format = "e4m3fn", bool saturate = true);
 
 }  // namespace fusewright

@@ -28,6 +28,12 @@ void require_dtypes(const std::vector<Tensor>& operands, Takes takes) {
   require(takes != Takes::booleans || dtype == DType::boolean, "takes bool, not {}", dtype);
 }
 
+void Multiplicands::check(const Tensor& a, const Tensor& b) const {
+  if (!of_bytes) return require_dtypes({a, b}, Takes::numbers);
+  for (const DType dtype : {a.dtype(), b.dtype()})
+    require(dtype == DType::u8 || dtype == DType::i8, "takes u8 or i8, not {}", dtype);
+}
+
 Tensor map_elements(const std::vector<Tensor>& operands,
                     const std::function<Expr(const std::vector<Expr>&)>& function) {
   const Shape shape = common_shape(operands);

@@ -1,8 +1,83 @@
+#include <algorithm>
+#include <cmath>
+
 #include <fusewright/ops/nn.h>
 #include <fusewright/ops/pointwise.h>
 
 namespace fusewright {
 namespace {
+
+/// Gives each element of a block the value of its block.
+struct RepeatBlocks {
+  int64_t axis = 0;
+  int64_t block_size = 1;
+  Dim extent;
+  void attributes(Attributes& a) {
+    a.axis("axis", axis);
+    a.integer("block_size", block_size);
+    a.dim("extent", extent);
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& values) const {
+    require(block_size > 0, "block_size cannot be {}", block_size);
+    const int along = normalize_axis(axis, values.rank());
+    require_equal(values.extent(along), ceil_div(extent, block_size),
+                  fmt::format("{} does not have one element for each {} of {} along axis {}",
+                              values.shape(), block_size, extent, along));
+    return compute("y", with(values.shape(), along, extent), [&](const Index& i) {
+      return values(with(i, along, i[along] / Dim(block_size)));
+    });
+  }
+};
+
+const Op<RepeatBlocks> repeat_blocks_op{
+    {.name = "repeat_blocks",
+     .examples = {{{f32({"n", 3})}, {{"axis", 1}, {"block_size", 8}, {"extent", 19}}}}}};
+
+/// round(x) + zero_point, saturated to the type of the zero point or else to so many `bits`. Halves
+/// go to the even neighbour, and NaN goes to the lowest level.
+struct RoundToLevels {
+  int64_t bits = 0;
+  void attributes(Attributes& a) { a.integer("bits", bits); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& zero_point) const {
+    require_dtypes({x}, Takes::floats);
+    const DType dtype = zero_point.dtype();
+    require(is_integer(dtype) && size_of(dtype) <= 4,
+            "quantized values are integers of up to 32 bits, not {}", dtype);
+    require(bits >= 0 && bits <= 8 * size_of(dtype), "{} has no {} bits", dtype, bits);
+    const double count = std::ldexp(1, bits == 0 ? 8 * size_of(dtype) : static_cast<int>(bits));
+    const double lowest = kind_of(dtype) == DTypeKind::signed_integer ? -count / 2 : 0;
+    const bool is_wide = size_of(dtype) == 4 || x.dtype() == DType::f64;
+    const DType real = is_wide ? DType::f64 : DType::f32;
+    const DType whole = is_wide ? DType::u64 : DType::u32;
+
+    return map_elements({x, zero_point}, [&](const std::vector<Expr>& operands) {
+      const Expr low = literal(real, lowest) - cast(real, operands[1]);
+      const Expr high = literal(real, lowest + count - 1) - cast(real, operands[1]);
+      Expr level = cast(real, operands[0]);
+      level = Halide::select(level > low, level, low);
+      level = Halide::select(level < high, level, high);
+      // Adding this rounds to a whole number, and leaves it in the low bits.
+      level += literal(real, is_wide ? 0x1.8p52 : 0x1.8p23);
+      return cast(dtype, Halide::reinterpret(halide_type(whole), level) + cast(whole, operands[1]));
+    });
+  }
+
+  [[nodiscard]] std::optional<Value> lower(Value x, Value zero_point) const;
+};
+
+const Op<RoundToLevels> round_to_levels_op{
+    {.name = "round_to_levels",
+     .conversion = true,
+     .operands = {"input", "zero_point"},
+     .examples = {{{f32({"n", 37}), u8({})}}, {{f16({3, 5}), i8({5})}, {{"bits", 4}}}}}};
+
+std::optional<Value> RoundToLevels::lower(Value x, Value zero_point) const {
+  const Shape shape = broadcast_shapes(x.shape(), zero_point.shape());
+  if (x.shape() == shape && zero_point.shape() == shape) return std::nullopt;
+  return round_to_levels_op(*this, broadcast_to(x, shape), broadcast_to(zero_point, shape));
+}
 
 struct Quantization {
   int64_t axis = 1;
@@ -12,39 +87,51 @@ struct Quantization {
     a.integer("block_size", block_size);
   }
 
-  /// The scale or the zero point of element `i` of `x`.
-  [[nodiscard]] Expr parameter(const Tensor& values, const Tensor& x, const Index& i) const {
-    if (product(values.shape()) == 1) return values(Index(values.rank(), 0));
+  /// A scale or a zero point, in a form that broadcasts to `x`.
+  [[nodiscard]] Value parameter(Value values, DType dtype, Value x) const {
+    if (product(values.shape()) == 1) return cast(reshape(values, {}), dtype);
     require(block_size >= 0, "block_size cannot be {}", block_size);
     const int along = normalize_axis(axis, x.rank());
-    const Shape expected = block_size == 0
-                               ? Shape{x.extent(along)}
-                               : with(x.shape(), along, ceil_div(x.extent(along), block_size));
-    require_shape(values, expected,
-                  fmt::format("{:?} is {} but must be a scalar or {}", values.label(),
-                              values.shape(), expected));
-    return values(block_size == 0 ? Index{i[along]} : with(i, along, i[along] / Dim(block_size)));
+    const Dim extent = x.shape()[along];
+    const Shape expected =
+        block_size == 0 ? Shape{extent} : with(x.shape(), along, ceil_div(extent, block_size));
+    const std::string mismatch = fmt::format("{:?} is {} but must be a scalar or {}",
+                                             values.label(), values.shape(), expected);
+    require(values.shape().size() == expected.size(), "{}", mismatch);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      for (const int sign : {1, -1})
+        x.graph().add_guard({(values.shape()[i] - expected[i]) * sign, mismatch});
+    }
+    values = cast(values, dtype);
+    if (block_size > 0) return repeat_blocks_op({along, block_size, extent}, values);
+    return reshape(values, joined(Shape{extent}, Shape(x.rank() - 1 - along, 1)));
   }
 };
 
-void require_levels(const Tensor& x) {
-  require(is_integer(x.dtype()) && size_of(x.dtype()) <= 4,
-          "quantized values are integers of up to 32 bits, not {}", x.dtype());
+void require_scale(Value scale) {
+  require(is_float(scale.dtype()), "takes a floating-point scale, not {}", scale.dtype());
+}
+
+bool is_all_zeros(Value values) {
+  const std::optional<Array>& array = values.node().constant;
+  return array && std::ranges::all_of(array->numbers(), [](double x) { return x == 0; });
 }
 
 /// (x - zero_point) * scale, in the type of the scale.
 struct Dequantize : Quantization {
-  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& scale,
-                                 const std::optional<Tensor>& zero_point) const {
-    require_levels(x);
-    require_dtypes({scale}, Takes::floats);
-    require_dtypes({x, zero_point.value_or(x)}, Takes::numbers);
-    return compute("y", x.shape(), [&](const Index& i) {
-      const DType wide = widen(scale.dtype());
-      Expr level = cast(wide, x(i));
-      if (zero_point) level -= cast(wide, parameter(*zero_point, x, i));
-      return cast(scale.dtype(), level * widen(parameter(scale, x, i)));
-    });
+  [[nodiscard]] Value lower(Value x, Value scale, std::optional<Value> zero_point) const {
+    require(x.dtype() != DType::boolean && size_of(x.dtype()) <= 4,
+            "quantized values are numbers of up to 32 bits, not {}", x.dtype());
+    require_scale(scale);
+    const DType wide = widen(scale.dtype());
+    Value level = cast(x, wide);
+    if (zero_point) {
+      require(zero_point->dtype() == x.dtype() || is_float(zero_point->dtype()),
+              "{:?} is {} but its zero point is {}", x.label(), x.dtype(), zero_point->dtype());
+      const Value zero = parameter(*zero_point, wide, x);
+      if (!is_all_zeros(*zero_point)) level = level - zero;
+    }
+    return cast(level * parameter(scale, wide, x), scale.dtype());
   }
 };
 
@@ -55,23 +142,22 @@ const Op<Dequantize> dequantize_op{
                   {{u8({5, 19}), f16({5}), u8({5})}, {{"axis", 0}}},
                   {{i8({"n", 19}), f32({"n", 3})}, {{"block_size", 8}}}}}};
 
-/// round(x / scale) + zero_point, saturated to the type of the zero point. The division is in the
-/// type of the scale, halves go to the even neighbour, and NaN goes to the lowest level.
+/// x / scale, which is rounded to the type of the scale, and then to levels. With a floating-point
+/// zero point it is that quotient plus the zero point, for `encode_fp8` to round.
 struct Quantize : Quantization {
-  [[nodiscard]] Tensor algorithm(const Tensor& x, const Tensor& scale,
-                                 const Tensor& zero_point) const {
-    require_dtypes({scale}, Takes::floats);
-    require_levels(zero_point);
-    const Halide::Type levels = halide_type(zero_point.dtype());
-    const DType exact = levels.bits() == 32 ? DType::f64 : widen(scale.dtype());
-    return compute("y", x.shape(), [&](const Index& i) {
-      const Expr ratio = cast(widen(scale.dtype()), x(i)) / widen(parameter(scale, x, i));
-      const Expr level = cast(exact, Halide::round(widen(cast(scale.dtype(), ratio)))) +
-                         cast(exact, parameter(zero_point, x, i));
-      const Expr low = cast(exact, levels.min());
-      const Expr high = cast(exact, levels.max());
-      return Halide::cast(levels, Halide::select(level > high, high, level > low, level, low));
-    });
+  int64_t bits = 0;
+  void attributes(Attributes& a) {
+    Quantization::attributes(a);
+    a.integer("bits", bits);
+  }
+
+  [[nodiscard]] Value lower(Value x, Value scale, Value zero_point) const {
+    require_scale(scale);
+    const DType wide = widen(scale.dtype());
+    const Value ratio = cast(cast(x, wide) / parameter(scale, wide, x), scale.dtype());
+    const Value zero = parameter(zero_point, zero_point.dtype(), x);
+    if (!is_float(zero.dtype())) return round_to_levels_op({bits}, ratio, zero);
+    return cast(ratio, zero.dtype()) + zero;
   }
 };
 
@@ -88,6 +174,10 @@ Value quantize(Value x, Value scale, Value zero_point, int axis, int64_t block_s
 
 Value dequantize(Value x, Value scale, Value zero_point, int axis, int64_t block_size) {
   return dequantize_op({{axis, block_size}}, x, scale, zero_point);
+}
+
+Value round_to_levels(Value x, Value zero_point, int bits) {
+  return round_to_levels_op({bits}, x, zero_point);
 }
 
 }  // namespace fusewright

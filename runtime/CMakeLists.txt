@@ -18,6 +18,8 @@ endfunction()
 fusewright_add_runtime(fusewright_runtime OBJECT
   $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-frtti> $<$<BOOL:${FUSEWRIGHT_SANITIZE}>:-fno-sanitize=vptr>)
 fusewright_add_runtime(fusewright_runtime_archive STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
+add_subdirectory(cpu/microkernels)
+target_sources(fusewright_runtime_archive PRIVATE $<TARGET_OBJECTS:fusewright_microkernels>)
 set_target_properties(fusewright_runtime_archive PROPERTIES
   OUTPUT_NAME runtime ARCHIVE_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})
 foreach(file distributed/communicator.h cpu/kernel_imports.txt model_abi.h over_mpi.h)

@@ -39,11 +39,13 @@ Environment read_environment() {
   }
   if (const char* text = variable("FUSEWRIGHT_MAX_ISA")) {
     const auto* named = std::ranges::find_if(
-        all_isas, [&](Isa isa) { return std::strcmp(text, name_of(isa)) == 0; });
-    if (named != all_isas.end()) {
-      environment.max_isa = *named;
+        isa_limits, [&](const IsaLimit& limit) { return std::strcmp(text, limit.name) == 0; });
+    if (named != isa_limits.end()) {
+      environment.max_features = named->features;
     } else {
-      environment.complaint = "FUSEWRIGHT_MAX_ISA must be baseline, avx2 or avx512";
+      environment.complaint =
+          "FUSEWRIGHT_MAX_ISA must be baseline, avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16 "
+          "or amx";
     }
   }
   if (!read_count("FUSEWRIGHT_CACHE_MB", environment.cache_megabytes)) {

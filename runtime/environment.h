@@ -7,7 +7,6 @@ namespace fusewright::runtime {
 /// Every environment variable that Fusewright reads. One that is unset or empty gives the default.
 struct Environment {
   int threads = 0;                   ///< FUSEWRIGHT_NUM_THREADS; 0 leaves the choice to us.
-  Isa max_isa = all_isas.back();     ///< FUSEWRIGHT_MAX_ISA
   int cache_megabytes = 1024;        ///< FUSEWRIGHT_CACHE_MB
   bool map_weights = false;          ///< FUSEWRIGHT_MAP_WEIGHTS
   const char* cache_dir = nullptr;   ///< FUSEWRIGHT_CACHE_DIR
@@ -15,6 +14,8 @@ struct Environment {
   const char* home = nullptr;        ///< HOME
   const char* cc = "cc";             ///< CC
   const char* path = "";             ///< PATH
+
+  Features max_features = isa_limits.back().features;  ///< FUSEWRIGHT_MAX_ISA
 
   const char* gpu_driver = nullptr;           ///< FUSEWRIGHT_GPU_DRIVER
   const char* gpu_compiler = nullptr;         ///< FUSEWRIGHT_GPU_COMPILER

@@ -54,6 +54,10 @@ void place_remaining_stages(Kernel& k);
 /// over [y, x, channel]. A knob picks the tile of Winograd's algorithm, or the direct sum.
 void schedule_winograd(Kernel& k, const Stage& sums);
 
+/// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
+/// [y, x, one channel]. Neighbours along x share their loads.
+void schedule_depthwise(Kernel& k, const Stage& sums);
+
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
 /// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide
 /// will not hoist the tests on it.

@@ -2,6 +2,7 @@
 
 #include <Halide.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <set>
@@ -54,6 +55,10 @@ class Kernel {
   [[nodiscard]] const Processor& processor() const { return setup_.processor; }
   [[nodiscard]] GpuStyle style() const { return setup_.style; }
   [[nodiscard]] Precision precision() const { return setup_.precision; }
+  /// The same, or what the algorithm allows for that stage.
+  [[nodiscard]] Precision precision_of(const Stage& stage) const {
+    return std::max(precision(), stage.precision);
+  }
 
   /// How many threads of a CPU run it. That may decide how work is divided, but never a result.
   [[nodiscard]] Dim threads() const;
@@ -111,6 +116,10 @@ class Kernel {
   }
   [[nodiscard]] bool has_output() const { return output_ || templates_.empty(); }
 
+  /// Names the dot-product instruction of a CPU's main loop, for reports.
+  void set_instruction(std::string name) { instruction_ = std::move(name); }
+
+  [[nodiscard]] const std::string& instruction() const { return instruction_; }
   [[nodiscard]] const auto& templates() const { return templates_; }
   [[nodiscard]] const std::vector<Precomputed>& precomputed() const { return precomputed_; }
   [[nodiscard]] const Knobs& knobs() const { return knobs_; }
@@ -124,6 +133,7 @@ class Kernel {
   std::vector<Precomputed> precomputed_;
   std::vector<std::shared_ptr<const gpu::Template>> templates_;
   Knobs knobs_;
+  std::string instruction_;
   int pieces_ = 1;
 };
 

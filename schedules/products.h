@@ -12,6 +12,9 @@ namespace fusewright {
 /// The batch, rows and columns that suit all of `stages`, if they are products and there are such.
 std::optional<Contraction> common_form(const std::vector<const Stage*>& stages);
 
+/// The rhs of a product of that form, as [matrices, depth…, columns].
+Tensor rhs_of(const Stage& stage, const Contraction& form);
+
 /// Computes a tile of each product in turn, and then the epilogue of all.
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form);
 

@@ -40,6 +40,16 @@ std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,
   return row_factor_first ? std::pair(first, second) : std::pair(second, first);
 }
 
+Index Contraction::element(const Shape& shape, const Expr& matrix, const Expr& row,
+                           const Expr& in_row) const {
+  Index at(shape.size(), in_row);
+  const Index coordinates =
+      joined(unravel(matrix, only(shape, batch)), unravel(row, only(shape, rows)));
+  const Axes axes = joined(batch, rows);
+  for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
+  return at;
+}
+
 const Stage* find_windowed(const Stage& stage) {
   // No prologue turns a product into a convolution, though a reshape can look like a window.
   if (stage.owner != nullptr && stage.owner->access.family == Family::contraction &&

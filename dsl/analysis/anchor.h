@@ -29,6 +29,9 @@ struct Contraction {
   /// The row factor and the column factor of one term of `stage`, expanded.
   [[nodiscard]] std::pair<Expr, Expr> factors(const Stage& stage, const Index& at,
                                               const Index& reduced) const;
+  /// The index in `shape` of an element, where the batch and the rows are each counted together.
+  [[nodiscard]] Index element(const Shape& shape, const Expr& matrix, const Expr& row,
+                              const Expr& in_row) const;
 };
 
 std::optional<Contraction> as_contraction(const Stage& stage);

@@ -157,6 +157,14 @@ Expr skip_loops_unless(const Expr& condition) {
   return Call::make(condition.type(), skip_loops_call, {condition}, Call::PureExtern);
 }
 
+Expr address_of(const Expr& read) {
+  return Call::make(Halide::UInt(64), address_of_call, {read}, Call::Extern);
+}
+
+Expr call_runtime(const std::string& name, const Index& arguments) {
+  return Call::make(Halide::Int(32), name, arguments, Call::Extern);
+}
+
 Expr thread_count() { return Call::make(Halide::Int(32), thread_count_call, {}, Call::PureExtern); }
 
 Expr depending_on(const Expr& variable, const Expr& value) {

@@ -1,7 +1,7 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
 // reads and edits it only behind this header, in `legalize`, in math.cpp, in the kernel worker, in
-// `evaluate_symbolically`, in `add_lowering_passes`, and in schedules/lowering and generators/gpu,
-// which lower and print device code.
+// `evaluate_symbolically`, in `Decoding`, in `add_lowering_passes`, and in schedules/lowering and
+// generators/gpu, which lower and print device code.
 #pragma once
 
 #include <Halide.h>
@@ -36,6 +36,13 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
 /// the producers in those loops had done their work.
 Expr skip_loops_unless(const Expr& condition);
 inline constexpr const char* skip_loops_call = "fusewright_skip_loops_unless";
+
+/// The address of the element that `read` loads, for `call_runtime`. Halide sees only that element,
+/// so a stage must be given `bound`s for the others to be computed.
+Expr address_of(const Expr& read);
+inline constexpr const char* address_of_call = "fusewright_address_of";
+/// Calls a function of the runtime that may write to memory, and returns an i32.
+Expr call_runtime(const std::string& name, const Index& arguments);
 
 /// How many threads a parallel loop can have.
 Expr thread_count();

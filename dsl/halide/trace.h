@@ -77,6 +77,8 @@ struct Stage {
   std::optional<Scanned> scan;
   std::optional<Scattered> scatter;
   std::optional<SoftmaxOf> softmax;
+  Precision precision = Precision::f32;  ///< From `allow_precision`.
+  bool is_tied = false;                  ///< From `declare_tied`.
 
   [[nodiscard]] Tensor tensor() const { return {func, type}; }
 };

@@ -22,6 +22,7 @@ struct Arguments {
   std::string depfile;
   std::string dump_dir;
   Precision precision = Precision::f32;
+  WeightFormat weights = WeightFormat::keep;
   int threads = 0;
   double seconds = 1;
   bool profile = false;

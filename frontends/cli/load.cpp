@@ -239,6 +239,7 @@ CompileOptions compile_options(const Arguments& arguments) {
   if (!arguments.records.empty()) options.records = read_records(arguments.records);
   options.fusion = arguments.fusion;
   options.precision = arguments.precision;
+  options.weights = arguments.weights;
   options.dump_dir = arguments.dump_dir;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;

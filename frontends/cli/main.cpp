@@ -313,8 +313,10 @@ class CommandLine {
         ->check(CLI::Range(1, runtime::max_threads));
     add_choice(command, "--bad-ids", arguments_.bad_ids, {"error", "zeros", "clamp"},
                "What a lookup gives for an id out of range (error)");
-    add_choice(command, "--precision", arguments_.precision, {"f32", "tf32"},
+    add_choice(command, "--precision", arguments_.precision, precision_names,
                "What the operands of f32 products may be rounded to (f32)");
+    add_choice(command, "--weights", arguments_.weights, weight_format_names,
+               "How constant matrices are stored (keep)");
     add_fusion_options(command);
     add_sharding(command);
     return command;

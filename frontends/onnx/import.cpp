@@ -55,6 +55,7 @@ struct Scope {
   AttributeMap attributes;                             ///< Of the call that it lies in.
   std::map<std::string, std::optional<Value>> values;  ///< None for an operand that was left out.
   std::set<std::string> lost;  ///< The outputs of nodes that could not be imported.
+  std::map<std::string, NarrowType> narrow_types;
 };
 
 class Importer {
@@ -118,8 +119,10 @@ class Importer {
       if (scope->lost.contains(name)) throw Lost();
       if (!scope->graph.initializers.contains(name)) continue;
       try {
-        const Array weights = model_.decode(scope->graph.initializers.at(name));
-        return scope->values[name] = graph_.constant(weights, name);
+        const auto [weights, narrow] =
+            import_tensor(graph_, model_, scope->graph.initializers.at(name), name);
+        if (narrow) scope->narrow_types.emplace(name, *narrow);
+        return scope->values[name] = weights;
       } catch (const Error& error) {
         throw BadWeights(fmt::format("tensor {:?}: {}", name, error.what()));
       }
@@ -236,18 +239,30 @@ class Importer {
       graph_.name_next(name);
       return outputs;
     };
-    NodeView view({model_, scope.opset, options_.bad_ids, graph_, known_, import}, proto, operands);
+    const auto narrow_type = [&](const std::string& value) -> std::optional<NarrowType> {
+      const Scope* owner = &scope;
+      while (!owner->values.contains(value)) owner = owner->outer;
+      const auto found = owner->narrow_types.find(value);
+      return found == owner->narrow_types.end() ? std::nullopt : std::optional(found->second);
+    };
+    NodeView view({model_, scope.opset, options_.bad_ids, graph_, known_, import, narrow_type},
+                  proto, operands);
     Values results = rules_.at(proto.op())(view);
     view.require_all_attributes_read();
+    for (size_t i = 0; i < std::min(results.size(), proto.outputs.size()); ++i) {
+      const std::optional<NarrowType>& narrow = view.narrow_result();
+      if (narrow && results[i].dtype() == narrow->held_as)
+        scope.narrow_types.emplace(proto.outputs[i], *narrow);
+    }
     return results;
   }
 
   void add_node(Scope& scope, const NodeProto& proto, const std::string& name) {
     std::vector<std::optional<Value>> operands;
     operands.reserve(proto.inputs.size());
+    graph_.name_next(name);
     for (const std::string& input : proto.inputs) operands.push_back(lookup(scope, input));
     const auto first_new = std::ssize(graph_.nodes());
-    graph_.name_next(name);
     const Values results = rules_.contains(proto.op())
                                ? apply_rule(scope, proto, name, operands)
                                : call_function(scope, proto, name, operands);

@@ -59,10 +59,12 @@ std::optional<Shape> NodeView::list(const std::string& attribute, size_t operand
   return has(operand) ? std::optional(dims(operand)) : std::nullopt;
 }
 
-std::optional<Array> NodeView::tensor(const std::string& name) {
+std::optional<Value> NodeView::tensor_value(const std::string& name) {
   const std::optional<TensorBytes> bytes = find<TensorBytes>(name);
   if (!bytes) return std::nullopt;
-  return context_.model.decode(*bytes);
+  const TypedValue imported = import_tensor(graph(), context_.model, *bytes);
+  narrow_result_ = imported.narrow;
+  return imported.value;
 }
 
 Attrs NodeView::attrs() {

@@ -8,7 +8,7 @@
 
 #include <fusewright/dsl/control.h>
 #include <fusewright/frontends/onnx/known_values.h>
-#include <fusewright/frontends/onnx/proto.h>
+#include <fusewright/frontends/onnx/narrow_types.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright::onnx {
@@ -26,10 +26,15 @@ class NodeView {
     KnownValues& known;
     /// Imports a graph that the node holds, on values for its inputs, and gives its outputs.
     std::function<Values(const GraphProto&, const Values&)> import;
+    /// The narrow type of the value of that name, if it has one.
+    std::function<std::optional<NarrowType>(const std::string&)> narrow_type;
   };
 
   NodeView(Context context, const NodeProto& proto, std::vector<std::optional<Value>> operands)
-      : context_(std::move(context)), proto_(proto), operands_(std::move(operands)) {}
+      : context_(std::move(context)),
+        proto_(proto),
+        operands_(std::move(operands)),
+        narrow_result_(narrow_type(0)) {}
 
   [[nodiscard]] Graph& graph() const { return context_.graph; }
   [[nodiscard]] KnownValues& known() const { return context_.known; }
@@ -47,6 +52,13 @@ class NodeView {
   Value operator[](size_t operand) const;
   /// From `first` up to the last that is present.
   [[nodiscard]] Values operands(size_t first = 0) const;
+
+  [[nodiscard]] std::optional<NarrowType> narrow_type(size_t operand) const {
+    return has(operand) ? context_.narrow_type(proto_.inputs[operand]) : std::nullopt;
+  }
+  /// That of the results. Most ops that take narrow types only move elements, so it starts as that
+  /// of operand 0.
+  std::optional<NarrowType>& narrow_result() { return narrow_result_; }
 
   // Operands that decide a shape. Dims and sizes may be symbolic; sizes that are data must not be
   // negative.
@@ -88,7 +100,8 @@ class NodeView {
   int axis(int64_t fallback) {
     return normalize_axis(integer("axis", fallback), (*this)[0].rank());
   }
-  std::optional<Array> tensor(const std::string& name);
+  /// A tensor attribute as a constant of the graph. Its type becomes that of the results.
+  std::optional<Value> tensor_value(const std::string& name);
   /// The outputs of the graph in an attribute, on `inputs`.
   Values call(const std::string& name, const Values& inputs);
   /// All that have not been asked for, for an op that has ONNX's attributes.
@@ -103,6 +116,7 @@ class NodeView {
   const NodeProto& proto_;
   std::vector<std::optional<Value>> operands_;
   std::set<std::string> asked_;
+  std::optional<NarrowType> narrow_result_;
 };
 
 }  // namespace fusewright::onnx

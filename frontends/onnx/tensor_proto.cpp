@@ -18,10 +18,11 @@ namespace fs = std::filesystem;
 struct ElementType {
   const char* name;
   std::optional<DType> dtype;
+  std::optional<NarrowType> narrow;
 };
 
 /// TensorProto.DataType, by number.
-constexpr std::array<ElementType, 25> element_types{{
+constexpr std::array<ElementType, 27> element_types{{
     {"undefined"},
     {"float", DType::f32},
     {"uint8", DType::u8},
@@ -39,14 +40,16 @@ constexpr std::array<ElementType, 25> element_types{{
     {"complex64"},
     {"complex128"},
     {"bfloat16", DType::bf16},
-    {"float8e4m3fn"},
-    {"float8e4m3fnuz"},
-    {"float8e5m2"},
-    {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"float8e4m3fn", {}, NarrowType{8, DType::f32, "e4m3fn"}},
+    {"float8e4m3fnuz", {}, NarrowType{8, DType::f32, "e4m3fnuz"}},
+    {"float8e5m2", {}, NarrowType{8, DType::f32, "e5m2"}},
+    {"float8e5m2fnuz", {}, NarrowType{8, DType::f32, "e5m2fnuz"}},
+    {"uint4", {}, NarrowType{4, DType::u8, "unsigned"}},
+    {"int4", {}, NarrowType{4, DType::i8, "signed"}},
     {"float4e2m1"},
     {"float8e8m0"},
+    {"uint2", {}, NarrowType{2, DType::u8, "unsigned"}},
+    {"int2", {}, NarrowType{2, DType::i8, "signed"}},
 }};
 
 /// The fields of a TensorProto.
@@ -148,9 +151,25 @@ Array read_external(const TensorType& type, Fields& fields, const fs::path& path
 DType dtype_of(int64_t element_type) {
   require(element_type >= 0 && element_type < std::ssize(element_types),
           "element type number {} is not supported", element_type);
-  const auto& [name, dtype] = element_types.at(element_type);
+  const auto& [name, dtype, narrow] = element_types.at(element_type);
+  require(!narrow, "element type {} is supported only inside a model; cast or dequantize it there",
+          name);
   if (!dtype) fail("element type {} is not supported", name);
   return *dtype;
+}
+
+std::optional<NarrowType> narrow_type_of(int64_t element_type) {
+  const bool is_known = element_type >= 0 && element_type < std::ssize(element_types);
+  return is_known ? element_types.at(element_type).narrow : std::nullopt;
+}
+
+std::optional<NarrowTensor> narrow_tensor_of(TensorBytes tensor) {
+  Message message(tensor.message);
+  const std::optional<NarrowType> type =
+      message.next(2) ? narrow_type_of(message.integer()) : std::nullopt;
+  if (!type) return std::nullopt;
+  const std::vector<int64_t> extents = read_fields(Message(tensor.message)).extents;
+  return NarrowTensor{*type, {extents.begin(), extents.end()}};
 }
 
 std::string name_of(TensorBytes tensor) {
@@ -159,12 +178,20 @@ std::string name_of(TensorBytes tensor) {
 }
 
 Array decode(TensorBytes tensor, const MappedFile& file, const fs::path& path,
-             ExternalFiles& external) {
+             ExternalFiles& external, bool as_bytes) {
   Fields fields = read_fields(Message(tensor.message));
-  const TensorType type{dtype_of(fields.element_type),
-                        {fields.extents.begin(), fields.extents.end()}};
+  TensorType type{as_bytes ? DType::u8 : dtype_of(fields.element_type),
+                  {fields.extents.begin(), fields.extents.end()}};
   require_within_limits(type);
   require(std::ranges::all_of(type.shape, &Dim::is_nonnegative), "its shape is {}", type.shape);
+  if (const int count = as_bytes ? 8 / narrow_type_of(fields.element_type).value().bits : 1;
+      count > 1) {
+    if (type.rank() > 0 && type.shape.back() % count == 0) {
+      type.shape.back() = type.shape.back() / count;
+    } else {
+      type.shape = {ceil_div(product(type.shape), count)};
+    }
+  }
   if (fields.is_external) {
     const fs::path data = locate_external(fields.external["location"], path);
     if (!external.contains(data)) external.emplace(data, map_file(data));

@@ -61,6 +61,7 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
       variable.location = Variable::temporary;
     }
   }
+  if (!kernel.instruction().empty()) fused.kernel.instruction = kernel.instruction();
   int launches = 0;
   for (const auto& instance : kernel.templates()) {
     launches += add_footprint(fused, ir::footprint_of(*instance));

@@ -55,10 +55,11 @@ struct FusionIr {
 struct KernelSpec {
   Processor processor;
   int launches = 1;
-  Knobs knobs;              ///< The schedule's choices,
-  Config config;            ///< and those of which it did not take the first value.
-  std::string loop_nest;    ///< As Halide prints it, or the launches of a template.
-  std::string instruction;  ///< The matrix instruction of its main loop, if it has one.
+  Knobs knobs;            ///< The schedule's choices,
+  Config config;          ///< and those of which it did not take the first value.
+  std::string loop_nest;  ///< As Halide prints it, or the launches of a template.
+  std::string
+      instruction;  ///< The dot-product or matrix instruction of its main loop, if it has one.
   Precision precision = Precision::f32;
 };
 

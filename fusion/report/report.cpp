@@ -44,19 +44,23 @@ void add_edges(const Group& group, const std::map<Value, int>& homes, FusionRepo
 }
 
 void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions& options,
-               const std::optional<Gpu>& gpu, Precision precision, FusionReport& report) {
+               const std::optional<Processor>& processor, Precision precision,
+               FusionReport& report) {
+  const bool gpu = processor && processor->gpu;
   const auto users = users_in(graph);
   const std::set<const Node*> shared = shared_nodes(grouping.groups);
   std::map<Value, int> homes;
   for (const Group& group : grouping.groups) {
     if (const std::optional<Control>& control = group.anchor->control) {
       for (size_t i = 0; i < group.regions.size(); ++i) {
-        add_graph(*control->regions[i].body, group.regions[i], options, gpu, precision, report);
+        add_graph(*control->regions[i].body, group.regions[i], options, processor, precision,
+                  report);
       }
       continue;
     }
     FusedOperation fused = describe(group, shared);
-    if (gpu) add_schedule(fused, group, *gpu, {}, precision);
+    if (processor && (gpu || group.has(Family::contraction)))
+      add_schedule(fused, group, *processor, {}, precision);
     Validation validation = validate_fusion(fused, graph, users);
     ensure(validation.errors.empty(), "the group of {} is invalid: {}", group.anchor->describe(),
            fmt::join(validation.errors, "; "));
@@ -139,10 +143,10 @@ std::optional<std::string> FusionReport::why_apart(const std::vector<std::string
 }
 
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options, const std::optional<Gpu>& gpu,
+                    const FusionOptions& options, const std::optional<Processor>& processor,
                     Precision precision) {
   FusionReport report{.refused = prepared.rejected};
-  add_graph(prepared.graph, grouping, options, gpu, precision, report);
+  add_graph(prepared.graph, grouping, options, processor, precision, report);
   return report;
 }
 
@@ -170,6 +174,8 @@ std::string to_string(const FusionReport& report) {
       text += fmt::format("      {} blocks of {} threads, {} shared bytes{}{}\n", grid->blocks,
                           grid->threads_per_block, grid->shared_bytes,
                           entry.instruction.empty() ? "" : ", ", entry.instruction);
+    } else if (!entry.instruction.empty()) {
+      text += fmt::format("      {}\n", entry.instruction);
     }
     for (const std::string& warning : entry.warnings)
       text += fmt::format("      warning: {}\n", warning);

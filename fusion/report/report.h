@@ -21,7 +21,8 @@ struct FusionReport {
     std::vector<std::string> warnings;
     std::optional<FusionIr::Compute> geometry;  ///< On a GPU, for symbols of `typical_extent`.
     Dim flops;                                  ///< Of its contractions.
-    std::string instruction;  ///< The matrix instruction of its main loop, if it has one.
+    std::string
+        instruction;  ///< The dot-product or matrix instruction of its main loop, if it has one.
   };
   /// A value that passes from one of the model's nodes to another.
   struct Edge {
@@ -43,7 +44,8 @@ struct FusionReport {
 /// Validates each group on the way. An error there is a bug of ours, and is thrown. With `gpu`, it
 /// first schedules the group for that.
 FusionReport report(const Prepared& prepared, const Grouping& grouping,
-                    const FusionOptions& options, const std::optional<Gpu>& gpu = std::nullopt,
+                    const FusionOptions& options,
+                    const std::optional<Processor>& processor = std::nullopt,
                     Precision precision = Precision::f32);
 
 /// The groups that are kernels, those in regions included, in the order of the report's.

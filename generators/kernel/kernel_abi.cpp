@@ -3,6 +3,7 @@
 #include <ranges>
 #include <utility>
 
+#include <fusewright/dsl/error.h>
 #include <fusewright/dsl/halide/ir.h>
 
 namespace fusewright {
@@ -34,6 +35,25 @@ class UseConstrainedShapes : public IRMutator {
   Halide::Parameter first_output_;
 };
 
+/// The address of element `index` of an array of `type` at `base`, as a number.
+Expr address_in(const Expr& base, const Expr& index, const Halide::Type& type) {
+  return Halide::reinterpret<uint64_t>(base) +
+         Halide::cast<uint64_t>(Halide::cast<int64_t>(index) * type.bytes());
+}
+
+/// Carries out `ir::address_of`.
+class TakeAddresses : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != ir::address_of_call) return IRMutator::visit(call);
+    const auto* load = call->args[0].as<Load>();
+    ensure(load != nullptr, "only what is in memory has an address");
+    return address_in(Variable::make(Halide::Handle(), load->name, load->param), load->index,
+                      load->type);
+  }
+};
+
 /// Halide's prefetches are `prefetchnta`, whose line is lost unless it is read
 /// before it leaves the first cache. It has declared LLVM's intrinsic, so a call by name finds
 /// that.
@@ -45,10 +65,8 @@ class KeepPrefetchedLines : public IRMutator {
     constexpr int for_reading = 0;
     constexpr int into_all_caches = 3;
     constexpr int of_data = 1;
-    const Expr offset = Halide::cast<int64_t>(call->args[1]) * call->type.bytes();
     const Expr address =
-        Halide::reinterpret(Halide::Handle(), Halide::reinterpret<uint64_t>(call->args[0]) +
-                                                  Halide::cast<uint64_t>(offset));
+        Halide::reinterpret(Halide::Handle(), address_in(call->args[0], call->args[1], call->type));
     const Expr hint = Call::make(Halide::Int(32), "llvm.prefetch.p0",
                                  {address, for_reading, into_all_caches, of_data}, Call::Extern);
     return Call::make(call->type, Call::return_second, {hint, make_zero(call->type)},
@@ -155,6 +173,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
   pipeline.add_custom_lowering_pass(new SkipLoops);
+  pipeline.add_custom_lowering_pass(new TakeAddresses);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);
   pipeline.add_custom_lowering_pass(new HideDivisions);

@@ -25,9 +25,13 @@ const T& attribute(const Node& node, const std::string& name) {
   return std::get<T>(node.attrs.at(name));
 }
 
+bool is_conv(const Node& node) {
+  return is_op(node, "unpadded_conv") || is_op(node, "integer_conv");
+}
+
 /// With other groups, neighbouring filters would read channels that are not neighbours.
 bool is_dense_or_depthwise(const Node& node) {
-  if (!is_op(node, "unpadded_conv")) return false;
+  if (!is_conv(node)) return false;
   const int64_t groups = attribute<int64_t>(node, "group");
   const Shape& weights = node.operands[1].shape();
   return groups == 1 || (weights[0] == groups && weights[1] == 1);
@@ -74,8 +78,7 @@ std::vector<bool> find_wanted(const Graph& graph) {
     if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
     if (is_dense_or_depthwise(node)) {
       wanted[node.operands[0].node().id] = true;
-    } else if (wanted[node.id] && node.access.family != Family::contraction &&
-               !is_op(node, "unpadded_conv")) {
+    } else if (wanted[node.id] && node.access.family != Family::contraction && !is_conv(node)) {
       for (const Value& operand : node.operands) wanted[operand.node().id] = true;
     }
   }
@@ -121,7 +124,9 @@ class Layout {
       operands[0] = moved(operands[0], last);
       operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
       attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
-      return Stored{apply(find_op("channels_last_conv")), last};
+      return Stored{apply(find_op(is_op(node, "integer_conv") ? "channels_last_integer_conv"
+                                                              : "channels_last_conv")),
+                    last};
     }
     const auto first = std::ranges::find_if(operands, [&](Value v) { return stored_.contains(v); });
     if (first == operands.end()) return std::nullopt;

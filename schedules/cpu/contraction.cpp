@@ -6,15 +6,21 @@
 //       stage the tile's rows, unless they can be read in place
 //       column tile: accumulate in registers, then run the epilogue and store
 //
+// Weights that are stored narrow are decoded into the task's panels. With very few rows that would
+// cost more than the products, and they are decoded in the tile's registers.
+//
 // Deep panels would not stay in the cache. Then the depth is cut into slabs, and a task first runs
 // the same loops for all slabs but the last, adding to totals. The order in which an element is
 // summed depends on the slabs alone, and not on the tiles or the threads.
 #include <algorithm>
 
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/loop_nest.h>
+#include <fusewright/schedules/cpu/narrow_contraction.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/packed_operand.h>
 #include <fusewright/schedules/products.h>
 
 namespace fusewright {
@@ -25,8 +31,10 @@ using Halide::TailStrategy;
 constexpr int64_t multiply_adds_per_task = 1 << 16;
 constexpr int most_chunk_blocks = 12;  // bounds the totals
 
-/// The loops, outermost first. They are also the axes of the stages that hold a tile: indexed by
-/// the bare loop variables, those stages have bounds that Halide cannot get wrong.
+/// With so few rows, narrow weights are decoded in registers.
+constexpr int thin_rows = 4;
+
+/// The loops, outermost first.
 enum Loop : uint8_t {
   matrix,
   chunk,
@@ -41,41 +49,27 @@ enum Loop : uint8_t {
   loop_count
 };
 
-/// For counts. Halide would solve a signed comparison for each loop, which takes it seconds.
-Expr is_below(const Expr& a, const Expr& b) { return cast(DType::u32, a) < cast(DType::u32, b); }
-
 /// One of the products in the loop nest.
 struct Product {
-  explicit Product(const Stage* stage)
+  Product(Kernel& k, const Stage* stage, const Contraction& common)
       : stage(stage),
         form(as_contraction(*stage).value()),
-        depth(stage->reduction.value().extents()) {}
+        depth(stage->reduction.value().extents()) {
+    const Tensor rhs = rhs_of(*stage, common);
+    is_constant = k.is_constant(rhs);
+    narrow = PackedOperand::of(k, rhs, k.precision_of(*stage));
+  }
 
   const Stage* stage;
   Contraction form;
   Shape depth;
-};
-
-/// A domain over some of the loops.
-struct Nest {
-  Nest(const Shape& extents, Axes axes) : axes(std::move(axes)) {
-    const Shape nested = only(extents, this->axes);
-    loops = domain(halide_order({nested.begin(), nested.end()}));
-    for (const int axis : this->axes) index[axis] = (*this)[static_cast<Loop>(axis)];
-  }
-
-  Halide::RVar operator[](Loop which) const {
-    return loops[static_cast<int>(axes.end() - std::ranges::find(axes, which)) - 1];
-  }
-
-  Axes axes;
-  Halide::RDom loops;
-  Index index = axis_vars(loop_count);  ///< The other loops stay pure variables.
+  bool is_constant = false;  ///< Of its rhs.
+  std::optional<PackedOperand> narrow;
 };
 
 /// Where the stages of a tile are computed. The loops are defined afterwards.
 struct Levels {
-  void set(const Halide::Func& func, const Nest& nest, const Halide::VarOrRVar& packing) {
+  void set(const Halide::Func& func, const LoopNest& nest, const Halide::VarOrRVar& packing) {
     pack.set({func, packing});
     rows.set({func, nest[row_tile]});
     tile.set({func, nest[tile_in_group]});
@@ -89,7 +83,6 @@ class TiledProducts {
   TiledProducts(Kernel& k, const std::vector<const Stage*>& stages, Contraction form,
                 const std::optional<RowBlocks>& rows)
       : k_(k),
-        products_(stages.begin(), stages.end()),
         type_(stages[0]->type),
         form_(std::move(form)),
         matrices_(product(only(type_.shape, form_.batch))),
@@ -98,28 +91,38 @@ class TiledProducts {
         // A panel is one line wide on every instruction set, so all share one copy of the weights.
         lanes_(line_bytes / size_of(type_.dtype)),
         panel_count_(ceil_div(columns_, lanes_)) {
+    for (const Stage* stage : stages) products_.emplace_back(k, stage, form_);
+    const auto is_narrow = [](const Product& each) {
+      return each.narrow && each.depth.size() == 1;
+    };
+    is_thin_ =
+        !rows && std::ranges::any_of(products_, is_narrow) && k.trace().when(thin_rows - rows_);
     choose_tile();
     blocks_ = rows ? *rows : all_rows();
   }
 
   void schedule() {
-    const bool prepacked = std::ranges::all_of(
-        products_, [&](const Product& each) { return k_.is_constant(pack(each)); });
-    choose_loops(prepacked);
+    choose_loops();
     store();
   }
 
  private:
+  /// Whether a tile reads its panels straight from the weights.
+  [[nodiscard]] bool is_prepacked(const Product& product) const {
+    return product.is_constant && (!product.narrow || is_thin_);
+  }
+
   /// One tile of sums over one slab, plus any `totals` of the earlier ones. Passing through the
   /// stack lets the epilogue be a loop, which compiles much faster.
   Tensor tile_of(const Product& product, const Levels& levels, bool is_last_slab,
                  const std::optional<Tensor>& totals = std::nullopt) {
     const Tensor panels = pack(product);
-    const bool prepacked = k_.is_constant(panels);
+    const bool prepacked = is_prepacked(product);
     const Tensor lines = row_factor(product);
     const bool staged = !is_in_place(product, lines);
-    const Tensor sums = accumulate(product, lines, prepacked ? k_.precompute(panels) : panels,
-                                   prepacked, is_last_slab);
+    const bool is_stored = product.is_constant && !product.narrow;
+    const Tensor sums =
+        accumulate(product, lines, is_stored ? k_.precompute(panels) : panels, is_last_slab);
     Tensor tile = compute("tile", loops_, [&](const Index& i) {
       Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
       if (!totals) return own;
@@ -154,6 +157,9 @@ class TiledProducts {
     }
     height_ = at_most(k_.knob("tile_rows", heights), rows_);
     width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
+    if (!is_thin_) return;
+    height_ = std::min(height_, k_.isa() >= Isa::avx512 ? thin_rows : 2);
+    width_ = at_most(k_.lanes() / 4, panel_count_);
   }
 
   /// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
@@ -167,16 +173,19 @@ class TiledProducts {
         [size](const Expr& block, const Expr& j) { return block * size + j; }};
   }
 
-  void choose_loops(bool prepacked) {
+  void choose_loops() {
+    const bool prepacked =
+        std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
+    const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
     const Shape& depth = products_[0].depth;
     // Packed weights need no slabs, unless one running sum over them would drift.
     const bool is_long = (depth[0] - 8 * max_f32_chain - 1).is_nonnegative();
-    if ((!prepacked || is_long) && products_.size() == 1 && depth.size() == 1 &&
+    if ((!is_constant || is_long) && products_.size() == 1 && depth.size() == 1 &&
         !(512 - depth[0]).is_nonnegative()) {
-      const int usual =
-          prepacked ? max_f32_chain
-                    : k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
-                                                                    : std::vector{256, 512, 1024});
+      const int usual = is_constant ? max_f32_chain
+                                    : k_.knob("slab_depth", k_.isa() >= Isa::avx512
+                                                                ? std::vector{512, 256, 1024}
+                                                                : std::vector{256, 512, 1024});
       slabs_ = max((depth[0] + usual / 2) / usual, 1);
     }
     const Dim tiles = ceil_div(columns_, width_ * lanes_);
@@ -192,7 +201,8 @@ class TiledProducts {
       // as far as the threads need.
       const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
       if (tiles != least)
-        group_tiles = max(min(parts_of(tiles, tasks), max(shallow, 16 / width_)), least);
+        group_tiles =
+            max(min(parts_of(tiles, tasks), max(shallow, is_constant ? 1 : 16 / width_)), least);
       if (blocks != 1)
         chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), most_chunk_blocks);
     }
@@ -223,12 +233,7 @@ class TiledProducts {
   }
 
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
-    Index at(type_.rank(), column);
-    const Index coordinates = joined(unravel(which, only(type_.shape, form_.batch)),
-                                     unravel(line, only(type_.shape, form_.rows)));
-    const Axes axes = joined(form_.batch, form_.rows);
-    for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
-    return at;
+    return form_.element(type_.shape, which, line, column);
   }
 
   /// The slabs are equal, and a whole number of unrolled steps. The last also takes what is left.
@@ -264,6 +269,12 @@ class TiledProducts {
     const Shape outer{matrices_, slabs_, panel_count_};
     return compute(
         "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
+          if (product.narrow) {
+            Expr position = i[1];
+            for (size_t axis = 0; axis < product.depth.size(); ++axis)
+              position = position * slab_depth(product)[axis] + i[3 + axis];
+            return product.narrow->at(i[0], position, i[2], i.back());
+          }
           const auto factor = [&](const Expr& column) {
             return factors(product, element(i[0], 0, column), i[1], {i.begin() + 3, i.end() - 1})
                 .second;
@@ -271,7 +282,7 @@ class TiledProducts {
           const Expr column = i[2] * lanes_ + i.back();
           if (columns_ % lanes_ == 0) return factor(column);
           const Expr clamped = factor(Halide::min(column, columns_ - 1));
-          return is_transposed(product)
+          return product.is_constant || is_transposed(product)
                      ? clamped
                      : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
         });
@@ -281,6 +292,17 @@ class TiledProducts {
                     const Halide::LoopLevel& level) const {
     const int last = panels.rank() - 1;
     Halide::Func func = panels.func().compute_at(level);
+    if (product.narrow) {
+      func.bound(axis_var(last), 0, lanes_).vectorize(axis_var(last));
+      const Halide::Var in_word("in_word");
+      if (const int count = product.narrow->k_pack();
+          count > 1 && panels.extent(last - 1) % count == 0) {
+        func.bound(axis_var(last - 1), 0, panels.extent(last - 1))
+            .split(axis_var(last - 1), axis_var(last - 1), in_word, count)
+            .unroll(in_word);
+      }
+      return;
+    }
     if (is_transposed(product)) return transpose_in_registers(k_, panels, last - 1);
     std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
     for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
@@ -340,11 +362,14 @@ class TiledProducts {
   /// While the tiles of a block take their panels from the cache, they fetch from memory, at an
   /// even pace, the next group of packed weights or else the next matrix. After the last weights
   /// come those of the next kernel.
-  [[nodiscard]] Expr fetching_ahead(const Product& product, const Tensor& panels, bool prepacked,
-                                    const Index& at, const Index& depth, const Expr& value) const {
-    if (!prepacked && (matrices_ == 1 || slabs_ != 1)) return value;
-    const Index start = joined(Index{at[matrix]}, Index(panels.rank() - 1, 0));
-    const std::optional<ir::Read> read = ir::as_read(ir::expand(panels(start)));
+  [[nodiscard]] Expr fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
+                                    const Index& depth, const Expr& value) const {
+    if (!product.is_constant && (matrices_ == 1 || slabs_ != 1)) return value;
+    const Tensor& source =
+        product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
+    const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
+    const Index start = joined(Index{at[matrix]}, Index(source.rank() - 1, 0));
+    const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
     if (!read || !may_be_large(k_, *read)) return value;
     const int count = width_ > 2 ? 2 : 1;  // lines at each step
 
@@ -357,19 +382,38 @@ class TiledProducts {
         loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
     const Expr offset =
         (at[group] + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
-    return ir::branch(at[row] < count && at[panel] == 0, with_prefetch(k_, *read, offset, value),
-                      value);
+    return ir::branch(at[row] < count && at[panel] == 0,
+                      with_prefetch(k_, *read, offset / k_pack, value), value);
+  }
+
+  /// A thin product reads each weight once, so each panel is a stream from memory.
+  [[nodiscard]] Expr streaming(const Product& product, const Index& at, const Expr& which_panel,
+                               const Expr& depth, const Expr& value) const {
+    const PackedOperand& narrow = product.narrow.value();
+    const Tensor& source = narrow.stored(narrow.largest_part());
+    const Expr position = (at[slab] * slab_depth(product)[0] + depth) / narrow.k_pack();
+    const ir::Read read =
+        ir::as_read(ir::expand(source({at[matrix], which_panel, position, 0}))).value();
+    if (!may_be_large(k_, read)) return value;
+    // At the end of a short panel, the stream goes on in that of the next tile.
+    const Dim length = source.extent(2) * lanes_;
+    const int bytes = size_of(source.dtype());
+    const Dim distance = length.value() * bytes > (16 << 10) ? Dim(2048 / bytes) : length * width_;
+    const int steps_in_line = narrow.k_pack() * line_bytes / (lanes_ * bytes);
+    return ir::branch(at[row] == 0 && depth % steps_in_line == 0,
+                      with_prefetch(k_, read, distance, value), value);
   }
 
   /// The last tile of a block may have few rows, so there is a loop for every other height.
   [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lines, const Tensor& panels,
-                                  bool prepacked, bool is_last_slab) const {
+                                  bool is_last_slab) const {
     const Index i = axis_vars(loop_count);
     Tensor sums(stage("sums"), {type_.dtype, loops_});
     Halide::Func func = sums.func();
     func(halide_order(i)) = literal(type_.dtype, 0);
 
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
+    const bool decodes = is_thin_ && product.narrow;
     const auto add = [&](int height, const Shape& extents, const Dim& first,
                          const Expr& condition) {
       Halide::RDom loop =
@@ -383,7 +427,11 @@ class TiledProducts {
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
       Expr column =
           panels(joined(joined(Index{i[matrix], i[slab], which_panel}, depth), {i[lane]}));
-      if (height > 2) column = fetching_ahead(product, panels, prepacked, at, depth, column);
+      if (decodes) {
+        column = streaming(product, at, which_panel, depth[0], column);
+      } else if (height > 2) {
+        column = fetching_ahead(product, panels, at, depth, column);
+      }
       func(halide_order(at)) = chained_mul_add(lines(joined(line, depth)), column, sums(at));
       last_update(func)
           .reorder(
@@ -399,12 +447,15 @@ class TiledProducts {
     const Expr rows_left = rows_left_at(i);
     // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
     const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
-    const int unrolling = at_most(k_.knob("unroll", steps), extents[last]);
-    for (int height = height_; height > 0; height -= 2) {
-      Expr condition = height > 2 ? is_below(height - 2, rows_left) : Halide::cast<bool>(1);
+    const int usual = k_.knob("unroll", steps);
+    const int unrolling =
+        at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
+    for (int height = height_, lower = 0; height > 0; height = lower) {
+      lower = decodes && height == 2 ? 1 : std::max(height - 2, 0);
+      Expr condition = lower > 0 ? is_below(lower, rows_left) : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
       const Halide::RVar innermost = add(height, extents, 0, condition);
-      if (height < height_ || unrolling == 1) continue;
+      if ((height < height_ && !decodes) || unrolling == 1) continue;
       const Halide::RVar outer("outer");
       const Halide::RVar step("step");
       last_update(func)
@@ -417,7 +468,7 @@ class TiledProducts {
     return sums;
   }
 
-  void skip_empty_tiles(Nest& nest) const {
+  void skip_empty_tiles(LoopNest& nest) const {
     nest.loops.where(has_row(nest.index, 0));
     nest.loops.where(is_below(first_panel_at(nest.index), panel_count_));
   }
@@ -426,7 +477,7 @@ class TiledProducts {
   Tensor earlier_slabs(const Product& product) {
     Levels levels;
     const Tensor tile = tile_of(product, levels, false);
-    Nest nest(with(loops_, slab, slabs_ - 1), axis_range(slab, loop_count));
+    LoopNest nest(with(loops_, slab, slabs_ - 1), axis_range(slab, loop_count));
     skip_empty_tiles(nest);
     const Index& i = nest.index;
     Tensor totals(stage("totals"), tile.type());
@@ -443,7 +494,7 @@ class TiledProducts {
 
   void store() {
     Levels levels;
-    Nest nest(loops_, without(axis_range(0, loop_count), {slab}));
+    LoopNest nest(loops_, without(axis_range(0, loop_count), {slab}));
     const Index i = with(nest.index, slab, 0);
     const Expr column = (first_panel_at(i) + i[panel]) * lanes_ + i[lane];
     skip_empty_tiles(nest);
@@ -481,6 +532,7 @@ class TiledProducts {
   Dim matrices_, rows_, columns_;
   int lanes_;
   Dim panel_count_;
+  bool is_thin_ = false;
   int height_ = 1;  // of a tile, in rows
   int width_ = 1;   // of a tile, in panels
   Dim slabs_ = 1;
@@ -505,8 +557,21 @@ std::optional<Contraction> common_form(const std::vector<const Stage*>& stages) 
   return common && !common->rows.empty() ? common : std::nullopt;
 }
 
+Tensor rhs_of(const Stage& stage, const Contraction& form) {
+  const Shape& shape = stage.type.shape;
+  const Shape depth = stage.reduction.value().extents();
+  const Contraction own = as_contraction(stage).value();
+  return compute(
+      "rhs", joined(joined(Shape{product(only(shape, form.batch))}, depth), {shape[form.column]}),
+      [&](const Index& i) {
+        const Index at = form.element(shape, i[0], 0, i.back());
+        return own.factors(stage, at, {i.begin() + 1, i.end() - 1}).second;
+      });
+}
+
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
                        const Contraction& form) {
+  if (try_narrow_contraction(k, stages, form)) return;
   TiledProducts(k, stages, form, std::nullopt).schedule();
 }
 

@@ -1,4 +1,6 @@
 // Stages that are computed into scratch memory, and not inside the anchor's innermost loops.
+#include <fusewright/schedules/cpu/staging.h>
+
 #include <algorithm>
 #include <ranges>
 
@@ -29,30 +31,38 @@ bool slides_along_memory(const Stage& stage, const Stage& windowed) {
 
 }  // namespace
 
+void stage_windowed_operand(Kernel& k, const Stage& stage) {
+  const Stage* source = find_windowed(stage);
+  if (source == nullptr) return;
+  const Shape& shape = source->type.shape;
+  const int last = source->type.rank() - 1;
+  if (product(shape) == 0 || ir::as_read(ir::expand(source->tensor()(axis_vars(last + 1))))) return;
+  Halide::Func func = source->func;
+  func.compute_root();
+  for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
+  // The few channels of a picture are interleaved from its planes.
+  const int inner =
+      last > 0 && shape[last].is_constant() && shape[last].value() <= 4 ? last - 1 : last;
+  if (inner < last) func.unroll(axis_var(last));
+  vectorize_axis(
+      func, inner, shape[inner],
+      k.lanes(size_of(source->type.dtype) == 1 && inner == last ? DType::u8 : DType::f32));
+  if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
+  if (inner > 0) {
+    parallelize(func, outer_loops(func, last + 1 - inner),
+                only(shape, axis_range(inner, last + 1)));
+  }
+}
+
 void stage_windowed_operands(Kernel& k) {
   for (const Stage& stage : k.trace().stages) {
     const Stage* source = stage.reduction ? find_windowed(stage) : nullptr;
     if (source == nullptr) continue;
-    const Shape& shape = source->type.shape;
-    const int last = source->type.rank() - 1;
-    const Expr value = ir::expand(source->tensor()(axis_vars(last + 1)));
+    const Expr value = ir::expand(source->tensor()(axis_vars(source->type.rank())));
     // Across the channels of an image, the test of a padding is one for a whole vector.
     const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
                           !slides_along_memory(stage, *source);
-    if (product(shape) == 0 || ir::as_read(value) || is_cheap) continue;
-    Halide::Func func = source->func;
-    func.compute_root();
-    for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
-    // The few channels of a picture are interleaved from its planes.
-    const int inner =
-        last > 0 && shape[last].is_constant() && shape[last].value() <= 4 ? last - 1 : last;
-    if (inner < last) func.unroll(axis_var(last));
-    vectorize_axis(func, inner, shape[inner], k.lanes());
-    if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
-    if (inner > 0) {
-      parallelize(func, outer_loops(func, last + 1 - inner),
-                  only(shape, axis_range(inner, last + 1)));
-    }
+    if (!is_cheap) stage_windowed_operand(k, stage);
   }
 }
 

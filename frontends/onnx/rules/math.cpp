@@ -9,7 +9,11 @@ namespace fusewright::onnx {
 namespace {
 
 Values cast_rule(NodeView& n) {
-  n.ignore({"saturate", "round_mode"});
+  n.ignore({"round_mode"});
+  const bool saturate = n.flag("saturate", true);
+  n.narrow_result() = n.has(1) ? n.narrow_type(1) : narrow_type_of(n.integer("to", 0));
+  if (const std::optional<NarrowType>& narrow = n.narrow_result())
+    return {cast_to_narrow(n[0], *narrow, saturate)};
   return {cast(n[0], n.has(1) ? n[1].dtype() : dtype_of(n.integer("to", 0)))};
 }
 

@@ -19,7 +19,7 @@ Values constant(NodeView& n) {
     }
     return Values{n.graph().constant(array)};
   };
-  if (const auto tensor = n.tensor("value")) return {n.graph().constant(*tensor)};
+  if (const auto tensor = n.tensor_value("value")) return {*tensor};
   if (const auto x = n.find<int64_t>("value_int")) return of(DType::i64, std::vector{*x}, {});
   if (const auto x = n.find<double>("value_float")) return of(DType::f32, std::vector{*x}, {});
   if (const auto x = n.find<std::vector<int64_t>>("value_ints")) {
@@ -32,8 +32,9 @@ Values constant(NodeView& n) {
 }
 
 Values constant_of_shape(NodeView& n) {
-  const Array value = n.tensor("value").value_or(Array(f32({})));
-  return {broadcast_to(n.graph().constant(value.reshaped({})), n.sizes(0))};
+  const std::optional<Value> value = n.tensor_value("value");
+  return {
+      broadcast_to(value ? reshape(*value, {}) : n.graph().constant(Array(f32({}))), n.sizes(0))};
 }
 
 Values shape(NodeView& n) {

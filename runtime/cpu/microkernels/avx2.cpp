@@ -1,0 +1,18 @@
+#include <fusewright/runtime/cpu/microkernels/block_scaled.h>
+#include <fusewright/runtime/cpu/microkernels/gemm.h>
+#include <fusewright/runtime/cpu/microkernels/quantize.h>
+
+namespace fusewright::microkernels {
+
+void u8s8_avx2(const Tile& tile) { gemm<WidenedBytes>(tile); }
+void bf16_avx2(const Tile& tile) { gemm<WidenedBf16>(tile); }
+
+void block_scaled_avx2(const Tile& tile, const BlockScales& weights) {
+  block_scaled_gemm(tile, weights);
+}
+
+void quantize_avx2(QuantizedBlock* out, const float* values, int blocks, int weight_bits) {
+  quantize_blocks(out, values, blocks, weight_bits);
+}
+
+}  // namespace fusewright::microkernels
