@@ -99,7 +99,7 @@ def widened(array: Array) -> Array:
 def evaluate_in_f64(path: Path, feed: dict[str, Array]) -> Array:
     """The first output."""
     model = onnx.load(path)
-    opsets = {each.domain: each.version for each in model.opset_import}
+    opsets = model.opset_import
     given = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     values = {name: widened(array) for name, array in (given | feed).items()}
     waiting = list(model.graph.node)
@@ -113,7 +113,9 @@ def evaluate_in_f64(path: Path, feed: dict[str, Array]) -> Array:
             results = OWN[node.op_type](*(values[name] for name in node.input), **attributes)
         else:
             inputs = {name: values[name] for name in node.input}
-            results = tuple(ReferenceEvaluator(node, opsets).run(None, inputs))
+            # Given a bare node, the reference ignores the opsets.
+            function = onnx.helper.make_function("", "", inputs, node.output, [node], opsets)
+            results = tuple(ReferenceEvaluator(function).run(None, inputs, {}))
         arrays = results if isinstance(results, tuple) else (results,)
         values |= {name: widened(a) for name, a in zip(node.output, arrays, strict=False)}
     return values[model.graph.output[0].name]

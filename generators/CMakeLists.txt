@@ -5,7 +5,7 @@ add_library(fusewright_processes OBJECT support/files.cpp support/process.cpp su
 target_include_directories(fusewright_processes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
-fusewright_layer(kernel_abi HALIDE SOURCES kernel/kernel_abi.cpp)
+fusewright_layer(kernel_abi HALIDE SOURCES kernel/kernel_abi.cpp kernel/loop_passes.cpp)
 target_include_directories(fusewright_kernel_abi PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES

@@ -12,6 +12,7 @@
 #include <fusewright/ops/rewrites/channels_last.h>
 #include <fusewright/ops/rewrites/integer_arithmetic.h>
 #include <fusewright/ops/rewrites/weight_formats.h>
+#include <fusewright/ops/rewrites/wide_activations.h>
 
 namespace fusewright {
 namespace {
@@ -53,6 +54,10 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
   if (may_round) {
     passes.push_back(
         {"tie_tables", [](const Graph& graph, auto&) { return with_tied_tables(graph); }});
+    if (!options.gpu) {
+      passes.push_back({"wide_activations",
+                        [](const Graph& graph, auto&) { return with_wide_activations(graph); }});
+    }
     const bool winograd = fusion.enable_winograd && !options.gpu;
     passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
                         return with_channels_last(graph, winograd);

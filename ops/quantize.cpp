@@ -54,13 +54,16 @@ struct RoundToLevels {
 
     return map_elements({x, zero_point}, [&](const std::vector<Expr>& operands) {
       const Expr low = literal(real, lowest) - cast(real, operands[1]);
-      const Expr high = literal(real, lowest + count - 1) - cast(real, operands[1]);
-      Expr level = cast(real, operands[0]);
-      level = Halide::select(level > low, level, low);
-      level = Halide::select(level < high, level, high);
-      // Adding this rounds to a whole number, and leaves it in the low bits.
-      level += literal(real, is_wide ? 0x1.8p52 : 0x1.8p23);
-      return cast(dtype, Halide::reinterpret(halide_type(whole), level) + cast(whole, operands[1]));
+      const Expr level = cast(real, operands[0]);
+      // Adding this rounds to a whole number, and leaves it in the low bits. The bits of positive
+      // numbers are in their order, so the upper limit can be applied to those.
+      const Expr rounder = literal(real, is_wide ? 0x1.8p52 : 0x1.8p23);
+      const auto bits_of = [&](const Expr& y) {
+        return Halide::reinterpret(halide_type(whole), y + rounder);
+      };
+      const Expr shifted =
+          bits_of(Halide::select(level > low, level, low)) + cast(whole, operands[1]);
+      return cast(dtype, Halide::min(shifted, bits_of(literal(real, lowest + count - 1))));
     });
   }
 

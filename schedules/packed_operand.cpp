@@ -145,8 +145,9 @@ std::optional<Body> packed_form(Kernel& k, const Stage& stage) {
       "panels", {1, 1, ceil_div(columns, panel_columns), table.extent(1), panel_columns},
       [&](const Index& i) {
         const Expr column = i[2] * panel_columns + i[4];
-        return rhs(
-            {0, i[3], columns % panel_columns == 0 ? column : Halide::min(column, columns - 1)});
+        // The table itself is about to be redefined.
+        return ir::expand(rhs(
+            {0, i[3], columns % panel_columns == 0 ? column : Halide::min(column, columns - 1)}));
       }));
   return [panels](const Index& i) {
     return panels({0, 0, i[0] / panel_columns, i[1], i[0] % panel_columns});

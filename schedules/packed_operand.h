@@ -39,6 +39,7 @@ class PackedOperand {
   [[nodiscard]] bool has_levels() const {
     return decoding_.parts()[largest_part()].low.has_value();
   }
+  [[nodiscard]] int bits() const { return decoding_.parts()[largest_part()].bits; }
   /// How many k one element of that holds.
   [[nodiscard]] int k_pack() const { return k_pack(largest_part()); }
 

@@ -50,6 +50,22 @@ def save_model(folder, text, opset=20):
     return path
 
 
+def save_nodes(folder, nodes, feed, constants=None, outputs=("y",)):
+    """A model whose inputs have the types of `feed`, and whose outputs have none declared."""
+    helper = onnx.helper
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(a.dtype), a.shape)
+        for name, a in feed.items()
+    ]
+    weights = [onnx.numpy_helper.from_array(a, name) for name, a in (constants or {}).items()]
+    results = list(map(helper.make_empty_tensor_value_info, outputs))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    graph = helper.make_graph(nodes, "g", inputs, results, weights)
+    path = folder / "model.onnx"
+    onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), path)
+    return path
+
+
 def link_model(model, *flags):
     """Compiles it as `m` into its own folder, and loads that library."""
     folder = model.parent

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/processor.h>
 #include <fusewright/dsl/type.h>
 
 namespace fusewright {
@@ -63,6 +64,7 @@ struct AccessMap {
   int cost = 0;  ///< Arithmetic operations for one element or term, not counting indexing.
   Dim terms;     ///< Of its largest reduction; or without one, the elements of its first result.
   std::optional<Rows> rows;  ///< What its reductions run over, if that is the same for all.
+  Precision precision = Precision::f32;  ///< The least that its algorithm allows for any product.
 
   [[nodiscard]] bool has(AxisAccess::Kind kind) const;
 };

@@ -111,6 +111,7 @@ void note_reductions(const Trace& trace, AccessMap& map) {
   std::vector<Rows> all;
   for (const Stage& stage : trace.stages) {
     if (!stage.reduction) continue;
+    map.precision = std::max(map.precision, stage.precision);
     const Rows& rows = all.emplace_back(stage.reduction->terms.shape(), stage.reduction->axes);
     if (all.size() == 1 || typical_value(product(rows.shape)) > typical_value(map.terms)) {
       map.terms = product(rows.shape);

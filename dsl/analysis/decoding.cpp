@@ -102,6 +102,16 @@ Expr placeholder_for(size_t position, const Part& part) {
   return placeholder_for(position, part.low ? Halide::Int(32) : part.value.type());
 }
 
+/// A schedule's promises of bounds would make equal operands look different.
+class WithoutPromises : public IRGraphMutator {
+  using IRGraphMutator::visit;
+
+  Expr visit(const Call* call) override {
+    return call->is_intrinsic(Call::promise_clamped) ? mutate(call->args[0])
+                                                     : IRGraphMutator::visit(call);
+  }
+};
+
 /// Takes the largest subexpressions that need no more bits than what they read.
 class Splitter : public IRGraphMutator {
  public:
@@ -279,7 +289,8 @@ Decoding::Decoding(const Expr& value, Shape shape) : shape_(std::move(shape)) {
   if (product(shape_) != 0 && std::ranges::all_of(reads, &ir::Read::from_buffer) &&
       std::ranges::any_of(reads, is_narrower)) {
     // This makes equal subexpressions one node.
-    const Expr whole = substitute_in_all_lets(common_subexpression_elimination(value));
+    const Expr whole =
+        substitute_in_all_lets(common_subexpression_elimination(WithoutPromises().mutate(value)));
     Splitter splitter(whole, shape_);
     formula_ = splitter.mutate(whole);
     parts_ = std::move(splitter.parts);

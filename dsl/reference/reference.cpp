@@ -76,7 +76,7 @@ Array converted(const Array& array, DType dtype) {
 
 /// Unless it `rounds`, each op is given f32 where the graph says 16 bits.
 Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs,
-                bool rounds = true);
+                bool rounds = true, const Arrays& substitutes = {});
 
 Arrays call(const Region& region, const Dim::Bindings& outer, const Arrays& operands,
             Dim::Bindings sizes = {}) {
@@ -142,17 +142,22 @@ Arrays evaluate_control(const Node& node, Dim::Bindings& sizes, const Arrays& op
   return results;
 }
 
-Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs, bool rounds) {
+Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& inputs, bool rounds,
+                const Arrays& substitutes) {
   const Graph fixed = lower(graph, given);
   Dim::Bindings sizes;  // those that depend on data
   std::vector<Arrays> values(fixed.nodes().size());
   const auto lookup = [&](const Value& value) { return values[value.node().id][value.index()]; };
   for (size_t i = 0; i < inputs.size(); ++i) values[fixed.inputs()[i].node().id] = {inputs[i]};
+  std::map<Value, Array> replaced;
+  for (size_t i = 0; i < substitutes.size(); ++i)
+    replaced.emplace(fixed.outputs().at(i).value, substitutes[i]);
   for (const Node& node : fixed.nodes()) {
     Arrays operands;
     for (const Value& operand : node.operands) {
       const bool widens = !rounds && !node.control && is_narrow(operand.dtype());
-      operands.push_back(converted(lookup(operand), widens ? DType::f32 : operand.dtype()));
+      const Array array = replaced.contains(operand) ? replaced.at(operand) : lookup(operand);
+      operands.push_back(converted(array, widens ? DType::f32 : operand.dtype()));
     }
     if (node.constant) {
       values[node.id] = {*node.constant};
@@ -172,17 +177,72 @@ Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& in
   return outputs;
 }
 
-Arrays evaluate_feed(const Graph& graph, const Feed& feed, bool rounds) {
+Arrays evaluate_feed(const Graph& graph, const Feed& feed, bool rounds,
+                     const Arrays& substitutes = {}) {
   const Dim::Bindings sizes = bind_call(signature_of(graph), feed);
   Arrays inputs;
   for (const Value& input : graph.inputs()) inputs.push_back(feed.at(input.label()));
-  return evaluate(graph, sizes, inputs, rounds);
+  return evaluate(graph, sizes, inputs, rounds, substitutes);
+}
+
+/// Calls `visit` for each op of a graph and of its regions.
+void for_each_op(const Graph& graph, const std::function<void(const Node&)>& visit) {
+  for (const Node& node : graph.nodes()) {
+    if (node.control) {
+      for (const Region& region : node.control->regions) for_each_op(*region.body, visit);
+    } else if (node.op != nullptr) {
+      visit(node);
+    }
+  }
+}
+
+/// Whether it rounds to bytes a float that kernels may compute in another way than the reference.
+bool quantizes_inexactly(const Node& node) {
+  if (!node.op->conversion || size_of(node.types[0].dtype) != 1 ||
+      node.types[0].dtype == DType::boolean)
+    return false;
+  const Value source = node.operands[0];
+  const auto is_computed = [](Value x) {
+    return x.node().op != nullptr && !x.node().only_reindexes();
+  };
+  return is_float(source.dtype()) && std::ranges::any_of(source.node().operands, is_computed);
+}
+
+/// Whether at most one element in 200 is out of the tolerance, and the whole is within 2%.
+bool is_mostly_within(const Array& got, const Array& expected, Tolerance tolerance) {
+  int64_t departing = 0;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const auto [x, y] = std::pair(got.number(i), expected.number(i));
+    if (!std::isfinite(x + y) && x != y && !(std::isnan(x) && std::isnan(y))) return false;
+    departing += std::abs(x - y) > tolerance.absolute + tolerance.relative * std::abs(y) ? 1 : 0;
+  }
+  return departing <= got.size() / 200 && deviation(got, expected).relative <= 0.02;
 }
 
 }  // namespace
 
 std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed) {
   return evaluate_feed(graph, feed, true);
+}
+
+std::vector<Array> evaluate_reference(const Graph& graph, const Feed& feed,
+                                      const std::vector<Array>& substitutes) {
+  return evaluate_feed(graph, feed, true, substitutes);
+}
+
+Deviation deviation(const Array& got, const Array& expected) {
+  double errors = 0;
+  double values = 0;
+  Deviation found;
+  for (int64_t i = 0; i < got.size(); ++i) {
+    const double error = std::abs(got.number(i) - expected.number(i));
+    if (!std::isfinite(error)) continue;
+    errors += error * error;
+    values += expected.number(i) * expected.number(i);
+    found.largest = std::max(found.largest, error);
+  }
+  found.relative = errors == 0 ? 0 : std::sqrt(errors / values);
+  return found;
 }
 
 Tolerance reference_tolerance(const Array& result, Precision precision) {
@@ -196,9 +256,11 @@ Tolerance reference_tolerance(const Array& result, Precision precision) {
     total += std::abs(result.number(i));
     count += 1;
   }
-  // TF32 has as many digits as f16.
-  const bool is_tf32 = precision == Precision::tf32 && result.dtype() == DType::f32;
-  const double bound = relative.at(is_tf32 ? DType::f16 : result.dtype());
+  // What the precision allows. TF32 has as many digits as f16.
+  constexpr std::array of_operands{0.0, 2e-3, 2e-2, 6e-2};
+  const double bound =
+      std::max(relative.at(result.dtype()),
+               result.dtype() == DType::f64 ? 0 : of_operands.at(static_cast<size_t>(precision)));
   return {bound, bound * total / std::max(count, 1.0)};
 }
 
@@ -209,7 +271,12 @@ Reference::Reference(const Graph& graph, Feed feed, std::vector<Array> outputs, 
     : graph_(std::make_shared<Graph>(lower(graph, bind_call(signature_of(graph), feed)))),
       feed_(std::move(feed)),
       precision_(precision),
-      outputs_(std::move(outputs)) {}
+      outputs_(std::move(outputs)) {
+  for_each_op(*graph_, [&](const Node& node) {
+    precision_ = std::max(precision_, node.access.precision);
+    quantizes_ |= quantizes_inexactly(node);
+  });
+}
 
 const std::vector<Array>& Reference::unrounded() const {
   if (!unrounded_) {
@@ -228,7 +295,9 @@ Tolerance Reference::tolerance(size_t output) const {
 std::optional<std::string> Reference::departure(size_t output, const Array& got) const {
   const Array& expected = outputs_.at(output);
   std::optional<std::string> problem = difference(got, expected, tolerance(output));
-  if (!problem || !is_float(got.dtype()) || got.type() != expected.type()) return problem;
+  if (!problem || got.type() != expected.type()) return problem;
+  if (quantizes_ && is_mostly_within(got, expected, tolerance(output))) return std::nullopt;
+  if (!is_float(got.dtype())) return problem;
   const Array& other = unrounded()[output];
   if (other.type() != expected.type()) return problem;
   std::vector<double> nearest = expected.numbers();

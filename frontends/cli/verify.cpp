@@ -81,14 +81,39 @@ Verdict with_culprit(const Verdict& problem, const Graph& graph, const Feed& fee
                          .value_or("each group by itself matches the reference"));
 }
 
-Verdict verify_model(const std::string& model, const Arguments& arguments) {
+bool narrows(const Arguments& arguments) {
+  return arguments.weights != WeightFormat::keep || arguments.precision != Precision::f32;
+}
+
+/// What rounding to fewer bits has cost each output.
+void print_errors(const Graph& graph, const std::vector<Array>& got,
+                  const std::vector<Array>& expected) {
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (got[i].type() != expected[i].type()) continue;
+    const auto [relative, largest] = deviation(got[i], expected[i]);
+    fmt::print("output {:?}: relative error {:.3g}, largest absolute error {:.3g}\n",
+               graph.outputs()[i].name, relative, largest);
+  }
+}
+
+struct Outcome {
+  Verdict problem;
+  const char* success = "matches the unfused reference";
+};
+
+Outcome verify_model(const std::string& model, const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
   const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
   const Reference reference(graph, feed, arguments.precision);
-  return with_culprit(compare(graph, [&](size_t i) { return reference.departure(i, got[i]); }),
-                      graph, feed, arguments);
+  const Verdict problem = compare(graph, [&](size_t i) { return reference.departure(i, got[i]); });
+  if (narrows(arguments) || reference.is_lossy()) print_errors(graph, got, reference.outputs());
+  if (!problem || !(reference.is_lossy() || arguments.weights != WeightFormat::keep))
+    return {with_culprit(problem, graph, feed, arguments)};
+  // No bound holds for the error of a whole narrowed model, but one does for that of each kernel.
+  return {first_departure(graph, feed, compile_options(arguments)),
+          "each kernel matches the unfused reference on its own inputs"};
 }
 
 Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Arguments& arguments) {
@@ -116,6 +141,7 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
     if (due != file.error_sets.end()) return "it ran, but an error is due";
     if (got.size() != expected.size())
       return fmt::format("got {} outputs, expected {}", got.size(), expected.size());
+    if (narrows(arguments)) print_errors(graph, got, expected);
     return with_culprit(
         compare(graph, [&](size_t i) { return difference(got[i], expected[i], file.tolerance); }),
         graph, feed, arguments);
@@ -148,7 +174,8 @@ int verify(const Arguments& arguments) {
   };
   for (const std::string& model : arguments.models) {
     if (std::error_code ignored; !fs::is_directory(model, ignored)) {
-      record(model, verify_model(model, arguments), "matches the unfused reference");
+      const auto [problem, success] = verify_model(model, arguments);
+      record(model, problem, success);
       continue;
     }
     const CaseFile file = read_case_file(fs::path(model) / "case.json");

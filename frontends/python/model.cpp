@@ -39,6 +39,13 @@ Graph load(const std::string& model, const Arrays& bind, const Arrays& bind_if_n
   return import_onnx(model, options);
 }
 
+template <typename Enum>
+Enum choice(const char* option, const std::string& name, const std::vector<std::string>& names) {
+  const auto found = std::ranges::find(names, name);
+  require(found != names.end(), "{} is {:?} but must be one of {}", option, name, names);
+  return static_cast<Enum>(found - names.begin());
+}
+
 CompileOptions options_for(const std::string& target, const std::map<std::string, int64_t>& dims,
                            const std::string& records, bool fuse) {
   CompileOptions options{.fusion = {.enable_fusion = fuse}, .dims = {dims.begin(), dims.end()}};
@@ -105,14 +112,17 @@ void bind_model(nb::module_& module) {
             return write_library(model.compiled, directory, name);
           },
           released);
-  module.def("compile",
-             [](const std::string& model, const Arrays& bind, const Arrays& bind_if_needed,
-                const std::string& target, const std::map<std::string, int64_t>& dims,
-                const std::string& records, bool fuse) {
-               const Graph graph = load(model, bind, bind_if_needed);
-               const nb::gil_scoped_release unlocked;
-               return new Model(compile(graph, options_for(target, dims, records, fuse)));
-             });
+  module.def("compile", [](const std::string& model, const Arrays& bind,
+                           const Arrays& bind_if_needed, const std::string& target,
+                           const std::map<std::string, int64_t>& dims, const std::string& records,
+                           bool fuse, const std::string& precision, const std::string& weights) {
+    CompileOptions options = options_for(target, dims, records, fuse);
+    options.precision = choice<Precision>("precision", precision, precision_names);
+    options.weights = choice<WeightFormat>("weights", weights, weight_format_names);
+    const Graph graph = load(model, bind, bind_if_needed);
+    const nb::gil_scoped_release unlocked;
+    return new Model(compile(graph, options));
+  });
   module.def("load_plugin", [](const std::string& path) {
     if (dlopen(path.c_str(), RTLD_NOW) == nullptr) fail("cannot load the plug-in: {}", dlerror());
   });

@@ -21,7 +21,8 @@ std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
                                                            .records = options.records,
                                                            .precision = options.precision}))
                                      .run(feed);
-  const Reference reference(exposed, feed, options.precision);
+  const Reference reference(exposed, feed, evaluate_reference(exposed, feed, got),
+                            options.precision);
 
   const std::vector<const Group*> numbered = kernel_groups(grouping);
   size_t next = graph.outputs().size();

@@ -80,6 +80,7 @@ Words features_of(const Gpu& gpu) {
   Words flags{fmt::format("-DFW_WARP={}", gpu.warp())};
   if (gpu.mma() == Gpu::Mma::mma_sync) flags.emplace_back("-DFW_MMA");
   if (gpu.mma() == Gpu::Mma::mfma) flags.emplace_back("-DFW_MFMA");
+  if (gpu.features().has(Feature::mfma_cdna2)) flags.emplace_back("-DFW_CDNA2");
   if (gpu.mma() == Gpu::Mma::wmma) flags.emplace_back("-DFW_WMMA");
   if (gpu.has_wgmma()) flags.emplace_back("-DFW_WGMMA");
   return flags;

@@ -5,6 +5,7 @@
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/generators/kernel/loop_passes.h>
 
 namespace fusewright {
 namespace {
@@ -173,6 +174,8 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
   pipeline.add_custom_lowering_pass(new SkipLoops);
+  pipeline.add_custom_lowering_pass(trim_guarded_loops());
+  pipeline.add_custom_lowering_pass(recombine_indices());
   pipeline.add_custom_lowering_pass(new TakeAddresses);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);

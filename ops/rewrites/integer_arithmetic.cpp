@@ -7,6 +7,7 @@
 #include <fusewright/ops/rewrites/integer_arithmetic.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <ranges>
 
@@ -29,6 +30,10 @@ struct Quantized {
 
 bool is_bytes(Value x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
 
+bool is_per_tensor(const Quantized& x) {
+  return (!x.zero || product(x.zero->shape()) == 1) && (!x.scale || product(x.scale->shape()) == 1);
+}
+
 Value with_rank(Value x, int rank) {
   return reshape(x, joined(Shape(rank - x.rank(), 1), x.shape()));
 }
@@ -36,9 +41,6 @@ Value with_rank(Value x, int rank) {
 /// Adds or subtracts 128, which makes an i8 a u8 or the reverse.
 Value with_sign(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  // Rounding to the other type at once spares the product a prologue.
-  if (is_op(x, "round_to_levels") && std::get<int64_t>(x.node().attrs.at("bits")) == 0)
-    return round_to_levels(operand_of(x), with_sign(unbroadcast(operand_of(x, 1)), dtype));
   return bitcast(bitwise_xor(x, scalar_like(x, x.dtype() == DType::u8 ? 128 : -128)), dtype);
 }
 
@@ -63,13 +65,7 @@ class Levels {
         return shifted(source, std::nullopt);
       return is_float(source.dtype()) && is_float(x.dtype()) ? find(source) : std::nullopt;
     }
-    if (is_op(x, "subtract")) {
-      const Value zero = unbroadcast(operand_of(x, 1));
-      if (!is_op(operand_of(x), "cast") || !is_op(zero, "cast")) return std::nullopt;
-      const Value source = operand_of(operand_of(x));
-      if (!is_bytes(source) || operand_of(zero).dtype() != source.dtype()) return std::nullopt;
-      return find(operand_of(x)) ? std::optional(shifted(source, operand_of(zero))) : std::nullopt;
-    }
+    if (is_op(x, "subtract")) return centered(x);
     if (is_op(x, "multiply") && widen(x.dtype()) == DType::f32) return scaled(x);
     if (is_op(x, "pad")) return padded(x);
     return x.node().only_reindexes() && x.node().operands.size() == 1 ? moved(x) : std::nullopt;
@@ -89,6 +85,16 @@ class Levels {
     return result;
   }
 
+  std::optional<Quantized> centered(Value x) {
+    const Value zero = unbroadcast(operand_of(x, 1));
+    const Value wide = operand_of(x);
+    if (!is_op(wide, "cast") || !is_op(zero, "cast") || !is_bytes(operand_of(wide)) ||
+        operand_of(zero).dtype() != operand_of(wide).dtype() || !find(wide)) {
+      return std::nullopt;
+    }
+    return shifted(operand_of(wide), operand_of(zero));
+  }
+
   std::optional<Quantized> scaled(Value x) {
     for (const size_t side : {0, 1}) {
       std::optional<Quantized> inner = find(operand_of(x, side));
@@ -98,11 +104,6 @@ class Levels {
       return inner;
     }
     return std::nullopt;
-  }
-
-  static bool is_per_tensor(const Quantized& x) {
-    return (!x.zero || product(x.zero->shape()) == 1) &&
-           (!x.scale || product(x.scale->shape()) == 1);
   }
 
   /// Gives `x` the levels of another shape.
@@ -184,6 +185,123 @@ std::vector<bool> near_softmax(const Graph& graph) {
   return after;
 }
 
+/// Whether a max pool pads with -inf, and so little that each window has a pixel.
+bool has_no_empty_window(const Node& pad, const Node& windows) {
+  const auto list = [](const Node& node, const char* name) {
+    return std::get<Shape>(node.attrs.at(name));
+  };
+  const Shape taps = list(windows, "kernel_shape");
+  const Shape dilations = list(windows, "dilations");
+  const auto is_short = [&](const Shape& amounts) {
+    for (size_t axis = 2; axis < amounts.size(); ++axis) {
+      if (!(taps[axis - 2] - 1 - amounts[axis]).is_nonnegative()) return false;
+    }
+    return amounts.empty() || (amounts[0] == 0 && amounts[1] == 0);
+  };
+  return pad.operands.size() == 2 && number_in(pad.operands[1]) == -INFINITY &&
+         list(pad, "between").empty() &&
+         std::ranges::count(dilations, 1) == std::ssize(dilations) &&
+         is_short(list(pad, "before")) && is_short(list(pad, "after"));
+}
+
+/// The sum of some integers times their factors, and of an offset. Only the integers are large.
+struct Linear {
+  std::vector<std::pair<Value, std::optional<Value>>> terms;
+  std::optional<Value> offset;
+};
+
+std::optional<Linear> as_linear(Value x, int depth = 0) {
+  constexpr int max_depth = 4;
+  if (is_op(x, "cast") && is_integer(operand_of(x).dtype())) return Linear{{{x, std::nullopt}}};
+  const bool adds = is_op(x, "add");
+  if (depth == max_depth || !(adds || is_op(x, "subtract") || is_op(x, "multiply")))
+    return std::nullopt;
+  std::optional<Linear> form = as_linear(operand_of(x), depth + 1);
+  if (!form) return std::nullopt;
+  const auto add = [&](std::optional<Value> more) {
+    if (more) form->offset = form->offset ? *form->offset + *more : *more;
+  };
+  const Value other = unbroadcast(operand_of(x, 1));
+  if (other.shape() == x.shape()) {
+    const std::optional<Linear> second = adds ? as_linear(other, depth + 1) : std::nullopt;
+    if (!second) return std::nullopt;
+    form->terms = joined(form->terms, second->terms);
+    add(second->offset);
+  } else if (is_op(x, "multiply")) {
+    for (auto& [integers, factor] : form->terms) factor = factor ? *factor * other : other;
+    if (form->offset) form->offset = *form->offset * other;
+  } else {
+    add(adds ? other : -other);
+  }
+  return form;
+}
+
+/// Quantizing a rescaled product, or a sum of dequantized values, takes no division for each
+/// element.
+std::optional<Value> requantized(const Node& node, const std::vector<Value>& operands) {
+  if (!is_op(operands[0], "divide") || operands[0].dtype() != DType::f32) return std::nullopt;
+  const Value step = unbroadcast(operand_of(operands[0], 1));
+  const std::optional<Linear> form = as_linear(operand_of(operands[0]));
+  if (!form || step.shape() == operands[0].shape()) return std::nullopt;
+  std::optional<Value> ratio;
+  for (const auto& [integers, factor] : form->terms) {
+    if (!factor) return std::nullopt;
+    const Value term = integers * (*factor / step);
+    ratio = ratio ? *ratio + term : term;
+  }
+  if (form->offset) ratio = ratio.value() + *form->offset / step;
+  return call("round_to_levels", {ratio.value(), operands[1]}, node.attrs);
+}
+
+/// Quantizes each activation to the type that products take, if it is only ever dequantized. The
+/// zero points on both sides move with it, so no value changes.
+Graph with_activations_as(const Graph& graph, DType dtype) {
+  const std::vector<bool> is_constant = constant_nodes(graph);
+  const std::vector<std::vector<const Node*>> users = users_in(graph);
+  std::set<const Node*> outputs;
+  for (const GraphOutput& output : graph.outputs()) outputs.insert(&output.value.node());
+  const auto is_centering = [&](const Node* user) {
+    if (!is_op({*user, 0}, "subtract")) return false;
+    const Value zero = unbroadcast(user->operands[1]);
+    return is_op(zero, "cast") && is_bytes(operand_of(zero)) && operand_of(zero).dtype() != dtype;
+  };
+  const auto is_dequantizing = [&](const Node* user) {
+    return is_op({*user, 0}, "cast") && user->types[0].dtype == DType::f32 && !user->pin;
+  };
+  const auto is_flipped = [&](Value x) {
+    const Node& node = x.node();
+    return is_op(x, "round_to_levels") && is_bytes(x) && x.dtype() != dtype && !node.pin &&
+           std::get<int64_t>(node.attrs.at("bits")) == 0 && !is_constant[node.id] &&
+           !outputs.contains(&node) && std::ranges::all_of(users[node.id], is_dequantizing);
+  };
+
+  std::map<Value, Value> levels;  // by those in the old graph
+  const auto rule = [&](Graph& target, const Node& node,
+                        const std::vector<Value>& operands) -> std::vector<Value> {
+    if (node.op == nullptr || node.operands.empty()) return {};
+    const auto centered = [&](Value x, Value zero) {
+      return cast(x, DType::f32) - cast(with_sign(zero, dtype), DType::f32);
+    };
+    if (is_flipped(node.operands[0])) {
+      const Value old = operands[0];
+      const auto [entry, is_new] = levels.try_emplace(node.operands[0], old);
+      if (is_new) {
+        target.name_next(node.operands[0].node().name);
+        entry->second =
+            round_to_levels(operand_of(old), with_sign(unbroadcast(operand_of(old, 1)), dtype));
+        target.name_next(node.name);
+      }
+      return {centered(entry->second, scalar_like(old, 0))};
+    }
+    if (!is_centering(&node) || node.pin || !is_op(node.operands[0], "cast") ||
+        !is_flipped(operand_of(node.operands[0])))
+      return {};
+    return {
+        centered(levels.at(operand_of(node.operands[0])), operand_of(unbroadcast(operands[1])))};
+  };
+  return lower(rewrite(graph, {.level = Graph::Level::mid, .rule = rule}));
+}
+
 class Rewriter {
  public:
   Rewriter(const Graph& graph, const IntegerArithmetic& options)
@@ -198,7 +316,8 @@ class Rewriter {
     const Value old(node, 0);
     const std::optional<Value> result =
         is_op(old, "batch_matmul") || is_op(old, "unpadded_conv") ? multiplied(node, operands)
-        : is_op(old, "round_to_levels")                           ? requantized(node, operands)
+        : is_op(old, "amax")                                      ? pooled(node, operands[0])
+        : is_op(old, "round_to_levels") && options_.rescales      ? requantized(node, operands)
                                                                   : std::nullopt;
     return result ? std::vector{*result} : std::vector<Value>{};
   }
@@ -295,39 +414,43 @@ class Rewriter {
       y = y * (lhs.scale && rhs.scale ? *lhs.scale * *rhs.scale
                : lhs.scale            ? *lhs.scale
                                       : *rhs.scale);
-      rescaled_.insert(y);
     }
     return cast(bias ? y + *bias : y, dtype);
   }
 
-  /// (sums * scale + bias) / step takes no division for each element.
-  [[nodiscard]] std::optional<Value> requantized(const Node& node,
-                                                 const std::vector<Value>& operands) const {
-    if (!is_op(operands[0], "divide")) return std::nullopt;
-    const Value step = unbroadcast(operand_of(operands[0], 1));
-    Value real = operand_of(operands[0]);
-    std::optional<Value> bias;
-    if (is_op(real, "add")) {
-      bias = unbroadcast(operand_of(real, 1));
-      real = operand_of(real);
-    }
-    const auto is_small = [&](Value x) { return x.shape() != real.shape(); };
-    if (!rescaled_.contains(real) || !is_small(step) || (bias && !is_small(*bias)))
+  /// The greatest of some dequantized values is that of their levels, dequantized.
+  std::optional<Value> pooled(const Node& node, Value windows) {
+    if (!options_.rescales || !is_op(windows, "sliding_windows") || windows.dtype() != DType::f32)
       return std::nullopt;
-    const Value ratio = operand_of(real) * (unbroadcast(operand_of(real, 1)) / step);
-    return call("round_to_levels", {bias ? ratio + *bias / step : ratio, operands[1]}, node.attrs);
+    const Value image = operand_of(windows);
+    const bool is_padded = is_op(image, "pad");
+    if (is_padded && !has_no_empty_window(image.node(), windows.node())) return std::nullopt;
+    const std::optional<Quantized> x = lhs_.find(is_padded ? operand_of(image) : image);
+    if (!x || !x->scale || !(number_in(*x->scale) > 0) || !is_per_tensor(*x)) return std::nullopt;
+
+    Graph& graph = windows.graph();
+    graph.add_literal("a positive scale");
+    const auto again = [&](const Node& old, const std::vector<Value>& operands) {
+      return graph.apply(*old.op, operands, old.attrs)[0];
+    };
+    const Value lowest = scalar_like(x->levels, options_.lhs == DType::u8 ? 0 : INT8_MIN);
+    const Value levels = is_padded ? again(image.node(), {x->levels, lowest}) : x->levels;
+    const Value greatest = again(node, {again(windows.node(), {levels})});
+    const Value scale = reshape(*x->scale, {});
+    if (!x->zero) return call("dequantize", {greatest, scale});
+    return dequantize(greatest, scale, cast(reshape(*x->zero, {}), options_.lhs));
   }
 
   IntegerArithmetic options_;
   Levels lhs_;
   Levels rhs_{DType::i8};
   std::vector<bool> near_softmax_, is_constant_;
-  std::set<Value> rescaled_;  // the sums of integer products, times their scales
 };
 
 }  // namespace
 
-Graph with_integer_arithmetic(const Graph& graph, const IntegerArithmetic& options) {
+Graph with_integer_arithmetic(const Graph& given, const IntegerArithmetic& options) {
+  const Graph graph = with_activations_as(given, options.lhs);
   const auto regions = [&](const Graph& body) { return with_integer_arithmetic(body, options); };
   return lower(rewrite(
       graph, {.level = Graph::Level::mid, .rule = Rewriter(graph, options), .regions = regions}));

@@ -70,8 +70,37 @@ std::optional<Value> reshape_last(Match& match) {
   return reshape(source->graph().apply(*node.op, operands, node.attrs)[0], match.root.shape());
 }
 
-const bool registered = register_rewrite({"single concat", Rewrite::exact, flatten_concat}) &&
-                        register_rewrite({"reshaped epilogue", Rewrite::layout, reshape_last});
+/// A softmax of rows that were only flattened, as converters of opsets write it, is done before
+/// that. It can then be part of attention.
+std::optional<Value> softmax_before_reshape(Match& match) {
+  if (!is_op(match.root, "softmax")) return std::nullopt;
+  const Value rows = operand_of(match.root);
+  const Value source = storage_of(rows);
+  Attrs attrs = match.root.node().attrs;
+  if (source.rank() <= rows.rank() || source.shape().back() != rows.shape().back() ||
+      normalize_axis(std::get<int64_t>(attrs.at("axis")), rows.rank()) != rows.rank() - 1) {
+    return std::nullopt;
+  }
+  attrs["axis"] = int64_t{-1};
+  return reshape(call("softmax", {match.keep(source)}, attrs), rows.shape());
+}
+
+/// The extreme of a whole tensor does not depend on the order of its elements.
+std::optional<Value> extreme_before_transpose(Match& match) {
+  const bool is_max = is_op(match.root, "amax");
+  if ((!is_max && !is_op(match.root, "amin")) || product(match.root.shape()) != 1)
+    return std::nullopt;
+  const Value source = storage_of(operand_of(match.root));
+  if (!is_op(source, "transpose")) return std::nullopt;
+  const Value x = match.keep(operand_of(source));
+  return reshape(is_max ? amax(x) : amin(x), match.root.shape());
+}
+
+const bool registered =
+    register_rewrite({"softmax of rows", Rewrite::exact, softmax_before_reshape}) &&
+    register_rewrite({"extreme in any order", Rewrite::rounding, extreme_before_transpose}) &&
+    register_rewrite({"single concat", Rewrite::exact, flatten_concat}) &&
+    register_rewrite({"reshaped epilogue", Rewrite::layout, reshape_last});
 
 }  // namespace
 }  // namespace fusewright

@@ -171,7 +171,7 @@ std::vector<std::pair<Value, bool>> transposed_weights(const Graph& graph) {
         axis = axis_before(x, axis);
       if (operand > 0 && x.rank() == 2 && axis == 1 && is_constant[x.node().id] &&
           is_float(x.dtype()))
-        found.emplace_back(x, is_op({node, 0}, "quantizing_batch_matmul"));
+        found.emplace_back(x, node.access.precision == Precision::int8);
     }
   }
   return found;

@@ -29,9 +29,7 @@ constexpr int64_t multiply_adds_per_task = 1 << 17;
 constexpr int64_t group_bytes = 1 << 19;  // of panels, which should stay in the L2 cache
 
 enum Loop : uint8_t {
-  matrix,
-  group,
-  chunk,
+  item,  ///< A matrix, a group and a chunk. Halide loses the bounds of loops that it fuses itself.
   block_in_chunk,
   tile_in_group,
   vector,
@@ -139,23 +137,23 @@ class NarrowProducts {
   }
 
   void choose_loops() {
-    const Dim matrices = product(only(type_.shape, form_.batch));
+    matrices_ = product(only(type_.shape, form_.batch));
     const Dim tiles = ceil_div(columns_, tile_columns);
     const Dim blocks = ceil_div(rows_, block_rows);
     const bool prepacked =
         std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
     // Each group stages its rows again, and each chunk packs its columns, so both are split only as
     // far as the threads and the cache need. With one block, no panel is read twice.
-    const Dim tasks = parts_of(wanted_tasks(k_), matrices);
+    const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
     const Dim cached = max(group_bytes / (products_[0].words() * tile_columns * 4), 4);
     const Dim limit = prepacked ? max(cached, (2 - min(blocks, 2)) * tiles) : cached;
     const Dim groups = max(parts_of(tasks, blocks), parts_of(tiles, limit));
     const Dim group_tiles = max(parts_of(tiles, groups), 1);
     const Dim chunk_blocks = prepacked ? Dim(1) : parts_of(blocks, parts_of(tasks, groups));
     const int width = epilogue_width();
-    loops_ = {matrices,
-              parts_of(tiles, group_tiles),
-              parts_of(blocks, chunk_blocks),
+    groups_ = parts_of(tiles, group_tiles);
+    chunks_ = parts_of(blocks, chunk_blocks);
+    loops_ = {matrices_ * groups_ * chunks_,
               chunk_blocks,
               group_tiles,
               at_most(tile_columns / width, ceil_div(columns_, width)),
@@ -163,15 +161,20 @@ class NarrowProducts {
               width};
   }
 
+  [[nodiscard]] Shape items() const { return {matrices_, groups_, chunks_}; }
+
   // Where an index over the loops points.
+  [[nodiscard]] Expr matrix_at(const Index& i) const { return unravel(i[item], items())[0]; }
+  [[nodiscard]] Expr group_at(const Index& i) const { return unravel(i[item], items())[1]; }
+  [[nodiscard]] Expr chunk_at(const Index& i) const { return unravel(i[item], items())[2]; }
   [[nodiscard]] Expr first_row_at(const Index& i) const {
-    return (i[chunk] * loops_[block_in_chunk] + i[block_in_chunk]) * block_size_;
+    return (chunk_at(i) * loops_[block_in_chunk] + i[block_in_chunk]) * block_size_;
   }
   [[nodiscard]] Expr rows_at(const Index& i) const {
     return Halide::clamp(Expr(rows_) - first_row_at(i), 0, block_size_);
   }
   [[nodiscard]] Expr first_panel_at(const Index& i) const {
-    return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * tile_panels;
+    return (group_at(i) * loops_[tile_in_group] + i[tile_in_group]) * tile_panels;
   }
 
   /// A stage over the first `outer` loops and then `inner`, which its updates or a call will write.
@@ -243,7 +246,7 @@ class NarrowProducts {
       add_update(with(extents, last, count), width, position, [&](const Expr& m, const Index& at) {
         const Shape merged(product.extents.begin() + last, product.extents.end());
         const Index depth = joined(without(at, {last}), unravel(at[last] + first, merged));
-        const Index element = form_.element(type_.shape, i[matrix], m, 0);
+        const Index element = form_.element(type_.shape, matrix_at(i), m, 0);
         return cast(staged.dtype(), product.form.factors(*product.stage, element, depth).first);
       });
     };
@@ -310,7 +313,7 @@ class NarrowProducts {
     if (product.is_stored()) {
       const PackedOperand& packed = product.packed.value();
       const Tensor& stored = packed.stored(packed.affine() ? packed.affine()->level : 0);
-      return ir::address_of(stored({i[matrix], first_panel_at(i), 0, 0}));
+      return ir::address_of(stored({matrix_at(i), first_panel_at(i), 0, 0}));
     }
     const bool prepacked = is_prepacked(product);
     const auto word = [&](const Expr& which, const Expr& panel, const Expr& position,
@@ -328,19 +331,20 @@ class NarrowProducts {
     };
     if (prepacked) {
       const Tensor panels =
-          compute("panels", {loops_[matrix], panel_count_, product.words(), panel_columns},
+          compute("panels", {matrices_, panel_count_, product.words(), panel_columns},
                   [&](const Index& at) { return word(at[0], at[1], at[2], at[3]); });
-      return ir::address_of(k_.precompute(panels)({i[matrix], first_panel_at(i), 0, 0}));
+      return ir::address_of(k_.precompute(panels)({matrix_at(i), first_panel_at(i), 0, 0}));
     }
     const Dim count = loops_[tile_in_group] * tile_panels;
-    const Tensor panels = compute(
-        "panels",
-        {loops_[matrix], loops_[group], min(count, panel_count_), product.words(), panel_columns},
-        [&](const Index& at) { return word(at[0], at[1] * count + at[2], at[3], at[4]); });
+    const Tensor panels =
+        compute("panels", {loops_[item], min(count, panel_count_), product.words(), panel_columns},
+                [&](const Index& at) {
+                  return word(matrix_at(at), group_at(at) * count + at[1], at[2], at[3]);
+                });
     Halide::Func func = panels.func().compute_at(task_level_);
-    for (const int axis : {2, 3, 4}) func.bound(axis_var(axis), 0, panels.extent(axis));
-    func.reorder(axis_var(4), axis_var(2), axis_var(3)).vectorize(axis_var(4));
-    return ir::address_of(panels({i[matrix], i[group], i[tile_in_group] * tile_panels, 0, 0}));
+    for (const int axis : {1, 2, 3}) func.bound(axis_var(axis), 0, panels.extent(axis));
+    func.reorder(axis_var(3), axis_var(1), axis_var(2)).vectorize(axis_var(3));
+    return ir::address_of(panels({i[item], i[tile_in_group] * tile_panels, 0, 0}));
   }
 
   /// The address of a scale or an offset of the weights, decoded for each block of the tile at `i`.
@@ -352,7 +356,7 @@ class NarrowProducts {
                                {product.padded_depth() / block_size, tile_panels, panel_columns});
     const Tensor values = compute("block_values", shape, [&](const Index& at) {
       const Expr panel = Halide::min(first_panel_at(at) + at[vector + 1], panel_count_ - 1);
-      Expr value = packed.at(at[matrix], at[vector] * block_size, panel, at.back(), formula);
+      Expr value = packed.at(matrix_at(at), at[vector] * block_size, panel, at.back(), formula);
       for (const ir::Read& read : ir::reads_in(ir::expand(value))) {
         if (!may_be_large(k_, read) || read.index.size() != 4) continue;
         const Tensor& stored = k_.trace().arguments.at(read.source);
@@ -424,13 +428,12 @@ class NarrowProducts {
       values[each.stage] = Halide::reinterpret(halide_type(type_.dtype), bits);
     }
     Halide::Stage update = k_.write(
-        form_.element(type_.shape, i[matrix], first_row_at(i) + i[row], first_column + in_tile),
+        form_.element(type_.shape, matrix_at(i), first_row_at(i) + i[row], first_column + in_tile),
         values);
     update.vectorize(nest[lane]).never_partition_all();
     const Shape work{products_[0].depth + block_size, loops_[block_in_chunk], block_size_,
                      loops_[tile_in_group], tile_columns};
-    const Halide::VarOrRVar task =
-        parallelize(update, {nest[chunk], nest[group], nest[matrix]}, work, multiply_adds_per_task);
+    const Halide::VarOrRVar task = parallelize(update, {nest[item]}, work, multiply_adds_per_task);
     task_level_.set({k_.output(), task});
     block_level_.set({k_.output(), nest[block_in_chunk]});
     tile_level_.set({k_.output(), nest[tile_in_group]});
@@ -442,6 +445,7 @@ class NarrowProducts {
   TensorType type_;
   Contraction form_;
   Dim rows_, columns_, panel_count_;
+  Dim matrices_, groups_, chunks_;
   Dim block_size_;  // Blocks are about equal, and no larger than `block_rows`.
   Shape loops_;     // their extents
   Halide::LoopLevel task_level_, block_level_, tile_level_;

@@ -91,6 +91,7 @@ void check_tile() {
 
 int main() {
   check_mma<SM80_16x8x16_F32F16F16F32_TN, 2>();
+  check_mma<SM80_16x8x32_S32S8S8S32_TN, 4>();
   check_mma<SM80_16x8x8_F32TF32TF32F32_TN, 1>();
   check_ldmatrix<SM75_U32x4_LDSM_N>(false);
   check_ldmatrix<SM75_U16x8_LDSM_T>(true);

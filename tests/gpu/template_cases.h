@@ -106,6 +106,57 @@ inline std::vector<TemplateCase> gemm_cases() {
           {"conv_channels_first", "fw_gemm", channels_first}};
 }
 
+/// Integers from all over the range of a byte.
+inline Value levels(Graph& g, DType dtype, const Shape& shape) {
+  Array values({dtype, shape});
+  uint32_t random = g.nodes().size();
+  for (int64_t i = 0; i < values.size(); ++i) {
+    random = random * 747796405U + 2891336453U;
+    values.set_integer(i, random >> 24);
+  }
+  return g.constant(values);
+}
+
+inline std::vector<TemplateCase> quantized_cases() {
+  using enum DType;
+  const auto integers = [](int m, int n, int k, bool is_constant) {
+    return [=](Graph& g) {
+      const Value a = cast(input(g, u8, {m, k}), i32) - cast(levels(g, u8, {}), i32);
+      return matmul(a, cast(is_constant ? levels(g, i8, {k, n}) : input(g, i8, {k, n}), i32));
+    };
+  };
+  const auto convolution = [](Graph& g) {
+    const Value image = moveaxis(input(g, i8, {2, 9, 7, 32}), 3, 1);
+    const Value x = dequantize(image, weights(g, f32, {}), levels(g, i8, {}));
+    const Value w =
+        call("dequantize", {levels(g, i8, {40, 32, 3, 3}), weights(g, f32, {40})}, {{"axis", 0}});
+    return mean(relu(conv(x, w, {}, {.pads = {1, 1, 1, 1}})), {2, 3});
+  };
+  const auto four_bits = [](DType dtype, int m) {
+    return [=](Graph& g) {
+      const Value w =
+          dequantize(unpack_bits(levels(g, u8, {72, 96})), weights(g, dtype, {72, 6}, 0.02),
+                     unpack_bits(levels(g, u8, {72, 3})), 1, 32);
+      return matmul(input(g, dtype, {m, 192}), transpose(w));
+    };
+  };
+  const auto fp8 = [](Graph& g) {
+    const Value bits = bitwise_and(levels(g, u8, {96, 40}), scalar(g, 0xbf, u8));
+    return matmul(input(g, f32, {20, 96}), decode_fp8(bits) * weights(g, f32, {40}));
+  };
+  const auto rounded = [](Graph& g) {
+    return matmul(input(g, f32, {70, 100}), weights(g, f32, {100, 68}));
+  };
+  return {{"gemm_i8", "fw_gemm_multistage", integers(150, 136, 336, true), tile(128, 128)},
+          {"gemm_i8_ragged", "fw_gemm_multistage", integers(37, 45, 131, false), tile(64, 32)},
+          {"gemm_i8_split_k", "fw_gemm_reduce", integers(3, 72, 2080, true), tile(16, 32, 0, 2)},
+          {"conv_i8", "fw_gemm_multistage", convolution, tile(64, 64)},
+          {"gemm_int4", "fw_gemm", four_bits(f16, 70), tile(64, 64)},
+          {"gemm_int4_as_bf16", "fw_gemm", four_bits(f32, 2), tile(16, 32, 0), Precision::int8},
+          {"gemm_fp8", "fw_gemm", fp8, tile(32, 32, 0)},
+          {"gemm_f32_as_bf16", "fw_gemm", rounded, tile(64, 64), Precision::bf16}};
+}
+
 inline std::vector<TemplateCase> attention_cases() {
   using enum DType;
   constexpr double never = -std::numeric_limits<double>::infinity();
@@ -186,7 +237,7 @@ inline std::vector<TemplateCase> other_cases() {
 }
 
 inline std::vector<TemplateCase> template_cases() {
-  return joined(joined(gemm_cases(), attention_cases()), other_cases());
+  return joined(joined(joined(gemm_cases(), quantized_cases()), attention_cases()), other_cases());
 }
 
 }  // namespace fusewright::test

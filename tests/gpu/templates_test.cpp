@@ -77,6 +77,11 @@ TEST_SUITE("templates") {
   }
   TEST_CASE("folds, scans and scatters") { check_cases(other_cases(), {"sm_80", "gfx942"}); }
 
+  TEST_CASE("quantized operands") {
+    check_cases(quantized_cases(), {"sm_90a", "gfx942"});
+    check_cases({quantized_cases()[0], quantized_cases()[2]}, {"gfx90a", "gfx1100"});
+  }
+
   TEST_CASE("WMMA") {
     check_cases({gemm_cases()[1], gemm_cases()[6], attention_cases()[0]}, {"gfx1100"});
   }

@@ -47,6 +47,8 @@ def compile(
     dims: Mapping[str, int],
     records: str,
     fuse: bool,
+    precision: str,
+    weights: str,
     /,
 ) -> Model: ...
 def load_plugin(path: str, /) -> None: ...

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 COMMAND = Path(__file__).parent / "bin/fusewright"
 StrPath = str | os.PathLike[str]
+Precision = Literal["f32", "tf32", "bf16", "int8"]
+WeightFormat = Literal["keep", "f16", "bf16", "int8", "int4"]
 
 _plugins: list[Path] = []
 
@@ -64,7 +66,10 @@ class Model:
         bind: Mapping[str, Any],
         fuse: bool,
         records: StrPath | None,
+        precision: Precision,
+        weights: WeightFormat,
     ) -> None:
+        self._precision, self._weights = precision, weights
         self._source, self._target, self._fuse = source, target, fuse
         self._dims, self._bind = dict(dims), dict(bind)
         self._compile(records)
@@ -79,6 +84,8 @@ class Model:
             self._dims,
             os.fspath(records or ""),
             self._fuse,
+            self._precision,
+            self._weights,
         )
         self.inputs: dict[str, str] = dict(self._core.inputs())
         """The type of each by its name, in order, such as `f32[batch, 13]`."""
@@ -119,6 +126,7 @@ class Model:
         # The tuner forks, which a process with threads must not.
         command = [COMMAND, "tune", self._source.path, "--records", records, "--budget", budget]
         command += ["--target", self._target, "--threads", _core.threads()]
+        command += ["--precision", self._precision, "--weights", self._weights]
         command += [] if self._fuse else ["--no-fusion"]
         command += itertools.chain.from_iterable(("--plugin", plugin) for plugin in _plugins)
         for name, sizes in {**self._dims, **(dims or {})}.items():
@@ -144,9 +152,13 @@ def compile(
     bind: Mapping[str, Any] | None = None,
     fuse: bool = True,
     records: StrPath | None = None,
+    precision: Precision = "f32",
+    weights: WeightFormat = "keep",
 ) -> Model:
     """Compiles an ONNX model, or a plug-in's `graph:NAME`.
 
     `dims` fixes symbolic sizes, `bind` makes inputs constants, and `records` are those of `tune`.
+    `precision` says how far the operands of products may be rounded, and `weights` how constant
+    matrices are stored.
     """
-    return Model(Source(model), target, dims or {}, bind or {}, fuse, records)
+    return Model(Source(model), target, dims or {}, bind or {}, fuse, records, precision, weights)

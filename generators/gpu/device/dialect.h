@@ -151,6 +151,9 @@ FW_FUNCTION u16 fw_narrow_f16(f32 x) {
 #define FW_LAUNCH_BOUNDS(threads, blocks) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define FW_MFMA
+#ifdef __gfx90a__
+#define FW_CDNA2
+#endif
 #elif defined(__GFX11__)
 #define FW_WMMA
 #endif

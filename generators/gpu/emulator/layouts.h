@@ -12,7 +12,7 @@ struct Position {
 };
 
 /// Element `i` of a lane's fragment of A for `mma.sync`, as (m, k). A register holds `packed`
-/// elements: 2 for m16n8k16, and 1 for the m16n8k8 of TF32.
+/// elements: 4 for the m16n8k32 of i8, 2 for m16n8k16, and 1 for the m16n8k8 of TF32.
 constexpr Position mma_a(int packed, int lane, int i) {
   const int word = i / packed;
   return {lane / 4 + word % 2 * 8, (lane % 4 + word / 2 * 4) * packed + i % packed};

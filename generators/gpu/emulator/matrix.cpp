@@ -14,10 +14,12 @@
 namespace fusewright::emulator {
 namespace {
 
-constexpr int max_depth = 16;
+constexpr int max_depth = 32;
 using Row = std::array<float, max_depth>;
 
-int bytes_of(FwElement element) { return element == fw_f16 || element == fw_bf16 ? 2 : 4; }
+int bytes_of(FwElement element) {
+  return element == fw_i8 ? 1 : element == fw_f16 || element == fw_bf16 ? 2 : 4;
+}
 
 /// Element `i` at `address`. A TF32 instruction ignores the low 13 bits of what it is given.
 float read(FwElement element, const void* address, int i = 0) {
@@ -26,6 +28,7 @@ float read(FwElement element, const void* address, int i = 0) {
     for (size_t bits = 0; bits < all.size(); ++bits) all[bits] = fw_widen_f16(bits);
     return all;
   }();
+  if (element == fw_i8) return static_cast<const int8_t*>(address)[i];
   if (bytes_of(element) == 2) {
     const u16 bits = static_cast<const u16*>(address)[i];
     return element == fw_f16 ? halves[bits] : fw_widen_bf16(bits);
@@ -46,9 +49,15 @@ void accumulate(float& total, const Row& a, const Row& b, int depth, bool trunca
 
 struct Operands {
   FwElement element;
-  float* c;
+  void* c;
   const void* a;
   const void* b;
+
+  /// Into accumulator `i`. Integers wrap round.
+  void add(int i, const Row& lhs, const Row& rhs, int depth, bool truncates) const {
+    if (element != fw_i8) return accumulate(static_cast<float*>(c)[i], lhs, rhs, depth, truncates);
+    for (int k = 0; k < depth; ++k) static_cast<u32*>(c)[i] += static_cast<i32>(lhs[k] * rhs[k]);
+  }
 };
 
 struct Wgmma {
@@ -143,7 +152,7 @@ void fw_emulator_ldmatrix(u32* out, const void* row, bool transpose) {
   });
 }
 
-void fw_emulator_mma(FwElement element, f32* c, const u32* a, const u32* b) {
+void fw_emulator_mma(FwElement element, void* c, const u32* a, const u32* b) {
   with_warp(32, Operands{element, c, a, b}, [&](const auto& of) {
     const int packed = 4 / bytes_of(element);
     std::array<Row, 16> lhs;
@@ -160,16 +169,14 @@ void fw_emulator_mma(FwElement element, f32* c, const u32* a, const u32* b) {
     }
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 4; ++i) {
-        accumulate(of(lane).c[i], lhs[mma_c(lane, i).row], rhs[mma_c(lane, i).column], 8 * packed,
-                   true);
+        of(lane).add(i, lhs[mma_c(lane, i).row], rhs[mma_c(lane, i).column], 8 * packed, true);
       }
     }
   });
 }
 
-void fw_emulator_mfma(FwElement element, f32* c, const void* a, const void* b) {
+void fw_emulator_mfma(FwElement element, i32 count, void* c, const void* a, const void* b) {
   with_warp(64, Operands{element, c, a, b}, [&](const auto& of) {
-    const int count = element == fw_f32 ? 1 : 4;
     std::array<Row, 16> lhs;
     std::array<Row, 16> rhs;
     for (int lane = 0; lane < 64; ++lane) {
@@ -181,20 +188,20 @@ void fw_emulator_mfma(FwElement element, f32* c, const void* a, const void* b) {
     }
     for (int lane = 0; lane < 64; ++lane) {
       for (int i = 0; i < 4; ++i) {
-        accumulate(of(lane).c[i], lhs[mfma_c(lane, i).row], rhs[mfma_c(lane, i).column], 4 * count,
-                   false);
+        of(lane).add(i, lhs[mfma_c(lane, i).row], rhs[mfma_c(lane, i).column], 4 * count, false);
       }
     }
   });
 }
 
-void fw_emulator_wmma(FwElement element, f32* c, const void* a, const void* b) {
+void fw_emulator_wmma(FwElement element, void* c, const void* a, const void* b) {
   with_warp(32, Operands{element, c, a, b}, [&](const auto& of) {
     std::array<Row, 16> lhs;
     std::array<Row, 16> rhs;
+    const int bytes = 16 * bytes_of(element);
     for (int lane = 0; lane < 16; ++lane) {
-      if (std::memcmp(of(lane).a, of(lane + 16).a, 32) != 0 ||
-          std::memcmp(of(lane).b, of(lane + 16).b, 32) != 0) {
+      if (std::memcmp(of(lane).a, of(lane + 16).a, bytes) != 0 ||
+          std::memcmp(of(lane).b, of(lane + 16).b, bytes) != 0) {
         fw_emulator_fault("the halves of a warp give WMMA different operands");
       }
       for (int k = 0; k < 16; ++k) {
@@ -204,7 +211,7 @@ void fw_emulator_wmma(FwElement element, f32* c, const void* a, const void* b) {
     }
     for (int lane = 0; lane < 32; ++lane) {
       for (int i = 0; i < 8; ++i) {
-        accumulate(of(lane).c[i], lhs[wmma_c(lane, i).row], rhs[wmma_c(lane, i).column], 16, false);
+        of(lane).add(i, lhs[wmma_c(lane, i).row], rhs[wmma_c(lane, i).column], 16, false);
       }
     }
   });

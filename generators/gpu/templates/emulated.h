@@ -1,8 +1,9 @@
 // The instructions that the emulator models in its own process. Each stands for the PTX, CDNA or
 // RDNA instruction that it is named after. Those that belong to a warp wait for all of its threads.
 
-/// The type in which a matrix instruction takes its operands. Accumulators are always f32.
-enum FwElement { fw_f16, fw_bf16, fw_tf32, fw_f32 };
+/// The type in which a matrix instruction takes its operands. Accumulators are i32 for i8, and
+/// otherwise f32.
+enum FwElement { fw_f16, fw_bf16, fw_tf32, fw_f32, fw_i8 };
 
 /// What `cuTensorMapEncodeTiled` writes.
 struct alignas(64) FwTensorMap {
@@ -37,9 +38,10 @@ void fw_emulator_tma_load(void* to, const FwTensorMap* map, u64* barrier, const 
 void fw_emulator_fence_proxy_async();
 
 void fw_emulator_ldmatrix(u32* out, const void* row, bool transpose);
-void fw_emulator_mma(FwElement element, f32* c, const u32* a, const u32* b);
-void fw_emulator_mfma(FwElement element, f32* c, const void* a, const void* b);
-void fw_emulator_wmma(FwElement element, f32* c, const void* a, const void* b);
+void fw_emulator_mma(FwElement element, void* c, const u32* a, const u32* b);
+/// `count` is the number of elements that a lane has of each operand.
+void fw_emulator_mfma(FwElement element, i32 count, void* c, const void* a, const void* b);
+void fw_emulator_wmma(FwElement element, void* c, const void* a, const void* b);
 
 void fw_emulator_wgmma_fence();
 void fw_emulator_wgmma(const FwWgmma* operands);

@@ -10,8 +10,9 @@
 constexpr i32 fw_staging_bytes = 16 * 64 * 4;
 
 /// The swizzle avoids bank conflicts both for fragments and for runs of eight.
-FW_FUNCTION f32* fw_staged(u8* staging, u32 row, u32 column) {
-  return reinterpret_cast<f32*>(staging) + row * 64 + (column ^ row % 4 * 8 ^ column / 32 * 4);
+template <typename T>
+FW_FUNCTION T* fw_staged(u8* staging, u32 row, u32 column) {
+  return reinterpret_cast<T*>(staging) + row * 64 + (column ^ row % 4 * 8 ^ column / 32 * 4);
 }
 
 FW_FUNCTION bool fw_is_finite(f32 x) { return x * 0 == 0; }
@@ -28,8 +29,8 @@ FW_FUNCTION bool fw_any_not_finite(const f32* values, u32 lane) {
 /// `accumulator` is [product][atom along m][atom along n][value], and its corner is (m, n).
 /// `repair(product, m, n)` computes one accumulator plainly. `store` is called like the problem's.
 template <typename P, typename Atom, i32 Products, i32 AtomsM, i32 AtomsN, typename Repair,
-          typename Store>
-FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u32 lane, i32 batch,
+          typename Store, typename T>
+FW_FUNCTION void fw_epilogue(const P& p, const T* accumulator, u8* staging, u32 lane, i32 batch,
                              i32 m, i32 n, const Repair& repair, const Store& store) {
   constexpr i32 room = Products > 2 ? 1 : 4 / Products;
   constexpr i32 atoms = AtomsN < room ? AtomsN : room;  // of each product, in one pass
@@ -53,14 +54,14 @@ FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u3
     FW_UNROLL for (i32 each = 0; each < AtomsM * passes_n; ++each) {
       if (each != pass) continue;
       FW_UNROLL for (i32 atom = 0; atom < Products * atoms; ++atom) {
-        const f32* values =
+        const T* values =
             accumulator +
             (atom / atoms * AtomsM * AtomsN + each * atoms + atom % atoms) * Atom::values;
         FW_UNROLL for (i32 i = 0; i < Atom::values; i += Atom::run) {
-          FwLanes<f32, Atom::run> run;
+          FwLanes<T, Atom::run> run;
           FW_UNROLL for (i32 j = 0; j < Atom::run; ++j) run.lane[j] = values[i + j];
           fw_store<Atom::run, true>(
-              fw_staged(staging, Atom::row(lane, i), 16 * atom + Atom::column(lane, i)), run);
+              fw_staged<T>(staging, Atom::row(lane, i), 16 * atom + Atom::column(lane, i)), run);
         }
       }
     }
@@ -68,7 +69,7 @@ FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u3
 
     if (suspect) {
       FW_NO_UNROLL for (i32 i = lane; i < 256 * Products * atoms; i += FW_WARP) {
-        f32* const value = fw_staged(staging, i % 16, i / 16);
+        T* const value = fw_staged<T>(staging, i % 16, i / 16);
         const i32 row = first_m + i % 16;
         const i32 column = first_n + i / 16 % (16 * atoms);
         if (fw_is_finite(*value) || row >= p.m() || column >= p.n()) continue;
@@ -92,10 +93,10 @@ FW_FUNCTION void fw_epilogue(const P& p, const f32* accumulator, u8* staging, u3
         held[i] = p.fetch(batch, first_m + row(i), first_n + column(i));
       }
       FW_UNROLL for (i32 i = 0; i < together; ++i) {
-        FwLanes<f32, Products * P::lanes> values;
+        FwLanes<T, Products * P::lanes> values;
         FW_UNROLL for (i32 j = 0; j < Products * P::lanes; j += piece) {
           const auto part = fw_load<piece, true>(
-              fw_staged(staging, row(i), j / P::lanes * 16 * atoms + column(i) + j % P::lanes));
+              fw_staged<T>(staging, row(i), j / P::lanes * 16 * atoms + column(i) + j % P::lanes));
           FW_UNROLL for (i32 e = 0; e < piece; ++e) values.lane[j + e] = part.lane[e];
         }
         store(first_m + row(i), first_n + column(i), held[i], values);

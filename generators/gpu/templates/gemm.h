@@ -47,7 +47,7 @@ struct FwWorkTile {
 
 /// The accumulators of one vector of the output, for one range of k.
 template <typename P>
-FW_FUNCTION f32* fw_partial(const P& p, i32 split, i32 batch, i32 m, i32 n) {
+FW_FUNCTION auto* fw_partial(const P& p, i32 split, i32 batch, i32 m, i32 n) {
   const i64 row = (i64(split) * p.batches() + batch) * p.m() + m;
   return p.workspace() + (row * p.n() + n) * (P::Stage::count - 1);
 }
@@ -71,8 +71,9 @@ FW_FUNCTION f32 fw_plain_product(const P& p, const FwWorkTile<P>& tile, i32 prod
 
 /// Ends a tile, for the warp whose accumulators start at (m, n) in it.
 template <typename P, typename Atom, i32 AtomsM, i32 AtomsN>
-FW_FUNCTION void fw_finish_tile(const P& p, const FwWorkTile<P>& tile, const f32* accumulator,
-                                u8* staging, u32 lane, i32 m, i32 n) {
+FW_FUNCTION void fw_finish_tile(const P& p, const FwWorkTile<P>& tile,
+                                const FwAccumulator<P::element_type>* accumulator, u8* staging,
+                                u32 lane, i32 m, i32 n) {
   constexpr i32 products = P::Stage::count - 1;
   const auto repair = [&](i32 product, i32 row, i32 column) FW_LAMBDA {
     if constexpr (fw_needs_repair<P::element_type>) {
@@ -86,9 +87,9 @@ FW_FUNCTION void fw_finish_tile(const P& p, const FwWorkTile<P>& tile, const f32
       if (p.splits() > 1) {
         if (row >= p.m() || column >= p.n()) return;
         constexpr i32 piece = P::lanes < 4 ? P::lanes : 4;
-        f32* const to = fw_partial(p, tile.split, tile.batch, row, column);
+        auto* const to = fw_partial(p, tile.split, tile.batch, row, column);
         FW_UNROLL for (i32 i = 0; i < products * P::lanes; i += piece) {
-          FwLanes<f32, piece> part;
+          FwLanes<FwAccumulator<P::element_type>, piece> part;
           FW_UNROLL for (i32 j = 0; j < piece; ++j) part.lane[j] = values.lane[i + j];
           fw_store<piece, true>(to + i, part);
         }
@@ -125,11 +126,11 @@ FW_FUNCTION void fw_gemm_reduce(const P& p, u8* /*shared*/) {
     const i32 m = u32(all.first) / vectors % p.m();
     const i32 n = u32(all.first) % vectors * P::lanes;
     const auto held = p.fetch(batch, m, n);
-    FwLanes<f32, count> values{};
+    FwLanes<FwAccumulator<P::element_type>, count> values{};
     FW_UNROLL_BY(4) for (i32 split = 0; split < p.splits(); ++split) {
       FW_UNROLL for (i32 i = 0; i < count; i += piece) {
         const auto part = fw_load<piece, true>(fw_partial(p, split, batch, m, n) + i);
-        FW_UNROLL for (i32 j = 0; j < piece; ++j) values.lane[i + j] += part.lane[j];
+        FW_UNROLL for (i32 j = 0; j < piece; ++j) fw_accumulate(values.lane[i + j], part.lane[j]);
       }
     }
     p.store(batch, m, n, held, values);

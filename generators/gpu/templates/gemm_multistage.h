@@ -21,9 +21,9 @@ FW_CONSTEXPR i32 fw_warps_along_m(i32 m, i32 n, i32 products, i32 warps) {
 }
 
 /// Adds the accumulators of the other slices to those of slice 0.
-template <i32 Count, i32 Slices, i32 SliceThreads>
-FW_FUNCTION void fw_add_slices(f32* accumulator, u8* shared, u32 thread) {
-  f32* const own = reinterpret_cast<f32*>(shared) + thread % SliceThreads;
+template <i32 Count, i32 Slices, i32 SliceThreads, typename T>
+FW_FUNCTION void fw_add_slices(T* accumulator, u8* shared, u32 thread) {
+  T* const own = reinterpret_cast<T*>(shared) + thread % SliceThreads;
   const u32 slice = thread / SliceThreads;
   if (slice > 0) {
     FW_UNROLL for (i32 i = 0; i < Count; ++i) {
@@ -33,7 +33,7 @@ FW_FUNCTION void fw_add_slices(f32* accumulator, u8* shared, u32 thread) {
   fw_barrier();
   if (slice == 0) {
     FW_UNROLL for (i32 i = 0; i < (Slices - 1) * Count; ++i) {
-      accumulator[i % Count] += own[i * SliceThreads];
+      fw_accumulate(accumulator[i % Count], own[i * SliceThreads]);
     }
   }
   fw_barrier();
@@ -74,7 +74,7 @@ FW_FUNCTION void fw_gemm_multistage(const P& p, u8* shared) {
 
     typename Stage::template Loader<P, P::threads> loader;
     if (tile.k_blocks > 0) loader.seek(p, thread, tile.batch, tile.m, tile.n);
-    f32 accumulator[count] = {};
+    FwAccumulator<P::element_type> accumulator[count] = {};
     // The first stages - 1 rounds only load, so the loader's code is there once.
     i32 loading = 0;
     i32 reading = 0;

@@ -7,9 +7,8 @@
 // and, for each way to copy,
 //
 //   fw_registers  load(I, batch, mn, k, held)    16 bytes, with any prologue applied
-//   fw_async      base(I), offset(...), valid(...)    where 16 bytes are, or else that they are
-//   zero fw_tma        map(I), origin(I, batch)       a tensor map, and a matrix's byte offset in
-//   it
+//   fw_async      base(I), offset(…), valid(…)   where 16 bytes are, or that they are zero
+//   fw_tma        map(I), origin(I, batch)       a tensor map, and a matrix's byte offset in it
 //
 // An operand that must be decoded, as a quantized one is, is a `load` like any other prologue.
 

@@ -75,6 +75,18 @@ FW_FUNCTION void fw_ldmatrix(u32* out, const u8* row) {
 
 /// One `mma.sync` of 16 x 8, over 32 bytes of k.
 template <FwElement Element>
+FW_FUNCTION void fw_mma_sync(i32* c, const u32* a, const u32* b) {
+#ifdef FW_EMULATED
+  fw_emulator_mma(Element, c, a, b);
+#else
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#endif
+}
+
+template <FwElement Element>
 FW_FUNCTION void fw_mma_sync(f32* c, const u32* a, const u32* b) {
 #ifdef FW_EMULATED
   fw_emulator_mma(Element, c, a, b);
@@ -127,6 +139,7 @@ struct FwAtom {
     // The four registers are the halves along mn and along k. A counts mn first, and B counts k.
     const auto mn_half = [](u32 j) FW_LAMBDA { return Role == fw_a ? j % 2 : j / 2; };
     const auto k_half = [](u32 j) FW_LAMBDA { return Role == fw_a ? j / 2 : j % 2; };
+    static_assert(sizeof(T) > 1 || Tile::k_major, "ldmatrix cannot transpose bytes");
     Fragment x;
     if constexpr (!is_wide || (Tile::k_major && Role != fw_b_for_accumulators)) {
       mn += 8 * mn_half(lane / 8) + (Tile::k_major ? lane % 8 : 0);
@@ -164,7 +177,7 @@ struct FwAtom {
     return x;
   }
 
-  FW_FUNCTION void multiply(f32* c, const Fragment& a, const Fragment& b) {
+  FW_FUNCTION void multiply(FwAccumulator<Element>* c, const Fragment& a, const Fragment& b) {
     FW_UNROLL for (i32 j = 0; j < 2; ++j) {
       if constexpr (Element == fw_f32) {
         // Tensor cores truncate as they accumulate, which would bias a long sum. So the three
@@ -229,7 +242,8 @@ struct FwAtom {
     constexpr i32 instructions = sizeof(T) == 4 ? 4 : 1;
 #ifdef FW_EMULATED
     for (i32 i = 0; i < instructions; ++i) {
-      fw_emulator_mfma(sizeof(T) == 4 ? fw_f32 : Element, c, b.lane + i, a.lane + i);
+      fw_emulator_mfma(sizeof(T) == 4 ? fw_f32 : Element, 4 / instructions, c, b.lane + i,
+                       a.lane + i);
     }
 #else
     using Halves = _Float16 __attribute__((ext_vector_type(4)));
@@ -246,6 +260,36 @@ struct FwAtom {
         d = __builtin_amdgcn_mfma_f32_16x16x4f32(b.lane[i], a.lane[i], d, 0, 0, 0);
       }
     }
+    FW_UNROLL for (i32 i = 0; i < 4; ++i) c[i] = d[i];
+#endif
+  }
+};
+
+template <>
+struct FwAtom<fw_i8> : FwAtom<fw_f16> {
+#ifdef FW_CDNA2
+  static constexpr i32 depth = 16;
+#else
+  static constexpr i32 depth = 32;
+#endif
+  using Fragment = FwLanes<i8, depth / 4>;
+
+  template <typename Tile, FwRole Role>
+  FW_FUNCTION Fragment load(const u8* tile, u32 mn, u32 k, u32 lane) {
+    return fw_read_along_k<i8, depth / 4, Tile>(tile, mn + lane % 16, k + lane / 16 * (depth / 4));
+  }
+
+  FW_FUNCTION void multiply(i32* c, const Fragment& a, const Fragment& b) {
+#ifdef FW_EMULATED
+    fw_emulator_mfma(fw_i8, depth / 4, c, b.lane, a.lane);
+#else
+    using Integers = i32 __attribute__((ext_vector_type(4)));
+    Integers d{c[0], c[1], c[2], c[3]};
+#ifdef FW_CDNA2
+    d = __builtin_amdgcn_mfma_i32_16x16x16i8(fw_bits<i32>(b), fw_bits<i32>(a), d, 0, 0, 0);
+#else
+    d = __builtin_amdgcn_mfma_i32_16x16x32_i8(fw_bits<i64>(b), fw_bits<i64>(a), d, 0, 0, 0);
+#endif
     FW_UNROLL for (i32 i = 0; i < 4; ++i) c[i] = d[i];
 #endif
   }
@@ -315,6 +359,31 @@ struct FwAtom<Element, false> {
     } else {
       d = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(fw_bits<Shorts>(b), fw_bits<Shorts>(a), d);
     }
+    FW_UNROLL for (i32 i = 0; i < 8; ++i) c[i] = d[i];
+#endif
+  }
+};
+
+template <>
+struct FwAtom<fw_i8, false> : FwAtom<fw_f16> {
+  using Fragment = FwLanes<i8, 16>;
+
+  template <typename Tile, FwRole Role>
+  FW_FUNCTION Fragment load(const u8* tile, u32 mn, u32 k, u32 lane) {
+    return fw_read_along_k<i8, 16, Tile>(tile, mn + lane % 16, k);
+  }
+
+  FW_FUNCTION void multiply(i32* c, const Fragment& a, const Fragment& b) {
+#ifdef FW_EMULATED
+    fw_emulator_wmma(fw_i8, c, b.lane, a.lane);
+#else
+    using Words = i32 __attribute__((ext_vector_type(4)));
+    using Integers = i32 __attribute__((ext_vector_type(8)));
+    constexpr bool is_signed = true;
+    constexpr bool saturates = false;
+    Integers d{c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7]};
+    d = __builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(is_signed, fw_bits<Words>(b), is_signed,
+                                                   fw_bits<Words>(a), d, saturates);
     FW_UNROLL for (i32 i = 0; i < 8; ++i) c[i] = d[i];
 #endif
   }

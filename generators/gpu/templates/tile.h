@@ -17,7 +17,16 @@ struct FwConditional<false, Then, Otherwise> {
 
 /// The type that holds an element in memory.
 template <FwElement Element>
-using FwStored = typename FwConditional<Element == fw_f16 || Element == fw_bf16, u16, f32>::Type;
+using FwStored = typename FwConditional<
+    Element == fw_i8, i8,
+    typename FwConditional<Element == fw_f16 || Element == fw_bf16, u16, f32>::Type>::Type;
+
+template <FwElement Element>
+using FwAccumulator = typename FwConditional<Element == fw_i8, i32, f32>::Type;
+
+/// Integers wrap round.
+FW_FUNCTION void fw_accumulate(i32& total, i32 x) { total = i32(u32(total) + u32(x)); }
+FW_FUNCTION void fw_accumulate(f32& total, f32 x) { total += x; }
 
 template <typename T, i32 Mn, i32 K, bool KMajor>
 struct FwTile {

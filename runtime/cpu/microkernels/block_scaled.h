@@ -43,12 +43,12 @@ struct BlockDot {
 #endif
 
 template <int Bits, int Rows, int Vectors>
-[[gnu::noinline, gnu::flatten]] void block_scaled_in_registers(const Tile& tile,
+[[gnu::noinline, gnu::flatten]] void block_scaled_in_registers(const Tile& tile, const Panels& all,
                                                                const BlockScales& weights, int row,
                                                                int vector) {
   constexpr int block_words = block_size * Bits / 32;
   constexpr int planes = Bits > BlockDot::weight_bits ? 2 : 1;
-  const Panels panels(tile, row, Rows, vector);
+  const Panels panels = all.from(row, Rows, vector);
   const int blocks = tile.words / block_words;
   const int64_t stride = tile.lhs_stride;
   const char* const start = tile.lhs + row * stride;
@@ -120,13 +120,14 @@ template <int Bits, int Rows, int Vectors>
 }
 
 inline void block_scaled_gemm(const Tile& tile, const BlockScales& weights) {
+  const Panels panels(tile);
   for_each_piece<4>(tile.rows, [&]<int Rows>(int row, Count<Rows>) {
     for_each_piece<registers == 32 ? 4 : 2>(
         tile.panels * panel_columns / lanes, [&]<int Vectors>(int vector, Count<Vectors>) {
           if constexpr (Vectors > 1 || lanes == panel_columns) {
             weights.bits == 4
-                ? block_scaled_in_registers<4, Rows, Vectors>(tile, weights, row, vector)
-                : block_scaled_in_registers<8, Rows, Vectors>(tile, weights, row, vector);
+                ? block_scaled_in_registers<4, Rows, Vectors>(tile, panels, weights, row, vector)
+                : block_scaled_in_registers<8, Rows, Vectors>(tile, panels, weights, row, vector);
           }
         });
   });

@@ -55,10 +55,11 @@ struct LhsRows {
 };
 
 template <typename Dot, int Rows, int Vectors>
-[[gnu::noinline, gnu::flatten]] void gemm_in_registers(const Tile& tile, LhsRows lhs, int row,
-                                                       int vector) {
+[[gnu::noinline, gnu::flatten]] void gemm_in_registers(const Tile& tile, const Panels& all,
+                                                       const LhsRows& rows, int row, int vector) {
   using Accumulator = typename Dot::Accumulator;
-  const Panels panels(tile, row, Rows, vector);
+  const LhsRows lhs = rows;
+  const Panels panels = all.from(row, Rows, vector);
   char* const out = static_cast<char*>(out_at(tile, row, vector));
   const auto place = [&](int r, int v) { return out + (r * tile_columns + v * lanes) * 4; };
 
@@ -96,12 +97,12 @@ template <typename Dot, int Rows, int Vectors>
 }
 
 template <typename Dot, int Rows>
-void gemm_rows(const Tile& tile, int row) {
+void gemm_rows(const Tile& tile, const Panels& panels, int row) {
   const auto multiply = [&](const LhsRows& lhs) {
     for_each_piece<registers == 32 ? 4 : 2>(
         tile.panels * panel_columns / lanes, [&]<int Vectors>(int vector, Count<Vectors>) {
           if constexpr (Vectors > 1 || lanes == panel_columns)
-            gemm_in_registers<Dot, Rows, Vectors>(tile, lhs, row, vector);
+            gemm_in_registers<Dot, Rows, Vectors>(tile, panels, lhs, row, vector);
         });
   };
   const char* start = tile.lhs + row * tile.lhs_stride;
@@ -125,8 +126,9 @@ void gemm_rows(const Tile& tile, int row) {
 
 template <typename Dot>
 void gemm(const Tile& tile) {
-  for_each_piece<6>(tile.rows,
-                    [&]<int Rows>(int row, Count<Rows>) { gemm_rows<Dot, Rows>(tile, row); });
+  const Panels panels(tile);
+  for_each_piece<6>(
+      tile.rows, [&]<int Rows>(int row, Count<Rows>) { gemm_rows<Dot, Rows>(tile, panels, row); });
 }
 
 }  // namespace

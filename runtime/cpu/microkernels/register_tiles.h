@@ -26,18 +26,24 @@ void for_each_piece(int count, const Use& use, int first = 0) {
 /// next call will read.
 class Panels {
  public:
-  /// For the register tiles from `row` on, which have `height` rows.
-  Panels(const Tile& tile, int row, int height, int first_vector)
+  explicit Panels(const Tile& tile)
       : stride_(int64_t{tile.words} * word_row_bytes),
-        start_(tile.rhs + first_vector * lanes / panel_columns * stride_ +
-               first_vector * lanes % panel_columns * 4),
-        pace_(word_row_bytes * height / tile.rows) {
+        start_(tile.rhs),
+        rows_(tile.rows),
+        row_share_(whole_share / tile.rows) {}
+
+  /// For the register tile that starts at that row and that vector.
+  [[nodiscard]] Panels from(int row, int height, int vector) const {
     // Panels that are read only once, and are too deep to wait in the cache, are simply streamed.
     constexpr int64_t deepest = 16 << 10;
     constexpr int64_t stream_distance = 2 << 10;
-    const bool is_stream = height == tile.rows && stride_ > deepest;
-    ahead_ =
-        start_ + (is_stream ? stream_distance : tile_panels * stride_) + stride_ * row / tile.rows;
+    const bool is_stream = height == rows_ && stride_ > deepest;
+    Panels own = *this;
+    own.start_ += offset(vector);
+    own.pace_ = (word_row_bytes * height * row_share_ + whole_share - 1) / whole_share;
+    own.ahead_ = own.start_ + (is_stream ? stream_distance : tile_panels * stride_) +
+                 stride_ * row * row_share_ / whole_share;
+    return own;
   }
 
   [[nodiscard]] Words word(int64_t k, int vector) const {
@@ -51,14 +57,17 @@ class Panels {
   }
 
  private:
-  [[nodiscard]] int64_t offset(int vector) const {
+  [[nodiscard]] int64_t offset(uint32_t vector) const {
     return vector * lanes / panel_columns * stride_ + vector * lanes % panel_columns * 4;
   }
 
+  static constexpr uint32_t whole_share = 1 << 16;
   int64_t stride_;
   const char* start_;
-  int64_t pace_;
-  const char* ahead_;
+  int rows_;
+  uint64_t row_share_;
+  uint64_t pace_ = 0;
+  const char* ahead_ = nullptr;
 };
 
 /// The address of one vector of the output.

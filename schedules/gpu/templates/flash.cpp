@@ -213,6 +213,11 @@ class Flash {
     return config;
   }
 
+  [[nodiscard]] bool score_reads_memory() const {
+    const Logit sample = attention_.logit(axis_var(0), axis_var(1), axis_var(2));
+    return !ir::reads_in(sample.masked).empty() || !ir::reads_in(sample.score).empty();
+  }
+
   FlashConfig choose() {
     const Trace& trace = k_.trace();
     const auto at_most = [&](const Dim& size, int limit) {
@@ -228,8 +233,9 @@ class Flash {
       const bool is_small =
           at_most(attention_.queries(), 64) || at_most(tiles, gpu_.multiprocessors() / 2);
       int block_m = knob_from(k_, "block_queries", is_small ? 64 : 128, {64, 128, 192});
-      int block_keys =
-          knob_from(k_, "block_keys", at_most(attention_.keys(), 64) ? 64 : 128, {16, 32, 64, 128});
+      // The loads of a mask or a bias need registers beside the scores.
+      const bool is_short = at_most(attention_.keys(), 64) || score_reads_memory();
+      int block_keys = knob_from(k_, "block_keys", is_short ? 64 : 128, {16, 32, 64, 128});
       if (block_n_ > 64 || specialized(128, 64).producer_registers > 40)
         block_m = std::min(block_m, 128);
       block_keys = std::clamp(block_keys, 32, block_n_ > 128 ? 64 : 128);
@@ -301,8 +307,7 @@ class Flash {
   }
 
   void add_score(Problem& problem, const FlashConfig& config) const {
-    const Logit sample = attention_.logit(axis_var(0), axis_var(1), axis_var(2));
-    const bool reads = !ir::reads_in(sample.masked).empty() || !ir::reads_in(sample.score).empty();
+    const bool reads = score_reads_memory();
     const bool ragged_keys = attention_.keys() % config.block_keys != 0;
     FunctorLowering lowering = problem.lowering(1, {attention_.keys()}, "key");
     const Expr batch = lowering.coordinate("batch", 0, false);

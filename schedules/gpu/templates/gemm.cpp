@@ -6,6 +6,8 @@
 #include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/gpu/templates/gemm_config.h>
 #include <fusewright/schedules/gpu/templates/templates.h>
+#include <fusewright/schedules/packed_operand.h>
+#include <fusewright/schedules/products.h>
 
 namespace fusewright::gpu {
 namespace {
@@ -180,7 +182,8 @@ class Gemm {
     // Both are empty at sizes where K is not split.
     constexpr int threads = 128;
     const Dim outputs = min(config.splits - 1, 1) * shape_.batches * shape_.m * shape_.n;
-    problem.add_scratch("workspace", f32({config.splits * products * outputs}));
+    problem.add_scratch("workspace",
+                        {products_[0]->type.dtype, {config.splits * products * outputs}});
     instance.launches.push_back(
         {"fw_gemm_reduce", blocks_for(outputs, threads * problem.lanes_for(shape_.n)), threads});
   }
@@ -196,24 +199,38 @@ class Gemm {
   GemmShape shape_;
 };
 
+/// Where activations may be quantized to 8 bits, bf16 is more accurate and needs no block scales.
+Precision precision_for(Kernel& k, const Stage& product) {
+  const Precision allowed = k.precision_of(product);
+  if (allowed != Precision::int8) return allowed;
+  const auto packed =
+      PackedOperand::of(k, rhs_of(product, as_contraction(product).value()), allowed);
+  return packed && packed->affine() ? Precision::bf16 : k.precision();
+}
+
 }  // namespace
 
 bool try_gemm(Kernel& k, const std::vector<const Stage*>& products, const MatrixView& view,
               const std::optional<GatheredRows>& rows) {
   if (products.size() > max_products || !has_plain_epilogue(k, products)) return false;
+  const DType dtype = products[0]->type.dtype;
   const Index at = axis_vars(k.rank());
   const Expr position = axis_var(k.rank());
   std::vector<Expr> values{operand_of(*products[0], !view.swapped, at, position)};
   for (const Stage* product : products) {
-    if (product->type.dtype != DType::f32 || depth_of(*product) != depth_of(*products[0]) ||
+    if (product->type.dtype != dtype || depth_of(*product) != depth_of(*products[0]) ||
         !ir::same_index({operand_of(*product, !view.swapped, at, position)}, {values[0]})) {
       return false;
     }
     values.push_back(operand_of(*product, view.swapped, at, position));
   }
   const auto is_plain = [&](const Expr& value) { return reads_only_arguments(k.trace(), value); };
-  const Element element = element_for(k, values);
-  if (!std::ranges::all_of(values, is_plain) || !uses_tensor_cores(k, element)) return false;
+  const auto is_byte = [](const Expr& value) { return range_of(value).value().fits(DType::i8); };
+  const bool is_integer = dtype == DType::i32 && !rows && std::ranges::all_of(values, is_byte);
+  if ((dtype != DType::f32 && !is_integer) || !std::ranges::all_of(values, is_plain)) return false;
+  const Element element =
+      is_integer ? Element::i8 : element_for(k, values, precision_for(k, *products[0]));
+  if (!uses_tensor_cores(k, element)) return false;
   Gemm(k, products, view, rows, element).schedule();
   return true;
 }

@@ -24,7 +24,8 @@ class Chooser {
         gpu_(k.processor().gpu.value()),
         shape_(shape),
         products_(static_cast<int>(shape.operands->size()) - 1),
-        bytes_(size_of(stored_type(shape.element))) {
+        bytes_(size_of(stored_type(shape.element))),
+        has_wgmma_(gpu_.has_wgmma() && shape.element != Element::i8) {
     for (Dim* size : {&shape_.batches, &shape_.m, &shape_.n, &shape_.k}) {
       *size = k.trace().resolved(*size);
     }
@@ -33,7 +34,7 @@ class Chooser {
   GemmConfig choose() {
     if (k_.style() == GpuStyle::portable_tiles) return portable();
     const GemmConfig usual = for_this_variant();
-    const bool wgmma = gpu_.has_wgmma() && knob_from(k_, "wgmma", usual.wgmma ? 1 : 0, {0, 1}) == 1;
+    const bool wgmma = has_wgmma_ && knob_from(k_, "wgmma", usual.wgmma ? 1 : 0, {0, 1}) == 1;
     const int block_m = knob_from(k_, "block_m", usual.block_m, {16, 32, 64, 128});
     int block_n = knob_from(k_, "block_n", usual.block_n, {16, 32, 64, 128, 256});
     const int stages = k_.knob("stages", {0, 2, 3, 4, 6});
@@ -107,7 +108,7 @@ class Chooser {
     };
     for (const int block_m : {128, 64, 32, 16}) {
       for (const int block_n : {256, 128, 64, 32, 16}) {
-        if (gpu_.has_wgmma() && block_m >= 64 && block_n >= 32)
+        if (has_wgmma_ && block_m >= 64 && block_n >= 32)
           consider(specialized(block_m, block_n, 0));
         consider(multistage(block_m, block_n, 0));
       }
@@ -128,7 +129,7 @@ class Chooser {
     constexpr double bytes_per_cycle = 56;  // from L2
     constexpr double latency = 700;
     constexpr double reduce_launch = 3500;
-    const double wide_rate = shape_.element == Element::f32 ? 0.5 / 3 : bytes_ == 4 ? 0.5 : 1;
+    const double wide_rate = shape_.element == Element::f32 ? 0.5 / 3 : 2.0 / bytes_;
     const double multiply_adds_per_cycle = (config.wgmma ? 2048 : 1100) * wide_rate;
 
     const double tiles =
@@ -175,6 +176,10 @@ class Chooser {
     const int accumulators = products_ * block_n / 2 * (is_split ? 2 : 1);
     const int staged_registers = staged_bytes(config) / warpgroup / 4;
     if (accumulators > 128 || staged_registers > (consumers == 2 ? 32 : 64)) return std::nullopt;
+    // Two consumers of 3xTF32 have no registers to spare for several products or for a window.
+    const bool is_plain =
+        products_ == 1 && (*shape_.operands)[0].copy(config.tiling(0, shape_.element)) == Copy::tma;
+    if (is_split && consumers == 2 && accumulators > 64 && !is_plain) return std::nullopt;
 
     const bool is_small =
         consumers == 1 && accumulators <= (is_split ? 32 : 64) && staged_registers <= 32;
@@ -212,7 +217,7 @@ class Chooser {
       return products_ * block_m * block_n * config.slices / (warps * gpu_.warp());
     };
     const auto staged_registers = [&] { return staged_bytes(config) / (warps * gpu_.warp()) / 4; };
-    const int max_accumulators = has_ring && bytes_ == 2 && staged_bytes(config) == 0 ? 128 : 64;
+    const int max_accumulators = has_ring && bytes_ <= 2 && staged_bytes(config) == 0 ? 128 : 64;
     if (gpu_.warp() == 32 && atoms >= 8 &&
         (accumulators() > max_accumulators || staged_registers() >= 32)) {
       warps = 8;
@@ -247,6 +252,7 @@ class Chooser {
   GemmShape shape_;
   int products_;
   int bytes_;
+  bool has_wgmma_;
 };
 
 }  // namespace
@@ -254,11 +260,12 @@ class Chooser {
 Operand::Tiling GemmConfig::tiling(int operand, Element element) const {
   const bool is_wide = stored_type(element) == DType::f32;
   const bool is_split = element == Element::f32;
-  return {.mn = operand == 0 ? block_m : block_n,
-          .k = block_k,
-          .best = wgmma ? Copy::tma : Copy::async,
-          .k_major_only = wgmma && is_wide && (operand > 0 || !is_split),
-          .split = wgmma && is_split && operand > 0};
+  return {
+      .mn = operand == 0 ? block_m : block_n,
+      .k = block_k,
+      .best = wgmma ? Copy::tma : Copy::async,
+      .k_major_only = element == Element::i8 || (wgmma && is_wide && (operand > 0 || !is_split)),
+      .split = wgmma && is_split && operand > 0};
 }
 
 GemmConfig choose_gemm_config(Kernel& k, const GemmShape& shape) {

@@ -4,11 +4,12 @@
 #include <array>
 
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/packed_operand.h>
 
 namespace fusewright::gpu {
 namespace {
 
-constexpr std::array element_names{"f16", "bf16", "tf32", "f32"};
+constexpr std::array element_names{"f16", "bf16", "tf32", "f32", "i8"};
 constexpr std::array copy_names{"fw_registers", "fw_async", "fw_tma"};
 
 const char* name_of(Element element) { return element_names.at(static_cast<size_t>(element)); }
@@ -20,7 +21,7 @@ Expr as_stored(const Expr& value, Element element) {
 
 }  // namespace
 
-Element element_for(const Kernel& k, const std::vector<Expr>& values) {
+Element element_for(const Kernel& k, const std::vector<Expr>& values, Precision precision) {
   for (const Element narrow : {Element::f16, Element::bf16}) {
     const auto is_widened = [&](const Expr& value) {
       return ir::as_conversion(value, stored_type(narrow)).has_value();
@@ -28,25 +29,19 @@ Element element_for(const Kernel& k, const std::vector<Expr>& values) {
     if (std::ranges::all_of(values, is_widened)) return narrow;
   }
   const bool has_tf32 = k.processor().gpu.value().mma() == Gpu::Mma::mma_sync;
-  return k.precision() == Precision::tf32 && has_tf32 ? Element::tf32 : Element::f32;
+  if (precision == Precision::bf16) return Element::bf16;
+  return precision == Precision::tf32 && has_tf32 ? Element::tf32 : Element::f32;
 }
 
 DType stored_type(Element element) {
-  return element == Element::f16 ? DType::f16 : element == Element::bf16 ? DType::bf16 : DType::f32;
+  constexpr std::array types{DType::f16, DType::bf16, DType::f32, DType::f32, DType::i8};
+  return types.at(static_cast<size_t>(element));
 }
 
 std::string matrix_instruction(const Gpu& gpu, Element element, bool wgmma) {
-  const bool is_wide = stored_type(element) == DType::f32;
-  const char* type = is_wide ? "tf32" : name_of(element);
-  switch (gpu.mma()) {
-    case Gpu::Mma::mma_sync:
-      return fmt::format("{}k{}.{}", wgmma ? "wgmma.m64nN" : "mma.sync.m16n8", is_wide ? 8 : 16,
-                         type);
-    case Gpu::Mma::mfma:
-      return is_wide ? "v_mfma_f32_16x16x4_f32" : fmt::format("v_mfma_f32_16x16x16_{}", type);
-    case Gpu::Mma::wmma: return is_wide ? "" : fmt::format("v_wmma_f32_16x16x16_{}", type);
-    default: return "";
-  }
+  const Features features = wgmma ? gpu.features() : gpu.features() - Features{Feature::wgmma};
+  const Instruction* found = find_instruction(features, stored_type(element), stored_type(element));
+  return found == nullptr ? "" : found->name;
 }
 
 void declare_element(Problem& problem, Element element) {
@@ -71,12 +66,26 @@ Operand::Operand(Kernel& k, Setup setup, Element element)
   if (setup_.may_pack && !setup_.row && is_constant(Shape{setup_.mn, setup_.k})) pack(k);
 }
 
+bool Operand::keep_narrow(Kernel& k, const Dim& batches) {
+  const Tensor operand = compute("operand", {batches, setup_.k, setup_.mn},
+                                 [&](const Index& i) { return setup_.value(i[0], i[2], i[1]); });
+  const std::optional<PackedOperand> packed = PackedOperand::of(k, operand, Precision::f32);
+  if (!packed || packed->bits() >= 8 * size_of(stored_type(element_))) return false;
+  // A matrix of 16-bit floats is as good where it lies.
+  if (!packed->has_levels() && setup_.extents.size() == 1) return true;
+  setup_.value = [=](const Expr& batch, const Expr& mn, const Expr& position) {
+    return ir::expand(packed->at(batches == 1 ? 0 : batch, position, mn));
+  };
+  setup_.along_mn = false;
+  return true;
+}
+
 void Operand::pack(Kernel& k) {
   const Expr sample = setup_.value(axis_var(0), axis_var(1), axis_var(2));
   const bool is_batched = ir::variables_in(sample).contains(axis_var(0).name());
   const Dim depth = setup_.k;
   const Shape shape{is_batched ? setup_.batches : 1, setup_.mn, ceil_div(depth, lanes()) * lanes()};
-  if (product(shape) == 0) return;
+  if (product(shape) == 0 || keep_narrow(k, shape[0])) return;
   const Tensor packed = compute("packed", shape, [&](const Index& i) {
     const Expr value = as_stored(setup_.value(i[0], i[1], Halide::min(i[2], depth - 1)), element_);
     return shape[2] == depth ? value : Halide::select(i[2] < depth, value, number(value, 0));
@@ -87,7 +96,7 @@ void Operand::pack(Kernel& k) {
 
   const Tensor weights = k.precompute(packed);
   setup_.value = [=](const Expr& batch, const Expr& mn, const Expr& position) {
-    return widen(ir::expand(weights({is_batched ? batch : 0, mn, position})));
+    return Halide::cast(sample.type(), ir::expand(weights({is_batched ? batch : 0, mn, position})));
   };
   setup_.k = shape[2];
   setup_.along_mn = false;

@@ -13,10 +13,13 @@ namespace fusewright::gpu {
 
 /// The type in which a matrix instruction takes its operands: `FwElement`. An f32 takes three TF32
 /// products on NVIDIA's GPUs.
-enum class Element : uint8_t { f16, bf16, tf32, f32 };
+enum class Element : uint8_t { f16, bf16, tf32, f32, i8 };
 
-/// The narrowest that holds all of these f32 values, or that the kernel's precision allows.
-Element element_for(const Kernel& k, const std::vector<Expr>& values);
+/// The narrowest that holds all of these f32 values, or that `precision` allows.
+Element element_for(const Kernel& k, const std::vector<Expr>& values, Precision precision);
+inline Element element_for(const Kernel& k, const std::vector<Expr>& values) {
+  return element_for(k, values, k.precision());
+}
 DType stored_type(Element element);
 /// The name of the instruction that multiplies them, or "" if the GPU has none.
 std::string matrix_instruction(const Gpu& gpu, Element element, bool wgmma);
@@ -36,7 +39,7 @@ class Operand {
   using Value = std::function<Expr(const Expr& batch, const Expr& mn, const Expr& k)>;
 
   struct Setup {
-    Value value;  ///< Expanded, in f32.
+    Value value;  ///< Expanded, in f32 or i32.
     Dim batches, mn, k;
     Shape extents;          ///< Of the axes that k runs over.
     bool along_mn = false;  ///< Its reads seem to be contiguous along mn, and not along k.
@@ -48,11 +51,12 @@ class Operand {
   struct Tiling {
     int mn = 0, k = 0;
     Copy best = Copy::async;    ///< The best that the template takes.
-    bool k_major_only = false;  ///< As wgmma needs of TF32.
+    bool k_major_only = false;  ///< As wgmma needs of TF32, and `ldmatrix` of bytes.
     bool split = false;         ///< It is stored as TF32 values and remainders.
   };
 
   /// A constant that is not K-major and aligned is packed at compile time, as [batch, mn, k].
+  /// One that is stored narrower than the element stays so, and is decoded as it is loaded.
   Operand(Kernel& k, Setup setup, Element element);
 
   /// Finds the best way to copy it, under the problem's divisibility.
@@ -66,6 +70,7 @@ class Operand {
   Expr access(FunctorLowering& lowering, bool k_major, bool clamps_mn, bool clamps_k) const;
   [[nodiscard]] std::optional<Copy> direct_copy(Problem& problem, bool k_major) const;
   void pack(Kernel& k);
+  bool keep_narrow(Kernel& k, const Dim& batches);
   void define_tma(Problem& problem, int index, const Tiling& tiling) const;
   void define_chunks(Problem& problem, int index, const Tiling& tiling, bool k_major) const;
   [[nodiscard]] int lanes() const { return 16 / size_of(stored_type(element_)); }

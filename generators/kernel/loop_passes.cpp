@@ -1,0 +1,191 @@
+#include <fusewright/generators/kernel/loop_passes.h>
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+using Halide::Expr;
+
+/// An index as a sum of products. The factors are positions in a list of expressions, sorted.
+using Polynomial = std::map<std::vector<int>, int64_t>;
+
+Polynomial operator+(Polynomial a, const Polynomial& b) {
+  for (const auto& [factors, coefficient] : b) {
+    if ((a[factors] += coefficient) == 0) a.erase(factors);
+  }
+  return a;
+}
+
+Polynomial operator*(const Polynomial& a, const Polynomial& b) {
+  Polynomial product;
+  for (const auto& [first, x] : a) {
+    for (const auto& [second, y] : b) {
+      std::vector<int> factors;
+      std::ranges::merge(first, second, std::back_inserter(factors));
+      product = std::move(product) +
+                Polynomial{{factors, static_cast<int64_t>(static_cast<uint64_t>(x) * y)}};
+    }
+  }
+  return product;
+}
+
+Polynomial constant(int64_t value) { return value == 0 ? Polynomial{} : Polynomial{{{}, value}}; }
+
+/// One index, with each x % d written as x - d * (x / d).
+class Expansion {
+ public:
+  explicit Expansion(const Scope<Expr>& lets) : lets_(lets) {}
+
+  /// The index, if that has made its divisions cancel.
+  std::optional<Expr> recombined(const Expr& index) {
+    const Polynomial whole = expand(index);
+    std::set<int> left;
+    for (const auto& [factors, coefficient] : whole) left.insert(factors.begin(), factors.end());
+    const auto cancels = [&](int quotient) { return !left.contains(quotient); };
+    if (std::ranges::none_of(quotients_, cancels) || budget_ < 0) return std::nullopt;
+    Expr sum = make_zero(index.type());
+    for (const auto& [factors, coefficient] : whole) {
+      Expr term = make_const(index.type(), coefficient);
+      for (const int factor : factors) term *= Halide::cast(index.type(), atoms_[factor]);
+      sum += term;
+    }
+    return sum;
+  }
+
+ private:
+  int atom(const Expr& value) {
+    const auto found = std::ranges::find_if(atoms_, [&](const Expr& e) { return equal(e, value); });
+    if (found != atoms_.end()) return static_cast<int>(found - atoms_.begin());
+    atoms_.push_back(value);
+    return static_cast<int>(atoms_.size()) - 1;
+  }
+
+  [[nodiscard]] Expr resolved(const Expr& value) const {
+    const auto* variable = value.as<Variable>();
+    const Expr* bound = variable != nullptr ? lets_.find(variable->name) : nullptr;
+    return bound != nullptr ? resolved(*bound) : value;
+  }
+
+  /// (x / a) / b is x / (a b), as the simplifier writes it. The two must be one atom.
+  int quotient(const Expr& dividend, const Expr& divisor) {
+    const auto* inner = resolved(dividend).as<Div>();
+    const std::optional<int64_t> a = inner != nullptr ? as_const_int(inner->b) : std::nullopt;
+    const std::optional<int64_t> b = as_const_int(divisor);
+    if (a > 0 && b > 0 && *a * *b <= INT32_MAX)
+      return quotient(inner->a, static_cast<int>(*a * *b));
+    return atom(Div::make(resolved(dividend), resolved(divisor)));
+  }
+
+  /// `unravel` divides by max(extent, 1). Where the extent is 0, nothing is read or written.
+  [[nodiscard]] Expr extent_of(const Expr& divisor) const {
+    const auto* guarded = resolved(divisor).as<Max>();
+    return guarded != nullptr && is_const_one(guarded->b) &&
+                   resolved(guarded->a).as<Variable>() != nullptr
+               ? guarded->a
+               : divisor;
+  }
+
+  Polynomial expand(const Expr& given) {
+    if (--budget_ < 0) return {};
+    const Expr value = resolved(given);
+    if (const auto number = as_const_int(value)) return constant(*number);
+    if (const auto* e = value.as<Cast>();
+        e != nullptr && e->type == Halide::Int(64) && e->value.type() == Halide::Int(32))
+      return expand(e->value);
+    if (const auto* e = value.as<Add>()) return expand(e->a) + expand(e->b);
+    if (const auto* e = value.as<Sub>()) return expand(e->a) + expand(e->b) * constant(-1);
+    if (const auto* e = value.as<Mul>()) return expand(e->a) * expand(e->b);
+    if (value.type() != Halide::Int(32)) return {{{atom(given)}, 1}};
+    if (const auto* e = value.as<Div>()) return {{{quotient(e->a, e->b)}, 1}};
+    if (const auto* e = value.as<Mod>(); e != nullptr && depth_ == 0) {
+      // Remainders in the counter itself are of the outer loops, and stay.
+      ++depth_;
+      const Polynomial dividend = expand(e->a);
+      const Polynomial divisor = expand(extent_of(e->b));
+      --depth_;
+      return dividend + divisor * Polynomial{{{quotients_.emplace_back(quotient(e->a, e->b))}, -1}};
+    }
+    return {{{atom(value)}, 1}};
+  }
+
+  const Scope<Expr>& lets_;
+  std::vector<Expr> atoms_;
+  std::vector<int> quotients_;  // that remainders were written with
+  int depth_ = 0;
+  int budget_ = 200;
+};
+
+class RecombineIndices : public IRMutator {
+  using IRMutator::visit;
+
+  template <typename Binding>
+  auto bind(const Binding* let) {
+    // What reads memory may have another value by the time of the index.
+    const bool is_index = let->value.type().is_int() && let->value.type().is_scalar() &&
+                          is_pure(let->value) && !reads_memory(let->value);
+    const ScopedBinding<Expr> binding(is_index, lets_, let->name, let->value);
+    return IRMutator::visit(let);
+  }
+  Expr visit(const Let* let) override { return bind(let); }
+  Stmt visit(const LetStmt* let) override { return bind(let); }
+
+  static bool reads_memory(const Expr& value) {
+    struct Loads : IRGraphVisitor {
+      using IRGraphVisitor::visit;
+      void visit(const Load* /*load*/) override { found = true; }
+      bool found = false;
+    } loads;
+    value.accept(&loads);
+    return loads.found;
+  }
+
+  Expr recombined(const Expr& index) {
+    if (const auto* ramp = index.as<Ramp>())
+      return Ramp::make(recombined(ramp->base), ramp->stride, ramp->lanes);
+    if (index.type().is_vector() || reads_memory(index)) return mutate(index);
+    return Expansion(lets_).recombined(index).value_or(index);
+  }
+
+  Expr visit(const Load* load) override {
+    return Load::make(load->type, load->name, recombined(load->index), load->image, load->param,
+                      mutate(load->predicate), load->alignment);
+  }
+  Stmt visit(const Store* store) override {
+    return Store::make(store->name, mutate(store->value), recombined(store->index), store->param,
+                       mutate(store->predicate), store->alignment);
+  }
+
+  Scope<Expr> lets_;
+};
+
+class TrimGuardedLoops : public IRMutator {
+  using IRMutator::visit;
+
+  Stmt visit(const For* original) override {
+    Stmt mutated = IRMutator::visit(original);
+    const auto* loop = mutated.as<For>();
+    const auto* guard = loop->body.as<IfThenElse>();
+    const auto* test =
+        guard != nullptr && !guard->else_case.defined() ? guard->condition.as<LT>() : nullptr;
+    const Expr counter = Halide::cast<uint32_t>(Variable::make(Halide::Int(32), loop->name));
+    if (test == nullptr || !is_const_zero(loop->min) || !equal(test->a, counter) ||
+        (test->b.as<Variable>() == nullptr && !is_const(test->b))) {
+      return mutated;
+    }
+    const Expr extent =
+        Halide::min(loop->extent, Halide::cast<int32_t>(Halide::min(test->b, INT32_MAX)));
+    return For::make(loop->name, loop->min, extent, loop->for_type, loop->partition_policy,
+                     loop->device_api, guard->then_case);
+  }
+};
+
+}  // namespace
+
+IRMutator* recombine_indices() { return new RecombineIndices; }
+IRMutator* trim_guarded_loops() { return new TrimGuardedLoops; }
+
+}  // namespace fusewright

@@ -1,0 +1,17 @@
+// Lowering passes that take scalar work out of the inner loops of a CPU's kernels.
+#pragma once
+
+#include <Halide.h>
+
+namespace fusewright {
+
+/// A schedule that counts several axes together takes its counter apart, and the layout of a dense
+/// tensor puts the parts together again: t / w * w + t % w. This makes that t. Halide's simplifier
+/// does not see through the conversions to 64 bits in between.
+Halide::Internal::IRMutator* recombine_indices();
+
+/// Ends a loop where an unsigned test at the top of its body would skip the rest. LLVM hoists no
+/// load out of a conditional, and Halide's `trim_no_ops` solves only signed tests, slowly.
+Halide::Internal::IRMutator* trim_guarded_loops();
+
+}  // namespace fusewright
