@@ -176,6 +176,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new SkipLoops);
   pipeline.add_custom_lowering_pass(trim_guarded_loops());
   pipeline.add_custom_lowering_pass(recombine_indices());
+  pipeline.add_custom_lowering_pass(prefetch_stores());
   pipeline.add_custom_lowering_pass(new TakeAddresses);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);

@@ -14,4 +14,7 @@ Halide::Internal::IRMutator* recombine_indices();
 /// load out of a conditional, and Halide's `trim_no_ops` solves only signed tests, slowly.
 Halide::Internal::IRMutator* trim_guarded_loops();
 
+/// Carries out `prefetch_stores_ahead` of schedules/cpu/traffic.h.
+Halide::Internal::IRMutator* prefetch_stores();
+
 }  // namespace fusewright

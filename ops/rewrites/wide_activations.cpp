@@ -24,12 +24,36 @@ bool is_product(const Node& node) {
 /// A rounding before any of these changes its result by as little. Before a comparison or a floor
 /// it could change it by much.
 bool is_smooth(const Node& node) {
-  return is_one_of(
-      node, {"add",       "amax",         "broadcast_to",    "divide",     "erf",        "gelu",
-             "gelu_tanh", "hard_sigmoid", "hard_swish",      "layer_norm", "leaky_relu", "maximum",
-             "mean",      "minimum",      "multiply",        "pad",        "reshape",    "rms_norm",
-             "sigmoid",   "slice",        "sliding_windows", "softmax",    "subtract",   "sum",
-             "swish",     "tanh",         "transpose",       "where"});
+  return is_one_of(node, {"add",
+                          "amax",
+                          "broadcast_to",
+                          "divide",
+                          "erf",
+                          "fixed_power",
+                          "sqrt",
+                          "gelu",
+                          "gelu_tanh",
+                          "hard_sigmoid",
+                          "hard_swish",
+                          "layer_norm",
+                          "leaky_relu",
+                          "maximum",
+                          "mean",
+                          "minimum",
+                          "multiply",
+                          "pad",
+                          "reshape",
+                          "rms_norm",
+                          "sigmoid",
+                          "slice",
+                          "sliding_windows",
+                          "softmax",
+                          "subtract",
+                          "sum",
+                          "swish",
+                          "tanh",
+                          "transpose",
+                          "where"});
 }
 
 class Widener {
@@ -37,7 +61,7 @@ class Widener {
   explicit Widener(const Graph& graph) : is_constant_(constant_nodes(graph)) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node, std::vector<Value> operands) {
-    if (node.op == nullptr || node.control || node.pin || node.types.size() != 1) return {};
+    if (node.op == nullptr || node.control || node.pin) return {};
     const DType dtype = node.types[0].dtype;
     const auto is_wide = [&](Value x) { return unrounded_.contains(x); };
     // Widening a cache of keys or values would cost more than the product.
@@ -49,12 +73,13 @@ class Widener {
 
     const size_t first_new = target.nodes().size();
     for (Value& operand : operands) operand = widened(operand);
-    const Value wide = target.apply(*node.op, operands, node.attrs)[0];
+    std::vector<Value> results = target.apply(*node.op, operands, node.attrs);
     target.annotate(first_new, node.absorbed, std::nullopt);
-    const Value rounded = cast(wide, dtype);
+    const Value wide = results[0];
     target.set_label(wide, node.labels[0]);
-    unrounded_.emplace(rounded, wide);
-    return {rounded};
+    for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
+    unrounded_.emplace(results[0], wide);
+    return results;
   }
 
  private:

@@ -246,8 +246,17 @@ class NarrowProducts {
       add_update(with(extents, last, count), width, position, [&](const Expr& m, const Index& at) {
         const Shape merged(product.extents.begin() + last, product.extents.end());
         const Index depth = joined(without(at, {last}), unravel(at[last] + first, merged));
-        const Index element = form_.element(type_.shape, matrix_at(i), m, 0);
-        return cast(staged.dtype(), product.form.factors(*product.stage, element, depth).first);
+        const auto lhs = [&](const Expr& which) {
+          const Index element = form_.element(type_.shape, matrix_at(i), which, 0);
+          return product.form.factors(*product.stage, element, depth).first;
+        };
+        Expr value = cast(staged.dtype(), lhs(m));
+        // The rows of the next block arrive while this one is multiplied.
+        if (const auto read = ir::as_read(ir::as_conversion(lhs(m), DType::u8).value_or(lhs(m)));
+            read && may_be_large(k_, *read) && product.depth == product.extents.back()) {
+          value = with_prefetch(k_, *read, block_size_ * product.depth, value);
+        }
+        return value;
       });
     };
 
@@ -424,7 +433,10 @@ class NarrowProducts {
     for (const Product& each : products_) {
       const Tensor tile =
           multiply(each, have_one_lhs(products_[0], each) ? shared : stage_lhs(each));
-      const Expr bits = tile(joined(only(i, axis_range(0, vector)), {i[row], in_tile}));
+      Expr bits = tile(joined(only(i, axis_range(0, vector)), {i[row], in_tile}));
+      // A tile touches a line or two of each row, which the CPU does not see coming.
+      if (!(block_rows - rows_).is_nonnegative())
+        bits = prefetch_stores_ahead(bits, block_size_ * columns_);
       values[each.stage] = Halide::reinterpret(halide_type(type_.dtype), bits);
     }
     Halide::Stage update = k_.write(

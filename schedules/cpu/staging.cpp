@@ -1,6 +1,4 @@
 // Stages that are computed into scratch memory, and not inside the anchor's innermost loops.
-#include <fusewright/schedules/cpu/staging.h>
-
 #include <algorithm>
 #include <ranges>
 
@@ -29,11 +27,7 @@ bool slides_along_memory(const Stage& stage, const Stage& windowed) {
   return slides;
 }
 
-}  // namespace
-
-void stage_windowed_operand(Kernel& k, const Stage& stage) {
-  const Stage* source = find_windowed(stage);
-  if (source == nullptr) return;
+void stage_whole(const Kernel& k, const Stage* source) {
   const Shape& shape = source->type.shape;
   const int last = source->type.rank() - 1;
   if (product(shape) == 0 || ir::as_read(ir::expand(source->tensor()(axis_vars(last + 1))))) return;
@@ -54,6 +48,8 @@ void stage_windowed_operand(Kernel& k, const Stage& stage) {
   }
 }
 
+}  // namespace
+
 void stage_windowed_operands(Kernel& k) {
   for (const Stage& stage : k.trace().stages) {
     const Stage* source = stage.reduction ? find_windowed(stage) : nullptr;
@@ -62,7 +58,7 @@ void stage_windowed_operands(Kernel& k) {
     // Across the channels of an image, the test of a padding is one for a whole vector.
     const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
                           !slides_along_memory(stage, *source);
-    if (!is_cheap) stage_windowed_operand(k, stage);
+    if (!is_cheap) stage_whole(k, source);
   }
 }
 

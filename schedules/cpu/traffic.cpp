@@ -35,6 +35,12 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
   return value;
 }
 
+Expr prefetch_stores_ahead(const Expr& value, const Dim& elements) {
+  using Halide::Internal::Call;
+  return Call::make(value.type(), prefetch_stores_call, {value, dim_as(DType::i64, elements)},
+                    Call::PureExtern);
+}
+
 void prefetch_ahead(const Kernel& k, const Halide::Func& func, const Expr& walk, const Shape& shape,
                     int width, const Dim& elements) {
   for (const ir::Read& read : ir::reads_in(ir::expand(walk))) {

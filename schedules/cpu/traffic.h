@@ -24,6 +24,12 @@ Expr with_prefetch(const Kernel& k, ir::Read read, const Expr& elements, const E
 /// memory, and the CPU cannot guess their addresses.
 Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value);
 
+/// The integer `value`. Each dense store that depends on it first prefetches so many `elements`
+/// past itself, and past any load at the same index. The output is no Func that could be read for
+/// that.
+Expr prefetch_stores_ahead(const Expr& value, const Dim& elements);
+inline constexpr const char* prefetch_stores_call = "fusewright_prefetch_stores";
+
 /// Makes `func`, which runs along memory in vectors of `width`, prefetch so many `elements` ahead
 /// in each large argument that `walk` reads in the order of `shape`.
 void prefetch_ahead(const Kernel& k, const Halide::Func& func, const Expr& walk, const Shape& shape,

@@ -135,6 +135,10 @@ channels_last_conv:
   - P(sum), R -> P(sum)
   - R, P(avg) -> P(avg)
   - P(avg), R -> P(avg)
+channels_last_integer_conv:
+  - R, S(weight.ndim - 1) -> S(weight.ndim - 1) WHEN group == 1
+  - S(0), R -> S(0)
+  - S(d), S(d - 1) -> P(sum) WHEN d == input.ndim - 1 AND group == 1
 concat:
   - S(d), ... -> S(d) WHEN d != axis
   - P(sum), ... -> P(sum)
@@ -214,18 +218,20 @@ cumsum:
   - P(sum) -> P(sum)
   - P(avg) -> P(avg)
   - S(axis) -> INVALID WHEN input.shape[axis] > 1
+decode_fp8:
+  - S(d) -> S(d)
 dequantize:
-  - S(d), R -> S(d) WHEN scale.ndim == 0 OR d != axis AND block_size <= 0
-  - S(d), S(d) -> S(d) WHEN scale.ndim > 1 AND input.shape[d] == scale.shape[d]
+  - S(d), R -> S(d) WHEN scale.ndim == 0
+  - S(d), S(d) -> S(d) WHEN d >= input.ndim - scale.ndim AND input.shape[d] == scale.shape[d]
   - S(axis), S(0) -> S(axis) WHEN block_size <= 0
   - R, P(sum) -> P(sum)
   - R, P(avg) -> P(avg)
-  - R, P(max) -> P(max) WHEN block_size > 0 AND scale.ndim == 1
-  - R, P(min) -> P(min) WHEN block_size > 0 AND scale.ndim == 1
-  - S(d), R, R -> S(d) WHEN d != axis AND scale.ndim <= 1
-  - S(axis), S(0), R -> S(axis) WHEN block_size == 0 AND zero_point.ndim == 0
-  - S(d), S(d - axis), S(d - axis) -> S(d) WHEN input.shape[d] == scale.shape[d - axis]
+  - R, P(max) -> P(max) WHEN block_size <= 0 AND input.ndim == 1
+  - R, P(min) -> P(min) WHEN block_size <= 0 AND input.ndim == 1
+  - S(d), R, R -> S(d) WHEN scale.ndim == 0 AND zero_point.ndim == 0 OR d != axis AND block_size <= 0
+  - S(axis), S(0), S(0) -> S(axis) WHEN block_size <= 0
   - R, P(sum), R -> P(sum)
+  - R, R, P(avg) -> P(avg)
   - R, P(avg), R -> P(avg)
 divide:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
@@ -268,6 +274,8 @@ embedding_bag:
   - P(sum), R, R, R -> P(sum) WHEN include_last_offset == false AND mode != 'max'
   - R, R, R, P(avg) -> P(avg) WHEN include_last_offset == false AND mode != 'max'
   - P(avg), R, R, R -> P(avg) WHEN include_last_offset == false AND mode != 'max'
+encode_fp8:
+  - S(d) -> S(d)
 equal:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
   - S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - other.ndim OR other.shape[d + other.ndim - input.ndim] == 1
@@ -394,6 +402,15 @@ instance_norm:
   - R, P(avg), P(avg) -> P(avg)
   - R, R, P(max) -> P(max)
   - R, R, P(min) -> P(min)
+integer_batch_matmul:
+  - R, S(other.ndim - 1) -> S(other.ndim - 1)
+  - S(input.ndim - 2), R -> S(input.ndim - 2)
+  - S(d), S(d) -> S(d) WHEN d < input.ndim - 2
+  - S(d), S(d - 1) -> P(sum) WHEN d == input.ndim - 1
+integer_conv:
+  - R, S(0) -> S(1) WHEN group == 1
+  - S(0), R -> S(0)
+  - S(1), S(1) -> P(sum) WHEN group == 1
 isnan:
   - S(d) -> S(d)
 l2_norm:
@@ -575,10 +592,18 @@ prod:
   - S(d) -> S(d') WHEN d != axes
   - S(axes) -> INVALID WHEN input.shape[axes] > 1
 quantize:
-  - S(d), R, R -> S(d) WHEN d != axis AND zero_point.ndim <= 1 OR d == 1 AND zero_point.ndim == 0
-  - S(d), R, S(d) -> S(d) WHEN block_size > 0 AND zero_point.ndim > 1 AND input.shape[d] == zero_point.shape[d]
-  - S(axis), S(0), R -> S(axis) WHEN block_size == 0 AND zero_point.ndim == 0
-  - S(axis), S(0), S(0) -> S(axis) WHEN block_size >= 0 AND input.shape[axis] == scale.shape[0]
+  - S(d), R, R -> S(d) WHEN d != axis AND zero_point.ndim <= 1 OR scale.ndim == 0 AND zero_point.ndim == 0
+  - S(d), R, S(d) -> S(d) WHEN scale.ndim == 0 AND d < bits
+  - S(axis), S(0), S(0) -> S(axis) WHEN block_size <= 0
+quantizing_batch_matmul:
+  - R, S(other.ndim - 1) -> S(other.ndim - 1)
+  - S(input.ndim - 2), R -> S(input.ndim - 2)
+  - S(d), S(d) -> S(d) WHEN d < input.ndim - 2
+  - S(d), S(d - 1) -> P(sum) WHEN d == input.ndim - 1
+  - R, P(sum) -> P(sum)
+  - P(sum), R -> P(sum)
+  - R, P(avg) -> P(avg)
+  - P(avg), R -> P(avg)
 reciprocal:
   - S(d) -> S(d)
 relu:
@@ -589,6 +614,13 @@ remainder:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
   - S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - other.ndim OR other.shape[d + other.ndim - input.ndim] == 1
   - S(d), S(d + other.ndim - input.ndim) -> S(d + output.ndim - input.ndim) WHEN input.shape[d] == other.shape[d + other.ndim - input.ndim]
+repeat_blocks:
+  - S(d) -> S(d) WHEN d != axis
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
+  - P(max) -> P(max)
+  - P(min) -> P(min)
+  - S(axis) -> INVALID WHEN input.shape[axis] > 1
 reshape:
   - S(d) -> S(e) WHEN input.before[d] == output.before[e] AND (input.shape[d] == output.shape[e] OR input.shape[d] % world == 0 AND output.shape[e] % world == 0)
   - P(sum) -> P(sum)
@@ -624,6 +656,12 @@ round:
   - S(d) -> S(d)
   - P(max) -> P(max)
   - P(min) -> P(min)
+round_to_levels:
+  - R, S(d) -> S(d + output.ndim - zero_point.ndim) WHEN d < zero_point.ndim - input.ndim OR input.shape[d + input.ndim - zero_point.ndim] == 1
+  - S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - zero_point.ndim OR zero_point.shape[d + zero_point.ndim - input.ndim] == 1
+  - S(d), S(d + zero_point.ndim - input.ndim) -> S(d + output.ndim - input.ndim) WHEN input.shape[d] == zero_point.shape[d + zero_point.ndim - input.ndim]
+  - P(max), R -> P(max)
+  - P(min), R -> P(min)
 sample:
   - R, S(d) -> S(d + axis)
   - S(d), R -> S(d') WHEN d < axis
@@ -767,6 +805,12 @@ thresholded_relu:
   - S(d) -> S(d)
   - P(max) -> P(max) WHEN alpha >= 0
   - P(min) -> P(min) WHEN alpha >= 0
+tied_table:
+  - S(d) -> S(d)
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
+  - P(max) -> P(max)
+  - P(min) -> P(min)
 tile:
   - S(d) -> S(d) WHEN repeats[d] == 1
   - P(sum) -> P(sum)
@@ -792,6 +836,8 @@ triangle:
   - P(avg), R -> P(avg)
   - P(max), R -> P(max)
   - P(min), R -> P(min)
+unpack_bits:
+  - S(d) -> S(d) WHEN d < input.ndim - 1 OR input.shape[d] % world == 0
 unpadded_conv:
   - R, S(0) -> S(1) WHEN group == 1
   - S(0), R -> S(0)
