@@ -85,6 +85,8 @@ format: .venv/lint.installed
 bench: all test-packages .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks
 	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
+	python bench/quantized.py $(FUSEWRIGHT) build/models
+	python bench/gemv.py $(FUSEWRIGHT)
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all
