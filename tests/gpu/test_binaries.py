@@ -70,8 +70,8 @@ def attributes(section):
 
 def read_cubin(path):
     parameter_info, frame_size = 0x17, 0x11
-    # HMMA, and HGMMA with A in shared memory and in registers.
-    matrix_opcodes = (0x23C, 0x9F0, 0xDF0)
+    # HMMA, IMMA, and HGMMA with A in shared memory and in registers.
+    matrix_opcodes = (0x23C, 0x237, 0x9F0, 0xDF0)
     elf = ELFFile(io.BytesIO(path.read_bytes()))
     assert not undefined_symbols(elf)
     frames = {}
@@ -112,7 +112,7 @@ def read_hsaco(path):
             list(map(int, sizes)),
             int(fields["group_segment_fixed_size"]),
             int(fields["private_segment_fixed_size"]) + int(fields["vgpr_spill_count"]),
-            bool(re.search("v_wmma" if "gfx11" in path.name else "v_mfma", code[fields["name"]])),
+            bool(re.search("v_wmma|v_mfma", code[fields["name"]])),
         )
     return found
 
@@ -192,6 +192,27 @@ def test_the_default_schedules_do_not_spill(target, compiler, tmp_path):
     if compiler != "nvcc" and target.startswith("cuda") and PTXAS.exists():
         for path in tmp_path.glob("*.ptx"):
             shell(PTXAS, f"-arch={target.removeprefix('cuda:')}", path, "-o", os.devnull)
+
+
+INTEGER_PRODUCTS = """(uint8[256, 384] x, int8[384, 512] w, uint8[2, 32, 28, 28] image,
+                       int8[64, 32, 3, 3] filters) => (int32[256, 512] a, int32[2, 64, 28, 28] b)
+                      <uint8 zero = {3}> {
+    a = MatMulInteger(x, w, zero)
+    b = ConvInteger<pads = [1, 1, 1, 1]>(image, filters, zero)
+}"""
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_80", "rocm:gfx90a", "rocm:gfx942", "rocm:gfx1100"])
+def test_integer_products_are_in_matrix_instructions(target, tmp_path):
+    require_nvcc(target)
+    groups = compiled_steps(save_model(tmp_path, INTEGER_PRODUCTS), target, tmp_path)
+    products = [group for group in groups if group["instruction"]]
+    assert len(products) == 2
+    for group in products:
+        assert re.search("[siu]8", group["instruction"])
+        matrix = [kernel for kernel in group["kernels"] if kernel.has_matrix_instructions]
+        assert matrix
+        assert [kernel.scratch for kernel in matrix] == [0] * len(matrix)
 
 
 def test_an_architecture_that_nvcc_has_dropped_is_left_to_clang(tmp_path):

@@ -70,6 +70,25 @@ def test_threads_share_a_model():
         assert len(list(pool.map(check, range(1, 100)))) == 99
 
 
+def test_weights_and_arithmetic_are_narrowed_on_request(tmp_path):
+    dense = np.random.default_rng(0).random((8, 13), np.float32)
+    ids = np.ones((26, 8), np.int64)
+    models = {
+        "exact": fusewright.compile("ranker.onnx"),
+        "stored": fusewright.compile("ranker.onnx", weights="int8"),
+        "computed": fusewright.compile("ranker.onnx", weights="int8", precision="int8"),
+    }
+    exact, stored, computed = (model(dense, ids) for model in models.values())
+    assert 0 < np.abs(stored - exact).max() < 0.01
+    assert 0 < np.abs(computed - stored).max() < 0.01
+    for name in ("exact", "stored"):
+        models[name].save(tmp_path, name)
+    size = {path.stem: path.stat().st_size for path in tmp_path.glob("*.weights")}
+    assert size["stored"] < 0.35 * size["exact"]
+    with pytest.raises(fusewright.Error, match="int3"):
+        fusewright.compile("ranker.onnx", weights="int3")
+
+
 def test_errors_are_exceptions():
     with pytest.raises(fusewright.Error, match=r"missing\.onnx"):
         fusewright.compile("missing.onnx")
