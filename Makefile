@@ -87,6 +87,7 @@ bench: all test-packages .venv/bench.installed $(DLRM)
 	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
 	python bench/quantized.py $(FUSEWRIGHT) build/models
 	python bench/gemv.py $(FUSEWRIGHT)
+	python bench/decode.py $(FUSEWRIGHT) build/models
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all

@@ -12,6 +12,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -40,7 +41,7 @@ def save_model(bits: int, path: Path) -> int:
     if bits == 4:
         scales = np.full((columns, DEPTH // 32), 0.01, np.float32)
         constants = {"w": data.reshape(columns, -1, 16), "s": scales}
-        sizes = {"K": DEPTH, "N": columns, "bits": 4, "block_size": 32}
+        sizes: dict[str, Any] = {"K": DEPTH, "N": columns, "bits": 4, "block_size": 32}
         nodes = [
             helper.make_node("MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", **sizes)
         ]

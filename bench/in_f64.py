@@ -106,6 +106,7 @@ def evaluate_in_f64(path: Path, feed: dict[str, Array]) -> Array:
     while waiting:
         node = next(each for each in waiting if all(name in values for name in each.input))
         waiting.remove(node)
+        results: Any
         if node.op_type == "Cast" and node.attribute[-1].i in FLOATS:
             results = values[node.input[0]].astype(np.float64)
         elif node.op_type in OWN:
@@ -114,7 +115,7 @@ def evaluate_in_f64(path: Path, feed: dict[str, Array]) -> Array:
         else:
             inputs = {name: values[name] for name in node.input}
             # Given a bare node, the reference ignores the opsets.
-            function = onnx.helper.make_function("", "", inputs, node.output, [node], opsets)
+            function = onnx.helper.make_function("", "", [*inputs], node.output, [node], opsets)
             results = tuple(ReferenceEvaluator(function).run(None, inputs, {}))
         arrays = results if isinstance(results, tuple) else (results,)
         values |= {name: widened(a) for name, a in zip(node.output, arrays, strict=False)}

@@ -1,12 +1,13 @@
 # fusewright_add_library(<name> MODEL <file.onnx> | GRAPH <source>
 #                        [OPS <source>…] [TARGETS <target>] [RECORDS <file>]
-#                        [PRECISION <precision>] [WEIGHTS <format>] [OPTIONS <flag>…])
+#                        [PRECISION <precision>] [WEIGHTS <format>]
+#                        [STATE <past>=<present>…] [OPTIONS <flag>…])
 #
 # Compiles a model at build time, into a target that brings <name>.h and its library. It defines
 # <NAME>_WEIGHTS as the path of the weights in the build tree, which is also its property
 # FUSEWRIGHT_WEIGHTS. GRAPH defines one NamedGraph. OPTIONS go to `fusewright compile`.
 function(fusewright_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;GRAPH;RECORDS;PRECISION;WEIGHTS" "OPS;TARGETS;OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;GRAPH;RECORDS;PRECISION;WEIGHTS" "OPS;TARGETS;STATE;OPTIONS")
   list(LENGTH arg_TARGETS targets)
   if(arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "fusewright_add_library(${name}): unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
@@ -36,6 +37,9 @@ function(fusewright_add_library name)
   if(arg_WEIGHTS)
     list(APPEND flags --weights ${arg_WEIGHTS})
   endif()
+  foreach(pair IN LISTS arg_STATE)
+    list(APPEND flags --state ${pair})
+  endforeach()
   if(arg_RECORDS)
     cmake_path(ABSOLUTE_PATH arg_RECORDS)
     list(APPEND inputs ${arg_RECORDS})

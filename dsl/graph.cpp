@@ -104,6 +104,7 @@ Graph& Graph::operator=(Graph&& other) noexcept {
   outputs_ = std::move(other.outputs_);
   guards_ = std::move(other.guards_);
   literals_ = std::move(other.literals_);
+  states_ = std::move(other.states_);
   definers_ = std::move(other.definers_);
   last_collective_ = other.last_collective_;
   next_name_ = std::move(other.next_name_);
@@ -282,13 +283,15 @@ void Graph::add_guard(Guard guard) {
 
 std::vector<std::string> Graph::symbols() const {
   std::vector<std::string> names;
-  for (const Value& input : inputs_) {
-    for (const Dim& extent : input.shape()) {
+  const auto add_from = [&](const Shape& shape) {
+    for (const Dim& extent : shape) {
       for (const std::string& name : extent.symbols()) {
         if (std::ranges::count(names, name) == 0) names.push_back(name);
       }
     }
-  }
+  };
+  for (const Value& input : inputs_) add_from(input.shape());
+  for (const State& state : states_) add_from(state.type.shape);
   return names;
 }
 

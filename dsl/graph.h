@@ -136,6 +136,22 @@ struct GraphOutput {
   Value value;
 };
 
+/// An output that is the value of an input in the next call, and that the executor keeps. A state
+/// that grows has room to spare along one axis, in both the input and the output.
+struct State {
+  std::string past, present;
+  TensorType type;  ///< Of the input as the model declared it, without the spare room.
+  /// If it grows: the axis, whose extent in `type` is a symbol; the extent that a call leaves; and
+  /// the symbol for the extent with the spare room.
+  int axis = -1;
+  Dim next_length;
+  std::string capacity;
+  bool only_appends = false;
+
+  [[nodiscard]] bool grows() const { return axis >= 0; }
+  [[nodiscard]] std::string length() const { return type.shape.at(axis).symbol().value(); }
+};
+
 /// A dataflow graph in SSA form. Each node is checked, and its types derived, as it is added.
 class Graph {
  public:
@@ -167,6 +183,8 @@ class Graph {
   /// Notes a value that a pass has moved from a constant into the code. It is then in no weights
   /// file, and so decides which files belong to the model.
   void add_literal(std::string text) { literals_.push_back(std::move(text)); }
+  /// The states' inputs and outputs must be the last, in the order of these calls.
+  void add_state(State state) { states_.push_back(std::move(state)); }
 
   [[nodiscard]] Level level() const { return level_; }
   [[nodiscard]] const std::deque<Node>& nodes() const { return nodes_; }
@@ -174,7 +192,8 @@ class Graph {
   [[nodiscard]] const std::vector<GraphOutput>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
   [[nodiscard]] const std::vector<std::string>& literals() const { return literals_; }
-  /// The symbols of the inputs, in order of first appearance.
+  [[nodiscard]] const std::vector<State>& states() const { return states_; }
+  /// The symbols of the inputs, in order of first appearance, and the lengths of the states.
   [[nodiscard]] std::vector<std::string> symbols() const;
   /// Refuses a size for a name that is not among them.
   void require_symbols(const Dim::Bindings& dims) const;
@@ -207,6 +226,7 @@ class Graph {
   std::vector<GraphOutput> outputs_;
   std::vector<Guard> guards_;
   std::vector<std::string> literals_;
+  std::vector<State> states_;
   std::map<std::string, const Node*> definers_;
   const Node* last_collective_ = nullptr;
   std::string next_name_;

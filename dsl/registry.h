@@ -36,6 +36,10 @@ struct OpInfo {
   bool conversion = false;
   /// It may be numerically unstable, which the validator of fusions warns of.
   bool unstable = false;
+  /// Its result is operand 0 with some elements replaced. That operand is in the result's memory
+  /// when the kernel starts, so the op's own schedule need write only those elements. The operand
+  /// is copied there only if something else still needs it.
+  bool in_place = false;
   /// What sharding rules call the operands and the results. By default the operands are `input`,
   /// `other`, `input2`, `input3` and so on, and the results have only their numbers.
   std::vector<std::string> operands, results;

@@ -83,6 +83,11 @@ Graph rebuild(const Graph& graph, const std::vector<GraphOutput>& outputs,
   Graph target = graph.successor(options.level);
   for (size_t i = 0; whole && i < graph.literals().size(); ++i)
     target.add_literal(graph.literals()[i]);
+  for (State state : whole ? graph.states() : std::vector<State>{}) {
+    state.type.shape = substitute(state.type.shape, options.dims);
+    state.next_length = state.next_length.substitute(options.dims);
+    target.add_state(std::move(state));
+  }
   const auto is_needed = [&](const Node* node) { return needed[node->id]; };
   for (const auto& [nonnegative, message] : graph.guards()) {
     if (whole && std::ranges::all_of(graph.definers(nonnegative), is_needed)) {

@@ -1,6 +1,7 @@
 #include <fusewright/dsl/signature.h>
 
 #include <algorithm>
+#include <set>
 
 namespace fusewright {
 namespace {
@@ -45,6 +46,28 @@ Signature signature_of(const Graph& graph) {
   for (const auto& [name, value] : graph.outputs()) {
     signature.outputs.push_back({name, value.type()});
   }
+  signature.states = graph.states();
+  const std::vector<std::string> callers = callers_part(signature).symbols;
+  std::ranges::stable_sort(signature.symbols, {}, [&](const std::string& symbol) {
+    return std::pair(std::ranges::count(callers, symbol) == 0,
+                     std::ranges::count(signature.states, symbol, &State::capacity) > 0);
+  });
+  return signature;
+}
+
+Signature callers_part(Signature signature) {
+  std::set<std::string> hidden;
+  for (const State& state : signature.states) {
+    signature.inputs.pop_back();
+    signature.outputs.pop_back();
+    if (state.grows()) hidden.insert({state.length(), state.capacity});
+  }
+  for (const Signature::Port& port : joined(signature.inputs, signature.outputs)) {
+    for (const Dim& extent : port.type.shape) {
+      for (const std::string& symbol : extent.symbols()) hidden.erase(symbol);
+    }
+  }
+  std::erase_if(signature.symbols, [&](const std::string& name) { return hidden.contains(name); });
   return signature;
 }
 

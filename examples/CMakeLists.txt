@@ -1,4 +1,4 @@
-# The tests run all of these. They also build score.c, with the commands in its first comment.
+# The tests run all of these. They also build score.c and generate.cpp, as their first comments say.
 # The folder `project` is a project of its own, which `make check-install` builds.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)

@@ -3,7 +3,8 @@ fusewright_layer(frontends USES generators LIBRARIES fusewright_protozero SOURCE
   onnx/embedding_bag.cpp onnx/import.cpp onnx/known_values.cpp onnx/narrow_types.cpp onnx/node_view.cpp
   onnx/pattern.cpp onnx/proto.cpp onnx/rules.cpp onnx/tensor_proto.cpp
   onnx/rules/attention.cpp onnx/rules/control.cpp onnx/rules/image.cpp onnx/rules/indexing.cpp
-  onnx/rules/math.cpp onnx/rules/microsoft_quantization.cpp onnx/rules/microsoft_transformers.cpp
+  onnx/rules/math.cpp onnx/rules/microsoft_decoders.cpp onnx/rules/microsoft_quantization.cpp
+  onnx/rules/microsoft_transformers.cpp
   onnx/rules/quantization.cpp onnx/rules/recurrent.cpp onnx/rules/shape.cpp)
 
 add_executable(fusewright_cli cli/bench.cpp cli/commands.cpp cli/explain.cpp cli/job.cpp cli/load.cpp cli/main.cpp cli/op_table.cpp

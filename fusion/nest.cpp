@@ -110,6 +110,13 @@ Obstacle check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group
   return std::nullopt;
 }
 
+/// It starts from what is in memory, and the elements that it leaves would miss an epilogue.
+Obstacle check_in_place(const Node& anchor, const NodeSet& epilogue, const Group& group) {
+  const Node& updated = storage_of(anchor.operands[0]).node();
+  if (epilogue.empty() && std::ranges::count(group.nodes, &updated) == 0) return std::nullopt;
+  return fmt::format("{} updates its operand in place", anchor.describe());
+}
+
 bool are_siblings(const Nodes& anchors) {
   const Node& first = *anchors[0];
   return std::ranges::all_of(anchors, [&](const Node* node) {
@@ -174,6 +181,10 @@ Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
   const Node& first = *anchors[0];
   NodeSet after = downstream(group, {anchors.begin(), anchors.end()});
   group.anchor = &first;
+  if (anchors.size() == 1 && first.op != nullptr && first.op->in_place) {
+    group.nest = Nest::single;
+    return check_in_place(first, after, group);
+  }
   if (anchors.size() == 1 || are_siblings(anchors)) {
     group.nest = anchors.size() == 1 ? Nest::single : Nest::siblings;
     Obstacle obstacle = check_epilogue(after, first, group);

@@ -14,8 +14,8 @@ fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_jso
   gpu/device_memory.cpp gpu/toolchain.cpp
   kernel/compile_kernels.cpp kernel/generate.cpp kernel/loaded_kernel.cpp kernel/records.cpp
   kernel/workload_key.cpp
-  program/arena.cpp program/dump.cpp program/image.cpp program/plan.cpp program/weights.cpp
-  program/work.cpp
+  program/arena.cpp program/dump.cpp program/image.cpp program/in_place.cpp program/plan.cpp
+  program/weights.cpp program/work.cpp
   support/cache_folder.cpp support/digest.cpp
   tuning/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/tasks.cpp
   tuning/tune.cpp)

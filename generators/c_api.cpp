@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <functional>
 #include <regex>
 #include <set>
 
@@ -70,7 +71,15 @@ int {name}_get_sizes({model_parameter}{dims_parameter}{name}_sizes* sizes);
  * unspecified, and the context is still usable. A buffer of no bytes may be null. */
 int {name}_run({parameters});
 
-/* What went wrong in the last call that failed on this thread. */
+/* The same by arrays, in the order of these tables. Each table ends in a null pointer. */
+enum {{ {NAME}_DIM_COUNT = {dim_count}, {NAME}_INPUT_COUNT = {input_count}, {NAME}_OUTPUT_COUNT = {output_count} }};
+extern const char* const {name}_dim_names[];
+extern const char* const {name}_input_names[];
+extern const char* const {name}_output_names[];
+int {name}_run_arrays({name}_context* context, const int64_t* dims, const void* const* inputs,
+    void* const* outputs);
+
+{state_declarations}/* What went wrong in the last call that failed on this thread. */
 const char* {name}_error(void);
 
 /* The threads that a call may use, for all Fusewright models in the process. With 0, the default,
@@ -111,7 +120,7 @@ constexpr const char* ranks_note =
 constexpr std::array open_templates{
     "int {name}_open(const char* weights_path, {name}_model** model);",
     R"(int {name}_open(const char* weights_path, {name}_model** model) {{
-  return fusewright_v1_{gpu}open(image0, kernels0, weights_path, (void**)model);
+  return fusewright_v2_{gpu}open(image0, kernels0, weights_path, (void**)model);
 }})"};
 
 constexpr std::array open_sharded_templates{
@@ -124,12 +133,53 @@ static inline int {name}_open(const char* weights_path, MPI_Comm comm, {name}_mo
   return {name}_open_with(weights_path, &communicator, model);
 }}
 #endif)",
-    R"(static const fusewright_v1_part parts[] = {{{parts}}};
+    R"(static const fusewright_v2_part parts[] = {{{parts}}};
 int {name}_open_with(const char* weights_path, const fusewright_communicator* communicator,
     {name}_model** model) {{
-  return fusewright_v1_open_sharded(parts, {ranks}, fusewright_v1_{gpu}open, fusewright_v1_{gpu}close,
+  return fusewright_v2_open_sharded(parts, {ranks}, fusewright_v2_{gpu}open, fusewright_v2_{gpu}close,
                                     weights_path, communicator, (void**)model);
 }})"};
+
+/// What a model with state adds: the declarations, and then the definitions.
+constexpr std::array state_templates{
+    R"(/* Each context keeps these inputs from one call to the next. At first a state that grows is empty
+ * and any other is zeros. A call that fails leaves them as they were. */
+{types}enum {{ {NAME}_STATE_COUNT = {count} }};
+extern const char* const {name}_state_names[];
+void {name}_reset_state({name}_context* context);
+/* The length of the longest state that grows. A dim that is such a length must be given as that. */
+int64_t {name}_state_length({name}_context* context);
+/* Keeps at most so much of each state. One that does not grow can only be cut to 0. */
+int {name}_cut_state({name}_context* context, int64_t length);
+/* The next call makes room for that length. Without this the room grows by half when it is full. */
+int {name}_reserve_state({name}_context* context, int64_t length);
+/* These copy one state, by its place among the names. Of `size`, writing needs only the shape. */
+int {name}_get_state_size({name}_context* context, int state, {name}_size* size);
+int {name}_read_state({name}_context* context, int state, void* data);
+int {name}_write_state({name}_context* context, int state, const void* data,
+    const {name}_size* size);
+
+)",
+    R"(const char* const {name}_state_names[] = {{{names}0}};
+void {name}_reset_state({name}_context* context) {{ fusewright_v2_cut_state(context, 0); }}
+int64_t {name}_state_length({name}_context* context) {{ return fusewright_v2_state_length(context); }}
+int {name}_cut_state({name}_context* context, int64_t length) {{
+  return fusewright_v2_cut_state(context, length);
+}}
+int {name}_reserve_state({name}_context* context, int64_t length) {{
+  return fusewright_v2_reserve_state(context, length);
+}}
+int {name}_get_state_size({name}_context* context, int state, {name}_size* size) {{
+  return fusewright_v2_state_size(context, state, size);
+}}
+int {name}_read_state({name}_context* context, int state, void* data) {{
+  return fusewright_v2_read_state(context, state, data);
+}}
+int {name}_write_state({name}_context* context, int state, const void* data,
+    const {name}_size* size) {{
+  return fusewright_v2_write_state(context, state, data, size);
+}}
+)"};
 
 constexpr const char* view_template =
     R"(/* An output whose shape depends on the data. {0}_run fills this in. The elements belong to the
@@ -147,23 +197,30 @@ constexpr const char* source_template = R"(#define FUSEWRIGHT_NO_MPI
 
 {tables}
 {open_definition}
-void {name}_close({name}_model* model) {{ fusewright_v1_{gpu}close(model); }}
+void {name}_close({name}_model* model) {{ fusewright_v2_{gpu}close(model); }}
 int {name}_create_context(const {name}_model* model, {stream_parameter}{name}_context** context) {{
-  return fusewright_v1_{gpu}create_context(model, {stream}(void**)context);
+  return fusewright_v2_{gpu}create_context(model, {stream}(void**)context);
 }}
-void {name}_destroy_context({name}_context* context) {{ fusewright_v1_{gpu}destroy_context(context); }}
+void {name}_destroy_context({name}_context* context) {{ fusewright_v2_{gpu}destroy_context(context); }}
 int {name}_get_sizes({model_parameter}{dims_parameter}{name}_sizes* sizes) {{
-  return fusewright_v1_sizes({image}, (const int64_t*){dims}, sizes);
+  return fusewright_v2_sizes({image}, (const int64_t*){dims}, sizes);
 }}
 int {name}_run({parameters}) {{
   const void* const inputs[] = {{{inputs}0}};
   void* const outputs[] = {{{outputs}0}};
-  return fusewright_v1_run(context, (const int64_t*){dims}, inputs, outputs);
+  return fusewright_v2_run(context, (const int64_t*){dims}, inputs, outputs);
 }}
-const char* {name}_error(void) {{ return fusewright_v1_error(); }}
-void {name}_set_threads(int count) {{ fusewright_v1_set_threads(count); }}
+const char* const {name}_dim_names[] = {{{dim_names}0}};
+const char* const {name}_input_names[] = {{{input_names}0}};
+const char* const {name}_output_names[] = {{{output_names}0}};
+int {name}_run_arrays({name}_context* context, const int64_t* dims, const void* const* inputs,
+    void* const* outputs) {{
+  return fusewright_v2_run(context, dims, inputs, outputs);
+}}
+{state_definitions}const char* {name}_error(void) {{ return fusewright_v2_error(); }}
+void {name}_set_threads(int count) {{ fusewright_v2_set_threads(count); }}
 void {name}_set_pool({name}_context* context, {name}_parallel_for* run, void* pool) {{
-  fusewright_v1_set_pool(context, run, pool);
+  fusewright_v2_set_pool(context, run, pool);
 }}
 )";
 
@@ -216,6 +273,30 @@ class Identifiers {
 std::string comment(const std::string& text) {
   static const std::regex delimiter(R"((\*(?=/)|/(?=\*)|\?(?=\?)))");
   return fmt::format("/* {} */", std::regex_replace(text, delimiter, "$1 "));
+}
+
+/// C string literals, each followed by a comma. No byte of a name can end its literal.
+template <typename Range, typename Name>
+std::string string_table(const Range& items, Name name) {
+  std::string text;
+  for (const auto& item : items) {
+    text += '"';
+    for (const unsigned char c : std::invoke(name, item)) text += fmt::format("\\{:03o}", c);
+    text += "\",\n";
+  }
+  return text;
+}
+
+std::string state_source(size_t which, const CApiOptions& options, const std::string& upper) {
+  const std::vector<State>& states = options.signature.states;
+  if (states.empty()) return "";
+  std::string types;
+  for (const State& state : states)
+    types += comment(fmt::format("{:?}: {}", state.past, state.type)) + '\n';
+  using fmt::arg;
+  return fmt::format(fmt::runtime(state_templates.at(which)), arg("name", options.name),
+                     arg("NAME", upper), arg("types", types), arg("count", states.size()),
+                     arg("names", string_table(states, &State::past)));
 }
 
 std::string c_type(DType dtype) {
@@ -331,8 +412,14 @@ CApi generate_c_api(const std::vector<CompiledModel>& parts, const CApiOptions& 
         arg("ranks_note", is_sharded ? fmt::format(fmt::runtime(ranks_note), parts.size()) : ""),
         arg("communicator", is_sharded ? communicator_source() : ""),
         arg("model_parameter", is_sharded ? fmt::format("const {}_model* model, ", name) : ""),
-        arg("image", is_sharded ? "fusewright_v1_image_of(model)" : "image0"),
-        arg("weights_note", weights_note(options)));
+        arg("image", is_sharded ? "fusewright_v2_image_of(model)" : "image0"),
+        arg("weights_note", weights_note(options)), arg("dim_count", signature.symbols.size()),
+        arg("input_count", signature.inputs.size()), arg("output_count", signature.outputs.size()),
+        arg("dim_names", string_table(signature.symbols, std::identity())),
+        arg("input_names", string_table(signature.inputs, &Signature::Port::name)),
+        arg("output_names", string_table(signature.outputs, &Signature::Port::name)),
+        arg("state_declarations", state_source(0, options, upper)),
+        arg("state_definitions", state_source(1, options, upper)));
   };
   return {fill(header_template), fill(source_template)};
 }

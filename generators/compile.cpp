@@ -8,6 +8,7 @@
 #include <fusewright/generators/program/arena.h>
 #include <fusewright/generators/program/dump.h>
 #include <fusewright/generators/program/image.h>
+#include <fusewright/generators/program/in_place.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/rewrites/channels_last.h>
 #include <fusewright/ops/rewrites/integer_arithmetic.h>
@@ -22,6 +23,19 @@ std::vector<Processor> processors_of(const CompileOptions& options) {
   if (options.gpu) return {*options.gpu};
   const std::set<Isa> isas(options.isas.begin(), options.isas.end());
   return {isas.begin(), isas.end()};
+}
+
+Pass state_pass(const CompileOptions& options) {
+  const auto run = [patterns = options.state, dims = options.dims](const Graph& graph, auto&) {
+    Graph stateful = with_state(graph, patterns);
+    for (const State& state : stateful.states()) {
+      if (state.grows() && dims.contains(state.length()))
+        fail("{} is the length of the state {:?}, so it cannot be fixed", state.length(),
+             state.past);
+    }
+    return stateful;
+  };
+  return {"state", run};
 }
 
 /// The passes over the graph, in order.
@@ -63,6 +77,7 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
                         return with_channels_last(graph, winograd);
                       }});
   }
+  if (!options.state.empty()) passes.insert(passes.begin(), state_pass(options));
   return passes;
 }
 
@@ -71,6 +86,7 @@ Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileO
   KernelGenerator generator(processors_of(options), options.knobs, options.records, options.warn,
                             options.precision);
   Plan plan = make_plan(prepared.graph, grouping, generator);
+  plan_state(plan);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   if (!options.dump_dir.empty())
     dump_plan(plan, report(prepared, grouping, options.fusion), options.dump_dir);
@@ -99,8 +115,14 @@ CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
   std::map<int64_t, TensorType> tensors;
   for (const auto& [owner, buffer] : layout.buffers)
     tensors.emplace(buffer->offset.value(), buffer->type);
-  return {plan.signature, std::move(validated), plan.knobs,  write_image(plan, weights, kernels),
-          kernels,        weights.bytes,        options.gpu, work,
+  return {callers_part(plan.signature),
+          std::move(validated),
+          plan.knobs,
+          write_image(plan, weights, kernels),
+          kernels,
+          weights.bytes,
+          options.gpu,
+          work,
           tensors};
 }
 

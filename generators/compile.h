@@ -7,6 +7,7 @@
 #include <fusewright/fusion/report/ir.h>
 #include <fusewright/generators/compiled_model.h>
 #include <fusewright/generators/kernel/records.h>
+#include <fusewright/ops/rewrites/state.h>
 
 namespace fusewright {
 
@@ -32,6 +33,8 @@ struct CompileOptions {
   /// code.
   std::filesystem::path dump_dir;
   WeightFormat weights = WeightFormat::keep;
+  /// Outputs to feed back to inputs. Each session then keeps them, and they are no ports of a call.
+  std::vector<StatePattern> state;
 };
 
 /// Reads "host", "x86-64" (any such CPU) or what `parse_gpu` does.

@@ -20,9 +20,9 @@ std::vector<runtime::KernelEntry> entries_of(const std::vector<LoadedKernel>& ke
   return entries;
 }
 
-std::vector<int64_t> dims_of(const runtime::Program& program, const Session::Call& call) {
+std::vector<int64_t> dims_of(const runtime::Program& program, std::span<const int64_t> symbols) {
   std::vector<int64_t> values(program.dims.count);
-  throw_unless_ok(runtime::evaluate_dims(program, call.symbols, values.data()));
+  throw_unless_ok(runtime::evaluate_dims(program, symbols, values.data()));
   return values;
 }
 
@@ -34,8 +34,8 @@ std::vector<int64_t> dims_of(const runtime::Program& program, const Session::Cal
 
 }  // namespace
 
-struct Session::State {
-  State(const CompiledModel& model, const fusewright_communicator& communicator)
+struct Session::Loaded {
+  Loaded(const CompiledModel& model, const fusewright_communicator& communicator)
       : signature(model.signature),
         image(model.image),
         weights(model.weights),
@@ -73,9 +73,21 @@ struct Session::State {
     }
   }
 
-  void execute(const Call& call, runtime::Observer* observer = nullptr) {
+  void execute(const Call& call, runtime::Observer* observer, bool commits) {
     executor.observer = observer;
-    throw_unless_ok(executor.run(call.symbols.data(), inputs.data(), outputs.data()));
+    throw_unless_ok(executor.run(call.symbols.data(), inputs.data(), outputs.data(), commits));
+  }
+
+  [[nodiscard]] int number_of_state(const std::string& name) const {
+    const auto found = std::ranges::find(signature.states, name, &State::past);
+    require(found != signature.states.end(), "{:?} is no state", name);
+    return static_cast<int>(found - signature.states.begin());
+  }
+
+  [[nodiscard]] Shape shape_of_state(int number) {
+    runtime::Extents size{};
+    throw_unless_ok(executor.state().size(number, size));
+    return {size.shape.begin(), size.shape.begin() + size.rank};
   }
 
   void collect(Call& call) {
@@ -105,19 +117,19 @@ struct Session::State {
 };
 
 Session::Session(const CompiledModel& model)
-    : state_(std::make_unique<State>(model, fusewright_communicator{})) {
-  require(state_->program().world == 1,
-          "the model is sharded for {} ranks, and needs a communicator", state_->program().world);
+    : loaded_(std::make_unique<Loaded>(model, fusewright_communicator{})) {
+  require(loaded_->program().world == 1,
+          "the model is sharded for {} ranks, and needs a communicator", loaded_->program().world);
 }
 
 Session::Session(const CompiledModel& model, const fusewright_communicator& communicator) {
   runtime::Ranks ranks(communicator);
   try {
-    state_ = std::make_unique<State>(model, communicator);
+    loaded_ = std::make_unique<Loaded>(model, communicator);
   } catch (const Error& error) {
     abandon(ranks, error);
   }
-  throw_unless_ok(ranks.leave(runtime::Ranks::call, ranks.join(state_->program())));
+  throw_unless_ok(ranks.leave(runtime::Ranks::call, ranks.join(loaded_->program())));
 }
 
 Session::Session(Session&&) noexcept = default;
@@ -125,14 +137,20 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) const {
-  const Signature& signature = state_->signature;
-  const Dim::Bindings bound = bind_call(signature, feed, dims);
+  const Signature& signature = loaded_->signature;
+  Dim::Bindings bound = dims;
+  for (int i = 0; i < std::ssize(signature.states); ++i) {
+    const State& state = signature.states[i];
+    require(!feed.contains(state.past), "{:?} is state, so a call does not take it", state.past);
+    if (state.grows()) bound[state.length()] = loaded_->shape_of_state(i)[state.axis];
+  }
+  bound = bind_call(signature, feed, std::move(bound));
   Call call;
   for (const std::string& symbol : signature.symbols) {
     call.symbols.push_back(bound.at(symbol).value());
   }
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
-  dims_of(state_->program(), call);
+  dims_of(loaded_->program(), call.symbols);
   for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
   for (const auto& [name, type] : signature.outputs) {
     const Shape shape = signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound);
@@ -142,21 +160,25 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
 }
 
 int64_t Session::intermediate_bytes(const Call& call) const {
-  return dims_of(state_->program(), call)[state_->program().arena_bytes];
+  const runtime::Program& program = loaded_->program();
+  // The sizes of the state are known only once the call has been made.
+  const bool has_state = program.states.count > 0;
+  return dims_of(program,
+                 has_state ? loaded_->executor.known() : call.symbols)[program.arena_bytes];
 }
 
 void Session::run_prepared(Call& call, runtime::Observer* observer) {
-  state_->bind(call);
-  state_->execute(call, observer);
-  state_->collect(call);
+  loaded_->bind(call);
+  loaded_->execute(call, observer, observer == nullptr);
+  loaded_->collect(call);
 }
 
 double Session::time(Call& call, int repeats) {
   using Clock = std::chrono::steady_clock;
-  state_->bind(call);
+  loaded_->bind(call);
   const Clock::time_point start = Clock::now();
-  for (int i = 0; i < repeats; ++i) state_->execute(call);
-  if (state_->device) throw_unless_ok(state_->device->queue().finish());
+  for (int i = 0; i < repeats; ++i) loaded_->execute(call, nullptr, false);
+  if (loaded_->device) throw_unless_ok(loaded_->device->queue().finish());
   return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
 }
 
@@ -165,7 +187,7 @@ std::vector<Array> Session::run(const Feed& feed) {
   try {
     call = prepare(feed);
   } catch (const Error& error) {
-    if (runtime::Exchange* exchange = state_->executor.exchange())
+    if (runtime::Exchange* exchange = loaded_->executor.exchange())
       abandon(exchange->ranks(), error);
     throw;
   }
@@ -174,8 +196,41 @@ std::vector<Array> Session::run(const Feed& feed) {
 }
 
 int64_t Session::bytes_sent() const {
-  const runtime::Exchange* exchange = state_->executor.exchange();
+  const runtime::Exchange* exchange = loaded_->executor.exchange();
   return exchange == nullptr ? 0 : exchange->bytes_sent();
+}
+
+int64_t Session::state_length() const { return loaded_->executor.state().length(); }
+
+void Session::cut_state(int64_t length) { throw_unless_ok(loaded_->executor.state().cut(length)); }
+
+void Session::reserve_state(int64_t length) {
+  throw_unless_ok(loaded_->executor.state().reserve(length));
+}
+
+Array Session::read_state(const std::string& name) const {
+  const int number = loaded_->number_of_state(name);
+  Array value({loaded_->signature.states[number].type.dtype, loaded_->shape_of_state(number)});
+  throw_unless_ok(
+      loaded_->executor.state().read(number, value.data(), runtime::StateStore::Side::host));
+  return value;
+}
+
+void Session::write_state(const std::string& name, const Array& value) {
+  const int number = loaded_->number_of_state(name);
+  bind_symbols({.inputs = {{name, loaded_->signature.states[number].type}}}, {{name, value}});
+  runtime::Extents size{.rank = value.type().rank()};
+  std::ranges::transform(value.shape(), size.shape.begin(), &Dim::value);
+  throw_unless_ok(
+      loaded_->executor.state().write(number, value.data(), size, runtime::StateStore::Side::host));
+}
+
+Dim::Bindings Session::last_dims() const {
+  const runtime::Program& program = loaded_->program();
+  Dim::Bindings dims;
+  const runtime::Text* name = program[program.symbols].data();
+  for (const int64_t value : loaded_->executor.known()) dims[program.text(*name++)] = value;
+  return dims;
 }
 
 }  // namespace fusewright

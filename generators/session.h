@@ -30,7 +30,8 @@ class Session {
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
-  /// The graph's outputs, in order. A call that fails leaves the session usable.
+  /// The graph's outputs, in order, but for those that are state. A call that fails leaves the
+  /// session usable, and its state as it was.
   std::vector<Array> run(const Feed& feed);
 
   /// `dims` gives the symbols that the shapes of the inputs do not.
@@ -38,17 +39,31 @@ class Session {
   /// The memory that the call needs for intermediates whose sizes are known beforehand.
   [[nodiscard]] int64_t intermediate_bytes(const Call& call) const;
   /// Allocates nothing, at sizes that the session has seen, except for an output whose shape
-  /// changes.
+  /// changes. A call that is observed does not lengthen the state.
   void run_prepared(Call& call, runtime::Observer* observer = nullptr);
   /// The mean seconds of so many runs in a row. It leaves out the copies to and from a GPU, and
-  /// the outputs of `call` are unspecified afterwards.
+  /// the outputs of `call` and the elements of the state are unspecified afterwards.
   double time(Call& call, int repeats);
   /// The bytes of tensors that this rank has sent to others, in all its runs.
   [[nodiscard]] int64_t bytes_sent() const;
 
+  // The state that `CompileOptions::state` asked for, by the names of its inputs. At first one that
+  // grows is empty, and any other is zeros.
+  void reset_state() { cut_state(0); }
+  /// That of the longest state that grows.
+  [[nodiscard]] int64_t state_length() const;
+  /// Keeps at most so much of each state. One that does not grow can only be cut to 0.
+  void cut_state(int64_t length);
+  /// The next call makes room for that length.
+  void reserve_state(int64_t length);
+  [[nodiscard]] Array read_state(const std::string& name) const;
+  void write_state(const std::string& name, const Array& value);
+  /// The values of the symbols in the last call, with the lengths and the capacities of the state.
+  [[nodiscard]] Dim::Bindings last_dims() const;
+
  private:
-  struct State;
-  std::unique_ptr<State> state_;
+  struct Loaded;
+  std::unique_ptr<Loaded> loaded_;
 };
 
 }  // namespace fusewright

@@ -29,6 +29,7 @@ uint64_t fingerprint_of(const sharding::ShardPlan& plan) {
 
 CompiledModel compile(const sharding::ShardPlan& plan, int rank, CompileOptions options,
                       std::optional<uint64_t> identity) {
+  require(options.state.empty(), "a sharded model cannot have state");
   options.dims.clear();
   CompiledModel model = compile(sharding::partition(plan, rank), options);
   auto& program = *reinterpret_cast<runtime::Program*>(model.image.data());

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
 
@@ -39,6 +41,23 @@ struct Bitcast {
 };
 
 const Op<Bitcast> bitcast_op{{.name = "bitcast", .examples = {{{f32({"n"})}, {{"to", "i32"}}}}}};
+
+struct OverflowAsF16 {
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    require(x.dtype() == DType::f32, "takes f32, not {}", x.dtype());
+    constexpr float least_infinite = 65520;
+    const Expr infinity = literal(DType::f32, std::numeric_limits<double>::infinity());
+    return compute("y", x.shape(), [&](const Index& i) {
+      return Halide::select(Halide::abs(x(i)) >= least_infinite, x(i) * infinity, x(i));
+    });
+  }
+};
+
+const Op<OverflowAsF16> overflow_as_f16_op{
+    {.name = "overflow_as_f16",
+     .conversion = true,
+     .about = "Its operand, but infinite wherever rounding to f16 would make it so.",
+     .examples = {{{f32({"n"})}}}}};
 
 }  // namespace
 

@@ -104,6 +104,10 @@ Value tile(Value x, Shape repeats);
 Value slice(Value x, int axis, Dim start, Dim count, int64_t step = 1);
 std::vector<Value> split(Value x, int axis, Shape sizes);
 Value concat(const std::vector<Value>& parts, int axis);
+/// `x`, with `values` in the place of its elements from `start` on along `axis`. `offsets` has a
+/// number to add to `start` for each entry of axis 0. If nothing else needs `x`, no more is
+/// written.
+Value update_slice(Value x, Value values, int axis, Dim start, std::optional<Value> offsets = {});
 
 /// What lies `before` and `after` each axis, and `between` its elements. A negative amount crops.
 /// An empty list is all zeros.

@@ -50,6 +50,7 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       queue_(&queue),
       owns_exchange_(program_.world > 1),
       exchange_(owns_exchange_ ? create<Exchange>(executable.communicator, queue) : exchange),
+      state_(program_, queue),
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
@@ -71,7 +72,8 @@ Executor::~Executor() {
   if (owns_exchange_) destroy(exchange_);
 }
 
-Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs) {
+Status Executor::run(const int64_t* symbols, const void* const* inputs, void* const* outputs,
+                     bool commits) {
   if (owns_exchange_ && (exchange_ == nullptr || !*exchange_)) return out_of_memory_for_context();
   settled_ = 0;
   Status status = queue_->enter();
@@ -82,13 +84,18 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
              "the stream is being captured, but the model must wait for the GPU to check its ids "
              "or to follow a branch; with --bad-ids zeros, lookups have no check");
   }
-  if (status == Status::ok) status = start(symbols);
-  if (status == Status::ok) status = bind(inputs, outputs);
+  if (status == Status::ok && queue_->is_captured() && program_.states.count > 0)
+    status = fail(Status::bad_argument, "a call that changes state cannot be captured");
+  StateStore::Arguments all{symbols, inputs, outputs};
+  if (status == Status::ok) status = state_.begin(all);
+  if (status == Status::ok) status = start(all.symbols);
+  if (status == Status::ok) status = bind(all.inputs, all.outputs);
   if (status == Status::ok) status = find_overlaps();
   if (status == Status::ok) status = stage_ports();
   if (status == Status::ok) status = execute_all();
   if (status == Status::ok) status = copy_back_outputs();
   if (status == Status::ok) status = settle_checks(program_.steps.count);
+  if (status == Status::ok && commits) state_.commit();
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
     if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
@@ -195,8 +202,11 @@ Status Executor::find_overlaps() {
   size_t count = 0;
   for (int32_t i = 0; i < program_.storage.count; ++i) {
     staged_[i].original = nullptr;
-    const bool is_port = all[i].place == Storage::input || all[i].place == Storage::output;
-    if (is_port && end(i) > start(i)) by_address_[count++] = i;
+    const bool is_input = all[i].place == Storage::input;
+    const Table<Port> ports = is_input ? program_.inputs : program_.outputs;
+    const bool is_callers = (is_input || all[i].place == Storage::output) &&
+                            all[i].position < std::ssize(program_.callers(ports));
+    if (is_callers && end(i) > start(i)) by_address_[count++] = i;
   }
   const std::span ports(by_address_.data(), count);
   std::ranges::sort(ports, {}, start);

@@ -7,6 +7,7 @@
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/observer.h>
 #include <fusewright/runtime/queue.h>
+#include <fusewright/runtime/state_store.h>
 
 namespace fusewright::runtime {
 
@@ -32,17 +33,22 @@ class Executor {
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  /// `symbols`, `inputs` and `outputs` follow the order of the program's tables. An output that the
+  /// `symbols`, `inputs` and `outputs` are the caller's, in the program's order. An output that the
   /// program hands over is a `View` to fill, which is valid until the next call. Tensors are in
   /// the queue's memory, and on a GPU the last kernels may still be running when this returns.
   /// The ranks of a sharded model call it together, and all get the same status and message.
-  Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs);
+  /// Unless it `commits`, the states keep their shapes, so the same call can be timed again.
+  Status run(const int64_t* symbols, const void* const* inputs, void* const* outputs,
+             bool commits = true);
 
   /// What a compiled library runs this executor's loops on.
   CallersPool pool;
   Observer* observer = nullptr;
 
   [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] StateStore& state() { return state_; }
+  /// The values of the symbols in the last call, as far as it knew them.
+  [[nodiscard]] std::span<const int64_t> known() const { return {symbols_.data(), known_}; }
   /// Null unless there are other ranks.
   [[nodiscard]] Exchange* exchange() const { return exchange_; }
   /// The memory of an output that is handed over. The caller may swap it for other memory.
@@ -61,7 +67,6 @@ class Executor {
     void* original;  ///< Null unless this call uses the copy.
   };
 
-  [[nodiscard]] std::span<const int64_t> known() const { return {symbols_.data(), known_}; }
   [[nodiscard]] View view_of(const Placed& tensor) const;
 
   Status start(const int64_t* symbols);
@@ -85,6 +90,7 @@ class Executor {
   Queue* queue_;
   bool owns_exchange_;
   Exchange* exchange_;
+  StateStore state_;
   int settled_ = 0;             // the steps before this have had their checks read
   bool defers_checks_ = false;  // until something else has to wait for the GPU
   bool planned_ = false;

@@ -138,6 +138,17 @@ struct Step {
   int32_t number;  ///< Of an exchange. It is the same on all ranks.
 };
 
+/// An output that is the value of an input in the next call. The ports of the states come last.
+struct State {
+  Table<DimIndex> shape;  ///< Before a call, and without spare room.
+  int32_t element_bytes;
+  int32_t is_in_place;  ///< Its two ports can be the same memory.
+  int32_t axis;         ///< Along which it grows, or -1.
+  int32_t length;       ///< The symbol for its extent there.
+  int32_t capacity;     ///< The symbol for the extent of its ports there. These symbols come last.
+  DimIndex next_length;
+};
+
 /// Whose driver runs a program's kernels. With none they run on the CPU.
 enum class Vendor : int32_t { none, cuda, rocm };
 
@@ -146,13 +157,15 @@ struct Program {
   int64_t weights_bytes;
   uint64_t identity;  ///< What the programs of all the ranks of one sharded model have in common.
   int32_t rank, world;
-  Table<Text> symbols;  ///< Those that the caller gives, then those that steps define, in order.
+  Table<Text> symbols;  ///< Those that are given, then those that steps define, in order.
   Table<DimStep> dims;
   Table<Guard> guards;
   Table<Port> inputs, outputs;
   Table<Storage> storage;
   Table<Step> steps;
-  int32_t given_symbols;
+  Table<State> states;
+  int32_t given_symbols;    ///< Those that are known when a call starts.
+  int32_t callers_symbols;  ///< The first of those. The others are the states'.
   int32_t blocks;
   DimIndex arena_bytes;
   int32_t most_arguments;  ///< An upper bound on the kernel arguments of all steps together.
@@ -160,6 +173,7 @@ struct Program {
   int32_t fault_bytes;
   Vendor vendor;
   Text target;  ///< For a GPU, as `--target` spells it.
+  int32_t padding;
 
   template <typename T>
   std::span<const T> operator[](Table<T> table) const {
@@ -167,6 +181,10 @@ struct Program {
     return {reinterpret_cast<const T*>(start), static_cast<size_t>(table.count)};
   }
   [[nodiscard]] const char* text(Text table) const { return (*this)[table].data(); }
+  /// The inputs or the outputs, less those of the states.
+  [[nodiscard]] std::span<const Port> callers(Table<Port> ports) const {
+    return (*this)[ports].first(ports.count - states.count);
+  }
   [[nodiscard]] bool hands_over(const Port& output) const {
     return (*this)[storage][output.tensor.storage].place == Storage::block;
   }

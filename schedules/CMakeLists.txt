@@ -1,6 +1,7 @@
 fusewright_layer(schedules HALIDE USES dsl SOURCES
-  access_analysis.cpp kernel.cpp long_sums.cpp loops.cpp packed_operand.cpp search.cpp unscheduled.cpp
-  cpu/attention.cpp cpu/contraction.cpp cpu/depthwise.cpp
+  access_analysis.cpp kernel.cpp long_sums.cpp loops.cpp overwrite.cpp packed_operand.cpp
+  search.cpp unscheduled.cpp
+  cpu/attention.cpp cpu/contraction.cpp cpu/decode_attention.cpp cpu/depthwise.cpp
   cpu/elementwise.cpp cpu/families.cpp cpu/join.cpp
   cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/staging.cpp cpu/traffic.cpp cpu/winograd.cpp cpu/winograd_repair.cpp
   gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp

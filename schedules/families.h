@@ -20,6 +20,10 @@ void schedule_elementwise(Kernel& k);
 /// For gather-concat and any other join: one loop nest that writes each part straight to its place.
 void schedule_join(Kernel& k, const Stage& stage);
 
+/// For an op that works in place: `stage` is a scatter whose updates overwrite different elements,
+/// and only those are written.
+void schedule_overwrite(Kernel& k, const Stage& stage);
+
 /// For any number of reductions: each is computed once for the row of the output that needs it.
 void schedule_reductions(Kernel& k);
 

@@ -47,7 +47,7 @@ PackedOperand::PackedOperand(Kernel& k, Decoding decoding, const Shape& shape, P
       stored_(decoding_.parts().size()) {
   if (precision == Precision::int8) affine_ = decoding_.as_affine(block_size);
   if (precision == Precision::bf16 && !k.processor().gpu && stored_.size() == 1) {
-    const Expr placeholder = ir::placeholder(DType::bf16, "stored");
+    Expr placeholder = ir::placeholder(DType::bf16, "stored");
     is_bf16_words_ =
         decoding_.parts()[0].value.type() == placeholder.type() && decoding_.parts()[0].run == 1 &&
         ir::same_index({ir::expand(decoding_.decode(0, 0, 0, [&](int) { return placeholder; }))},
@@ -85,7 +85,7 @@ const Tensor& PackedOperand::stored(int part) const {
         return own.low ? value(k) : Halide::reinterpret<uint16_t>(value(k));
       });
     }
-    const Expr plain = value(Halide::min(position * own.run, depth_ - 1));
+    Expr plain = value(Halide::min(position * own.run, depth_ - 1));
     if (!own.low) return plain;
     // A signed byte keeps its sign, so that one instruction loads and extends it.
     return own.low == INT8_MIN ? cast(DType::i8, cast(DType::i32, plain) + INT8_MIN)
@@ -157,13 +157,15 @@ std::optional<Body> packed_form(Kernel& k, const Stage& stage) {
 }  // namespace
 
 void read_tied_tables_packed(Kernel& k) {
-  std::deque<Stage>& stages = k.trace().stages;
-  for (size_t position = 0, count = stages.size(); position < count; ++position) {
-    Stage& stage = stages[position];
-    if (!std::exchange(stage.is_tied, false)) continue;
-    if (const std::optional<Body> element = packed_form(k, stage)) {
-      const Expr value = cast(stage.type.dtype, (*element)(axis_vars(2)));
-      ir::edit_first_value(stage.func, [&](const Expr&) { return value; });
+  // Packing adds stages.
+  std::vector<const Stage*> tables;
+  for (Stage& stage : k.trace().stages) {
+    if (std::exchange(stage.is_tied, false)) tables.push_back(&stage);
+  }
+  for (const Stage* table : tables) {
+    if (const std::optional<Body> element = packed_form(k, *table)) {
+      Expr value = cast(table->type.dtype, (*element)(axis_vars(2)));
+      ir::edit_first_value(table->func, [&](const Expr&) { return value; });
     }
   }
 }

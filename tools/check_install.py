@@ -58,6 +58,7 @@ def check(route: str, folder: Path, with_torch: bool) -> None:
     tests = ["test_project.py"]
     if route in ("wheel", "git"):
         packages.append(build_wheel(folder) if route == "wheel" else f"git+file://{ROOT}")
+        packages.append(pinned("tokenizers"))
         tests.append("test_python.py")
         if with_torch:
             packages.append(pinned("torch"))
@@ -75,6 +76,7 @@ def check(route: str, folder: Path, with_torch: bool) -> None:
     work = shutil.copytree(ROOT / "examples/project", folder / "work")
     for source in (*(ROOT / "tests/install").glob("*.py"), *(ROOT / "examples").glob("*.py")):
         shutil.copy(source, work)
+    shutil.copy(ROOT / "tests/small_decoder.py", work)
     call(tools / "pytest", "-q", "--disable-warnings", "--tb=short", *tests, cwd=work, env=env)
 
 

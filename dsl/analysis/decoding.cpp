@@ -49,9 +49,10 @@ class Ranges {
     if (const auto number = as_const_int(value)) return Range{*number, *number};
     if (const auto number = as_const_uint(value))
       return Range{static_cast<int64_t>(*number), static_cast<int64_t>(*number)};
-    if (const auto* cast = value.as<Cast>(); cast != nullptr && is_followed(cast->value))
+    if (const auto* cast = value.as<Cast>(); cast != nullptr && is_followed(cast->value)) {
       return cast->type.bits() <= cast->value.type().bits() ? modular(cast->value)
                                                             : exact(cast->value);
+    }
     if (const auto* sum = value.as<Add>()) {
       const auto [a, b] = std::pair(modular(sum->a), modular(sum->b));
       return Range{a.low + b.low, a.high + b.high};

@@ -250,6 +250,10 @@ bool same_index(const Index& a, const Index& b) {
   return std::ranges::equal(a, b, [](const Expr& x, const Expr& y) { return graph_equal(x, y); });
 }
 
+Expr simplified(const Expr& value) {
+  return expand(simplify(common_subexpression_elimination(value)));
+}
+
 bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed) {
   return std::ranges::all_of(reads_in(a), &Read::from_buffer) &&
          graph_equal(BufferRenamer(renamed).mutate(a), b);

@@ -95,6 +95,9 @@ std::optional<Expr> as_conversion(const Expr& value, DType from);
 /// The arithmetic in an expanded value, not counting that on coordinates alone.
 int count_operations(const Expr& value);
 
+/// An expanded value, after Halide has folded what it can.
+Expr simplified(const Expr& value);
+
 bool same_index(const Index& a, const Index& b);
 /// Whether two expanded values are the same, once each buffer of `a` is called as `renamed` says.
 bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::string>& renamed);

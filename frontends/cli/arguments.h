@@ -15,7 +15,7 @@ namespace fusewright::cli {
 /// The command line, as it was typed.
 struct Arguments {
   std::vector<std::string> models;  ///< One, except for `verify`.
-  std::vector<std::string> inputs, binds, dims, shapes, attrs, plugins;
+  std::vector<std::string> inputs, binds, dims, shapes, attrs, plugins, states;
   std::string target = "host";
   std::string directory;
   std::string name;

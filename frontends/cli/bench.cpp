@@ -63,8 +63,9 @@ int bench(const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(arguments.models[0], arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
-  auto [model, session] = Job::current().start(graph, feed, arguments);
-  Session::Call call = session.prepare(feed);
+  Job::Started started = Job::current().start(graph, feed, arguments);
+  auto& [model, session] = started;
+  Session::Call call = started.prepare(feed);
   session.time(call, 1);
   const std::vector<double> sent = Job::current().gather(static_cast<double>(session.bytes_sent()));
   const std::vector<double> times =

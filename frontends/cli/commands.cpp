@@ -25,18 +25,19 @@ int shard_plan(const Arguments& arguments) {
 int run(const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(arguments.models[0], arguments, feed);
-  const Dim::Bindings dims = bind_call(signature_of(graph), feed, dims_for(graph, arguments));
-  Session session = Job::current().start(graph, feed, arguments).session;
-  Session::Call call = session.prepare(feed, dims);
-  session.run_prepared(call);
+  // Inputs that are state may be left out.
+  const auto bind = arguments.states.empty() ? bind_call : bind_symbols;
+  const Dim::Bindings dims = bind(signature_of(graph), feed, dims_for(graph, arguments));
+  const std::vector<Array> outputs =
+      Job::current().start(graph, feed, arguments).run(graph, feed, dims);
   if (!Job::current().leads()) return 0;
 
   make_directories(arguments.directory);
   const ScratchDirectory scratch(arguments.directory);
   std::vector<std::string> files;
-  files.reserve(call.outputs.size());
-  for (size_t i = 0; i < call.outputs.size(); ++i) {
-    files.push_back(write_tensor({graph.outputs()[i].name, call.outputs[i]}, scratch.path(),
+  files.reserve(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    files.push_back(write_tensor({graph.outputs()[i].name, outputs[i]}, scratch.path(),
                                  fmt::format("output_{}", i)));
   }
   scratch.publish(files, arguments.directory);

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstdio>
 
 #include <fusewright/frontends/cli/load.h>
@@ -91,6 +92,33 @@ Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& a
   const CompiledModel model =
       fusewright::compile(plan, ranks_ ? ranks_->communicator().rank : 0, options, identity);
   return {model, ranks_ ? Session(model, ranks_->communicator()) : Session(model)};
+}
+
+Session::Call Job::Started::prepare(Feed feed, const Dim::Bindings& dims) {
+  Dim::Bindings known = dims;
+  for (const State& state : model.signature.states) {
+    const auto given = feed.extract(state.past);
+    if (!given) continue;
+    known =
+        bind_symbols({.inputs = {{state.past, state.type}}}, {{state.past, given.mapped()}}, known);
+    session.write_state(state.past, given.mapped());
+  }
+  return session.prepare(feed, known);
+}
+
+std::vector<Array> Job::Started::run(const Graph& graph, const Feed& feed,
+                                     const Dim::Bindings& dims) {
+  const std::vector<State>& states = model.signature.states;
+  if (states.empty() && dims.empty()) return session.run(feed);
+  Session::Call call = prepare(feed, dims);
+  session.run_prepared(call);
+  std::vector<Array> outputs;
+  auto next = call.outputs.begin();
+  for (const GraphOutput& output : graph.outputs()) {
+    const auto state = std::ranges::find(states, output.name, &State::present);
+    outputs.push_back(state == states.end() ? *next++ : session.read_state(state->past));
+  }
+  return outputs;
 }
 
 std::vector<double> Job::gather(double value) {

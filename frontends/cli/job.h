@@ -25,6 +25,11 @@ class Job {
   struct Started {
     CompiledModel model;
     Session session;
+
+    /// What `feed` has for the inputs that are state becomes the state.
+    Session::Call prepare(Feed feed, const Dim::Bindings& dims = {});
+    /// All the outputs of `graph`, with those that are state.
+    std::vector<Array> run(const Graph& graph, const Feed& feed, const Dim::Bindings& dims = {});
   };
   /// Compiles the graph, or with --shard this rank's part of it at the sizes of `feed`.
   Started start(const Graph& graph, const Feed& feed, const Arguments& arguments);

@@ -240,6 +240,8 @@ CompileOptions compile_options(const Arguments& arguments) {
   options.fusion = arguments.fusion;
   options.precision = arguments.precision;
   options.weights = arguments.weights;
+  for (const auto& [past, present] : split_pairs(arguments.states))
+    options.state.push_back({past, present});
   options.dump_dir = arguments.dump_dir;
   options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
   return options;

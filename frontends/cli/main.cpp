@@ -317,6 +317,8 @@ class CommandLine {
                "What the operands of f32 products may be rounded to (f32)");
     add_choice(command, "--weights", arguments_.weights, weight_format_names,
                "How constant matrices are stored (keep)");
+    repeatable(command, "--state", arguments_.states, "PAST=PRESENT",
+               "Feed that output back to that input, in place; * stands for the same text in both");
     add_fusion_options(command);
     add_sharding(command);
     return command;

@@ -105,7 +105,7 @@ Outcome verify_model(const std::string& model, const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
-  const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
+  const std::vector<Array> got = Job::current().start(graph, feed, arguments).run(graph, feed);
   const Reference reference(graph, feed, arguments.precision);
   const Verdict problem = compare(graph, [&](size_t i) { return reference.departure(i, got[i]); });
   if (narrows(arguments) || reference.is_lossy()) print_errors(graph, got, reference.outputs());
@@ -137,7 +137,7 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
   const auto due = file.error_sets.find(folder.filename());
   try {
     const Graph graph = load_graph(model, arguments, feed);
-    const std::vector<Array> got = Job::current().start(graph, feed, arguments).session.run(feed);
+    const std::vector<Array> got = Job::current().start(graph, feed, arguments).run(graph, feed);
     if (due != file.error_sets.end()) return "it ran, but an error is due";
     if (got.size() != expected.size())
       return fmt::format("got {} outputs, expected {}", got.size(), expected.size());

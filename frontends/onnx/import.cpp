@@ -60,8 +60,8 @@ struct Scope {
 
 class Importer {
  public:
-  Importer(const ModelProto& model, const ImportOptions& options)
-      : model_(model), options_(options), known_(graph_, options.bind_if_needed) {}
+  Importer(const ModelProto& model, const ImportOptions& options, const Dim::Bindings& sizes)
+      : model_(model), options_(options), sizes_(sizes), known_(graph_, options.bind_if_needed) {}
 
   Graph run() {
     Scope scope{.graph = model_.graph, .opset = model_.opset};
@@ -98,7 +98,7 @@ class Importer {
       if (is_weight && options_.bind_if_needed.contains(input.name)) throw MustBind({input.name});
       if (!is_weight) declared.inputs.push_back({input.name, declared_type(input)});
     }
-    const Dim::Bindings fixed = bind_symbols(declared, options_.bind);
+    const Dim::Bindings fixed = bind_symbols(declared, options_.bind, sizes_);
     for (const auto& [name, type] : declared.inputs) {
       const auto bound = options_.bind.find(name);
       define(scope, name,
@@ -278,6 +278,7 @@ class Importer {
 
   const ModelProto& model_;
   const ImportOptions& options_;
+  const Dim::Bindings& sizes_;
   const Rules rules_ = import_rules();
   Graph graph_;
   KnownValues known_;
@@ -294,13 +295,16 @@ Graph import_onnx(const std::filesystem::path& path, const ImportOptions& option
   onnx::ModelProto model = onnx::read_model(path);
   try {
     onnx::recognise_embedding_bags(model);
+    Dim::Bindings sizes;
     for (ImportOptions attempt = options;;) {
       try {
-        Graph graph = onnx::Importer(model, attempt).run();
+        Graph graph = onnx::Importer(model, attempt, sizes).run();
         for (const auto& [file, mapped] : model.external) {
           if (options.external_files != nullptr) options.external_files->insert(file);
         }
         return graph;
+      } catch (const onnx::MustFix& needed) {
+        sizes.emplace(needed.symbol, needed.size);
       } catch (const onnx::MustBind& needed) {
         for (const std::string& name : needed.inputs) {
           attempt.bind.emplace(name, options.bind_if_needed.at(name));

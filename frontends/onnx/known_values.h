@@ -15,6 +15,13 @@ struct MustBind : std::exception {
   std::vector<std::string> inputs;
 };
 
+/// The same for a symbol of the inputs that can have only one value.
+struct MustFix : std::exception {
+  MustFix(std::string name, Dim value) : symbol(std::move(name)), size(std::move(value)) {}
+  std::string symbol;
+  Dim size;
+};
+
 /// ONNX computes shapes as tensors. This follows the small tensors of a growing graph, to give
 /// their elements back as dims and constants.
 class KnownValues {

@@ -25,6 +25,7 @@ Rules quantization_rules();
 Rules control_rules();
 Rules recurrent_rules();
 // For the domain com.microsoft, which ONNX Runtime's quantizers and its optimizer write.
+Rules microsoft_decoder_rules();
 Rules microsoft_quantization_rules();
 Rules microsoft_transformer_rules();
 

@@ -54,6 +54,13 @@ CompileOptions options_for(const std::string& target, const std::map<std::string
   return options;
 }
 
+std::vector<Returned> returned(const std::vector<Array>& arrays) {
+  std::vector<Returned> results;
+  results.reserve(arrays.size());
+  for (const Array& array : arrays) results.push_back(to_python(array));
+  return results;
+}
+
 /// Any number of threads may call it: each call borrows a session.
 class Model {
  public:
@@ -69,10 +76,7 @@ class Model {
       const std::scoped_lock lock(mutex_);
       idle_.push_back(std::move(session));
     }
-    std::vector<Returned> results;
-    results.reserve(outputs.size());
-    for (const Array& output : outputs) results.push_back(to_python(output));
-    return results;
+    return returned(outputs);
   }
 
   CompiledModel compiled;
@@ -98,6 +102,27 @@ std::vector<std::tuple<std::string, std::string>> described(
   return all;
 }
 
+/// The Python class holds a lock round each of these.
+void bind_session(nb::module_& module) {
+  nb::class_<Session>(module, "Session")
+      .def("run",
+           [](Session& session, const Arrays& arrays) {
+             const Feed feed = feed_of(arrays);
+             return returned([&] {
+               const nb::gil_scoped_release released;
+               return session.run(feed);
+             }());
+           })
+      .def("length", &Session::state_length)
+      .def("cut", &Session::cut_state)
+      .def("reserve", &Session::reserve_state)
+      .def("read", [](const Session& session,
+                      const std::string& name) { return to_python(session.read_state(name)); })
+      .def("write", [](Session& session, const std::string& name, const Given& value) {
+        session.write_state(name, from_python(value));
+      });
+}
+
 void bind_model(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> released;
   nb::class_<Model>(module, "Model")
@@ -105,6 +130,14 @@ void bind_model(nb::module_& module) {
       .def("inputs", [](const Model& model) { return described(model.compiled.signature.inputs); })
       .def("outputs",
            [](const Model& model) { return described(model.compiled.signature.outputs); })
+      .def("states",
+           [](const Model& model) {
+             std::vector<Signature::Port> ports;
+             for (const State& state : model.compiled.signature.states)
+               ports.push_back({state.past, state.type});
+             return described(ports);
+           })
+      .def("session", [](const Model& model) { return Session(model.compiled); })
       .def("explain", [](const Model& model) { return to_string(model.compiled.report); })
       .def(
           "save",
@@ -112,17 +145,19 @@ void bind_model(nb::module_& module) {
             return write_library(model.compiled, directory, name);
           },
           released);
-  module.def("compile", [](const std::string& model, const Arrays& bind,
-                           const Arrays& bind_if_needed, const std::string& target,
-                           const std::map<std::string, int64_t>& dims, const std::string& records,
-                           bool fuse, const std::string& precision, const std::string& weights) {
-    CompileOptions options = options_for(target, dims, records, fuse);
-    options.precision = choice<Precision>("precision", precision, precision_names);
-    options.weights = choice<WeightFormat>("weights", weights, weight_format_names);
-    const Graph graph = load(model, bind, bind_if_needed);
-    const nb::gil_scoped_release unlocked;
-    return new Model(compile(graph, options));
-  });
+  module.def("compile",
+             [](const std::string& model, const Arrays& bind, const Arrays& bind_if_needed,
+                const std::string& target, const std::map<std::string, int64_t>& dims,
+                const std::string& records, bool fuse, const std::string& precision,
+                const std::string& weights, const std::map<std::string, std::string>& state) {
+               CompileOptions options = options_for(target, dims, records, fuse);
+               options.precision = choice<Precision>("precision", precision, precision_names);
+               options.weights = choice<WeightFormat>("weights", weights, weight_format_names);
+               for (const auto& [past, present] : state) options.state.push_back({past, present});
+               const Graph graph = load(model, bind, bind_if_needed);
+               const nb::gil_scoped_release unlocked;
+               return new Model(compile(graph, options));
+             });
   module.def("load_plugin", [](const std::string& path) {
     if (dlopen(path.c_str(), RTLD_NOW) == nullptr) fail("cannot load the plug-in: {}", dlerror());
   });
@@ -136,6 +171,7 @@ void bind_model(nb::module_& module) {
 NB_MODULE(_core, module) {
   const nanobind::exception<fusewright::Error> error(module, "Error", PyExc_ValueError);
   module.attr("version") = FUSEWRIGHT_VERSION;
+  fusewright::python::bind_session(module);
   fusewright::python::bind_model(module);
   fusewright::python::bind_sharding(module);
 }

@@ -110,9 +110,7 @@ std::vector<StepProfile> profile(const CompiledModel& model, Session& session, S
     const std::vector<double>& run = runs.emplace_back(stopwatch.seconds);
     spent += std::max(std::reduce(run.begin(), run.end()), 1e-5);
   }
-  Dim::Bindings dims;
-  for (size_t i = 0; i < call.symbols.size(); ++i)
-    dims[model.signature.symbols[i]] = call.symbols[i];
+  const Dim::Bindings dims = session.last_dims();
 
   std::vector<StepProfile> steps;
   for (const auto& [about, flops, bytes] : model.work) {

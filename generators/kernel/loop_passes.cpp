@@ -17,7 +17,8 @@ using Polynomial = std::map<std::vector<int>, int64_t>;
 
 Polynomial operator+(Polynomial a, const Polynomial& b) {
   for (const auto& [factors, coefficient] : b) {
-    if ((a[factors] += coefficient) == 0) a.erase(factors);
+    a[factors] += coefficient;
+    if (a[factors] == 0) a.erase(factors);
   }
   return a;
 }

@@ -37,6 +37,9 @@ class ImageWriter {
     });
     program.steps = table(plan_.steps, [&](const Plan::Step& each) { return step(each); });
     program.given_symbols = static_cast<int32_t>(plan_.signature.symbols.size());
+    program.callers_symbols = static_cast<int32_t>(callers_part(plan_.signature).symbols.size());
+    program.states = table(axis_range(0, static_cast<int>(plan_.states_in_place.size())),
+                           [&](int number) { return state(number); });
     program.blocks = plan_.blocks;
     program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;
@@ -99,6 +102,17 @@ class ImageWriter {
       needed = std::max(needed, number_of(symbol) + 1);
     }
     return {dim(guard.nonnegative), needed, text(guard.message)};
+  }
+
+  runtime::State state(int number) {
+    const State& state = plan_.signature.states[number];
+    return {dims(state.type.shape),
+            size_of(state.type.dtype),
+            plan_.states_in_place[number] ? 1 : 0,
+            state.axis,
+            state.grows() ? number_of(state.length()) : -1,
+            state.grows() ? number_of(state.capacity) : -1,
+            dim(state.next_length)};
   }
 
   runtime::Placed placed(int buffer, const TensorType& type) {

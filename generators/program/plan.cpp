@@ -6,6 +6,7 @@
 #include <set>
 
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/generators/program/in_place.h>
 #include <fusewright/runtime/dims.h>
 
 namespace fusewright {
@@ -43,6 +44,7 @@ class Planner {
   }
 
   Plan run(const Grouping& grouping) {
+    ties_ = find_ties(graph_, grouping, generator_.gpu());
     for (const Group& group : grouping.groups) {
       group.anchor->control ? add_control(group) : add_kernels(group);
     }
@@ -88,6 +90,8 @@ class Planner {
                              .target = target,
                              .work = {fmt::format("checks for {:?}", group.anchor->name)}});
     }
+    if (works_in_place(group, generator_.gpu()))
+      copy(group.anchor->operands[0], buffer_of(group.outputs[0]));
     auto variants = generated.kernels.begin();
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
       std::vector<int> targets;
@@ -105,7 +109,8 @@ class Planner {
     for (const GeneratedKernel& kernel : variants)
       later = std::max(later, kernel.later_pieces.size());
     for (size_t piece = 0; piece <= later; ++piece) {
-      Plan::Step step{.kind = Step::launch, .bytes = bytes_of(outputs[0].type())};
+      Plan::Step step{
+          .kind = Step::launch, .bytes = bytes_of(outputs[0].type()), .results = targets};
       step.work = piece == 0 ? work_of(group, outputs)
                              : Work{fmt::format("piece {} of {:?}", piece + 1, group.anchor->name)};
       for (const GeneratedKernel& kernel : variants) {
@@ -121,17 +126,19 @@ class Planner {
 
   /// An output that is an input, a constant or another output is copied.
   void copy_outputs() {
-    for (size_t port = 0; port < outputs_.size(); ++port) {
-      const Value value = graph_.outputs()[port].value;
-      const int source = buffer_of(value);
-      if (source == outputs_[port]) continue;
-      plan_.steps.push_back(
-          {.kind = Step::copy,
-           .bytes = bytes_of(value.type()),
-           .source = source,
-           .target = outputs_[port],
-           .work = {fmt::format("copy of {:?}", value.label()), 0, 2 * bytes_of(value.type())}});
-    }
+    for (size_t port = 0; port < outputs_.size(); ++port)
+      copy(graph_.outputs()[port].value, outputs_[port]);
+  }
+
+  void copy(Value value, int target) {
+    const int source = buffer_of(value);
+    if (source == target) return;
+    plan_.steps.push_back(
+        {.kind = Step::copy,
+         .bytes = bytes_of(value.type()),
+         .source = source,
+         .target = target,
+         .work = {fmt::format("copy of {:?}", value.label()), 0, 2 * bytes_of(value.type())}});
   }
 
   int add(Plan::Buffer buffer) {
@@ -141,6 +148,7 @@ class Planner {
 
   int buffer_of(Value value) {
     value = storage_of(value);
+    while (ties_.contains(value)) value = ties_.at(value);
     if (!buffers_.contains(value)) {
       const std::optional<Array>& constant = value.node().constant;
       const auto scratch =
@@ -189,7 +197,7 @@ class Planner {
   KernelGenerator& generator_;
   Plan plan_;
   std::map<Value, int> buffers_;
-
+  std::map<Value, Value> ties_;
   std::vector<int> outputs_;
   std::set<std::string> limited_;
 };

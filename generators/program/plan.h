@@ -36,7 +36,8 @@ struct Plan {
     std::vector<int> blocks;  ///< The buffers in blocks that it is the first to write.
 
     const Node* control = nullptr;  ///< It points into the graph that was planned.
-    std::vector<int> operands, results;
+    std::vector<int> operands;      ///< Of that node.
+    std::vector<int> results;       ///< Of that node, or of a launch.
     std::vector<Plan> regions;
     Work work;
 
@@ -50,6 +51,7 @@ struct Plan {
   std::vector<Buffer> buffers;               ///< The first are the inputs, then the outputs.
   std::vector<Step> steps;
   std::vector<Guard> guards;
+  std::vector<bool> states_in_place;  ///< Whether a state's input and output share their memory.
   Dim arena_bytes;
   int fault_bytes = 0;  ///< As in `runtime::Program`.
   int blocks = 0;

@@ -9,6 +9,12 @@ namespace fusewright {
 
 Work work_of(const Group& group, const std::vector<Value>& outputs) {
   Work work{fmt::format("{} {:?}", group.pattern, group.anchor->name), flops_of(group)};
+  if (const Node& anchor = *group.anchor; anchor.op->in_place) {
+    // It writes about as much as it reads of its other operands.
+    for (const Value& operand : without(anchor.operands, {0}))
+      work.bytes = work.bytes + 2 * bytes_of(operand.type());
+    return work;
+  }
   std::map<Value, Dim> touched;  // elements
   for (const Value& output : outputs) {
     touched[output] = product(output.shape());

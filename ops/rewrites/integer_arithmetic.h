@@ -12,6 +12,6 @@ struct IntegerArithmetic {
 
 /// Makes each matmul and convolution of 8-bit operands one of 8-bit integers, with the zero points
 /// and the scales in its epilogue. The graph is mid-level, and its constants are not yet folded.
-Graph with_integer_arithmetic(const Graph& graph, const IntegerArithmetic& options);
+Graph with_integer_arithmetic(const Graph& given, const IntegerArithmetic& options);
 
 }  // namespace fusewright

@@ -56,6 +56,12 @@ bool is_smooth(const Node& node) {
                           "where"});
 }
 
+/// Whether its result can overflow where its operands do not.
+bool can_grow(const Node& node) {
+  return is_product(node) || is_one_of(node, {"add", "divide", "fixed_power", "layer_norm",
+                                              "multiply", "rms_norm", "subtract", "sum"});
+}
+
 class Widener {
  public:
   explicit Widener(const Graph& graph) : is_constant_(constant_nodes(graph)) {}
@@ -75,7 +81,8 @@ class Widener {
     for (Value& operand : operands) operand = widened(operand);
     std::vector<Value> results = target.apply(*node.op, operands, node.attrs);
     target.annotate(first_new, node.absorbed, std::nullopt);
-    const Value wide = results[0];
+    const bool overflows = dtype == DType::f16 && can_grow(node);
+    const Value wide = overflows ? call("overflow_as_f16", {results[0]}) : results[0];
     target.set_label(wide, node.labels[0]);
     for (size_t i = 0; i < results.size(); ++i) results[i] = cast(results[i], node.types[i].dtype);
     unrounded_.emplace(results[0], wide);

@@ -8,8 +8,8 @@
 
 using namespace fusewright::runtime;
 
-int fusewright_v1_open_sharded(const fusewright_v1_part* parts, int world,
-                               fusewright_v1_opener open, void (*close)(void*),
+int fusewright_v2_open_sharded(const fusewright_v2_part* parts, int world,
+                               fusewright_v2_opener open, void (*close)(void*),
                                const char* weights_path,
                                const fusewright_communicator* communicator, void** model) {
   if (communicator == nullptr) return code(null_argument("communicator"));
@@ -37,6 +37,6 @@ int fusewright_v1_open_sharded(const fusewright_v1_part* parts, int world,
   return code(status);
 }
 
-const void* fusewright_v1_image_of(const void* model) {
+const void* fusewright_v2_image_of(const void* model) {
   return model == nullptr ? nullptr : static_cast<const Model*>(model)->executable.program;
 }

@@ -35,18 +35,18 @@ Status move_to_gpu(GpuModel& model) {
 
 }  // namespace
 
-int fusewright_v1_gpu_open(const void* image, const KernelEntry* kernels, const char* weights_path,
+int fusewright_v2_gpu_open(const void* image, const KernelEntry* kernels, const char* weights_path,
                            void** model) {
   if (model == nullptr) return code(null_argument("model"));
   auto* opened = create<GpuModel>();
   Status status = opened ? open_model(image, kernels, weights_path, *opened) : out_of_memory();
   if (status == Status::ok) status = move_to_gpu(*opened);
-  if (status != Status::ok) fusewright_v1_gpu_close(std::exchange(opened, nullptr));
+  if (status != Status::ok) fusewright_v2_gpu_close(std::exchange(opened, nullptr));
   *model = opened;
   return code(status);
 }
 
-void fusewright_v1_gpu_close(void* model) {
+void fusewright_v2_gpu_close(void* model) {
   auto* opened = static_cast<GpuModel*>(model);
   if (opened != nullptr && opened->weights.data != nullptr) {
     const InGpuContext own(opened->device.driver, opened->device.context);
@@ -55,7 +55,7 @@ void fusewright_v1_gpu_close(void* model) {
   destroy(opened);
 }
 
-int fusewright_v1_gpu_create_context(const void* model, void* stream, void** context) {
+int fusewright_v2_gpu_create_context(const void* model, void* stream, void** context) {
   if (context == nullptr) return code(null_argument("context"));
   *context = nullptr;
   if (model == nullptr) return code(null_argument("model"));
@@ -64,6 +64,6 @@ int fusewright_v1_gpu_create_context(const void* model, void* stream, void** con
   return executor == nullptr ? code(out_of_memory()) : 0;
 }
 
-void fusewright_v1_gpu_destroy_context(void* context) {
+void fusewright_v2_gpu_destroy_context(void* context) {
   destroy(static_cast<Context*>(static_cast<Executor*>(context)));
 }

@@ -10,6 +10,7 @@
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/decode_attention.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -232,7 +233,11 @@ void schedule_attention(Kernel& k) {
   for (const Stage& stage : k.trace().stages) {
     if (std::ranges::count(middle, &stage) > 0) in_order.push_back(&stage);
   }
-  AttentionLoops(k, *products[0], *products[1]).schedule(in_order);
+  if (const AttentionStages stages{*products[0], in_order, *products[1]}; is_decoding(k, stages)) {
+    schedule_decode_attention(k, stages);
+  } else {
+    AttentionLoops(k, *products[0], *products[1]).schedule(in_order);
+  }
 }
 
 }  // namespace fusewright

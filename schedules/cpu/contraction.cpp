@@ -200,9 +200,8 @@ class TiledProducts {
       // Each group stages its rows again, and each chunk packs its columns, so both are split only
       // as far as the threads need.
       const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
-      if (tiles != least)
-        group_tiles =
-            max(min(parts_of(tiles, tasks), max(shallow, is_constant ? 1 : 16 / width_)), least);
+      const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
+      if (tiles != least) group_tiles = max(min(parts_of(tiles, tasks), most), least);
       if (blocks != 1)
         chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), most_chunk_blocks);
     }

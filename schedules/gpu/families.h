@@ -20,6 +20,9 @@ void schedule_elementwise(Kernel& k);
 /// For gather-concat and any other join: the same for each part, all in one launch.
 void schedule_join(Kernel& k, const Stage& stage);
 
+/// As on a CPU, with a thread for each 16 bytes of the updates.
+void schedule_overwrite(Kernel& k, const Stage& stage);
+
 /// For any number of reductions. `threads`, a power of two up to 256, share one row of the output:
 /// they combine their partial results by shuffles, and across warps through shared memory.
 void schedule_rows(Kernel& k, int threads);

@@ -567,6 +567,12 @@ nll_loss:
   - P(avg), R, R -> P(avg) WHEN ignore_index >= 0 AND input.ndim == 2
 one_hot:
   - S(d) -> S(d)
+overflow_as_f16:
+  - S(d) -> S(d)
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
+  - P(max) -> P(max)
+  - P(min) -> P(min)
 pad:
   - S(d) -> S(d) WHEN before[d] == 0 AND (after[d] == 0 AND input.shape[d] % world == 0 OR mode == 'wrap' AND d < input.ndim - after.ndim)
   - P(sum) -> P(sum)
@@ -858,6 +864,30 @@ unpadded_conv:
   - P(avg), R, P(avg) -> P(avg)
   - R, R, P(max) -> P(max)
   - R, R, P(min) -> P(min)
+update_slice:
+  - S(d), S(d) -> S(d) WHEN input.shape[d] == values.shape[d]
+  - P(sum), P(sum) -> P(sum)
+  - R, P(avg) -> P(avg)
+  - P(avg), R -> P(avg)
+  - P(avg), P(avg) -> P(avg)
+  - R, P(max) -> P(max)
+  - P(max), R -> P(max)
+  - P(max), P(max) -> P(max)
+  - R, P(min) -> P(min)
+  - P(min), R -> P(min)
+  - P(min), P(min) -> P(min)
+  - S(d), S(d), R -> S(d) WHEN d != 0 AND input.shape[d] == values.shape[d]
+  - S(d), S(d), S(d) -> S(d)
+  - P(sum), P(sum), R -> P(sum)
+  - R, P(avg), R -> P(avg)
+  - P(avg), R, R -> P(avg)
+  - P(avg), P(avg), R -> P(avg)
+  - R, P(max), R -> P(max)
+  - P(max), R, R -> P(max)
+  - P(max), P(max), R -> P(max)
+  - R, P(min), R -> P(min)
+  - P(min), R, R -> P(min)
+  - P(min), P(min), R -> P(min)
 where:
   - R, R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - condition.ndim AND d < other.ndim - input.ndim OR condition.shape[d + condition.ndim - other.ndim] == 1 AND input.shape[d + input.ndim - other.ndim] == 1 OR d < other.ndim - condition.ndim AND input.shape[d + input.ndim - other.ndim] == 1
   - R, S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - condition.ndim AND d < input.ndim - other.ndim OR d < input.ndim - other.ndim AND condition.shape[d + condition.ndim - input.ndim] == 1 OR d < input.ndim - condition.ndim AND other.shape[d + other.ndim - input.ndim] == 1

@@ -51,6 +51,18 @@ def int4(*shape):
     return Weights(random.integers(-8, 8, shape).astype(ml_dtypes.int4))
 
 
+def grouped(label, fresh, past, lengths, *more, packed=False, **attributes):
+    """`lengths` are those of the sequences after the step. Two heads share each key."""
+    batch = len(lengths)
+    parts = [floats(batch, fresh, heads * 16) for heads in (4, 2, 2)]
+    operands = [np.concatenate(parts, 2), None, None] if packed else parts
+    operands += [None, None] if past is None else [floats(batch, 2, past, 16) for _ in "kv"]
+    operands += [np.int32(lengths) - 1, Weights(np.int32(max(lengths))), *more]
+    heads = {"num_heads": 4, "kv_num_heads": 2}
+    return case("GroupQueryAttention", operands, 3, label, **heads, **attributes)
+
+
+ANGLES = [w(40, 8), w(40, 8)]
 IDS = np.int32([[3, 0, 9], [1, 1, 4]])
 MASK = np.int32([[1, 1, 1], [1, 1, 0]])
 LONG_MASK = np.int32([[1, 0, 1, 1, 1], [0, 1, 1, 1, 0]])
@@ -107,6 +119,19 @@ CASES = [
         "QLinearConv",
         [*quantized(1, 5, 6, 4), Weights(u8(7, 4, 2, 3)), scale(), zero(), *OUT],
         channels_last=1,
+    ),
+    grouped("-prompt", 5, None, [5, 5], *ANGLES, do_rotary=1, packed=True),
+    grouped("-step", 1, 20, [21, 21], *ANGLES, do_rotary=1, rotary_interleaved=1, scale=0.2),
+    grouped("-chunk", 3, 6, [9], local_window_size=4, softcap=2.0),
+    grouped("-bias", 1, 6, [7], *ANGLES, np.int64([[30]]), floats(1, 4, 1, 7), do_rotary=1),
+    case("RotaryEmbedding", [floats(2, 3, 32), np.int64([7]), *ANGLES], label="-offset"),
+    case("RotaryEmbedding", [floats(2, 2, 3, 16), np.int64(IDS), *ANGLES], interleaved=1),
+    case(
+        "RotaryEmbedding",
+        [floats(2, 3, 48), np.int64(IDS), *ANGLES],
+        label="-partial",
+        num_heads=2,
+        rotary_embedding_dim=16,
     ),
     case("Attention", [*PROJECTION, np.int32([3, 2])], label="-lengths", num_heads=2),
     case("Attention", [*PROJECTION, np.int32([3, 3, 0, 1])], label="-ends-and-starts", num_heads=2),
@@ -209,6 +234,19 @@ def test_an_op(op, operands, outputs, attributes, tmp_path):
             assert levels_apart.mean() < 0.05
         else:
             np.testing.assert_allclose(got, expected, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize(("past", "lengths"), [(6, [7, 4]), (12, [9, 1])], ids=["padded", "roomy"])
+def test_each_sequence_of_a_batch_has_its_own_length(past, lengths, tmp_path):
+    step = grouped("", 1, past, lengths, *ANGLES, do_rotary=1)
+    model, feed = model_of(tmp_path, *step.values)
+    (y, *caches), (expected_y, *expected_caches) = run(model, feed), oracle(model, feed)
+    np.testing.assert_allclose(y, expected_y, rtol=1e-4, atol=2e-5)
+    for got, expected in zip(caches, expected_caches, strict=True):
+        assert got.shape == expected.shape
+        for row, length in enumerate(lengths):
+            np.testing.assert_allclose(got[row, :, :length], expected[row, :, :length], atol=1e-6)
+    assert "offset 30" in run(model, feed | {"x5": np.int32([3, 30])}, status=1)
 
 
 def test_only_accuracy_level_4_quantizes_the_activations(tmp_path):

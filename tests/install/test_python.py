@@ -13,6 +13,9 @@ import onnx.backend.test
 import onnx.parser
 import onnxruntime
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from small_decoder import continuation, save_decoder
 
 PACKAGE = Path(fusewright.__file__).parent
 
@@ -25,6 +28,34 @@ def test_the_example(shell):
         "libranker.a",
         "ranker.weights",
     }
+
+
+def test_the_example_that_generates_text(shell, tmp_path):
+    model = save_decoder(tmp_path / "model.onnx")
+    tokenizer = Tokenizer(models.WordLevel({f"w{i}": i for i in range(50)}))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(f"{tmp_path}/tokenizer.json")
+    words = shell(sys.executable, "generate.py", tmp_path, "w3 w1").split()
+    assert words == [f"w{i}" for i in [3, 1, *continuation(model, [3, 1], 20)]]
+
+
+def test_a_context_keeps_its_state(tmp_path):
+    path = save_decoder(tmp_path / "model.onnx")
+    model = fusewright.compile(path, state={"past_key_values.*": "present.*"})
+    first, second, mask = model.context(), model.context(), np.ones((1, 3), np.int64)
+    with pytest.raises(TypeError, match="context"):
+        model(np.array([[3, 1, 4]]), mask)
+    expected = first(np.array([[3, 1, 4]]), mask)[:, 2:]
+    first.cut(2)
+    with pytest.raises(fusewright.Error, match="id 50"):
+        first(np.array([[50]]), mask)
+    for name in model.states:
+        second.write(name, first.read(name))
+    for context in (first, second):
+        assert context.length == 2
+        np.testing.assert_allclose(context(np.array([[4]]), mask), expected, atol=1e-4)
+    first.reset()
+    assert first.length == 0
 
 
 def test_the_command(shell):
@@ -73,16 +104,16 @@ def test_threads_share_a_model():
 def test_weights_and_arithmetic_are_narrowed_on_request(tmp_path):
     dense = np.random.default_rng(0).random((8, 13), np.float32)
     ids = np.ones((26, 8), np.int64)
-    models = {
+    compiled = {
         "exact": fusewright.compile("ranker.onnx"),
         "stored": fusewright.compile("ranker.onnx", weights="int8"),
         "computed": fusewright.compile("ranker.onnx", weights="int8", precision="int8"),
     }
-    exact, stored, computed = (model(dense, ids) for model in models.values())
+    exact, stored, computed = (model(dense, ids) for model in compiled.values())
     assert 0 < np.abs(stored - exact).max() < 0.01
     assert 0 < np.abs(computed - stored).max() < 0.01
     for name in ("exact", "stored"):
-        models[name].save(tmp_path, name)
+        compiled[name].save(tmp_path, name)
     size = {path.stem: path.stat().st_size for path in tmp_path.glob("*.weights")}
     assert size["stored"] < 0.35 * size["exact"]
     with pytest.raises(fusewright.Error, match="int3"):

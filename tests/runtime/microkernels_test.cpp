@@ -182,10 +182,11 @@ TEST_SUITE("runtime") {
     constexpr int64_t depth = int64_t{blocks} * block_size;
     std::mt19937 random;
     std::vector<float> values(rows * depth);
-    for (int64_t i = 0; i < rows * depth; ++i)
+    for (int64_t i = 0; i < rows * depth; ++i) {
       values[i] = i < depth || i % block_size == 0 ? 127
                   : i < 2 * depth                  ? -127
                                                    : static_cast<int8_t>(random() | 1U);
+    }
     std::vector<float> scales(size_t{blocks} * tile_columns);
     std::vector<float> offsets(scales.size());
     for (float& scale : scales) scale = static_cast<float>(random() % 4 + 1);

@@ -104,6 +104,38 @@ TEST_SUITE("schedules") {
                             joined(every_isa(), every_knob(g)));
   }
 
+  TEST_CASE("attention for a query or two is right round every block and piece of keys") {
+    for (const auto& [heads, shared, type] :
+         {std::tuple(9, 3, DType::f32), std::tuple(8, 1, DType::f16),
+          std::tuple(2, 2, DType::f64)}) {
+      Graph g;
+      const Value queries = g.input("q", {type, {2, heads, "m", 32}});
+      const Value keys = g.input("k", {type, {2, shared, "n", 32}});
+      const Value values = g.input("v", {type, {2, shared, "n", 80}});
+      g.output("y", relu(attention(queries, keys, values, g.input("mask", boolean({"m", "n"})))));
+      REQUIRE(compile(g).report.kernels == 1);
+      std::vector<Dim::Bindings> sizes;
+      for (const int n : {0, 1, 16, 255, 257, 600}) sizes.push_back({{"m", 1 + n % 2}, {"n", n}});
+      check_against_reference(g, sizes, heads == 9 ? every_isa() : std::vector<CompileOptions>(1));
+    }
+  }
+
+  TEST_CASE("an update in place leaves its operand to whatever else reads it") {
+    Graph g;
+    const Value x = g.input("x", f32({"n", 40}));
+    const Value part = g.input("part", f32({"n", 7}));
+    const Value dead = exp(x);
+    const Value needed = tanh(x);
+    const Value shifted = sigmoid(x);
+    g.output("chain", update_slice(update_slice(dead, part, 1, 3), -part, 1, 8) + 1);
+    g.output("later", matmul(update_slice(needed, part, 1, 0), transpose(needed)));
+    g.output("itself", update_slice(shifted, slice(shifted, 1, 0, 39), 1, 1));
+    g.output("input",
+             update_slice(reshape(x, {"n", 2, 20}), expand_dims(slice(x, 1, 5, 20), 1), 1, 1));
+    check_against_reference(g, {{{"n", 0}}, {{"n", 1}}, {{"n", 50}}},
+                            {{}, {.gpu = parse_gpu("gpu-emulator")}});
+  }
+
   TEST_CASE("attention's mask may be computed before its scores, and used twice") {
     Graph g;
     const auto heads = [&](const char* name) { return g.input(name, f32({2, 3, 20, 8})); };

@@ -170,6 +170,14 @@ TEST_SUITE("schedules") {
                             every_isa());
   }
 
+  TEST_CASE("an f16 product that stays in f32 still overflows") {
+    const auto halved = [](const std::vector<Value>& x) {
+      return matmul(x[0], x[0].graph().constant(Array(f16({2, 1}), {200, 200}))) * 0.5;
+    };
+    check_values(compute_with(halved, {Array(f16({2, 2}), {200, 200, 100, 100})}),
+                 {std::numeric_limits<double>::infinity(), 20000});
+  }
+
   TEST_CASE("bf16 precision rounds the operands, and nothing else") {
     Graph g;
     const Value x = g.input("x", f32({"m", 37}));

@@ -2,18 +2,11 @@
 #include <limits>
 
 #include <fusewright/frontends/onnx/rules.h>
+#include <fusewright/frontends/onnx/rules/heads.h>
 #include <fusewright/ops/nn.h>
 
 namespace fusewright::onnx {
 namespace {
-
-/// [batch, length, heads * width] as [batch, length, heads, width].
-Value split_heads(Value x, int64_t heads) {
-  require(x.rank() == 3 && heads > 0, "cannot split {} into {} heads", x.type(), heads);
-  return reshape(x, {x.shape()[0], x.shape()[1], heads, x.shape()[2] / heads});
-}
-
-Value swap_length_and_heads(Value x) { return transpose(x, {0, 2, 1, 3}); }
 
 /// The element of a mask of that type that hides a key.
 Value hidden_like(Value mask) {
@@ -46,7 +39,7 @@ Values attention_rule(NodeView& n) {
   const auto with_heads = [&](Value x, const char* attribute) {
     const int64_t heads = n.integer(attribute, 0);
     require(flat || x.rank() == 4, "{:?} is {} but must have rank 3 or 4", x.label(), x.type());
-    return flat ? swap_length_and_heads(split_heads(x, heads)) : x;
+    return flat ? by_heads(x, heads) : x;
   };
   const Value queries = with_heads(n[0], "q_num_heads");
   Value keys = with_heads(n[1], "kv_num_heads");
@@ -78,11 +71,7 @@ Values attention_rule(NodeView& n) {
                                           {"past", Shape{length - fresh}}});
   const int64_t stage = n.integer("qk_matmul_output_mode", 0);
   require(stage >= 0 && stage <= 3, "qk_matmul_output_mode cannot be {}", stage);
-  const Shape& shape = results[0].shape();
-  const Value y =
-      flat ? reshape(swap_length_and_heads(results[0]), {shape[0], shape[2], shape[1] * shape[3]})
-           : results[0];
-  return {y, keys, values, results[1 + stage]};
+  return {flat ? merge_heads(results[0]) : results[0], keys, values, results[1 + stage]};
 }
 
 Values rotary_rule(NodeView& n) {

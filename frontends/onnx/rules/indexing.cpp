@@ -70,11 +70,11 @@ Values tensor_scatter(NodeView& n) {
   const int axis = n.axis(-2);
   const int rank = n[0].rank();
   require(n[1].rank() == rank, "cannot write {} into {}", n[1].type(), n[0].type());
+  if (n.choice("mode", {"linear", "circular"}) == "linear")
+    return {update_slice(n[0], n[1], axis, 0, n.optional(2))};
   Value places = along(arange(n.graph(), n[1].shape()[axis]), axis, rank);
   if (n.has(2)) places = places + along(n[2], 0, rank);
-  if (n.choice("mode", {"linear", "circular"}) == "circular") {
-    places = remainder(places, scalar(n.graph(), n[0].shape()[axis]));
-  }
+  places = remainder(places, scalar(n.graph(), n[0].shape()[axis]));
   return {scatter_elements(n[0], broadcast_to(places, n[1].shape()), n[1], axis)};
 }
 

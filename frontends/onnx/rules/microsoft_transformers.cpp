@@ -3,18 +3,12 @@
 #include <algorithm>
 
 #include <fusewright/frontends/onnx/rules.h>
+#include <fusewright/frontends/onnx/rules/heads.h>
 #include <fusewright/frontends/onnx/rules/quantization.h>
 #include <fusewright/ops/nn.h>
 
 namespace fusewright::onnx {
 namespace {
-
-/// [batch, length, heads * width] as [batch, heads, length, width].
-Value by_heads(Value x, int64_t heads) {
-  require(x.rank() == 3 && heads > 0, "cannot split {} into {} heads", x.type(), heads);
-  return transpose(reshape(x, {x.shape()[0], x.shape()[1], heads, x.shape()[2] / heads}),
-                   {0, 2, 1, 3});
-}
 
 /// Which keys a padding mask keeps, in a form that broadcasts to the scores. A vector has the end
 /// of each sequence, and then maybe the start of each.
@@ -55,7 +49,7 @@ Value attend(NodeView& n, Value queries, Value keys, Value values, std::optional
                             {.scale = n.number("scale", 0),
                              .causal = n.flag("unidirectional"),
                              .past = keys.shape()[2] - shape[2]});
-  return reshape(transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * y.shape()[3]});
+  return merge_heads(y);
 }
 
 /// For the ops that project their input to queries, keys and values, which lie side by side in
@@ -72,9 +66,9 @@ Values self_attention(NodeView& n, Value projected, std::optional<Value> mask,
   Values parts = split(projected, -1, sizes);
   for (Value& part : parts) part = by_heads(part, heads);
   for (const int i : {1, 2}) {
-    if (past)
-      parts[i] =
-          concat({reshape(slice(*past, 0, i - 1, 1), without(past->shape(), {0})), parts[i]}, 2);
+    if (!past) break;
+    const Value cached = reshape(slice(*past, 0, i - 1, 1), without(past->shape(), {0}));
+    parts[i] = concat({cached, parts[i]}, 2);
   }
   const Value y = attend(n, parts[0], parts[1], parts[2], mask, bias);
   if (!n.wants(1)) return {y};

@@ -7,7 +7,7 @@
 from . import backend
 from ._core import Error, set_threads
 from ._core import version as __version__
-from ._model import Model, compile, load_plugin
+from ._model import Context, Model, compile, load_plugin
 from .sharding import (
     discover_strategies,
     discover_strategies_with_kwargs_sweep,
@@ -16,6 +16,7 @@ from .sharding import (
 )
 
 __all__ = [
+    "Context",
     "Error",
     "Model",
     "__version__",

@@ -4,6 +4,7 @@ import itertools
 import os
 import subprocess
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -55,6 +56,63 @@ class Source:
         Path(self.path).write_bytes(data)
 
 
+def _call(
+    core: _core.Model | _core.Session,
+    names: Sequence[str],
+    inputs: Sequence[Any],
+    named: Mapping[str, Any],
+) -> Any:
+    feed = dict(zip(names, inputs, strict=False))
+    if len(inputs) > len(names) or feed.keys() & named.keys():
+        raise TypeError(f"an input is given twice, or there are too many; they are {names}")
+    feed |= named
+    as_tensors = any(map(is_tensor, feed.values()))
+    results = core.run({name: to_raw(value) for name, value in feed.items()})
+    outputs = tuple(from_raw(raw, as_tensors) for raw in results)
+    return outputs[0] if len(outputs) == 1 else outputs
+
+
+class Context:
+    """The state of one sequence of calls. Threads that share it take turns."""
+
+    def __init__(self, session: _core.Session, inputs: Sequence[str]) -> None:
+        self._session, self._inputs, self._lock = session, inputs, threading.Lock()
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """As a model's call. One that fails leaves the state as it was."""
+        with self._lock:
+            return _call(self._session, self._inputs, inputs, named)
+
+    @property
+    def length(self) -> int:
+        """That of the longest state that grows."""
+        with self._lock:
+            return self._session.length()
+
+    def reset(self) -> None:
+        """Empties each state that grows, and zeroes the others."""
+        self.cut(0)
+
+    def cut(self, length: int) -> None:
+        """Keeps at most so much of each state. One that does not grow can only be cut to 0."""
+        with self._lock:
+            self._session.cut(length)
+
+    def reserve(self, length: int) -> None:
+        """The next call makes room for that length."""
+        with self._lock:
+            self._session.reserve(length)
+
+    def read(self, name: str) -> Any:
+        """A copy of the state that has that input's name."""
+        with self._lock:
+            return from_raw(self._session.read(name))
+
+    def write(self, name: str, value: Any) -> None:
+        with self._lock:
+            self._session.write(name, to_raw(value))
+
+
 class Model:
     """A compiled model. Any number of threads may call it, and a call releases the GIL."""
 
@@ -68,8 +126,9 @@ class Model:
         records: StrPath | None,
         precision: Precision,
         weights: WeightFormat,
+        state: Mapping[str, str],
     ) -> None:
-        self._precision, self._weights = precision, weights
+        self._precision, self._weights, self._state = precision, weights, dict(state)
         self._source, self._target, self._fuse = source, target, fuse
         self._dims, self._bind = dict(dims), dict(bind)
         self._compile(records)
@@ -86,23 +145,22 @@ class Model:
             self._fuse,
             self._precision,
             self._weights,
+            self._state,
         )
         self.inputs: dict[str, str] = dict(self._core.inputs())
         """The type of each by its name, in order, such as `f32[batch, 13]`."""
         self.outputs: dict[str, str] = dict(self._core.outputs())
+        self.states: dict[str, str] = dict(self._core.states())
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """The output, or a tuple of them: PyTorch's tensors if any input is one, or else arrays."""
-        feed = dict(zip(self.inputs, inputs, strict=False))
-        if len(inputs) > len(self.inputs) or feed.keys() & named.keys():
-            raise TypeError(
-                f"an input is given twice, or there are too many; they are {list(self.inputs)}"
-            )
-        feed |= named
-        as_tensors = any(map(is_tensor, feed.values()))
-        results = self._core.run({name: to_raw(value) for name, value in feed.items()})
-        outputs = tuple(from_raw(raw, as_tensors) for raw in results)
-        return outputs[0] if len(outputs) == 1 else outputs
+        if self.states:
+            raise TypeError("the model has state; call one of its contexts, from model.context()")
+        return _call(self._core, list(self.inputs), inputs, named)
+
+    def context(self) -> Context:
+        """A new one, whose state is as at first. All contexts on a CPU share the weights."""
+        return Context(self._core.session(), list(self.inputs))
 
     def explain(self) -> str:
         """What was fused, what was not, and why."""
@@ -127,6 +185,8 @@ class Model:
         command = [COMMAND, "tune", self._source.path, "--records", records, "--budget", budget]
         command += ["--target", self._target, "--threads", _core.threads()]
         command += ["--precision", self._precision, "--weights", self._weights]
+        for past, present in self._state.items():
+            command += ["--state", f"{past}={present}"]
         command += [] if self._fuse else ["--no-fusion"]
         command += itertools.chain.from_iterable(("--plugin", plugin) for plugin in _plugins)
         for name, sizes in {**self._dims, **(dims or {})}.items():
@@ -154,11 +214,14 @@ def compile(
     records: StrPath | None = None,
     precision: Precision = "f32",
     weights: WeightFormat = "keep",
+    state: Mapping[str, str] | None = None,
 ) -> Model:
     """Compiles an ONNX model, or a plug-in's `graph:NAME`.
 
     `dims` fixes symbolic sizes, `bind` makes inputs constants, and `records` are those of `tune`.
     `precision` says how far the operands of products may be rounded, and `weights` how constant
-    matrices are stored.
+    matrices are stored. `state` names for some inputs the outputs that are fed back to them, where
+    one `*` on each side stands for the same text.
     """
-    return Model(Source(model), target, dims or {}, bind or {}, fuse, records, precision, weights)
+    options = (fuse, records, precision, weights, state or {})
+    return Model(Source(model), target, dims or {}, bind or {}, *options)

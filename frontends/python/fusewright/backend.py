@@ -45,7 +45,8 @@ class Prepared:
         )
         feed = {name: to_raw(value) for name, value in pairs}
         if self._compiled is None or self._bound(self._compiled[0], feed) != self._compiled[1]:
-            model = _core.compile(self._source.path, {}, feed, "host", {}, "", True, "f32", "keep")
+            path = self._source.path
+            model = _core.compile(path, {}, feed, "host", {}, "", True, "f32", "keep", {})
             self._compiled = model, self._bound(model, feed)
         model = self._compiled[0]
         results = model.run({name: feed[name] for name, _ in model.inputs() if name in feed})

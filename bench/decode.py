@@ -1,0 +1,140 @@
+"""Race SmolLM2-135M against ONNX Runtime, a token at a time and on a prompt.
+
+Both run the files that ONNX Runtime GenAI's builder writes. As in GenAI itself, ONNX Runtime is
+given one buffer for each past and its present, so neither contender copies its cache.
+"""
+
+import argparse
+import ctypes
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from compiled import Compiled
+from gemv import BYTES, readers
+from timing import race
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HEADS, WIDTH, VOCABULARY = 3, 64, 49152
+PROMPT, CACHED = 512, (128, 2048)
+ROOM = max(CACHED) + 1
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, (1, ROOM))
+
+Ids = NDArray[np.int64]
+Step = Callable[[int, Ids], NDArray[Any]]
+"""Gives the logits of tokens that follow so many cached ones."""
+
+
+def build(precision: str, folder: Path) -> Path:
+    if not (folder / "model.onnx").exists():
+        command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", MODEL]
+        command += ["-o", str(folder), "-c", str(folder / "cache"), "-p", precision, "-e", "cpu"]
+        subprocess.run([*command, "--extra_options", "hf_token=false"], check=True)
+    return folder / "model.onnx"
+
+
+def ours(compiled: Compiled, threads: int) -> Step:
+    logits = np.zeros((PROMPT, VOCABULARY), np.float32)
+    mask = np.ones(ROOM, np.int64)
+
+    def step(cached: int, ids: Ids) -> NDArray[Any]:
+        compiled.check(compiled.library.m_cut_state(compiled.context, ctypes.c_int64(cached)))
+        compiled.bind(threads, [1, ids.size, cached + ids.size], [ids, mask, logits])()
+        return logits[: ids.size]
+
+    return step
+
+
+def onnx_runtime(model: Path, threads: int) -> Step:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    binding = session.io_binding()
+    for port in session.get_inputs()[2:]:
+        cache = np.zeros((1, HEADS, ROOM, WIDTH), np.float32)
+        value = onnxruntime.OrtValue.ortvalue_from_numpy(cache)
+        binding.bind_ortvalue_input(port.name, value)
+        binding.bind_ortvalue_output(port.name.replace("past_key_values", "present"), value)
+    logits = np.zeros((PROMPT, VOCABULARY), np.float32)
+
+    def step(cached: int, ids: Ids) -> NDArray[Any]:
+        binding.bind_cpu_input("input_ids", ids)
+        binding.bind_cpu_input("attention_mask", np.ones((1, cached + ids.size), np.int64))
+        shape = (1, ids.size, VOCABULARY)
+        binding.bind_output("logits", "cpu", 0, np.float32, shape, logits.ctypes.data)
+        session.run_with_iobinding(binding)
+        return logits[: ids.size]
+
+    return step
+
+
+def greedy(step: Step) -> tuple[list[int], NDArray[Any]]:
+    """The 64 tokens that follow a prompt, and the logits of that prompt."""
+    logits = step(0, TOKENS[:, :16]).copy()
+    tokens = [int(logits[-1].argmax())]
+    while len(tokens) < 64:
+        tokens.append(int(step(15 + len(tokens), np.array([tokens[-1:]]))[-1].argmax()))
+    return tokens, logits
+
+
+def compare(steps: dict[str, Step], exact: NDArray[Any]) -> None:
+    (own, own_logits), (other, other_logits) = map(greedy, steps.values())
+    errors = [
+        np.linalg.norm(got - exact) / np.linalg.norm(exact) for got in (own_logits, other_logits)
+    ]
+    same = next((i for i in range(len(own)) if own[i] != other[i]), len(own))
+    print(f"  {same} of 64 tokens agree; error {errors[0]:.2e}, ONNX Runtime's {errors[1]:.2e}")
+
+
+def time_steps(steps: dict[str, Step], cached: int, count: int, threads: int) -> list[float]:
+    """The median microseconds of each."""
+    for step in steps.values():
+        for first in range(0, cached, PROMPT):
+            step(first, TOKENS[:, first : min(first + PROMPT, cached)])
+    calls = {name: partial(step, cached, TOKENS[:, :count]) for name, step in steps.items()}
+    own = {"ours": calls.pop("ours")}
+    return list(map(statistics.median, race(own, calls, threads, lambda: None).values()))
+
+
+def measure(fusewright: Path, model: Path, exact: NDArray[Any], scratch: Path) -> None:
+    compiled = Compiled.build(fusewright, model, scratch, "--state", "past_key_values.*=present.*")
+    weights = (scratch / "m.weights").stat().st_size
+    for threads in (1, 2):
+        steps = {"ours": ours(compiled, threads), "ONNX Runtime": onnx_runtime(model, threads)}
+        if threads == 1:
+            compare(steps, exact)
+        reads = race(readers(scratch, threads), {}, threads, lambda: None)
+        bytes_a_microsecond = BYTES / min(map(statistics.median, reads.values()))
+        for cached, count in [(cached, 1) for cached in CACHED] + [(0, PROMPT)]:
+            own, other = time_steps(steps, cached, count, threads)
+            line = f"  {count} after {cached}, {threads} threads: {other / own:.2f}"
+            line += f" (ours {own / 1000:.1f} ms, ONNX Runtime {other / 1000:.1f} ms)"
+            floor = (weights + 60 * HEADS * cached * WIDTH * 4) / bytes_a_microsecond
+            shares = f"; {floor / own:.0%} and {floor / other:.0%} of the bandwidth"
+            print(line + shares * (count == 1), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("fusewright", type=Path)
+    parser.add_argument("folder", type=Path, help="where the models are kept")
+    arguments = parser.parse_args()
+    models = {each: build(each, arguments.folder / f"smollm2-{each}") for each in ("fp32", "int4")}
+    exact = onnx_runtime(models["fp32"], 1)(0, TOKENS[:, :16]).copy()
+    for precision, model in models.items():
+        print(precision)
+        with tempfile.TemporaryDirectory() as scratch:
+            measure(arguments.fusewright, model, exact, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()
