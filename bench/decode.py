@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from compiled import Compiled
 from gemv import BYTES, readers
-from timing import race
+from timing import Call, race
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEADS, WIDTH, VOCABULARY = 3, 64, 49152
@@ -95,13 +95,15 @@ def compare(steps: dict[str, Step], exact: NDArray[Any]) -> None:
     print(f"  {same} of 64 tokens agree; error {errors[0]:.2e}, ONNX Runtime's {errors[1]:.2e}")
 
 
-def time_steps(steps: dict[str, Step], cached: int, count: int, threads: int) -> list[float]:
-    """The median microseconds of each."""
+def time_steps(
+    steps: dict[str, Step], read: Call, cached: int, count: int, threads: int
+) -> list[float]:
+    """The median microseconds of ours, of `read`, and of the peer."""
     for step in steps.values():
         for first in range(0, cached, PROMPT):
             step(first, TOKENS[:, first : min(first + PROMPT, cached)])
     calls = {name: partial(step, cached, TOKENS[:, :count]) for name, step in steps.items()}
-    own = {"ours": calls.pop("ours")}
+    own = {"ours": calls.pop("ours"), "read": read}
     return list(map(statistics.median, race(own, calls, threads, lambda: None).values()))
 
 
@@ -112,13 +114,14 @@ def measure(fusewright: Path, model: Path, exact: NDArray[Any], scratch: Path) -
         steps = {"ours": ours(compiled, threads), "ONNX Runtime": onnx_runtime(model, threads)}
         if threads == 1:
             compare(steps, exact)
-        reads = race(readers(scratch, threads), {}, threads, lambda: None)
-        bytes_a_microsecond = BYTES / min(map(statistics.median, reads.values()))
+        reads = readers(scratch, threads)
+        times = race(reads, {}, threads, lambda: None)
+        read = reads[min(times, key=lambda name: statistics.median(times[name]))]
         for cached, count in [(cached, 1) for cached in CACHED] + [(0, PROMPT)]:
-            own, other = time_steps(steps, cached, count, threads)
+            own, reading, other = time_steps(steps, read, cached, count, threads)
             line = f"  {count} after {cached}, {threads} threads: {other / own:.2f}"
             line += f" (ours {own / 1000:.1f} ms, ONNX Runtime {other / 1000:.1f} ms)"
-            floor = (weights + 60 * HEADS * cached * WIDTH * 4) / bytes_a_microsecond
+            floor = (weights + 60 * HEADS * cached * WIDTH * 4) / BYTES * reading
             shares = f"; {floor / own:.0%} and {floor / other:.0%} of the bandwidth"
             print(line + shares * (count == 1), flush=True)
 

@@ -1,3 +1,11 @@
+# fusewright_add_plugin(<name> <source>…)
+#
+# Builds ops and graphs into lib<name>.so, for `--plugin`.
+function(fusewright_add_plugin name)
+  add_library(${name} MODULE ${ARGN})
+  target_link_libraries(${name} PRIVATE fusewright::fusewright)
+endfunction()
+
 # fusewright_add_library(<name> MODEL <file.onnx> | GRAPH <source>
 #                        [OPS <source>…] [TARGETS <target>] [RECORDS <file>]
 #                        [PRECISION <precision>] [WEIGHTS <format>]
@@ -46,8 +54,7 @@ function(fusewright_add_library name)
     list(APPEND flags --records ${arg_RECORDS})
   endif()
   if(arg_GRAPH OR arg_OPS)
-    add_library(${name}_plugin MODULE ${arg_GRAPH} ${arg_OPS})
-    target_link_libraries(${name}_plugin PRIVATE fusewright::fusewright)
+    fusewright_add_plugin(${name}_plugin ${arg_GRAPH} ${arg_OPS})
     list(APPEND inputs ${name}_plugin)
     list(APPEND flags --plugin $<TARGET_FILE:${name}_plugin>)
   endif()

@@ -9,6 +9,7 @@
 
 #include <fusewright/dsl/graph.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/dsl/recurrence.h>
 #include <fusewright/dsl/registry.h>
 #include <fusewright/dsl/tensor.h>
 
@@ -42,8 +43,10 @@ std::vector<Operand> as_results(Operand result) {
 void require_operand_count(size_t count, size_t least, size_t most, bool variadic);
 
 /// Spreads `operands` over a method's parameters. Trailing ones may be optional, or one a vector.
+/// The method may be one that the op inherits.
 template <typename Operand, typename T, typename Result, typename... Parameters>
-std::vector<Operand> spread(const T& op, Result (T::*method)(Parameters...) const,
+std::vector<Operand> spread(const std::type_identity_t<T>& op,
+                            Result (T::*method)(Parameters...) const,
                             std::span<const Operand> operands) {
   constexpr size_t least = (0 + ... + std::is_same_v<std::decay_t<Parameters>, Operand>);
   constexpr bool variadic = (... || std::is_same_v<std::decay_t<Parameters>, std::vector<Operand>>);

@@ -60,7 +60,9 @@ Signature callers_part(Signature signature) {
   for (const State& state : signature.states) {
     signature.inputs.pop_back();
     signature.outputs.pop_back();
-    if (state.grows()) hidden.insert({state.length(), state.capacity});
+    if (!state.grows()) continue;
+    hidden.merge(state.type.shape[state.axis].symbols());
+    hidden.insert(state.capacity);
   }
   for (const Signature::Port& port : joined(signature.inputs, signature.outputs)) {
     for (const Dim& extent : port.type.shape) {

@@ -215,6 +215,36 @@ Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& upd
   return result;
 }
 
+Tensor softmax(const std::string& name, const Tensor& logits, const SoftmaxOptions& how) {
+  require(is_float(logits.dtype()), "stage {:?}: a softmax takes floats, not {}", name,
+          logits.type());
+  const Axes row{normalize_axis(how.axis, logits.rank())};
+  const Body logit = [&](const Index& i) { return widen(logits(i)); };
+  const Tensor largest = reduce(name + "_peak", Combiner::max, logits.shape(), row, logit);
+  const Expr lowest = identity_of(Combiner::max, largest.dtype());
+  std::optional<Tensor> sink;
+  if (how.sink) {
+    sink = compute(name + "_sink", largest.shape(), [&](const Index& i) {
+      return minimum(cast(largest.dtype(), broadcast(*how.sink, largest.shape())(i)),
+                     number(lowest, std::numeric_limits<float>::max()));
+    });
+  }
+  const auto share = [&](const Expr& x, const Index& at) {
+    const Expr peak = sink ? maximum(largest(at), (*sink)(at)) : largest(at);
+    return math::exp_of_nonpositive(x - Halide::select(peak == lowest, 0, peak));
+  };
+  const Tensor shares = compute(name + "_share", logits.shape(),
+                                [&](const Index& i) { return share(logit(i), without(i, row)); });
+  const Tensor totals = sum(name + "_total", logits.shape(), row, shares);
+  Tensor weights = compute(name, logits.shape(), [&](const Index& i) {
+    const Index at = without(i, row);
+    const Expr total = sink ? totals(at) + share((*sink)(at), at) : totals(at);
+    return shares(i) * (how.zero_if_masked ? Halide::select(total == 0, 0, 1 / total) : 1 / total);
+  });
+  stage_of(weights).softmax = {logits, row[0], how.zero_if_masked, sink};
+  return weights;
+}
+
 void declare_softmax(const Tensor& weights, const Tensor& logits, int axis, bool zero_if_masked) {
   require(weights.shape() == logits.shape(), "a softmax must have the shape of its logits");
   stage_of(weights).softmax = {logits, normalize_axis(axis, logits.rank()), zero_if_masked};

@@ -4,6 +4,7 @@
 #include <Halide.h>
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -106,6 +107,17 @@ struct Scatter {
 /// A stage that is `initial` after each element of `updates` is applied, in row-major order.
 Tensor scatter(const std::string& name, const Tensor& initial, const Tensor& updates,
                const Scatter& how);
+
+struct SoftmaxOptions {
+  int axis = -1;
+  bool zero_if_masked = false;  ///< A row that is all -inf gives zeros, and not NaN.
+  /// An attention sink: one more logit for each row, which has a share of the sum but no weight.
+  std::optional<Tensor> sink;
+};
+
+/// A stage that is the softmax of `logits`, in f32 or f64. Between two products it makes them flash
+/// attention, which skips the blocks in which every logit is chosen to be -inf.
+Tensor softmax(const std::string& name, const Tensor& logits, const SoftmaxOptions& how = {});
 
 /// Says that the stage `weights` is the softmax of `logits` along `axis`. Between two products, a
 /// schedule may then compute it online, as flash attention does. A row that is all -inf must be

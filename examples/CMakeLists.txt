@@ -8,8 +8,8 @@ foreach(program layer grow steer)
   target_link_libraries(${program} PRIVATE fusewright::fusewright)
 endforeach()
 
-add_library(own_op MODULE own_op.cpp)
-target_link_libraries(own_op PRIVATE fusewright::fusewright)
-
-add_library(rms_rope MODULE project/rms_rope.cpp project/norm_graph.cpp)
-target_link_libraries(rms_rope PRIVATE fusewright::fusewright)
+fusewright_add_plugin(own_op own_op.cpp)
+fusewright_add_plugin(rms_rope project/rms_rope.cpp project/norm_graph.cpp)
+fusewright_add_plugin(example_ops
+  ops/int4_swiglu.cpp ops/linear_recurrence.cpp ops/mixture_of_experts.cpp ops/paged_attention.cpp
+  ops/selective_scan.cpp ops/window_attention.cpp)

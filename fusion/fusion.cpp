@@ -97,7 +97,8 @@ void choose_pattern(Group& group, const std::string& pattern) {
 
 FusionResult apply_fusion(const Graph& graph, const FusionOptions& options,
                           const Processor& processor) {
-  Prepared prepared = prepare(graph, standard_passes({}, options, evaluate));
+  Prepared prepared =
+      prepare(graph, standard_passes({}, options, processor.gpu.has_value(), evaluate));
   const Grouping grouping = group(prepared.graph, options, processor.gpu);
   const FusionReport checked = report(prepared, grouping, options);
   const auto fuses = [](const Group& each) {
@@ -109,7 +110,8 @@ FusionResult apply_fusion(const Graph& graph, const FusionOptions& options,
 FusionResult fuse_operations(const Graph& graph, const std::vector<std::string>& operations,
                              const std::string& pattern, const Processor& processor) {
   const FusionOptions no_others{.enable_fusion = false};
-  Prepared prepared = prepare(graph, standard_passes({}, no_others, evaluate));
+  Prepared prepared =
+      prepare(graph, standard_passes({}, no_others, processor.gpu.has_value(), evaluate));
   try {
     require(!operations.empty(), "there is nothing to fuse");
     const Pin pin{-1};

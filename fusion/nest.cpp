@@ -97,11 +97,23 @@ Obstacle check_rows(const Nodes& reductions, const NodeSet& by_row, const Group&
   return std::nullopt;
 }
 
+/// Whether a node that reads other operands as it likes reads anchors and `epilogue` one to one.
+bool follows_in_place(const Node& node, const NodeSet& epilogue, const Group& group) {
+  return node.access.family == Family::reindex && !node.only_reindexes() &&
+         std::ranges::all_of(node.access.accesses, [&](const Access& access) {
+           const Node& source = node.operands[access.operand].node();
+           const bool is_inside = std::ranges::count(group.nodes, &source) > 0;
+           return access.one_to_one ||
+                  !(epilogue.contains(&source) || (is_inside && is_anchor(source)));
+         });
+}
+
 Obstacle check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group& group) {
   for (const Node* node : group.nodes) {
     if (!epilogue.contains(node)) continue;
     if (is_anchor(*node)) return two_nests(anchor, *node);
-    if (!is_pointwise(*node)) return not_one_to_one(*node, anchor);
+    if (!is_pointwise(*node) && !follows_in_place(*node, epilogue, group))
+      return not_one_to_one(*node, anchor);
     // A schedule tiles the shape of the op's first result.
     if (node->types[0].shape != anchor.types[0].shape) {
       return fmt::format("only the first result of {} takes an epilogue", anchor.describe());
@@ -131,28 +143,28 @@ bool is_weight(Value value) {
   return value.node().constant.has_value();
 }
 
-/// A batch of products [..., m, k] · [..., k, n], in any order of the second operand's axes.
+/// A batch of products [..., m, k] · [..., k, n], whose rhs is no weight.
 bool multiplies_matrices(const Node& node) {
-  if (!has_default_schedule(node, Family::contraction) || node.access.accesses.size() != 2) {
-    return false;
-  }
-  const int rank = node.types[0].rank();
-  const Rows& terms = node.access.rows.value();
-  const Rows rows{node.operands[0].shape(), {rank - 1}};
-  return terms.axes.size() == 1 && rank >= 2 && node.operands[0].rank() == rank &&
-         !is_weight(node.operands[1]) &&
-         std::ranges::all_of(node.access.accesses, [&](const Access& access) {
-           return access.operand == 0
-                      ? stays_in_row(access, rows, rank)
-                      : std::ranges::count(access.axes, Axes{rank - 2}, &AxisAccess::axes) == 0;
-         });
+  const auto is_weight_of_rhs = [&](const Access& access) {
+    const auto has = [&](const auto& is) { return std::ranges::any_of(access.axes, is); };
+    return is_weight(node.operands[access.operand]) &&
+           has([](const AxisAccess& axis) { return axis.kind == AxisAccess::reduced; }) &&
+           has([&](const AxisAccess& axis) { return axis.axes == Axes{node.types[0].rank() - 1}; });
+  };
+  return has_default_schedule(node, Family::contraction) && node.access.multiplies_matrices &&
+         std::ranges::none_of(node.access.accesses, is_weight_of_rhs);
+}
+
+Dim depth_of(const Node& product) {
+  const Rows& terms = product.access.rows.value();
+  return terms.shape[terms.axes[0]];
 }
 
 bool is_attention(const Nodes& anchors, const Group& group) {
   const Node& first = *anchors.front();
   const Node& last = *anchors.back();
   if (anchors.size() < 3 || !multiplies_matrices(first) || !multiplies_matrices(last) ||
-      typical_value(first.operands[0].shape().back()) > widest_head ||
+      typical_value(depth_of(first)) > widest_head ||
       typical_value(last.types[0].shape.back()) > widest_head) {
     return false;
   }
@@ -168,10 +180,19 @@ bool is_attention(const Nodes& anchors, const Group& group) {
              return in_middle(operand) && operand.shape().back() != 1;
            });
   };
+  const auto reads_middle = [&](const Access& access) {
+    return in_middle(last.operands[access.operand]);
+  };
+  const auto reads_row_as_lhs = [&](const Access& access) {
+    return !reads_middle(access) ||
+           (last.operands[access.operand].shape() == rows.shape &&
+            stays_in_row(access, rows, last.types[0].rank()) && access.axes.back().axes.empty());
+  };
   return reductions[0]->access.rows == rows && std::ranges::none_of(middle, moves_scores) &&
          !check_rows(reductions, middle, group) && !check_epilogue(epilogue, last, group) &&
-         in_middle(last.operands[0]) && last.operands[0].shape() == first.types[0].shape &&
-         !in_middle(last.operands[1]) && std::ranges::none_of(group.outputs, in_middle) &&
+         std::ranges::any_of(last.access.accesses, reads_middle) &&
+         std::ranges::all_of(last.access.accesses, reads_row_as_lhs) &&
+         std::ranges::none_of(group.outputs, in_middle) &&
          std::ranges::none_of(epilogue, [&](const Node* node) {
            return std::ranges::any_of(node->operands, in_middle);
          });

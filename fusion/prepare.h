@@ -22,9 +22,10 @@ struct Pass {
   std::function<Graph(const Graph& graph, std::vector<Rejection>& rejected)> run;
 };
 
-/// Lowering, constant folding, and the recognition of patterns as far as the options allow.
+/// Lowering, the splitting of algorithms, constant folding, and the recognition of patterns as far
+/// as the options allow.
 std::vector<Pass> standard_passes(const Dim::Bindings& dims, const FusionOptions& options,
-                                  const Evaluate& evaluate);
+                                  bool for_gpu, const Evaluate& evaluate);
 
 /// Runs the passes in order, shows `observe` the result of each, and verifies the last.
 Prepared prepare(const Graph& graph, const std::vector<Pass>& passes,

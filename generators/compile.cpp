@@ -25,19 +25,6 @@ std::vector<Processor> processors_of(const CompileOptions& options) {
   return {isas.begin(), isas.end()};
 }
 
-Pass state_pass(const CompileOptions& options) {
-  const auto run = [patterns = options.state, dims = options.dims](const Graph& graph, auto&) {
-    Graph stateful = with_state(graph, patterns);
-    for (const State& state : stateful.states()) {
-      if (state.grows() && dims.contains(state.length()))
-        fail("{} is the length of the state {:?}, so it cannot be fixed", state.length(),
-             state.past);
-    }
-    return stateful;
-  };
-  return {"state", run};
-}
-
 /// The passes over the graph, in order.
 std::vector<Pass> passes_for(const CompileOptions& options) {
   // Constants are computed by this very compiler, for the baseline instruction set so that they do
@@ -52,7 +39,8 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
   const FusionOptions& fusion = options.fusion;
   const bool may_round =
       fusion.enable_fusion && fusion.aggressiveness != Aggressiveness::conservative;
-  std::vector<Pass> passes = standard_passes(options.dims, fusion, evaluate);
+  std::vector<Pass> passes =
+      standard_passes(options.dims, fusion, options.gpu.has_value(), evaluate);
   const Pass folding = passes.back();
   // This comes straight after lowering, because folding would dequantize small weights.
   const IntegerArithmetic integers{options.gpu ? DType::i8 : DType::u8, may_round};
@@ -77,7 +65,11 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
                         return with_channels_last(graph, winograd);
                       }});
   }
-  if (!options.state.empty()) passes.insert(passes.begin(), state_pass(options));
+  if (!options.state.empty()) {
+    passes.insert(passes.begin(), {"state", [state = options.state](const Graph& graph, auto&) {
+                                     return with_state(graph, state);
+                                   }});
+  }
   return passes;
 }
 
@@ -100,6 +92,10 @@ Grouping group(const Prepared& prepared, const CompileOptions& options) {
 }  // namespace
 
 CompiledModel compile(const Prepared& prepared, const CompileOptions& options) {
+  for (const State& state : prepared.graph.states()) {
+    require(!state.grows() || state.type.shape[state.axis].symbol(),
+            "the length of the state {:?} cannot be fixed", state.past);
+  }
   const Grouping grouping = group(prepared, options);
   FusionReport validated = report(prepared, grouping, options.fusion);
   Plan plan = plan_for(prepared, grouping, options);
@@ -157,9 +153,17 @@ CompiledModel compile(const Graph& graph, const CompileOptions& options) {
 FusionReport explain(const Graph& graph, const CompileOptions& options) {
   const Prepared prepared = prepare(graph, options);
   const Grouping grouping = group(prepared, options);
-  if (!options.dump_dir.empty()) plan_for(prepared, grouping, options);
-  return report(prepared, grouping, options.fusion, processors_of(options).back(),
-                options.precision);
+  FusionReport result =
+      report(prepared, grouping, options.fusion, processors_of(options).back(), options.precision);
+  const std::vector<const Group*> groups = kernel_groups(grouping);
+  const auto updates = [&](const Group* each) { return works_in_place(*each, options.gpu); };
+  if (options.dump_dir.empty() && std::ranges::none_of(groups, updates)) return result;
+  Plan plan = plan_for(prepared, grouping, options);
+  for (const auto& [updater, reason] : remaining_copies(plan)) {
+    const auto group = std::ranges::find(groups, updater, &Group::anchor);
+    result.groups[group - groups.begin()].notes.push_back(reason);
+  }
+  return result;
 }
 
 MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {

@@ -144,6 +144,15 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
     require(!feed.contains(state.past), "{:?} is state, so a call does not take it", state.past);
     if (state.grows()) bound[state.length()] = loaded_->shape_of_state(i)[state.axis];
   }
+  bound = bind_symbols(signature, feed, std::move(bound));
+  // The states give the symbols that no input of the call has.
+  for (int i = 0; i < std::ssize(signature.states); ++i) {
+    const Shape held = loaded_->shape_of_state(i);
+    for (size_t axis = 0; axis < held.size(); ++axis) {
+      const std::optional<std::string> symbol = signature.states[i].type.shape[axis].symbol();
+      if (symbol && held[axis] != 0) bound.emplace(*symbol, held[axis]);
+    }
+  }
   bound = bind_call(signature, feed, std::move(bound));
   Call call;
   for (const std::string& symbol : signature.symbols) {

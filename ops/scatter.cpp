@@ -1,6 +1,7 @@
 #include <fusewright/ops/ids.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
+#include <fusewright/schedules/families.h>
 
 namespace fusewright {
 namespace {
@@ -11,15 +12,21 @@ struct AnyScatter {
     a.choice("reduction", reduction, {"none", "add", "mul", "max", "min", "mean"});
   }
 
-  using Add = std::function<Value(Value data, Value updates)>;
+  using Again = std::function<Value(Value data, Value updates, const std::string& reduction)>;
 
-  /// A mean is composed of two sums.
-  [[nodiscard]] std::optional<Value> lower_mean(Value data, Value updates, const Add& add) const {
-    if (reduction != "mean") return std::nullopt;
+  /// Reductions in 16 bits are rounded once, at the end. A mean is composed of two sums.
+  [[nodiscard]] std::optional<Value> lower_with(Value data, Value updates,
+                                                const Again& again) const {
+    if (product(updates.shape()) == 0) return data;
+    if (reduction != "mean") {
+      if (reduction == "none" || widen(data.dtype()) == data.dtype()) return std::nullopt;
+      return cast(again(widen(data), widen(updates), reduction), data.dtype());
+    }
     const DType wide = is_float(data.dtype()) ? DType::f64 : DType::i64;
     const Value one = scalar(data.graph(), 1, wide);
-    const Value total = add(cast(data, wide), cast(updates, wide));
-    const Value count = add(broadcast_to(one, data.shape()), broadcast_to(one, updates.shape()));
+    const Value total = again(cast(data, wide), cast(updates, wide), "add");
+    const Value count =
+        again(broadcast_to(one, data.shape()), broadcast_to(one, updates.shape()), "add");
     return cast((is_float(wide) ? total : total - remainder(total, count)) / count, data.dtype());
   }
 
@@ -35,16 +42,12 @@ struct AnyScatter {
   [[nodiscard]] Tensor apply(const Tensor& data, const Tensor& updates,
                              const std::function<Index(const Index&)>& target) const {
     require_dtypes({data, updates}, Takes::anything);
-    const auto widened = [](const char* name, const Tensor& x) {
-      return compute(name, x.shape(), [&](const Index& i) { return widen(x(i)); });
-    };
     Scatter how{target};
     if (reduction != "none") how.merge = std::bind_front(&AnyScatter::merge, this);
-    const Tensor initial = widened("initial", data);
-    const Tensor merged = scatter("merged", initial, widened("updates", updates), how);
-    return compute("y", data.shape(),
-                   [&](const Index& i) { return cast(data.dtype(), merged(i)); });
+    return scatter("y", data, updates, how);
   }
+
+  void schedule(Kernel& k) const { schedule_scatter(k, k.stage("y")); }
 };
 
 void require_updates(const Tensor& updates, const Shape& shape) {
@@ -71,8 +74,8 @@ struct ScatterElements : AnyScatter {
   }
 
   [[nodiscard]] std::optional<Value> lower(Value data, Value ids, Value updates) const {
-    return lower_mean(data, updates, [&](Value base, Value terms) {
-      return scatter_elements(base, ids, terms, normalize_axis(axis, data.rank()), "add");
+    return lower_with(data, updates, [&](Value base, Value terms, const std::string& how) {
+      return scatter_elements(base, ids, terms, normalize_axis(axis, data.rank()), how);
     });
   }
 
@@ -85,6 +88,7 @@ struct ScatterElements : AnyScatter {
 const Op<ScatterElements> scatter_elements_op{
     {.name = "scatter_elements",
      .onnx = "ScatterElements",
+     .in_place = true,
      .operands = {"input", "ids", "updates"},
      .examples = {
          {{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}},
@@ -107,8 +111,9 @@ struct ScatterNd : AnyScatter {
   }
 
   [[nodiscard]] std::optional<Value> lower(Value data, Value ids, Value updates) const {
-    return lower_mean(data, updates,
-                      [&](Value base, Value terms) { return scatter_nd(base, ids, terms, "add"); });
+    return lower_with(data, updates, [&](Value base, Value terms, const std::string& how) {
+      return scatter_nd(base, ids, terms, how);
+    });
   }
 
   std::optional<Array> draw(int operand, std::span<const TensorType> types, Random& random) const {
@@ -120,6 +125,7 @@ struct ScatterNd : AnyScatter {
 const Op<ScatterNd> scatter_nd_op{
     {.name = "scatter_nd",
      .onnx = "ScatterND",
+     .in_place = true,
      .operands = {"input", "ids", "updates"},
      .examples = {{{f32({5, 7, "m"}), i64({"n", 2}), f32({"n", "m"})}, {{"reduction", "max"}}}}}};
 

@@ -269,25 +269,37 @@ Status Executor::copy_back_outputs() {
   return status;
 }
 
-/// A program that never waits before its end is one batch, which a GPU replays as a graph.
+/// From its first overwrite on, a program that never waits before its end is one batch, which a GPU
+/// launches as a graph.
 Status Executor::execute_all() {
+  const KeepWorkersAwake awake;
+  Status status = execute_steps(0, program_.first_overwrite);
+  if (status == Status::ok) status = settle_checks(program_.first_overwrite);
+  if (status != Status::ok) return status;
+
+  const auto submit = [](void* self) {
+    auto* executor = static_cast<Executor*>(self);
+    return executor->execute_steps(executor->program_.first_overwrite,
+                                   executor->program_.steps.count);
+  };
   const auto is_queued = [&](const Step& step) {
     return never_waits(step) || (step.kind == Step::check && defers_checks_);
   };
   if (program_.vendor == Vendor::none || observer != nullptr || program_.blocks > 0 ||
       !std::ranges::all_of(program_[program_.steps], is_queued)) {
-    return execute_steps();
+    return submit(this);
   }
   uint64_t* end = std::ranges::copy(known(), key_.data()).out;
   for (int i = 0; i < program_.storage.count; ++i)
     *end++ = reinterpret_cast<uintptr_t>(buffers_[i].host);
-  const auto submit = [](void* self) { return static_cast<Executor*>(self)->execute_steps(); };
-  return queue_->run_batch({{key_.data(), end}, submit, this});
+  const auto grows = [](const State& state) { return state.axis >= 0; };
+  return queue_->run_batch(
+      {{key_.data(), end}, submit, this, std::ranges::any_of(program_[program_.states], grows)});
 }
 
-Status Executor::execute_steps() {
+Status Executor::execute_steps(int first, int end) {
   Status status = Status::ok;
-  for (int i = 0; i < program_.steps.count && status == Status::ok; ++i) {
+  for (int i = first; i < end && status == Status::ok; ++i) {
     if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});
     status = execute(i);
     if (observer != nullptr) observer->after({program_, i, dims_.data(), buffers_.data()});
@@ -324,7 +336,9 @@ Status Executor::execute(int position) {
   if (const Status status = reserve_blocks(step); status != Status::ok) return status;
 
   if (step.kind == Step::copy) {
-    return queue_->copy(buffers_[step.target].host, buffers_[step.source].host, dims_[step.bytes]);
+    // The state of a loop may be where it belongs already.
+    const auto [to, from] = std::pair(buffers_[step.target].host, buffers_[step.source].host);
+    return to == from ? Status::ok : queue_->copy(to, from, dims_[step.bytes]);
   }
   const Status status = queue_->run(launches_[position].entry, launches_[position].arguments);
   return status == Status::ok && !defers_checks_ ? settle_checks(position + 1) : status;

@@ -77,7 +77,7 @@ class Executor {
   Status stage_ports();
   Status copy_back_outputs();
   Status execute_all();
-  Status execute_steps();
+  Status execute_steps(int first, int end);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);

@@ -113,6 +113,7 @@ struct Control {
   Table<Definition> definitions;
   DimIndex trips;
   int32_t carried;  ///< The operands of a loop that each iteration replaces. They come first.
+  Table<int32_t> in_place;  ///< Those of them that the body can update where they lie.
 };
 
 /// A tensor that goes from one placement to another. Partial ones are f32 or f64.
@@ -173,7 +174,8 @@ struct Program {
   int32_t fault_bytes;
   Vendor vendor;
   Text target;  ///< For a GPU, as `--target` spells it.
-  int32_t padding;
+  /// The checks before this step must have passed when it starts, since it overwrites state.
+  int32_t first_overwrite;
 
   template <typename T>
   std::span<const T> operator[](Table<T> table) const {

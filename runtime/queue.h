@@ -32,6 +32,7 @@ class Queue {
     std::span<const uint64_t> key;
     Status (*submit)(void* context);
     void* context;
+    bool is_decoding = false;  ///< Its key is new in every call, though its kernels seldom are.
   };
   /// Submits them, or on a GPU replays a graph of an earlier time that it did.
   virtual Status run_batch(const Batch& batch);

@@ -95,9 +95,11 @@ Status RegionRunner::loop(const int64_t* dims) {
       status = collect(i, iteration);
     }
     if (status != Status::ok) return status;
-    // The state is not copied: the body gets the memory of the old one to write the next in.
+    // The state is not copied. Unless the body updates it in place, the body gets the memory of the
+    // old state to write the next in.
     for (int i = 0; i < control_.carried; ++i) {
-      std::swap(memory_[i], executors_[0]->memory_of(i));
+      if (!std::ranges::binary_search(outer_[control_.in_place], i))
+        std::swap(memory_[i], executors_[0]->memory_of(i));
       operands_[i] = outputs_[i];
     }
   }

@@ -33,7 +33,7 @@ class StateStore {
   [[nodiscard]] int64_t length() const;
   /// Keeps at most so much of each state. One that does not grow can only be cut to 0.
   Status cut(int64_t length);
-  /// From the next call on there is room for that length, so no call up to it allocates.
+  /// From the next call on there is room for that length, so no state moves until it is longer.
   Status reserve(int64_t length);
 
   /// Where a caller's copy of a state lies.

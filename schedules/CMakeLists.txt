@@ -1,15 +1,15 @@
 fusewright_layer(schedules HALIDE USES dsl SOURCES
-  access_analysis.cpp kernel.cpp long_sums.cpp loops.cpp overwrite.cpp packed_operand.cpp
-  search.cpp unscheduled.cpp
+  access_analysis.cpp carried.cpp kernel.cpp long_sums.cpp loops.cpp overwrite.cpp packed_operand.cpp
+  recurrence.cpp score.cpp search.cpp softmax_attention.cpp unscheduled.cpp
   cpu/attention.cpp cpu/contraction.cpp cpu/decode_attention.cpp cpu/depthwise.cpp
-  cpu/elementwise.cpp cpu/families.cpp cpu/join.cpp
+  cpu/elementwise.cpp cpu/families.cpp cpu/flash_attention.cpp cpu/join.cpp cpu/query_blocks.cpp
   cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/staging.cpp cpu/traffic.cpp cpu/winograd.cpp cpu/winograd_repair.cpp
   gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp
   gpu/reduction.cpp gpu/simt/attention.cpp gpu/simt/gemm.cpp gpu/simt/tile.cpp
   gpu/templates/flash.cpp gpu/templates/folds.cpp gpu/templates/gemm.cpp
   gpu/templates/gemm_config.cpp gpu/templates/long_rows.cpp gpu/templates/operand.cpp
   gpu/templates/problem.cpp
-  lowering/affine.cpp lowering/footprint.cpp lowering/functors.cpp lowering/score.cpp)
+  lowering/affine.cpp lowering/footprint.cpp lowering/functors.cpp)
 
 # The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_lowering HALIDE SOURCES

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/math.h>
 
 namespace fusewright {
 
@@ -54,6 +56,21 @@ bool runs_along_memory(const Stage& stage) {
   };
   return std::ranges::any_of(ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank())))),
                              contiguous);
+}
+
+Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at) {
+  Expr needed = literal(DType::boolean, 0);
+  for (const Stage* anchor : anchors) {
+    const Expr value = anchor->tensor()(at);
+    const auto resolve = [&](const ir::Read& read) {
+      return read.source == anchor->func.name() ? value : Expr();
+    };
+    for (const Tensor& result : k.results())
+      needed = needed || ir::when_needed(value, ir::expand(result(at), resolve));
+  }
+  return std::ranges::all_of(ir::reads_in(needed), &ir::Read::from_buffer)
+             ? needed
+             : literal(DType::boolean, 1);
 }
 
 }  // namespace fusewright

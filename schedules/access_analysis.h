@@ -24,4 +24,8 @@ bool has_short_rows(const Reduction& reduction);
 /// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.
 bool runs_along_memory(const Stage& stage);
 
+/// When the results at `at` need the value of any of these stages there. A choice in the epilogue
+/// may discard it: beyond a length, say, or outside a band. The condition reads only arguments.
+Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at);
+
 }  // namespace fusewright

@@ -24,6 +24,13 @@ void schedule_join(Kernel& k, const Stage& stage);
 /// and only those are written.
 void schedule_overwrite(Kernel& k, const Stage& stage);
 
+/// The same for any scatter. Its updates are applied in order.
+void schedule_scatter(Kernel& k, const Stage& stage);
+
+/// For a recurrence, a fold or a reduction of tuples: each lane of a vector runs through all steps
+/// of one row, with its state in registers. False if the kernel does not have that form.
+bool try_recurrence(Kernel& k);
+
 /// For any number of reductions: each is computed once for the row of the output that needs it.
 void schedule_reductions(Kernel& k);
 

@@ -99,6 +99,11 @@ Halide::Stage Kernel::write_values(const Index& at, const std::vector<Expr>& val
   return last_update(out).allow_race_conditions();
 }
 
+Expr Kernel::written(const Index& at) {
+  if (!output_) define_output({Halide::undef(halide_type(results()[0].dtype()))});
+  return output()(halide_order(at));
+}
+
 bool Kernel::is_constant(const Tensor& tensor) const {
   const auto fixed = [&](const Halide::Argument& argument) {
     return setup_.constant_buffers.contains(argument.name);

@@ -94,6 +94,8 @@ class Kernel {
   Halide::Stage write(const Index& at, const std::map<const Stage*, Expr>& anchors);
   /// The same, given the value of each result.
   Halide::Stage write_values(const Index& at, const std::vector<Expr>& values);
+  /// For an op that works in place: what the output holds at `at` so far.
+  Expr written(const Index& at);
 
   /// Halide takes time quadratic in the size of a pipeline. This makes the kernel `count` of them,
   /// which run in turn and together write the output, and gives the number of the one to schedule
@@ -119,7 +121,11 @@ class Kernel {
   /// Names the dot-product instruction of a CPU's main loop, for reports.
   void set_instruction(std::string name) { instruction_ = std::move(name); }
 
+  /// Tells the user, in `explain`, why the kernel misses a faster schedule.
+  void add_note(std::string note) { notes_.push_back(std::move(note)); }
+
   [[nodiscard]] const std::string& instruction() const { return instruction_; }
+  [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] const auto& templates() const { return templates_; }
   [[nodiscard]] const std::vector<Precomputed>& precomputed() const { return precomputed_; }
   [[nodiscard]] const Knobs& knobs() const { return knobs_; }
@@ -134,6 +140,7 @@ class Kernel {
   std::vector<std::shared_ptr<const gpu::Template>> templates_;
   Knobs knobs_;
   std::string instruction_;
+  std::vector<std::string> notes_;
   int pieces_ = 1;
 };
 

@@ -9,9 +9,6 @@
 
 namespace fusewright {
 
-/// The batch, rows and columns that suit all of `stages`, if they are products and there are such.
-std::optional<Contraction> common_form(const std::vector<const Stage*>& stages);
-
 /// The rhs of a product of that form, as [matrices, depth…, columns].
 Tensor rhs_of(const Stage& stage, const Contraction& form);
 

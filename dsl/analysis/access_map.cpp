@@ -36,8 +36,8 @@ const char* name_of(Combiner combiner) {
 }
 
 const char* name_of(Family family) {
-  constexpr std::array names{"elementwise", "reindex",     "gather", "join",
-                             "reduction",   "contraction", "opaque"};
+  constexpr std::array names{"elementwise", "reindex",     "gather",     "join",
+                             "reduction",   "contraction", "recurrence", "opaque"};
   return names.at(static_cast<size_t>(family));
 }
 

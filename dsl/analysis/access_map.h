@@ -47,6 +47,7 @@ enum class Family : uint8_t {
   join,    ///< Lays tensors end to end.
   reduction,
   contraction,  ///< A sum of products in which one factor is shared by all rows.
+  recurrence,   ///< Carries a state from each step to the next.
   opaque,       ///< Could not be classified: slow, never wrong.
 };
 
@@ -65,6 +66,9 @@ struct AccessMap {
   Dim terms;     ///< Of its largest reduction; or without one, the elements of its first result.
   std::optional<Rows> rows;  ///< What its reductions run over, if that is the same for all.
   Precision precision = Precision::f32;  ///< The least that its algorithm allows for any product.
+  /// It is one product over one axis, whose rows and columns are the result's last two axes.
+  bool multiplies_matrices = false;
+  std::string note;  ///< Why its default schedule is slow, if it is.
 
   [[nodiscard]] bool has(AxisAccess::Kind kind) const;
 };

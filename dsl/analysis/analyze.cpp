@@ -4,11 +4,31 @@
 #include <map>
 
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/analysis/sweep.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/halide/trace.h>
+#include <fusewright/dsl/math.h>
 
 namespace fusewright {
 namespace {
+
+// It stands for the steps of a recurrence, in an index.
+constexpr const char* any_step = "any_step";
+
+/// An expanded value that reads what the results of a sweep read in any one step.
+Expr expand_step(const Trace& trace, const Sweep& sweep, const Expr& value) {
+  return ir::expand(value, [&](const ir::Read& read) {
+    if (read.source != sweep.stage->func.name()) return Expr();
+    const Update& update = sweep.update;
+    Index step(update.extents().size(), ir::placeholder(DType::i32, any_step));
+    if (sweep.time) step[0] += axis_var(*sweep.time);
+    const Index at = update.time() ? with(read.index, *update.time(), step[0]) : read.index;
+    Expr all = literal(DType::boolean, 1);
+    for (const Expr& field : update.next(update.first(at), at, step))
+      all = all && cast(DType::boolean, field);
+    return expand_reductions(trace, Halide::cast(sweep.stage->func.types()[read.field], all));
+  });
+}
 
 class AccessReader {
  public:
@@ -23,7 +43,9 @@ class AccessReader {
 
   /// False if the result depends on a stage that cannot be seen through.
   bool read(int position, const Tensor& result, AccessMap& map) const {
-    const Expr value = expand_reductions(trace_, result(axis_vars(result.rank())));
+    Expr value = expand_reductions(trace_, result(axis_vars(result.rank())));
+    const std::variant<Sweep, std::string> found = find_sweep(trace_, {result});
+    if (const Sweep* sweep = std::get_if<Sweep>(&found)) value = expand_step(trace_, *sweep, value);
     map.cost += ir::count_operations(value);
     for (const ir::Read& read : ir::reads_in(value)) {
       if (!read.from_buffer) return false;
@@ -64,6 +86,8 @@ class AccessReader {
     }
     if (!ir::reads_in(coordinate).empty()) {
       access.kind = AxisAccess::data;
+    } else if (variables.contains(any_step)) {
+      access.kind = AxisAccess::opaque;
     } else if (variables.empty()) {
       access.kind = AxisAccess::constant;
     } else if (!ir::as_variable(coordinate).empty()) {
@@ -92,10 +116,11 @@ AccessMap opaque_map(const Trace& trace, int results) {
 }
 
 Family family_of(const Trace& trace, const std::vector<Tensor>& results, const AccessMap& map) {
-  if (const std::vector<const Stage*> anchors = find_anchors(trace, results); anchors.size() == 1) {
-    if (anchors[0]->join) return Family::join;
-    if (as_contraction(*anchors[0])) return Family::contraction;
-  }
+  if (std::ranges::any_of(trace.stages_under(0, results), &Stage::is_bare))
+    return Family::recurrence;
+  const std::vector<const Stage*> anchors = find_anchors(trace, results);
+  if (anchors.size() == 1 && anchors[0]->join) return Family::join;
+  if (are_sibling_products(anchors)) return Family::contraction;
   if (std::ranges::any_of(trace.stages, [](const Stage& s) { return s.reduction.has_value(); })) {
     return Family::reduction;
   }
@@ -120,6 +145,55 @@ void note_reductions(const Trace& trace, AccessMap& map) {
   if (!all.empty() && std::ranges::count(all, all[0]) == std::ssize(all)) map.rows = all[0];
 }
 
+void note_products(const Trace& trace, const std::vector<Tensor>& results, AccessMap& map) {
+  const std::vector<const Stage*> products = find_anchors(trace, results);
+  const Contraction form = common_form(products).value();
+  const int rank = results[0].rank();
+  map.terms = map.terms * products.size();
+  map.multiplies_matrices = products.size() == 1 && !form.windowed &&
+                            products[0]->reduction.value().axes.size() == 1 &&
+                            std::ranges::count(form.rows, rank - 2) > 0;
+}
+
+/// Why a sum that reuses the elements of two operands, as a matmul does, is no contraction.
+std::string why_no_contraction(const Trace& trace) {
+  for (const Stage& stage : trace.stages) {
+    if (!stage.reduction || stage.reduction->combiner != Combiner::sum || as_contraction(stage) ||
+        stage.type.rank() < 2) {
+      continue;
+    }
+    const Expr term = ir::expand(stage.reduction->term(axis_vars(stage.type.rank())));
+    const auto is_reused = [&](const ir::Read& read) {
+      return read.from_buffer && read.index.size() > 1 &&
+             typical_value(product(stage.reduction->terms.shape())) >=
+                 8 * typical_value(product(trace.arguments.at(read.source).shape()));
+    };
+    if (std::ranges::count_if(ir::reads_in(term), is_reused) < 2) continue;
+    return fmt::format(
+        "stage {:?} runs as a reduction, with no register tiles or tensor cores, because {}",
+        stage.name,
+        ir::as_product(term) ? "no factor is the same for all rows while the other is the same "
+                               "for all columns, which are its last axis"
+                             : "its term is no product");
+  }
+  return "";
+}
+
+void note_sweeps(const Trace& trace, const std::vector<Tensor>& results, AccessMap& map) {
+  for (const Tensor& result : results) {
+    const std::variant<Sweep, std::string> found = find_sweep(trace, {result});
+    const Sweep* sweep = std::get_if<Sweep>(&found);
+    if (sweep == nullptr) {
+      if (map.note.empty()) map.note = std::get<std::string>(found);
+    } else if (product(sweep->time ? without(result.shape(), {*sweep->time}) : result.shape()) ==
+               1) {
+      map.note = fmt::format(
+          "stage {:?} runs serially, because it has one row; an associative reducer would split it",
+          sweep->stage->name);
+    }
+  }
+}
+
 AccessMap read_accesses(const Trace& trace, const std::vector<Tensor>& results) {
   const AccessReader reader(trace);
   AccessMap map;
@@ -134,6 +208,10 @@ AccessMap read_accesses(const Trace& trace, const std::vector<Tensor>& results) 
   }
   map.terms = product(results[0].shape());
   note_reductions(trace, map);
+  if (map.family == Family::contraction) note_products(trace, results, map);
+  if (map.family == Family::reduction) map.note = why_no_contraction(trace);
+  if (std::ranges::none_of(trace.stages, [](const Stage& stage) { return stage.scan.has_value(); }))
+    note_sweeps(trace, results, map);
   return map;
 }
 

@@ -104,6 +104,60 @@ std::optional<Contraction> as_contraction(const Stage& stage) {
   return contraction;
 }
 
+std::optional<Contraction> common_form(const std::vector<const Stage*>& stages) {
+  std::optional<Contraction> common;
+  for (const Stage* stage : stages) {
+    const std::optional<Contraction> form = as_contraction(*stage);
+    if (!form || stage->type != stages[0]->type) return std::nullopt;
+    if (!common) common = form;
+    if (form->column != common->column) return std::nullopt;
+    for (const int axis : form->batch) std::erase(common->rows, axis);
+    common->batch =
+        without(axis_range(0, stage->type.rank()), joined(common->rows, {form->column}));
+  }
+  return common && !common->rows.empty() ? common : std::nullopt;
+}
+
+bool are_sibling_products(const std::vector<const Stage*>& stages) {
+  constexpr size_t most = 4;
+  const auto lhs_of = [](const Stage* stage) {
+    const int rank = stage->type.rank();
+    const Index all = axis_vars(rank + static_cast<int>(stage->reduction.value().axes.size()));
+    const Index reduced = without(all, axis_range(0, rank));
+    return as_contraction(*stage).value().factors(*stage, axis_vars(rank), reduced).first;
+  };
+  return stages.size() <= most && common_form(stages) &&
+         std::ranges::all_of(stages, [&](const Stage* stage) {
+           return stage == stages[0] ||
+                  (stage->reduction.value().extents() == stages[0]->reduction.value().extents() &&
+                   ir::same_index({lhs_of(stage)}, {lhs_of(stages[0])}));
+         });
+}
+
+std::optional<Selector> find_selector(const Expr& factor, const Axes& axes, int rank) {
+  const auto count_axes = [&](const Expr& value) {
+    const auto is_given = [&](int axis) { return std::ranges::count(axes, axis) > 0; };
+    return std::ranges::count_if(axes_in(value, rank), is_given);
+  };
+  for (const ir::Read& read : ir::reads_in(factor)) {
+    const Trace& trace = Trace::current();
+    const Stage* stage = trace.find_stage(read.source);
+    if (!read.from_buffer && (stage == nullptr || stage->is_bare())) continue;
+    const Shape& shape =
+        read.from_buffer ? trace.arguments.at(read.source).shape() : stage->type.shape;
+    for (int axis = 0; axis < std::ssize(read.index); ++axis) {
+      const Expr& coordinate = read.index[axis];
+      if (ir::reads_in(coordinate).empty() ||
+          std::ssize(ir::variables_in(coordinate)) != count_axes(coordinate) ||
+          count_axes(ir::replace(factor, coordinate, 0)) > 0) {
+        continue;
+      }
+      return Selector{coordinate, shape[axis]};
+    }
+  }
+  return std::nullopt;
+}
+
 Expr expand_reductions(const Trace& trace, const Expr& value) {
   return ir::expand(value, [&](const ir::Read& read) {
     const Stage* stage = trace.find_stage(read.source);

@@ -36,6 +36,21 @@ struct Contraction {
 
 std::optional<Contraction> as_contraction(const Stage& stage);
 
+/// The batch, rows and columns that suit all of `stages`, if they are products and there are such.
+std::optional<Contraction> common_form(const std::vector<const Stage*>& stages);
+/// Whether they are one product, or a few with the same lhs, which every schedule computes
+/// together.
+bool are_sibling_products(const std::vector<const Stage*>& stages);
+
+/// A coordinate that comes from data, and chooses one of `count` matrices: an expert, say.
+struct Selector {
+  Expr coordinate;
+  Dim count;
+};
+/// The one through which alone an expanded factor depends on `axes`, and that depends on nothing
+/// else.
+std::optional<Selector> find_selector(const Expr& factor, const Axes& axes, int rank);
+
 /// `ir::expand`, which also replaces each reduction by one term of it.
 Expr expand_reductions(const Trace& trace, const Expr& value);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 
@@ -10,17 +11,6 @@ namespace fusewright {
 namespace {
 
 using namespace Halide::Internal;
-
-/// The nodes directly below `value`.
-std::vector<Expr> children_of(const Expr& value) {
-  struct Collector : IRGraphVisitor {
-    using IRGraphVisitor::include;
-    void include(const Expr& child) override { found.push_back(child); }
-    std::vector<Expr> found;
-  } collector;
-  value.accept(&collector);
-  return collector.found;
-}
 
 /// A mutator of expressions whose lets have been substituted in.
 class DataAwareMutator : public IRGraphMutator {
@@ -30,7 +20,7 @@ class DataAwareMutator : public IRGraphMutator {
     const Call* call = value.as<Call>();
     return reads_[value] =
                (call != nullptr && call->call_type == Call::Halide) ||
-               std::ranges::any_of(children_of(value), [&](auto& e) { return reads_data(e); });
+               std::ranges::any_of(ir::children_of(value), [&](auto& e) { return reads_data(e); });
   }
 
  private:
@@ -91,31 +81,6 @@ class ExactValues : public DataAwareMutator {
     const std::optional<Expr> x = as_halide_erf(node);
     return x ? math::erf(mutate(*x)) : wrapping(node);
   }
-};
-
-/// When the value of `read` reaches that of an expression. Undefined stands for never.
-class Liveness {
- public:
-  explicit Liveness(Expr read) : read_(std::move(read)) {}
-
-  Expr in(const Expr& value) {
-    if (value.same_as(read_)) return const_true();
-    if (const auto known = memo_.find(value); known != memo_.end()) return known->second;
-    const std::vector<Expr> children = children_of(value);
-    const auto* choice = value.as<Select>();
-    Expr any;
-    for (size_t i = 0; i < children.size(); ++i) {
-      Expr live = in(children[i]);
-      if (!live.defined()) continue;
-      if (choice != nullptr && i > 0) live = live && (i == 1 ? children[0] : !children[0]);
-      any = any.defined() && !any.same_as(live) ? any || live : live;
-    }
-    return memo_[value] = any;
-  }
-
- private:
-  Expr read_;
-  std::map<Expr, Expr, Halide::ExprCompare> memo_;
 };
 
 class ClampIndices : public DataAwareMutator {
@@ -195,7 +160,7 @@ void add_check(const Stage& stage, const Expr& value, const ClampIndices::Clampe
   const Dim extent = clamped.source.extent(clamped.axis);
   const Expr wide = cast(DType::i64, index);
   const Expr valid =
-      !Liveness(clamped.read).in(value) || (wide >= 0 && wide < dim_as(DType::i64, extent));
+      !ir::when_needed(clamped.read, value) || (wide >= 0 && wide < dim_as(DType::i64, extent));
 
   Shape shape = stage.type.shape;
   const std::set<std::string> used = ir::variables_in(valid);

@@ -15,7 +15,7 @@ bool is_read(const Call* call) {
 }
 
 Read to_read(const Call* call) {
-  return {call->name, halide_order(call->args), call->call_type == Call::Image};
+  return {call->name, halide_order(call->args), call->call_type == Call::Image, call->value_index};
 }
 
 /// Expands one definition, with its arguments bound. Reads of the same Func at the same index share
@@ -183,10 +183,18 @@ Expr substitute(const Expr& value, const Index& variables, const Index& replacem
   return Halide::Internal::substitute(by_name, common_subexpression_elimination(value));
 }
 
+Expr replace(const Expr& value, const Expr& part, const Expr& replacement) {
+  return graph_substitute(part, replacement, value);
+}
+
 Expr condition_of(const Halide::RDom& domain) { return domain.domain().predicate(); }
 
 Expr placeholder(DType dtype, const std::string& name) {
   return Variable::make(halide_type(dtype), name);
+}
+
+Expr placeholder(const Halide::Type& type, const std::string& name) {
+  return Variable::make(type, name);
 }
 
 Expr literal_of(const Array& array) {
@@ -197,6 +205,16 @@ Expr literal_of(const Array& array) {
 Expr expand(const Expr& value, const Resolver& resolver) {
   Expander::Memo memo;
   return Expander(resolver, memo).mutate(value);
+}
+
+std::vector<Expr> children_of(const Expr& value) {
+  struct Collector : IRGraphVisitor {
+    using IRGraphVisitor::include;
+    void include(const Expr& child) override { found.push_back(child); }
+    std::vector<Expr> found;
+  } collector;
+  value.accept(&collector);
+  return collector.found;
 }
 
 std::vector<Read> reads_in(const Expr& value) {
@@ -263,6 +281,14 @@ std::vector<Halide::Func> reachable(const Halide::Func& func) {
   std::vector<Halide::Func> all;
   for (const auto& [name, function] : build_environment({func.function()})) {
     all.emplace_back(function);
+  }
+  return all;
+}
+
+std::vector<Halide::Func> callees(const Halide::Func& func) {
+  std::vector<Halide::Func> all;
+  for (const auto& [name, function] : find_direct_calls(func.function())) {
+    if (name != func.name()) all.emplace_back(function);
   }
   return all;
 }

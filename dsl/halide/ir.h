@@ -1,7 +1,7 @@
 // Reading and editing Halide's IR. `Halide::Internal` changes between releases, so the compiler
-// reads and edits it only behind this header, in `legalize`, in math.cpp, in the kernel worker, in
-// `evaluate_symbolically`, in `Decoding`, in `add_lowering_passes`, and in schedules/lowering and
-// generators/gpu, which lower and print device code.
+// reads and edits it only behind this header, in this folder, in math.cpp, in the kernel worker, in
+// `evaluate_symbolically`, in `Decoding`, in `Update`, in `split_logit`, in `add_lowering_passes`,
+// and in schedules/lowering and generators/gpu, which lower and print device code.
 #pragma once
 
 #include <Halide.h>
@@ -36,6 +36,8 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
 /// the producers in those loops had done their work.
 Expr skip_loops_unless(const Expr& condition);
 inline constexpr const char* skip_loops_call = "fusewright_skip_loops_unless";
+/// An extent of 1 that Halide's simplifier cannot see, so that the loop stays and can be skipped.
+inline Expr once() { return Halide::cast<int32_t>(skip_loops_unless(Halide::cast<bool>(1))); }
 
 /// The address of the element that `read` loads, for `call_runtime`. Halide sees only that element,
 /// so a stage must be given `bound`s for the others to be computed.
@@ -57,11 +59,14 @@ Expr promise_within(const Expr& position, const Expr& last);
 
 /// `value` with each of the `variables` replaced, all at once.
 Expr substitute(const Expr& value, const Index& variables, const Index& replacements);
+/// An expanded value, with `replacement` wherever it has `part`.
+Expr replace(const Expr& value, const Expr& part, const Expr& replacement);
 /// All that `where` has asked of a domain.
 Expr condition_of(const Halide::RDom& domain);
 
 /// A variable that stands for a value until `substitute` or a device function gives it one.
 Expr placeholder(DType dtype, const std::string& name);
+Expr placeholder(const Halide::Type& type, const std::string& name);
 
 /// The first element of `array`, exactly.
 Expr literal_of(const Array& array);
@@ -71,6 +76,7 @@ struct Read {
   std::string source;
   Index index;
   bool from_buffer = false;
+  int field = 0;  ///< Of a Func whose values are tuples.
 };
 
 /// Gives the value to use for a read of a Func, or an undefined Expr to leave it to `expand`.
@@ -80,6 +86,8 @@ using Resolver = std::function<Expr(const Read&)>;
 /// shares its common parts, so it stays small; the functions below walk each part once.
 Expr expand(const Expr& value, const Resolver& resolver = {});
 
+/// The nodes directly below `value`.
+std::vector<Expr> children_of(const Expr& value);
 /// The distinct reads in an expanded value, those inside indices included.
 std::vector<Read> reads_in(const Expr& value);
 /// The read that an expanded value is, if it is nothing more.
@@ -106,6 +114,8 @@ bool same_value(const Expr& a, const Expr& b, const std::map<std::string, std::s
 std::vector<Halide::Func> reachable(const Halide::Func& func);
 /// The names of the buffer arguments that `func` reads, directly or not, sorted.
 std::vector<std::string> buffers_read(const Halide::Func& func);
+/// The Funcs that `func` calls itself, less `func`.
+std::vector<Halide::Func> callees(const Halide::Func& func);
 /// Makes `caller` read `replacement` wherever it read `original`.
 void redirect(const Halide::Func& caller, const Halide::Func& original,
               const Halide::Func& replacement);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 #include <regex>
 
 #include <fusewright/dsl/halide/harden.h>
@@ -21,6 +22,14 @@ Expr Reduction::term(const Index& at, const Index& reduced) const {
   Index index = at;
   for (size_t k = 0; k < axes.size(); ++k) index.insert(index.begin() + axes[k], reduced[k]);
   return terms(index);
+}
+
+Expr Scattered::merge(const Expr& old, const Expr& update) const {
+  if (!merged.defined()) return update;
+  return ir::substitute(
+      merged,
+      {ir::placeholder(initial.dtype(), old_value), ir::placeholder(updates.dtype(), update_value)},
+      {old, update});
 }
 
 Trace::Trace(std::optional<std::vector<bool>> answers)
@@ -124,6 +133,46 @@ Stage& Trace::add_stage(const std::string& name) {
 const Stage* Trace::find_stage(const std::string& func_name) const {
   const auto found = stages_by_func_.find(func_name);
   return found == stages_by_func_.end() ? nullptr : found->second;
+}
+
+void Trace::redirect(size_t first, const Halide::Func& original, const Tensor& replacement) {
+  const auto mend = [&](Tensor& tensor) {
+    if (tensor.func().name() == original.name()) tensor = replacement;
+  };
+  for (Stage& stage : stages | std::views::drop(first)) {
+    if (stage.func.name() != original.name())
+      ir::redirect(stage.func, original, replacement.func());
+    if (stage.softmax) mend(stage.softmax->logits);
+    if (stage.scan) mend(stage.scan->terms);
+    if (!stage.scatter) continue;
+    mend(stage.scatter->initial);
+    mend(stage.scatter->updates);
+  }
+  for (Check& check : checks) mend(check.values);
+}
+
+std::vector<const Stage*> Trace::stages_under(size_t first,
+                                              const std::vector<Tensor>& roots) const {
+  std::vector<const Stage*> order;
+  std::set<std::string> seen;
+  const std::function<void(const Halide::Func&)> visit = [&](const Halide::Func& func) {
+    const Stage* stage = find_stage(func.name());
+    if ((stage != nullptr && stage->position < first) || !seen.insert(func.name()).second) return;
+    std::ranges::for_each(ir::callees(func), visit);
+    if (stage != nullptr) order.push_back(stage);
+  };
+  for (const Tensor& root : roots) visit(root.func());
+  return order;
+}
+
+void Trace::keep_only(size_t first, const std::vector<Tensor>& roots) {
+  std::vector<Stage> kept;
+  for (const Stage* stage : stages_under(first, roots)) kept.push_back(*stage);
+  for (; stages.size() > first; stages.pop_back()) stages_by_func_.erase(stages.back().func.name());
+  for (Stage& stage : kept) {
+    stage.position = stages.size();
+    stages_by_func_[stage.func.name()] = &stages.emplace_back(stage);
+  }
 }
 
 std::string Trace::fresh_name(const std::string& hint) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <fusewright/dsl/graph.h>
+#include <fusewright/dsl/recurrence.h>
 #include <fusewright/dsl/tensor.h>
 
 namespace fusewright {
@@ -56,6 +57,8 @@ struct Scattered {
   Tensor initial, updates;
   std::vector<Tensor> target;  ///< For each axis of the stage, the coordinate of each update.
   Expr merged;  ///< Of the placeholders with those two names. Undefined if updates overwrite.
+
+  [[nodiscard]] Expr merge(const Expr& old, const Expr& update) const;
 };
 
 /// What `declare_softmax` said of a stage.
@@ -63,6 +66,15 @@ struct SoftmaxOf {
   Tensor logits;
   int axis = 0;
   bool zero_if_masked = false;
+  std::optional<Tensor> sink;
+};
+
+/// What `reduce` or `scan` made a stage of tuples from, if their reducer is associative.
+struct Associative {
+  Reducer reducer;  ///< Unlike the author's, it refers to nothing that may have died.
+  std::vector<Tensor> terms, results;
+  int axis = 0;
+  bool is_scan = false;
 };
 
 struct Stage {
@@ -77,10 +89,15 @@ struct Stage {
   std::optional<Scanned> scan;
   std::optional<Scattered> scatter;
   std::optional<SoftmaxOf> softmax;
+  std::optional<Associative> associative;
   Precision precision = Precision::f32;  ///< From `allow_precision`.
   bool is_tied = false;                  ///< From `declare_tied`.
 
   [[nodiscard]] Tensor tensor() const { return {func, type}; }
+  /// Whether it has updates that the author or `recurrence` wrote. Its `type` then means nothing.
+  [[nodiscard]] bool is_bare() const {
+    return func.has_update_definition() && !reduction && !spans && !scatter;
+  }
 };
 
 struct Check {
@@ -134,6 +151,13 @@ class Trace {
 
   Stage& add_stage(const std::string& name);
   [[nodiscard]] const Stage* find_stage(const std::string& func_name) const;
+  /// Makes the stages from `first` on, and the checks, read `replacement` in place of `original`.
+  void redirect(size_t first, const Halide::Func& original, const Tensor& replacement);
+  /// The stages from `first` on that `roots` depend on, producers first.
+  [[nodiscard]] std::vector<const Stage*> stages_under(size_t first,
+                                                       const std::vector<Tensor>& roots) const;
+  /// Drops the other stages from `first` on. Those that stay have new addresses.
+  void keep_only(size_t first, const std::vector<Tensor>& roots);
   /// A name that depends on this trace alone. Halide's own depend on the history of the process.
   std::string fresh_name(const std::string& hint);
 

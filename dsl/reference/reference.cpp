@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include <fusewright/dsl/halide/bounds.h>
 #include <fusewright/dsl/halide/faults.h>
 #include <fusewright/dsl/halide/jit.h>
 #include <fusewright/dsl/halide/legalize.h>
@@ -40,7 +41,14 @@ std::optional<Array> realize(
   Halide::Buffer<> buffer(buffer_over(result));
   legalize(output, Isa::baseline);
   const std::scoped_lock lock(jit_mutex());
-  output.realize(buffer, target);
+  try {
+    output.realize(buffer, target);
+  } catch (const Halide::RuntimeError&) {
+    // Halide's message has its own names for the buffers, and counts their axes from the last.
+    if (const auto read = find_read_out_of_bounds(trace, tensors))
+      fail("{}: {}", node.describe(), *read);
+    throw;
+  }
   return result;
 }
 

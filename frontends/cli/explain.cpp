@@ -26,7 +26,8 @@ Json to_json(const FusionReport& report, const MemoryNeeds& needs) {
          {"bytes_saved", bytes.is_constant() ? Json(bytes.value()) : Json(to_string(bytes))},
          {"flops", typical_size(entry.flops)},
          {"instruction", entry.instruction.empty() ? Json() : Json(entry.instruction)},
-         {"warnings", entry.warnings}});
+         {"warnings", entry.warnings},
+         {"notes", entry.notes}});
     if (const std::optional<FusionIr::Compute>& grid = entry.geometry) {
       json["groups"].back().update({{"blocks", grid->blocks},
                                     {"threads", grid->threads_per_block},

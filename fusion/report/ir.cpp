@@ -62,6 +62,7 @@ void add_kernel(FusedOperation& fused, const Group& group, const std::vector<Val
     }
   }
   if (!kernel.instruction().empty()) fused.kernel.instruction = kernel.instruction();
+  fused.kernel.notes = joined(fused.kernel.notes, kernel.notes());
   int launches = 0;
   for (const auto& instance : kernel.templates()) {
     launches += add_footprint(fused, ir::footprint_of(*instance));

@@ -61,6 +61,7 @@ struct KernelSpec {
   std::string
       instruction;  ///< The dot-product or matrix instruction of its main loop, if it has one.
   Precision precision = Precision::f32;
+  std::vector<std::string> notes;  ///< Why it missed a faster schedule.
 };
 
 struct FusedOperation {

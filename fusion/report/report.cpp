@@ -68,6 +68,11 @@ void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions
     FusionReport::Entry& entry = report.groups.emplace_back(entry_for(group));
     if (gpu) entry.geometry = fused.ir.compute;
     entry.instruction = fused.kernel.instruction;
+    entry.notes = fused.kernel.notes;
+    const Node& anchor = *group.anchor;
+    if (!anchor.access.note.empty() && !(gpu ? anchor.op->gpu_schedule : anchor.op->schedule)) {
+      entry.notes.push_back(anchor.access.note);
+    }
     if (entry.launches_saved > 0 ||
         fused.ir.compute.shared_bytes > runtime::portable_shared_bytes) {
       entry.warnings = std::move(validation.warnings);
@@ -179,6 +184,7 @@ std::string to_string(const FusionReport& report) {
     }
     for (const std::string& warning : entry.warnings)
       text += fmt::format("      warning: {}\n", warning);
+    for (const std::string& note : entry.notes) text += fmt::format("      note: {}\n", note);
   }
   if (!report.refused.empty()) text += "not fused\n";
   for (const auto& [nodes, reason] : report.refused) {

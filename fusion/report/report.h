@@ -19,6 +19,7 @@ struct FusionReport {
     int launches_saved = 0;
     Dim bytes_saved;  ///< Of traffic to and from memory.
     std::vector<std::string> warnings;
+    std::vector<std::string> notes;             ///< Why it is slower than it might be.
     std::optional<FusionIr::Compute> geometry;  ///< On a GPU, for symbols of `typical_extent`.
     Dim flops;                                  ///< Of its contractions.
     std::string

@@ -10,7 +10,9 @@ namespace fusewright {
 
 std::optional<std::string> first_departure(const Graph& graph, const Feed& feed,
                                            const CompileOptions& options) {
-  const Prepared prepared = prepare(graph, options);
+  CompileOptions stateless = options;  // The feed has the state, among the other inputs.
+  stateless.state.clear();
+  const Prepared prepared = prepare(graph, stateless);
   const Grouping grouping = group(prepared.graph, options.fusion, options.gpu);
   // The groups are pinned, so that making their results outputs changes no kernel.
   const Graph exposed =

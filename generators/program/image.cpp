@@ -44,6 +44,7 @@ class ImageWriter {
     program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;
     program.fault_bytes = plan_.fault_bytes;
+    program.first_overwrite = plan_.first_overwrite;
     if (plan_.gpu) {
       program.vendor = plan_.gpu->driver();
       program.target = text(to_string(*plan_.gpu));
@@ -157,7 +158,8 @@ class ImageWriter {
             placed(step.results, node.results()),
             table(control.defines, [&](const auto& s) { return find_extent(node.results(), s); }),
             dim(control.trips),
-            control.carried};
+            control.carried,
+            table(step.in_place, std::identity())};
   }
 
   Table<runtime::Transfer> transfers(const Plan::Step& step) {

@@ -10,13 +10,23 @@ namespace fusewright {
 /// Whether the group's kernel writes only what its op changes.
 bool works_in_place(const Group& group, const std::optional<Gpu>& gpu);
 
+/// The groups in an order in which such a group comes after the other readers of what it updates,
+/// unless they need its result.
+std::vector<const Group*> readers_first(const Grouping& grouping, const std::optional<Gpu>& gpu);
+
 /// For each stored value that such a group is the last to need, the result that takes its memory.
-std::map<Value, Value> find_ties(const Graph& graph, const Grouping& grouping,
+std::map<Value, Value> find_ties(const Graph& graph, const std::vector<const Group*>& order,
                                  const std::optional<Gpu>& gpu);
 
-/// Fills `plan.states_in_place`. A state's input and output can be the same memory if the one is
-/// only copied to the other, and no call can fail after it has overwritten an element. Checks are
-/// moved forward to that end, and the copy is dropped.
+/// The carried values of a loop's body whose input and output can be the same memory. That is so if
+/// the last use of the one is a copy to the other.
+std::vector<int> carried_in_place(const Plan& body, int carried);
+
+/// Fills `plan.states_in_place` by the same rule, and drops those copies. No call may fail after it
+/// has overwritten an element, and checks are moved forward to that end.
 void plan_state(Plan& plan);
+
+/// For each op that still has its operand copied before it updates it, why.
+std::map<const Node*, std::string> remaining_copies(Plan& plan);
 
 }  // namespace fusewright

@@ -44,10 +44,10 @@ class Planner {
   }
 
   Plan run(const Grouping& grouping) {
-    ties_ = find_ties(graph_, grouping, generator_.gpu());
-    for (const Group& group : grouping.groups) {
-      group.anchor->control ? add_control(group) : add_kernels(group);
-    }
+    const std::vector<const Group*> order = readers_first(grouping, generator_.gpu());
+    ties_ = find_ties(graph_, order, generator_.gpu());
+    for (const Group* group : order)
+      group->anchor->control ? add_control(*group) : add_kernels(*group);
     copy_outputs();
     return std::move(plan_);
   }
@@ -66,6 +66,8 @@ class Planner {
           Planner(*control.regions[i].body, generator_, true).run(group.regions[i]));
       plan_.knobs.insert(region.knobs.begin(), region.knobs.end());
     }
+    if (control.kind == Control::loop)
+      step.in_place = carried_in_place(step.regions[0], control.carried);
     std::ranges::copy(control.defines, std::back_inserter(plan_.defined_symbols));
     plan_.steps.push_back(std::move(step));
   }
@@ -91,7 +93,7 @@ class Planner {
                              .work = {fmt::format("checks for {:?}", group.anchor->name)}});
     }
     if (works_in_place(group, generator_.gpu()))
-      copy(group.anchor->operands[0], buffer_of(group.outputs[0]));
+      copy(group.anchor->operands[0], buffer_of(group.outputs[0]), group.anchor);
     auto variants = generated.kernels.begin();
     for (const std::vector<Value>& outputs : group.outputs_by_shape()) {
       std::vector<int> targets;
@@ -130,7 +132,7 @@ class Planner {
       copy(graph_.outputs()[port].value, outputs_[port]);
   }
 
-  void copy(Value value, int target) {
+  void copy(Value value, int target, const Node* updater = nullptr) {
     const int source = buffer_of(value);
     if (source == target) return;
     plan_.steps.push_back(
@@ -138,6 +140,7 @@ class Planner {
          .bytes = bytes_of(value.type()),
          .source = source,
          .target = target,
+         .updater = updater,
          .work = {fmt::format("copy of {:?}", value.label()), 0, 2 * bytes_of(value.type())}});
   }
 

@@ -39,6 +39,8 @@ struct Plan {
     std::vector<int> operands;      ///< Of that node.
     std::vector<int> results;       ///< Of that node, or of a launch.
     std::vector<Plan> regions;
+    std::vector<int> in_place;      ///< As in `runtime::Control`.
+    const Node* updater = nullptr;  ///< Of a copy: the op that then updates it in place.
     Work work;
 
     /// Every buffer that some variant touches.
@@ -52,6 +54,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Guard> guards;
   std::vector<bool> states_in_place;  ///< Whether a state's input and output share their memory.
+  int first_overwrite = 0;            ///< As in `runtime::Program`.
   Dim arena_bytes;
   int fault_bytes = 0;  ///< As in `runtime::Program`.
   int blocks = 0;

@@ -122,7 +122,10 @@ Tasks::Tasks(const Graph& graph, const TuneOptions& given)
       grouping(group(prepared.graph, options.fusion, options.gpu)) {
   KernelGenerator generator({processor}, {}, {}, warn_on_stderr, options.precision);
   for (size_t size = 0; size < given.sizes.size(); ++size) {
-    const Dim::Bindings& dims = given.sizes[size];
+    Dim::Bindings dims = given.sizes[size];
+    for (const State& state : prepared.graph.states()) {
+      if (state.grows()) dims[state.capacity] = state.next_length.substitute(dims);
+    }
     for (const std::string& symbol : prepared.graph.symbols()) {
       require(dims.contains(symbol), "tuning needs a size for the dim {:?}", symbol);
     }

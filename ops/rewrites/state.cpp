@@ -103,8 +103,13 @@ class StateMaker {
     State state{past.label(), name, past.type()};
     for (int axis = 0; axis < past.rank(); ++axis) {
       const Dim& extent = present.shape()[axis];
-      require(graph_.definers(extent).empty(),
-              "the shape of {:?} depends on data, so it cannot be state", name);
+      for (const Node* definer : graph_.definers(extent)) {
+        const Node& cause = storage_of(definer->operands[0]).node();
+        fail("the shape of {:?} depends on data, so it cannot be state{}", name,
+             cause.op == nullptr && !cause.constant
+                 ? fmt::format("; fix the input that decides it, with --bind {}=FILE", cause.name)
+                 : "");
+      }
       if (extent == past.shape()[axis] || !past.shape()[axis].symbol()) continue;
       state.axis = axis;
       state.next_length = extent;
@@ -167,7 +172,10 @@ class StateMaker {
 
   void add_present(const State& state) {
     const Value old = output_named(state.present);
-    if (updates_.contains(&old.node())) {
+    const auto is_own = [&](Value stored) {
+      return state.grows() && stored.shape() == with(state.type.shape, state.axis, state.capacity);
+    };
+    if (updates_.contains(&old.node()) && is_own(stored_.at(old))) {
       target_.output(state.present, stored_.at(old));
       return;
     }

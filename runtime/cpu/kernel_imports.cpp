@@ -3,6 +3,7 @@
 #include <HalideRuntime.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include <fusewright/runtime/pages.h>
@@ -40,13 +41,15 @@ void create_free_blocks() { pthread_key_create(&free_blocks, release_all); }
 }
 
 // Kernels free in the reverse order of allocating, so a stack hands each request the block that
-// served it last time. A block that proves too small is replaced, and sizes settle at their maxima.
+// served it last time. A block that proves too small is replaced by one that is at least half as
+// large again, since the sizes of a decoder grow with every call.
 void* take_block(size_t bytes) {
   pthread_once(&free_blocks_once, create_free_blocks);
   auto* block = static_cast<Block*>(pthread_getspecific(free_blocks));
   if (block != nullptr) {
     pthread_setspecific(free_blocks, block->next);
     if (block->capacity >= bytes) return block + 1;
+    bytes = std::max(bytes, block->capacity + block->capacity / 2);
     release(block);
   }
   const Pages pages = allocate_pages(sizeof(Block) + bytes);

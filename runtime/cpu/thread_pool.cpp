@@ -25,7 +25,7 @@
 namespace fusewright::runtime {
 namespace {
 
-// About 100 microseconds: longer than the gap between two kernels of one call.
+// About 100 microseconds, which is longer than the gap between two calls in a row.
 constexpr uint64_t spin_cycles = 300'000;
 
 struct alignas(64) Share {
@@ -68,6 +68,9 @@ class Pool {
     return true;
   }
 
+  /// Counts a call that is under way, and may run more loops; or with -1, its end.
+  void count_call(int change) { calls_.fetch_add(change, std::memory_order_relaxed); }
+
   /// Ends the workers, unless a loop is running. Later loops run on their callers alone.
   void stop() {
     if (busy_.exchange(true, std::memory_order_acquire)) return;
@@ -81,6 +84,7 @@ class Pool {
   void forget_workers() {
     gate_ = 0;
     sleepers_ = 0;
+    calls_ = 0;
     last_id_ = 0;
     started_ = 0;
     busy_ = false;
@@ -141,6 +145,8 @@ class Pool {
     while (generation_.load(std::memory_order_acquire) == seen) {
       if (__rdtsc() - start < patience) {
         _mm_pause();
+      } else if (patience > 0 && calls_.load(std::memory_order_relaxed) > 0) {
+        sched_yield();
       } else {
         sleepers_.fetch_add(1);
         futex(FUTEX_WAIT_PRIVATE, seen);
@@ -169,6 +175,7 @@ class Pool {
   std::atomic<uint32_t> generation_{0};  // counts loops; workers sleep on it
   std::atomic<uint32_t> gate_{0};        // `open` while workers may join, plus those inside
   std::atomic<int> sleepers_{0};
+  std::atomic<int> calls_{0};
   std::atomic<int> status_{0};
   Loop loop_;
   std::atomic<int> last_id_{0};
@@ -188,6 +195,12 @@ constinit std::atomic<int> most_default_threads{0};  // 0 until the quota has be
 [[gnu::destructor(102)]] void stop_workers() { pool.stop(); }
 
 constinit thread_local CallersPool callers_pool;
+
+/// The pool learns of a call only at its first parallel loop, so a tiny call shares no cache line.
+constinit thread_local struct {
+  int depth = 0;
+  bool is_counted = false;
+} current_call;
 
 int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
   struct Job {
@@ -230,12 +243,21 @@ void set_thread_count(int count) {
   chosen_threads = std::clamp(count, 0, max_threads);
 }
 
+KeepWorkersAwake::KeepWorkersAwake() { ++current_call.depth; }
+
+KeepWorkersAwake::~KeepWorkersAwake() {
+  if (--current_call.depth == 0 && std::exchange(current_call.is_counted, false))
+    pool.count_call(-1);
+}
+
 CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool); }
 
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure) {
   const Loop loop{user_context, task, closure, std::min(count, thread_count())};
   if (callers_pool.run != nullptr && count > 0)
     return run_on(CallersPool(callers_pool), loop, first, count);
+  if (loop.threads > 1 && current_call.depth > 0 && !std::exchange(current_call.is_counted, true))
+    pool.count_call(1);
   int status = 0;
   if (loop.threads > 1 && pool.try_run(loop, first, count, status)) return status;
   for (int i = 0; i < count && status == 0; ++i) status = task(user_context, first + i, closure);

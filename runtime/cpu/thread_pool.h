@@ -14,6 +14,15 @@ using Task = int (*)(void* user_context, int index, uint8_t* closure);
 /// concurrent loops never wait for each other.
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure);
 
+/// While one lives, the workers that this thread's loops have woken do not go back to sleep.
+class KeepWorkersAwake {
+ public:
+  KeepWorkersAwake();
+  KeepWorkersAwake(const KeepWorkersAwake&) = delete;
+  KeepWorkersAwake& operator=(const KeepWorkersAwake&) = delete;
+  ~KeepWorkersAwake();
+};
+
 /// Threads of the caller's own. `run` must call `task(closure, i)` for each i below `count`, and
 /// return when all are done.
 struct CallersPool {

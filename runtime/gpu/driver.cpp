@@ -68,6 +68,7 @@ const char* bind(void* library, GpuDriver& driver) {
   find(driver.begin_capture, "cuStreamBeginCapture_v2", "hipStreamBeginCapture");
   find(driver.end_capture, "cuStreamEndCapture", "hipStreamEndCapture");
   find(driver.instantiate_graph, "cuGraphInstantiateWithFlags", "hipGraphInstantiateWithFlags");
+  find(driver.update_graph, "cuGraphExecUpdate", "hipGraphExecUpdate");
   find(driver.launch_graph, "cuGraphLaunch", "hipGraphLaunch");
   find(driver.destroy_graph, "cuGraphDestroy", "hipGraphDestroy");
   find(driver.destroy_instantiated_graph, "cuGraphExecDestroy", "hipGraphExecDestroy");

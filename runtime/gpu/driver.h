@@ -39,6 +39,7 @@ struct GpuDriver {
   int (*begin_capture)(void* stream, int mode);
   int (*end_capture)(void* stream, void** graph);
   int (*instantiate_graph)(void** instantiated, void* graph, unsigned long long flags);
+  int (*update_graph)(void* instantiated, void* graph, void** bad_node, int* result);
   int (*launch_graph)(void* instantiated, void* stream);
   int (*destroy_graph)(void* graph);
   int (*destroy_instantiated_graph)(void* instantiated);

@@ -37,17 +37,28 @@ void* GraphCache::begin_capture() {
 
 void GraphCache::end_capture(Entry& entry) {
   void* captured = nullptr;
-  if (driver_.end_capture(stream_, &captured) != 0) return;
-  if (driver_.instantiate_graph(&entry.graph, captured, 0) != 0) entry.graph = nullptr;
+  if (driver_.end_capture(stream_, &captured) != 0) return destroy_graph(entry);
+  void* bad_node = nullptr;
+  int result = 0;
+  if (entry.graph != nullptr &&
+      driver_.update_graph(entry.graph, captured, &bad_node, &result) != 0) {
+    if (driver_.clear_error != nullptr) driver_.clear_error();
+    destroy_graph(entry);
+  }
+  if (entry.graph == nullptr && driver_.instantiate_graph(&entry.graph, captured, 0) != 0)
+    entry.graph = nullptr;
   driver_.destroy_graph(captured);
 }
 
 // CUDA frees a graph that is still running once it has ended. HIP has not always done so.
-void GraphCache::forget(Entry& entry) {
-  if (entry.graph != nullptr) {
-    if (driver_.synchronize_device != nullptr) driver_.synchronize_device();
-    driver_.destroy_instantiated_graph(entry.graph);
-  }
+void GraphCache::destroy_graph(Entry& entry) const {
+  if (entry.graph == nullptr) return;
+  if (driver_.synchronize_device != nullptr) driver_.synchronize_device();
+  driver_.destroy_instantiated_graph(std::exchange(entry.graph, nullptr));
+}
+
+void GraphCache::forget(Entry& entry) const {
+  destroy_graph(entry);
   std::free(std::exchange(entry, {}).key);
 }
 

@@ -31,7 +31,8 @@ class GraphCache {
   /// A stream of its own that is now capturing, or null if the driver cannot do that. The caller's
   /// stream may be the default one, which cannot be captured.
   void* begin_capture();
-  /// Sets the entry's graph, unless the driver refuses.
+  /// Sets the entry's graph, or leaves it without one if the driver refuses. A graph that it has
+  /// already is updated if only sizes and arguments differ, which costs far less than a new one.
   void end_capture(Entry& entry);
 
   /// Forgets all graphs. The thread must be in their context.
@@ -40,7 +41,8 @@ class GraphCache {
   void close();
 
  private:
-  void forget(Entry& entry);
+  void destroy_graph(Entry& entry) const;
+  void forget(Entry& entry) const;
 
   const GpuDriver& driver_;
   std::array<Entry, 16> entries_{};

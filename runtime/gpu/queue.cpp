@@ -199,30 +199,37 @@ bool GpuQueue::is_captured() {
 Status GpuQueue::run_batch(const Batch& batch) {
   const GpuDriver& driver = device_.driver;
   if (is_captured_ || !driver.has_graphs) return batch.submit(batch.context);
-  GraphCache::Entry* entry = graphs_.find(batch.key);
+  // All steps of a decoder share one graph, which each of them updates.
+  static constexpr std::array decoder_key{UINT64_MAX};
+  const std::span<const uint64_t> key = batch.is_decoding ? decoder_key : batch.key;
+  GraphCache::Entry* entry = graphs_.find(key);
   // A single kernel starts sooner by itself.
-  if (entry != nullptr && entry->graph == nullptr && entry->launches > 1) {
-    if (void* const capturing = graphs_.begin_capture()) {
-      void* const own = std::exchange(stream_, capturing);
-      const Status status = batch.submit(batch.context);
-      stream_ = own;
-      graphs_.end_capture(*entry);
-      if (status != Status::ok) {
-        graphs_.clear();
-        return status;
-      }
-    }
-  }
-  if (entry != nullptr && entry->graph != nullptr) {
+  const bool is_worth_it = entry != nullptr && entry->launches > 1;
+  if (is_worth_it && (entry->graph == nullptr || batch.is_decoding) && !capture(batch, *entry)) {
+    graphs_.clear();
+  } else if (is_worth_it && entry->graph != nullptr) {
     return driver.check(driver.launch_graph(entry->graph, stream_), "launch a graph");
   }
 
   // Scratch memory that grows clears the cache, so the entry is looked up again.
   launches_ = 0;
   const Status status = batch.submit(batch.context);
-  entry = status == Status::ok ? graphs_.find(batch.key) : nullptr;
+  entry = status == Status::ok ? graphs_.find(key) : nullptr;
   if (entry != nullptr) entry->launches = launches_;
   return status;
+}
+
+/// It fails if the batch needs more scratch memory, since the old cannot be freed in a capture.
+bool GpuQueue::capture(const Batch& batch, GraphCache::Entry& entry) {
+  void* const capturing = graphs_.begin_capture();
+  if (capturing == nullptr) return false;
+  void* const own = std::exchange(stream_, capturing);
+  is_captured_ = true;
+  const Status status = batch.submit(batch.context);
+  is_captured_ = false;
+  stream_ = own;
+  graphs_.end_capture(entry);
+  return status == Status::ok;
 }
 
 Status GpuQueue::load(const void* image, void*& module) {

@@ -59,6 +59,7 @@ class GpuQueue final : public Queue {
     void* copy = nullptr;  ///< Of an image, for as long as the driver may read it.
   };
 
+  bool capture(const Batch& batch, GraphCache::Entry& entry);
   Status find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel);
   int multiprocessors();
 

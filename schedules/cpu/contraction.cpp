@@ -9,12 +9,17 @@
 // Weights that are stored narrow are decoded into the task's panels. With very few rows that would
 // cost more than the products, and they are decoded in the tile's registers.
 //
+// A tile skips the rows that its epilogue discards. Where data chooses the rhs among constant
+// matrices, all of those are packed.
+//
 // Deep panels would not stay in the cache. Then the depth is cut into slabs, and a task first runs
 // the same loops for all slabs but the last, adding to totals. The order in which an element is
 // summed depends on the slabs alone, and not on the tiles or the threads.
 #include <algorithm>
 
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/loop_nest.h>
 #include <fusewright/schedules/cpu/narrow_contraction.h>
 #include <fusewright/schedules/cpu/register_tile.h>
@@ -49,22 +54,56 @@ enum Loop : uint8_t {
   loop_count
 };
 
+/// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
+bool is_transposed(const Stage& stage) {
+  const Index depth = stage.reduction.value().variables();
+  const Expr factor =
+      as_contraction(stage).value().factors(stage, axis_vars(stage.type.rank()), depth).second;
+  return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
+    return !read.index.empty() &&
+           ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
+  });
+}
+
 /// One of the products in the loop nest.
 struct Product {
   Product(Kernel& k, const Stage* stage, const Contraction& common)
       : stage(stage),
         form(as_contraction(*stage).value()),
         depth(stage->reduction.value().extents()) {
-    const Tensor rhs = rhs_of(*stage, common);
+    Tensor rhs = rhs_of(*stage, common);
     is_constant = k.is_constant(rhs);
+    if (!is_constant) find_choices(k, rhs);
+    if (choices) rhs = *choices;
     narrow = PackedOperand::of(k, rhs, k.precision_of(*stage));
+  }
+
+  /// Which of the constant matrices is the rhs of a matrix of the batch.
+  [[nodiscard]] Expr choose(const Expr& matrix) const {
+    return choices ? ir::expand(ir::substitute(selector, axis_vars(1), {matrix})) : matrix;
   }
 
   const Stage* stage;
   Contraction form;
   Shape depth;
-  bool is_constant = false;  ///< Of its rhs.
+  bool is_constant = false;  ///< Of its rhs, or of the choices for it.
   std::optional<PackedOperand> narrow;
+  std::optional<Tensor> choices;
+  Expr selector;
+
+ private:
+  void find_choices(const Kernel& k, const Tensor& rhs) {
+    const Expr value = ir::expand(rhs(axis_vars(rhs.rank())));
+    const std::optional<Selector> found = find_selector(value, {0}, rhs.rank());
+    if (!found) return;
+    const Tensor all = compute("choices", with(rhs.shape(), 0, found->count), [&](const Index& i) {
+      return ir::replace(value, found->coordinate, i[0]);
+    });
+    is_constant = k.is_constant(all);
+    if (!is_constant) return;
+    choices = all;
+    selector = found->coordinate;
+  }
 };
 
 /// Where the stages of a tile are computed. The loops are defined afterwards.
@@ -99,6 +138,10 @@ class TiledProducts {
         !rows && std::ranges::any_of(products_, is_narrow) && k.trace().when(thin_rows - rows_);
     choose_tile();
     blocks_ = rows ? *rows : all_rows();
+    const Index any =
+        with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
+    discards_ = ir::holds_throughout(!when_needed(k, stages, any),
+                                     {{"any", {any_column(), any_column() + width_ * lanes_}}});
   }
 
   void schedule() {
@@ -107,6 +150,8 @@ class TiledProducts {
   }
 
  private:
+  static Expr any_column() { return ir::placeholder(DType::i32, "first_column"); }
+
   /// Whether a tile reads its panels straight from the weights.
   [[nodiscard]] bool is_prepacked(const Product& product) const {
     return product.is_constant && (!product.narrow || is_thin_);
@@ -224,6 +269,20 @@ class TiledProducts {
   [[nodiscard]] Expr rows_left_at(const Index& i) const {
     return blocks_.count(block_at(i)) - i[row_tile] * height_;
   }
+  /// The same, less the rows at the end of the tile that the epilogue discards.
+  [[nodiscard]] Expr rows_needed_at(const Index& i) const {
+    if (ir::is_never(discards_)) return rows_left_at(i);
+    Expr count = 0;
+    for (int j = 0; j < height_; ++j) {
+      const Expr line = Halide::min(i[row_tile] * height_ + j, blocks_.count(block_at(i)) - 1);
+      const Index at = element(i[matrix], blocks_.row(block_at(i), line), 0);
+      const Expr is_discarded =
+          ir::substitute(discards_, joined(axis_vars(type_.rank()), {any_column()}),
+                         joined(at, {first_panel_at(i) * lanes_}));
+      count = Halide::select(is_discarded, count, j + 1);
+    }
+    return Halide::min(count, rows_left_at(i));
+  }
   [[nodiscard]] Expr has_row(const Index& i, const Expr& in_tile) const {
     return is_below(i[row_tile] * height_ + in_tile, Halide::max(blocks_.count(block_at(i)), 0));
   }
@@ -247,41 +306,39 @@ class TiledProducts {
     return with(depth, 0, depth[0] + left_over(product));
   }
 
-  [[nodiscard]] std::pair<Expr, Expr> factors(const Product& product, const Index& at,
-                                              const Expr& which_slab, Index depth) const {
-    if (slabs_ != 1) depth[0] += which_slab * slab_depth(product)[0];
-    return product.form.factors(*product.stage, at, depth);
+  [[nodiscard]] Index in_slab(const Product& product, const Expr& which, Index depth) const {
+    if (slabs_ != 1) depth[0] += which * slab_depth(product)[0];
+    return depth;
   }
 
-  /// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
-  [[nodiscard]] bool is_transposed(const Product& product) const {
-    const Index depth = product.stage->reduction.value().variables();
-    const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).second;
-    return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
-      return !read.index.empty() &&
-             ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
-    });
+  [[nodiscard]] std::pair<Expr, Expr> factors(const Product& product, const Index& at,
+                                              const Expr& which_slab, const Index& depth) const {
+    return product.form.factors(*product.stage, at, in_slab(product, which_slab, depth));
   }
 
   /// The column factor as [matrix, slab, panel, depth…, lane]. Spare lanes repeat the last column.
   [[nodiscard]] Tensor pack(const Product& product) const {
-    const Shape outer{matrices_, slabs_, panel_count_};
+    const bool packs_choices = product.choices && !product.narrow;
+    const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, slabs_, panel_count_};
     return compute(
         "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
           if (product.narrow) {
             Expr position = i[1];
             for (size_t axis = 0; axis < product.depth.size(); ++axis)
               position = position * slab_depth(product)[axis] + i[3 + axis];
-            return product.narrow->at(i[0], position, i[2], i.back());
+            return product.narrow->at(product.choose(i[0]), position, i[2], i.back());
           }
           const auto factor = [&](const Expr& column) {
-            return factors(product, element(i[0], 0, column), i[1], {i.begin() + 3, i.end() - 1})
-                .second;
+            const Index depth(i.begin() + 3, i.end() - 1);
+            if (!packs_choices)
+              return factors(product, element(i[0], 0, column), i[1], depth).second;
+            const Index at = joined(joined(Index{i[0]}, in_slab(product, i[1], depth)), {column});
+            return ir::expand((*product.choices)(at));
           };
           const Expr column = i[2] * lanes_ + i.back();
           if (columns_ % lanes_ == 0) return factor(column);
           const Expr clamped = factor(Halide::min(column, columns_ - 1));
-          return product.is_constant || is_transposed(product)
+          return product.is_constant || is_transposed(*product.stage)
                      ? clamped
                      : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
         });
@@ -302,7 +359,7 @@ class TiledProducts {
       }
       return;
     }
-    if (is_transposed(product)) return transpose_in_registers(k_, panels, last - 1);
+    if (is_transposed(*product.stage)) return transpose_in_registers(k_, panels, last - 1);
     std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
     for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
     func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
@@ -367,7 +424,7 @@ class TiledProducts {
     const Tensor& source =
         product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
     const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
-    const Index start = joined(Index{at[matrix]}, Index(source.rank() - 1, 0));
+    const Index start = joined(Index{product.choose(at[matrix])}, Index(source.rank() - 1, 0));
     const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
     if (!read || !may_be_large(k_, *read)) return value;
     const int count = width_ > 2 ? 2 : 1;  // lines at each step
@@ -392,7 +449,8 @@ class TiledProducts {
     const Tensor& source = narrow.stored(narrow.largest_part());
     const Expr position = (at[slab] * slab_depth(product)[0] + depth) / narrow.k_pack();
     const ir::Read read =
-        ir::as_read(ir::expand(source({at[matrix], which_panel, position, 0}))).value();
+        ir::as_read(ir::expand(source({product.choose(at[matrix]), which_panel, position, 0})))
+            .value();
     if (!may_be_large(k_, read)) return value;
     // At the end of a short panel, the stream goes on in that of the next tile.
     const Dim length = source.extent(2) * lanes_;
@@ -424,8 +482,8 @@ class TiledProducts {
       const Index at = with(i, row, loop[0]);
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      Expr column =
-          panels(joined(joined(Index{i[matrix], i[slab], which_panel}, depth), {i[lane]}));
+      const Expr which = product.narrow ? i[matrix] : product.choose(i[matrix]);
+      Expr column = panels(joined(joined(Index{which, i[slab], which_panel}, depth), {i[lane]}));
       if (decodes) {
         column = streaming(product, at, which_panel, depth[0], column);
       } else if (height > 2) {
@@ -443,7 +501,7 @@ class TiledProducts {
 
     const int last = static_cast<int>(product.depth.size()) - 1;
     const Shape extents = slab_depth(product);
-    const Expr rows_left = rows_left_at(i);
+    const Expr rows_left = rows_needed_at(i);
     // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
     const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
     const int usual = k_.knob("unroll", steps);
@@ -451,7 +509,8 @@ class TiledProducts {
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
     for (int height = height_, lower = 0; height > 0; height = lower) {
       lower = decodes && height == 2 ? 1 : std::max(height - 2, 0);
-      Expr condition = lower > 0 ? is_below(lower, rows_left) : Halide::cast<bool>(1);
+      Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
+                                                             : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
       const Halide::RVar innermost = add(height, extents, 0, condition);
       if ((height < height_ && !decodes) || unrolling == 1) continue;
@@ -536,25 +595,12 @@ class TiledProducts {
   int width_ = 1;   // of a tile, in panels
   Dim slabs_ = 1;
   RowBlocks blocks_{};
-  Shape loops_;  // their extents
+  Expr discards_;  // of a row of the tile that starts at `any_column`
+  Shape loops_;    // their extents
   Halide::LoopLevel task_level_;
 };
 
 }  // namespace
-
-std::optional<Contraction> common_form(const std::vector<const Stage*>& stages) {
-  std::optional<Contraction> common;
-  for (const Stage* stage : stages) {
-    const std::optional<Contraction> form = as_contraction(*stage);
-    if (!form || stage->type != stages[0]->type) return std::nullopt;
-    if (!common) common = form;
-    if (form->column != common->column) return std::nullopt;
-    for (const int axis : form->batch) std::erase(common->rows, axis);
-    common->batch =
-        without(axis_range(0, stage->type.rank()), joined(common->rows, {form->column}));
-  }
-  return common && !common->rows.empty() ? common : std::nullopt;
-}
 
 Tensor rhs_of(const Stage& stage, const Contraction& form) {
   const Shape& shape = stage.type.shape;
@@ -571,6 +617,16 @@ Tensor rhs_of(const Stage& stage, const Contraction& form) {
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
                        const Contraction& form) {
   if (try_narrow_contraction(k, stages, form)) return;
+  // Packing a transposed rhs for one row would cost more than its dot products.
+  const auto has_rows_in_memory = [&](const Stage* stage) {
+    const Shape depth = stage->reduction.value().extents();
+    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() && is_transposed(*stage) &&
+           !Product(k, stage, form).is_constant;
+  };
+  if (std::ranges::all_of(stages, has_rows_in_memory) &&
+      k.trace().when(1 - product(only(stages[0]->type.shape, form.rows)))) {
+    return schedule_reductions(k);
+  }
   TiledProducts(k, stages, form, std::nullopt).schedule();
 }
 

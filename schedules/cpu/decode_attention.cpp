@@ -6,11 +6,12 @@
 //   for each head and query (parallel): the reductions, and the weights
 //   for each group of heads, query and piece of the keys (parallel): weights times values
 //   the sum over the pieces, and the epilogue
-#include <fusewright/schedules/cpu/decode_attention.h>
-
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/attention.h>
+#include <fusewright/schedules/cpu/query_blocks.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -27,27 +28,14 @@ constexpr int prefetched_keys = 32;
 // It does not depend on the threads, so neither do the results.
 constexpr int piece_keys = 256;
 
-std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
-                              const Expr& depth) {
-  return as_contraction(product).value().factors(product, joined(row, {column}), {depth});
-}
-
 Dim depth_of(const Stage& product) { return product.reduction.value().extents()[0]; }
 
-/// How many neighbours along the last axis of the batch read the same keys. It affects only speed:
-/// each head has its own expression, and their loads merge if they are the same.
-int count_shared_heads(const Stage& scores) {
-  const int axis = scores.type.rank() - 3;
-  if (axis < 0 || !scores.type.shape[axis].is_constant()) return 1;
-  const int64_t heads = scores.type.shape[axis].value();
-  const auto keys_of = [&](int number) {
-    return ir::simplified(factors(scores, with(Index(axis + 2, 0), axis, number), 0, 0).second);
-  };
-  int run = 1;
-  while (run < heads && ir::same_index({keys_of(0)}, {keys_of(run)})) ++run;
-  int shared = std::min(run, most_shared_heads);
-  while (run % shared != 0 || heads % shared != 0) --shared;
-  return shared;
+/// The heads of a register tile. Each has its own expression, and equal loads merge.
+int heads_in_tile(const Stage& scores) {
+  const int shared = count_shared_heads(scores);
+  int heads = std::min(shared, most_shared_heads);
+  while (shared % heads != 0) --heads;
+  return heads;
 }
 
 /// Splits a loop by one, and gives the inner part. Otherwise, if that loop is the innermost of some
@@ -67,7 +55,7 @@ class DecodeLoops {
         stages_(stages),
         last_(k.rank() - 1),
         lanes_(k.lanes(stages.scores.type.dtype)),
-        heads_(count_shared_heads(stages.scores)),
+        heads_(heads_in_tile(stages.scores)),
         keys_(stages.scores.type.shape.back()),
         pieces_(ceil_div(keys_, piece_keys)) {}
 
@@ -100,6 +88,14 @@ class DecodeLoops {
         element = with_prefetch(k_, read, prefetched_keys * width, element);
     }
     return element;
+  }
+
+  /// True only if the mask rules out `count` keys of a row, from `first` on.
+  [[nodiscard]] Expr skips(const Index& row, const Expr& first, int count) const {
+    if (!stages_.form) return literal(DType::boolean, 0);
+    const Expr masked =
+        stages_.form->logit(joined(row, {ir::placeholder(DType::i32, "key")})).masked;
+    return ir::holds_throughout(masked, {{"key", {first, first + count}}});
   }
 
   /// Makes a stage cover every row, and gives its loops over them, innermost first.
@@ -148,7 +144,9 @@ class DecodeLoops {
         const Expr element = prefetching(factors(first, row_of(i), key, d).second, depth);
         total = total.defined() ? chained_mul_add(query, element, total) : query * element;
       }
-      return may_be_nan(total);
+      const Expr is_skipped = skips(row_of(i), i[last_] * block_keys, block_keys);
+      if (ir::is_never(is_skipped)) return may_be_nan(total);
+      return ir::branch(is_skipped, number(total, 0), may_be_nan(total));
     })};
     for (int count = lanes_ / 2; count > 0; count /= 2) {
       const Tensor pairs = steps.back();
@@ -196,6 +194,7 @@ class DecodeLoops {
     Halide::RDom in_piece = domain({piece_keys});
     const Expr position = i[last_] * piece_keys + in_piece.x;
     in_piece.where(position < keys_);
+    in_piece.where(!skips(row_of(i), i[last_] * piece_keys, piece_keys));
     const Expr key = ir::promise_within(position, keys_ - 1);
     const Expr weight = weights(joined(row_of(i), {key}));
     const Expr value =

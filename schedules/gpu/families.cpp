@@ -14,6 +14,9 @@ void schedule_gemm(Kernel& k, const std::vector<const Stage*>& stages, const Con
   const MatrixView view(stages[0]->type.shape, form);
   require(!rows || !view.swapped, "rows can be chosen only if the columns are the last axis");
   if (k.style() == GpuStyle::any_geometry || !try_gemm(k, stages, view, rows)) {
+    k.add_note(
+        "it does not use tensor cores, which take f32, f16, bf16 and bytes, and operands "
+        "that need no reduction of their own");
     schedule_simt_gemm(k, stages, view, rows);
   }
 }
@@ -34,12 +37,13 @@ void schedule_attention(Kernel& k) {
     }
   }
   ensure(products.size() == 2, "attention has two products");
-  if (!try_flash_attention(k, *products[0], *products[1])) {
+  if (!gpu::try_flash_attention(k, *products[0], *products[1])) {
     schedule_simt_attention(k, *products[0], *products[1]);
   }
 }
 
 void schedule_family(Kernel& k, Family family) {
+  if (family == Family::recurrence && gpu::try_recurrence(k)) return;
   // A kernel for only some results of an op may lack the structure that the whole op has.
   const std::vector<const Stage*> anchors = find_anchors(k.trace(), k.results());
   if (family == Family::join && anchors.size() == 1) {

@@ -29,6 +29,9 @@ void schedule_rows(Kernel& k, int threads);
 /// The same, with as many threads as suit the length and the layout of a row.
 void schedule_reductions(Kernel& k);
 
+/// As on a CPU, with a thread for each row.
+bool try_recurrence(Kernel& k);
+
 /// The rows of a contraction that are to be computed. In the others its accumulators are zero.
 struct GatheredRows {
   /// Gives blocks of rows that usually hold about `wanted` rows to compute.

@@ -288,30 +288,4 @@ std::vector<Expr> hoist_loads(const std::vector<Functor*>& functors, const std::
   return hoister.held;
 }
 
-Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges) {
-  const auto always = [&](const Expr& part) { return holds_throughout(part, ranges); };
-  if (const auto* both = condition.as<And>()) return always(both->a) && always(both->b);
-  if (const auto* either = condition.as<Or>()) return always(either->a) || always(either->b);
-  if (const auto* opposite = condition.as<Not>()) {
-    if (const auto* both = opposite->a.as<And>()) return always(!both->a || !both->b);
-    if (const auto* either = opposite->a.as<Or>()) return always(!either->a && !either->b);
-    if (const auto* again = opposite->a.as<Not>()) return always(again->a);
-  }
-  struct FloatFinder : IRGraphVisitor {
-    using IRGraphVisitor::include;
-    void include(const Expr& node) override {
-      found |= node.type().is_float();
-      IRGraphVisitor::include(node);
-    }
-    bool found = false;
-  } floats;
-  floats.include(condition);
-  if (floats.found || !ir::reads_in(condition).empty()) return const_false();
-
-  Scope<Interval> scope;
-  for (const auto& [name, range] : ranges) scope.push(name, {range.first, range.last - 1});
-  const Expr simple = simplify(common_subexpression_elimination(condition));
-  return substitute_in_all_lets(simplify(and_condition_over_domain(simple, scope)));
-}
-
 }  // namespace fusewright::gpu

@@ -83,8 +83,4 @@ class FunctorLowering {
 /// Returns it as the values of a record, which they then read from their `held_parameter`.
 std::vector<Expr> hoist_loads(const std::vector<Functor*>& functors, const std::string& varying);
 
-/// A condition that is true only if `condition` holds for all values of the `ranges`' variables, by
-/// interval analysis. Whatever depends on memory or on floats counts as unknown.
-Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges);
-
 }  // namespace fusewright::gpu

@@ -221,6 +221,16 @@ def test_the_example_generates_what_onnx_runtime_does(tmp_path):
     assert "copy" not in (tmp_path / "dump/steps.txt").read_text()
 
 
+def test_the_other_commands_take_state(tmp_path):
+    model, flags = save_model(tmp_path, MODELS["appends"], opset=23), ["--dim=b=1", "--dim=n=1"]
+    flags += [*STATE, "--dim=past=9"]
+    assert json.loads(fusewright("explain", model, *flags, "--json").stdout)["weights_bytes"] > 0
+    assert "matches" in fusewright("verify", model, *flags, "--weights", "int4").stdout
+    records = tmp_path / "records.jsonl"
+    fusewright("tune", model, *flags, "--records", records, "--trials", 1, "--no-autoschedulers")
+    assert records.read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [

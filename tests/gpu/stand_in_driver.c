@@ -161,6 +161,15 @@ Result PICK(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags)(GraphExec
   return SUCCESS;
 }
 
+/* CUDA's header gives this name to a later version, which HIP lacks. */
+#undef cuGraphExecUpdate
+Result PICK(cuGraphExecUpdate,
+            hipGraphExecUpdate)(GraphExec instance, Graph graph,
+                                PICK(CUgraphNode, hipGraphNode_t) * bad_node,
+                                PICK(CUgraphExecUpdateResult, hipGraphExecUpdateResult) * result) {
+  return say("update a graph");
+}
+
 Result PICK(cuGraphLaunch, hipGraphLaunch)(GraphExec instance, Stream stream) {
   printf("replay on %p", (void*)stream);
   return say("");

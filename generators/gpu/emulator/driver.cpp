@@ -178,6 +178,15 @@ int cuGraphInstantiateWithFlags(void** instance, void* graph, unsigned long long
   return ok;
 }
 
+/// A real driver refuses another topology.
+int cuGraphExecUpdate(void* instance, void* graph, void** /*bad_node*/, int* /*result*/) {
+  constexpr int update_failure = 910;
+  if (static_cast<Work*>(instance)->size() != static_cast<Work*>(graph)->size())
+    return update_failure;
+  *static_cast<Work*>(instance) = *static_cast<Work*>(graph);
+  return ok;
+}
+
 int cuGraphDestroy(void* graph) {
   delete static_cast<Work*>(graph);
   return ok;

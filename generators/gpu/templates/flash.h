@@ -10,7 +10,12 @@
 //   skips(batch, m, key)        true only if all of it is masked
 //   unmasked(batch, m, key)     true only if none of it is
 //
-// `is_empty(total)` says whether a row whose weights have that sum gives zeros.
+// `is_empty(total)` says whether a row whose weights have that sum gives zeros. With `has_sink`,
+// that sum includes the weight of the logit `sink(batch, m)`.
+//
+// With one query there are few tiles, so the keys are split too, as in Flash-Decoding. Each of the
+// `pieces()` has `piece_keys` keys and writes to `workspace()`, and `fw_flash_merge` adds them in
+// order.
 
 constexpr f32 fw_log2_e = 1.44269504088896340736F;
 
@@ -28,27 +33,29 @@ FW_FUNCTION f32 fw_exp2(f32 x) {
 #endif
 }
 
-/// Calls `visit(batch, m)` for each of this block's tiles of queries, the last queries first. Under
-/// a causal mask their work differs, so `paired` tiles come as a long one and a short one.
+/// Calls `visit(batch, m, piece)` for each of this block's tiles of queries, the last queries
+/// first. Under a causal mask their work differs, so `paired` tiles come as a long one and a short
+/// one.
 template <typename P, typename Visit>
 FW_FUNCTION void fw_for_query_tiles(const P& p, const Visit& visit) {
   const u32 tiles = (u32(p.m()) + P::block_m - 1) / P::block_m;
   const u32 together = p.paired() ? 2 : 1;
   const u32 items = (tiles + together - 1) / together;
-  for (u32 item = fw_position(fw_block_id, 0); item < items * p.batches();
+  for (u32 item = fw_position(fw_block_id, 0); item < items * p.batches() * p.pieces();
        item += fw_position(fw_grid_extent, 0)) {
     const u32 early = item % items;
     const u32 late = tiles - 1 - early;
     FW_NO_UNROLL for (u32 i = 0; i < (early < late ? together : 1); ++i) {
-      visit(i32(item / items), i32((i == 0 ? late : early) * P::block_m));
+      visit(i32(item / items / p.pieces()), i32((i == 0 ? late : early) * P::block_m),
+            item / items % p.pieces());
     }
   }
 }
 
-/// The start of the first block from `key` on that is not skipped, or else at least `keys()`.
+/// The start of the first block from `key` on that is not skipped, or else at least `end`.
 template <typename P>
-FW_FUNCTION u32 fw_next_keys(const P& p, i32 batch, i32 m, u32 key) {
-  FW_NO_UNROLL while (key < u32(p.keys()) && p.skips(batch, m, key)) key += P::block_keys;
+FW_FUNCTION u32 fw_next_keys(const P& p, i32 batch, i32 m, u32 key, u32 end) {
+  FW_NO_UNROLL while (key < end && p.skips(batch, m, key)) key += P::block_keys;
   return key;
 }
 
@@ -126,6 +133,22 @@ struct FwOnlineSoftmax {
     }
   }
 
+  /// What brings weights that are relative to one peak to a later one.
+  FW_FUNCTION f32 decay_to(f32 peak, f32 before) {
+    const f32 shift = peak == fw_minus_infinity() ? 0 : peak;
+    return fw_exp2(P::only_scales ? before - shift : (before - shift) * factor);
+  }
+
+  /// The weight of a row's sink. With no key to compete with, it is all of the sum.
+  FW_FUNCTION f32 sink_weight(const P& p, i32 batch, i32 m, f32 peak) {
+    if constexpr (P::has_sink) {
+      const f32 sink = p.sink(batch, m);
+      if (peak == fw_minus_infinity() && sink > peak) return 1;
+      return decay_to(peak, P::only_scales ? sink * fw_log2_e : sink);
+    }
+    return 0;
+  }
+
   /// One accumulator, with plain multiply-adds.
   FW_FUNCTION f32 plainly(const P& p, i32 batch, i32 m, i32 n) {
     f32 peak = fw_minus_infinity();
@@ -148,16 +171,54 @@ struct FwOnlineSoftmax {
         }
       }
     }
+    if constexpr (P::has_sink)
+      total += sink_weight(p, batch, m, P::only_scales ? peak * factor : peak);
     return p.is_empty(peak == peak ? total : peak) ? 0 : sum / total;
+  }
+
+  /// Makes each thread of a row hold the row's whole sum.
+  FW_METHOD void add_totals(u32 lane) {
+    FW_UNROLL for (f32& each : total) {
+      FW_UNROLL for (i32 bit = Atom::first_peer; bit <= Atom::last_peer; bit *= 2) {
+        each += fw_shuffle(each, lane ^ bit);
+      }
+    }
+  }
+
+  /// A row of the workspace has the accumulators of one piece, then their peak and their total.
+  FW_FUNCTION f32* partial(const P& p, i32 batch, i32 m, u32 piece) {
+    return p.workspace() + ((i64(batch) * p.m() + m) * p.pieces() + piece) * (p.n() + 2);
+  }
+
+  /// In place of `finish`, if the keys are split.
+  FW_METHOD void store_piece(const P& p, const f32* accumulator, i32 batch, i32 m, u32 piece,
+                             u32 lane) {
+    add_totals(lane);
+    FW_UNROLL for (i32 i = 0; i < outputs; ++i) {
+      const i32 row = m + Atom::row(lane, i % Atom::values);
+      const i32 column = i / Atom::values * 16 + Atom::column(lane, i % Atom::values);
+      if (row >= p.m() || column >= p.n()) continue;
+      f32* const own = partial(p, batch, row, piece);
+      own[column] = accumulator[i];
+      if (column != 0) continue;
+      own[p.n()] = peak[Atom::row_slot(i % Atom::values)];
+      own[p.n() + 1] = total[Atom::row_slot(i % Atom::values)];
+    }
   }
 
   /// Divides by the sums of the weights, and runs the epilogue for a warp's queries from `m` on.
   FW_METHOD void finish(const P& p, f32* accumulator, u8* staging, i32 batch, i32 m, u32 lane) {
     bool is_empty[Atom::rows];
-    FW_UNROLL for (i32 r = 0; r < Atom::rows; ++r) {
-      FW_UNROLL for (i32 bit = Atom::first_peer; bit <= Atom::last_peer; bit *= 2) {
-        total[r] += fw_shuffle(total[r], lane ^ bit);
+    add_totals(lane);
+    if constexpr (P::has_sink) {
+      f32 sink[Atom::rows];
+      FW_UNROLL for (i32 i = 0; i < Atom::values; ++i) {
+        const i32 r = Atom::row_slot(i);
+        sink[r] = sink_weight(p, batch, m + Atom::row(lane, i), peak[r]);
       }
+      FW_UNROLL for (i32 r = 0; r < Atom::rows; ++r) total[r] += sink[r];
+    }
+    FW_UNROLL for (i32 r = 0; r < Atom::rows; ++r) {
       const bool is_suspect = fw_needs_repair<P::element_type> && total[r] != total[r];
       is_empty[r] = !is_suspect && p.is_empty(total[r]);
       total[r] = 1 / total[r];
@@ -179,6 +240,43 @@ struct FwOnlineSoftmax {
                                                 store);
   }
 };
+
+/// The second launch if the keys are split. Each thread has one vector of the output.
+template <typename P>
+FW_FUNCTION void fw_flash_merge(const P& p, u8* /*shared*/) {
+  using Softmax = FwOnlineSoftmax<P>;
+  fw_follow_previous_kernel();
+  const u32 vectors = p.n() / P::lanes;
+  const i64 items = i64(p.batches()) * p.m() * vectors;
+  for (FwStride all = fw_stride_along_x(); all.first < items; all.first += all.step) {
+    const i32 batch = all.first / vectors / p.m();
+    const i32 m = all.first / vectors % p.m();
+    const i32 n = all.first % vectors * P::lanes;
+    f32 peak = fw_minus_infinity();
+    for (i32 piece = 0; piece < p.pieces(); ++piece)
+      peak = FW_LIBRARY(fmaxf)(peak, Softmax::partial(p, batch, m, piece)[p.n()]);
+
+    f32 total = Softmax::sink_weight(p, batch, m, peak);
+    FwLanes<f32, P::lanes> values{};
+    for (i32 piece = 0; piece < p.pieces(); ++piece) {
+      const f32* const own = Softmax::partial(p, batch, m, piece);
+      const f32 decay = Softmax::decay_to(peak, own[p.n()]);
+      total = fw_fma(own[p.n() + 1], decay, total);
+      FW_UNROLL for (i32 i = 0; i < P::lanes; ++i) values.lane[i] =
+          fw_fma(own[n + i], decay, values.lane[i]);
+    }
+    FW_UNROLL for (i32 i = 0; i < P::lanes; ++i) {
+      f32& value = values.lane[i];
+      value /= total;
+      if constexpr (fw_needs_repair<P::element_type>) {
+        if (!fw_is_finite(value)) value = Softmax::plainly(p, batch, m, n + i);
+      } else if (p.is_empty(total)) {
+        value = 0;
+      }
+    }
+    p.store(batch, m, n, p.fetch(batch, m, n), values);
+  }
+}
 
 /// For a mask that comes from memory, a launch that fills `block_mask()`, as FlexAttention's
 /// BlockMask is filled. Bit 0 says that something in a block is masked, and bit 1 that something is

@@ -26,16 +26,17 @@ FW_FUNCTION void fw_flash_multistage(const P& p, u8* shared) {
   u8* const ring = shared + Q::bytes;
 
   fw_follow_previous_kernel();
-  fw_for_query_tiles(p, [&](i32 batch, i32 m) FW_LAMBDA {
+  fw_for_query_tiles(p, [&](i32 batch, i32 m, u32 piece) FW_LAMBDA {
     FwLoader<P, typename P::K, P::threads> keys;
     FwLoader<P, typename P::V, P::threads> values;
     Softmax softmax;
     f32 accumulator[Softmax::outputs] = {};
 
+    const u32 first = piece * P::piece_keys;
+    const u32 end = piece + 1 < u32(p.pieces()) ? first + P::piece_keys : p.keys();
     // The first round only loads.
-    const u32 end = p.keys();
     u32 key = end;
-    u32 next = fw_next_keys(p, batch, m, 0);
+    u32 next = fw_next_keys(p, batch, m, first, end);
     if (next < end) {
       FwLoader<P, typename P::Q, P::threads> queries;
       queries.seek(p, thread, batch, m);
@@ -59,7 +60,8 @@ FW_FUNCTION void fw_flash_multistage(const P& p, u8* shared) {
         fw_cp_async_commit();
       }
 
-      if (key < end) {
+      // With one query, most warps have no rows and only load.
+      if (key < end && (P::piece_keys == 0 || i32(16 * warp) < p.m())) {
         const u8* const reading = ring + (stage ^ 1) * stage_bytes;
         f32 s[Softmax::count] = {};
         FW_UNROLL_BY(8) for (i32 d = 0; d < P::block_depth; d += Atom::depth) {
@@ -85,13 +87,17 @@ FW_FUNCTION void fw_flash_multistage(const P& p, u8* shared) {
       if (next < end) {
         keys.store(loading);
         values.store(loading + K::bytes);
-        next = fw_next_keys(p, batch, m, next + P::block_keys);
+        next = fw_next_keys(p, batch, m, next + P::block_keys, end);
       }
     }
 
     // From here on shared memory holds accumulators.
     fw_barrier();
-    softmax.finish(p, accumulator, shared + warp * fw_staging_bytes, batch, m + 16 * warp, lane);
+    if constexpr (P::piece_keys > 0) {
+      softmax.store_piece(p, accumulator, batch, m + 16 * warp, piece, lane);
+    } else {
+      softmax.finish(p, accumulator, shared + warp * fw_staging_bytes, batch, m + 16 * warp, lane);
+    }
     fw_barrier();
   });
 }

@@ -51,8 +51,8 @@ FW_FUNCTION void fw_flash_wgmma(const P& p, u8* shared) {
     FwCursor<1> query_at;
     FwCursor<P::stages> key_at;
     FwCursor<P::stages> value_at;
-    fw_for_query_tiles(p, [&](i32 batch, i32 m) FW_LAMBDA {
-      u32 key = fw_next_keys(p, batch, m, 0);
+    fw_for_query_tiles(p, [&](i32 batch, i32 m, u32 /*piece*/) FW_LAMBDA {
+      u32 key = fw_next_keys(p, batch, m, 0, end);
       if (key >= end) return;
       typename Queries::Loader queries;
       typename Keys::Loader keys;
@@ -60,7 +60,7 @@ FW_FUNCTION void fw_flash_wgmma(const P& p, u8* shared) {
       queries.seek(p, thread, batch, m, 0);
       barriers.queries.produce(p, queries, query_at, shared, 0, thread);
       values.seek(p, thread, batch, 0, 0);
-      FW_NO_UNROLL for (; key < end; key = fw_next_keys(p, batch, m, key + P::block_keys)) {
+      FW_NO_UNROLL for (; key < end; key = fw_next_keys(p, batch, m, key + P::block_keys, end)) {
         keys.seek(p, thread, batch, 0, key);
         barriers.keys.produce(p, keys, key_at, key_ring, 0, thread);
         barriers.values.produce(p, values, value_at, value_ring, key, thread);
@@ -73,7 +73,7 @@ FW_FUNCTION void fw_flash_wgmma(const P& p, u8* shared) {
     FwCursor<P::stages> key_at;
     FwCursor<P::stages> value_at;
     i32 turn_parity = warpgroup == 0 ? 1 : 0;
-    fw_for_query_tiles(p, [&](i32 batch, i32 m) FW_LAMBDA {
+    fw_for_query_tiles(p, [&](i32 batch, i32 m, u32 /*piece*/) FW_LAMBDA {
       Softmax softmax;
       f32 accumulator[Softmax::outputs] = {};
       f32 s[Softmax::count];
@@ -112,13 +112,13 @@ FW_FUNCTION void fw_flash_wgmma(const P& p, u8* shared) {
         }
       };
 
-      if (u32 key = fw_next_keys(p, batch, m, 0); key < end) {
+      if (u32 key = fw_next_keys(p, batch, m, 0, end); key < end) {
         barriers.queries.acquire(query_at);
         issue_scores(barriers.keys.acquire(key_at));
         fw_wgmma_wait<0>();
         take_scores(key);
         make_weights();
-        FW_NO_UNROLL while ((key = fw_next_keys(p, batch, m, key + P::block_keys)) < end) {
+        FW_NO_UNROLL while ((key = fw_next_keys(p, batch, m, key + P::block_keys, end)) < end) {
           const u32 stage = barriers.keys.acquire(key_at);
           if constexpr (P::consumers > 1) fw_mbarrier_wait(barriers.turn + warpgroup, turn_parity);
           turn_parity ^= 1;

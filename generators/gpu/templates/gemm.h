@@ -9,6 +9,8 @@
 // With split-K, `splits()` blocks each take a range of k and write to `workspace()`. A second
 // launch adds the ranges in order, so the result never depends on timing.
 //
+// `discards(batch, m, n)` is true only if the epilogue uses no accumulator of that tile.
+//
 // With gathered rows, m counts the chosen rows. `skips(m)` says that a tile has none, and
 // `fill(batch, m, i, n)` writes the i-th of the `fill_rows` rows that the tile stands for, unless
 // it is chosen.
@@ -41,7 +43,7 @@ struct FwWorkTile {
     const u64 all = blocks_over(p.k(), P::block_k);
     const u32 first = all * split / p.splits();
     first_k = first * P::block_k;
-    k_blocks = all * (split + 1) / p.splits() - first;
+    k_blocks = p.discards(batch, m, n) ? 0 : all * (split + 1) / p.splits() - first;
   }
 };
 

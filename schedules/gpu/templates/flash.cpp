@@ -3,12 +3,14 @@
 // the mask finds the blocks of keys that need no work or no test.
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/gpu/templates/operand.h>
 #include <fusewright/schedules/gpu/templates/templates.h>
-#include <fusewright/schedules/lowering/score.h>
+#include <fusewright/schedules/softmax_attention.h>
 
 namespace fusewright::gpu {
 namespace {
@@ -16,6 +18,8 @@ namespace {
 // With fewer keys, a launch that looks for empty blocks of a mask in memory costs more than it
 // saves.
 constexpr int min_keys_for_block_mask = 1024;
+// With one query, each block of threads has so many keys.
+constexpr int piece_keys = 256;
 constexpr int widest_head = 256;
 constexpr int widest_symbolic_head = 128;
 
@@ -27,55 +31,43 @@ struct FlashConfig {
   int producer_registers = 0;
 };
 
-/// The two products and the softmax between them, at one query and one key.
+/// Attention as the templates see it: a batch of matrices, with a row for each query.
 class Attention {
  public:
-  Attention(const Kernel& k, const Stage& first, const Stage& second)
-      : k_(k), first_(first), second_(second), last_(k.rank() - 1) {
-    // The operand is expanded again here, so that the read of the softmax can be seen.
-    const Index at = axis_vars(k.rank());
-    const Expr key = axis_var(k.rank());
-    const Expr weight = ir::placeholder(DType::f32, "weight");
-    bool in_place = true;
-    const auto find_softmax = [&](const ir::Read& read) {
-      const Stage* stage = k.trace().find_stage(read.source);
-      if (stage == nullptr || !stage->softmax) return Expr();
-      Index index = read.index;
-      in_place = in_place && (softmax_ == nullptr || softmax_ == stage) &&
-                 stage->type.shape == first.type.shape && stage->softmax->axis == last_ &&
-                 (keys() == 1 || ir::as_variable(index.back()) == ir::as_variable(key)) &&
-                 is_identity(with(index, last_, at[last_]), stage->type.shape);
-      softmax_ = stage;
-      return cast(stage->type.dtype, weight);
-    };
-    const auto term =
-        ir::as_product(ir::expand(second.reduction.value().term(at, {key}), find_softmax));
-    if (!term || softmax_ == nullptr || !in_place) return;
-    use_ = use_of_weight(
-        as_contraction(second).value().row_factor_first ? term->first : term->second, weight);
-  }
+  /// With one query, the heads that share their keys and values are the rows of one matrix.
+  Attention(const Kernel& k, const Stage& first, const Stage& second, const SoftmaxAttention& form,
+            bool has_one_query)
+      : k_(k),
+        first_(first),
+        second_(second),
+        form_(form),
+        last_(k.rank() - 1),
+        has_one_query_(has_one_query),
+        heads_(has_one_query ? std::gcd(count_shared_heads(first), count_shared_heads(second))
+                             : 1) {}
 
-  [[nodiscard]] bool is_flash() const {
-    if (use_ == WeightUse::other || first_.type.dtype != DType::f32 ||
-        second_.type.dtype != DType::f32) {
-      return false;
-    }
-    const Logit sample = logit(axis_var(0), axis_var(1), axis_var(2));
+  [[nodiscard]] bool has_plain_operands() const {
     const auto is_plain = [&](const Expr& value) {
       return reads_only_arguments(k_.trace(), value);
     };
-    return is_plain(sample.masked) && is_plain(sample.score) &&
-           std::ranges::all_of(samples(), is_plain) && has_plain_epilogue(k_, {&second_});
+    return std::ranges::all_of(samples(), is_plain) && has_plain_epilogue(k_, {&second_});
   }
 
-  [[nodiscard]] Shape batch_shape() const { return only(k_.shape(), axis_range(0, last_ - 1)); }
-  [[nodiscard]] const Dim& queries() const { return k_.shape()[last_ - 1]; }
+  [[nodiscard]] bool has_one_query() const { return has_one_query_; }
+  [[nodiscard]] Shape batch_shape() const {
+    Shape shape = only(k_.shape(), axis_range(0, last_ - 1));
+    if (heads_ > 1) shape.back() = shape.back() / heads_;
+    return shape;
+  }
+  [[nodiscard]] Dim queries() const { return has_one_query_ ? heads_ : k_.shape()[last_ - 1]; }
   [[nodiscard]] const Dim& keys() const { return first_.type.shape[last_]; }
   [[nodiscard]] const Dim& width() const { return k_.shape()[last_]; }
   [[nodiscard]] Dim depth() const { return depth_of(first_); }
 
   [[nodiscard]] Index element(const Expr& batch, const Expr& m, const Expr& n) const {
-    return joined(locate(batch, batch_shape()), {m, n});
+    Index at = locate(batch, batch_shape());
+    if (heads_ > 1) at.back() = at.back() * heads_ + m;
+    return joined(at, {has_one_query_ ? 0 : m, n});
   }
 
   /// Q, K and V, with the scales of the first two left to the score.
@@ -103,28 +95,17 @@ class Attention {
     return values;
   }
 
-  /// The variable for Q K.
-  static Expr product_value() { return ir::placeholder(DType::f32, "product"); }
-
   [[nodiscard]] Logit logit(const Index& at) const {
-    Expr product = product_value();
+    Expr product = SoftmaxAttention::product_value();
     for (const bool lhs : {true, false})
       product = product * scaled(lhs, axis_vars(k_.rank()), axis_var(k_.rank())).scale;
-    const auto first = [&](const ir::Read& read) {
-      return read.source == first_.func.name() ? product : Expr();
-    };
-    return split_logit(ir::expand(softmax_->softmax.value().logits(at), first), product_value());
+    return form_.logit(at, product);
   }
   [[nodiscard]] Logit logit(const Expr& batch, const Expr& m, const Expr& key) const {
     return logit(element(batch, m, key));
   }
 
-  /// Whether a row whose weights sum to `total` gives zeros.
-  [[nodiscard]] Expr is_empty(const Expr& total) const {
-    if (use_ == WeightUse::nan_to_zero) return !(total > 0);
-    return softmax_->softmax.value().zero_if_masked ? total == 0 : Expr(keys()) == 0;
-  }
-
+  [[nodiscard]] const SoftmaxAttention& form() const { return form_; }
   [[nodiscard]] const Stage& result() const { return second_; }
 
  private:
@@ -139,9 +120,10 @@ class Attention {
   const Kernel& k_;
   const Stage& first_;
   const Stage& second_;
+  const SoftmaxAttention& form_;
   int last_;
-  const Stage* softmax_ = nullptr;
-  WeightUse use_ = WeightUse::other;
+  bool has_one_query_;
+  int heads_;
 };
 
 class Flash {
@@ -209,7 +191,9 @@ class Flash {
       return each.copy({.best = Copy::tma}) == Copy::tma;
     };
     const bool only_tma = std::ranges::all_of(operands_, by_tma);
-    if (consumers > 1) config.producer_registers = consumers == 3 ? 32 : only_tma ? 40 : 88;
+    // The producer also reads which blocks a mask in memory rules out.
+    const int with_tma = score_reads_memory() ? 56 : 40;
+    if (consumers > 1) config.producer_registers = consumers == 3 ? 32 : only_tma ? with_tma : 88;
     return config;
   }
 
@@ -226,7 +210,8 @@ class Flash {
     const auto is_staged = [&](int operand) {
       return operands_[operand].copy({}) == Copy::registers;
     };
-    const bool suits_wgmma = gpu_.has_wgmma() && bytes_ == 2 && !is_staged(1) && !is_staged(2);
+    const bool suits_wgmma = gpu_.has_wgmma() && bytes_ == 2 && !attention_.has_one_query() &&
+                             !is_staged(1) && !is_staged(2);
     const bool is_long = !at_most(attention_.queries(), 32);
     if (suits_wgmma && knob_from(k_, "wgmma", is_long ? 1 : 0, {0, 1}) == 1) {
       const Dim tiles = batches_ * ceil_div(attention_.queries(), 128);
@@ -293,6 +278,10 @@ class Flash {
     const bool skips = add_block_tests(problem, config);
 
     const Dim tiles = ceil_div(attention_.queries(), config.block_m);
+    const Dim pieces =
+        attention_.has_one_query() ? max(ceil_div(attention_.keys(), piece_keys), 1) : 1;
+    problem.constant("piece_keys", attention_.has_one_query() ? piece_keys : 0);
+    problem.add("pieces", pieces);
     const Dim together =
         skips ? min(max(batches_ * tiles / (2 * gpu_.multiprocessors()) + 1, 1), 2) : 1;
     problem.add("paired", dim_as(DType::i64, together) == 2);
@@ -302,8 +291,15 @@ class Flash {
     const bool is_small =
         config.wgmma && config.block_m == 64 && block_n_ + config.block_keys <= 96;
     instance.launches.push_back({config.wgmma ? "fw_flash_wgmma" : "fw_flash_multistage",
-                                 blocks_for(batches_ * ceil_div(tiles, together)), config.threads,
-                                 config.shared_bytes, is_small ? 2 : 1, config.wgmma});
+                                 blocks_for(batches_ * pieces * ceil_div(tiles, together)),
+                                 config.threads, config.shared_bytes, is_small ? 2 : 1,
+                                 config.wgmma});
+    if (!attention_.has_one_query()) return;
+    const Dim rows = batches_ * attention_.queries();
+    problem.add_scratch("workspace", f32({rows, pieces, attention_.width() + 2}));
+    const int lanes = problem.lanes_for(attention_.width());
+    instance.launches.push_back(
+        {"fw_flash_merge", blocks_for(rows * attention_.width(), 128 * lanes), 128});
   }
 
   void add_score(Problem& problem, const FlashConfig& config) const {
@@ -316,21 +312,29 @@ class Flash {
     const Logit logit = attention_.logit(
         batch, m, lowering.coordinate("key", attention_.keys(), reads && ragged_keys));
 
-    const std::optional<double> scale = constant_scale(logit.score, Attention::product_value());
+    const std::optional<double> scale =
+        constant_scale(logit.score, SoftmaxAttention::product_value());
     problem.constant("only_scales", scale.has_value());
     problem.constant("scale", fmt::format("f32({:a})", scale.value_or(1)));
     const Functor::Parameter product{"product", Halide::Float(32)};
     problem.add({"score",
                  {{"batch"}, {"m"}, {"key"}, product},
                  Functor::scalar,
-                 {scale ? Attention::product_value() : lowering.lower(logit.score)[0]}});
+                 {scale ? SoftmaxAttention::product_value() : lowering.lower(logit.score)[0]}});
     const Expr masked = lowering.lower(logit.masked)[0];
     problem.add("masked", ragged_keys ? masked || parameter("key") >= attention_.keys() : masked,
                 {"batch", "m", "key"});
+    FunctorLowering by_row = problem.lowering();
+    const Expr matrix = by_row.coordinate("batch", 0, false);
+    const Index row =
+        attention_.element(matrix, by_row.coordinate("m", attention_.queries(), true), 0);
+    const std::optional<Expr> sink = attention_.form().sink(without(row, {k_.rank() - 1}));
+    problem.constant("has_sink", sink.has_value());
+    if (sink) problem.add("sink", by_row.lower(*sink)[0], {"batch", "m"});
     problem.add({"is_empty",
                  {{"total", Halide::Float(32)}},
                  Functor::scalar,
-                 {attention_.is_empty(ir::placeholder(DType::f32, "total"))}});
+                 {attention_.form().is_empty(ir::placeholder(DType::f32, "total"))}});
   }
 
   /// Adds `skips` and `unmasked`. Returns whether any block might be skipped.
@@ -345,11 +349,11 @@ class Flash {
     const std::map<std::string, Span> block{
         {"any_m", range("m", config.block_m, attention_.queries())},
         {"any_key", range("key", config.block_keys, attention_.keys())}};
-    Expr skips = holds_throughout(masked, block);
-    Expr unmasked = holds_throughout(!masked, block);
+    Expr skips = ir::holds_throughout(masked, block);
+    Expr unmasked = ir::holds_throughout(!masked, block);
 
     const Dim enough_keys = attention_.keys() - min_keys_for_block_mask;
-    if (!ir::reads_in(masked).empty() &&
+    if (!ir::reads_in(masked).empty() && !attention_.has_one_query() &&
         !(-1 - k_.trace().resolved(enough_keys)).is_nonnegative()) {
       const Dim is_used = min(max(enough_keys + 1, 0), 1);
       const Expr seen = add_block_mask(problem, config, is_used, batch);
@@ -358,7 +362,7 @@ class Flash {
     }
     problem.add("skips", lowering.lower(skips)[0], {"batch", "m", "key"});
     problem.add("unmasked", lowering.lower(unmasked)[0], {"batch", "m", "key"});
-    return !ir::same_index({skips}, {literal(DType::boolean, 0)});
+    return !ir::is_never(skips);
   }
 
   /// Adds the launch that fills the block mask, and returns the entry for the block at hand.
@@ -400,8 +404,14 @@ class Flash {
 }  // namespace
 
 bool try_flash_attention(Kernel& k, const Stage& first, const Stage& second) {
-  const Attention attention(k, first, second);
-  if (!attention.is_flash()) return false;
+  const std::optional<SoftmaxAttention> form = SoftmaxAttention::match(k, first, second);
+  if (!form) return false;
+  // Self-attention over one token is too little work to deserve a kernel of its own.
+  const Dim& queries = k.shape()[k.rank() - 2];
+  const bool may_decode = !(queries - first.type.shape.back()).is_nonnegative();
+  const Attention attention(k, first, second, *form,
+                            may_decode && k.trace().always_ask(1 - queries));
+  if (!attention.has_plain_operands()) return false;
   const Element element = element_for(k, attention.samples());
   if (!uses_tensor_cores(k, element)) return false;
 

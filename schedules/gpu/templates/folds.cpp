@@ -225,12 +225,7 @@ bool try_scatter(Kernel& k) {
     return at;
   };
   const auto merge = [&](const Index& at, const Expr& update, const Expr& old) {
-    Expr value = scatter.updates(update_at(update, at));
-    if (!scatter.merged.defined()) return value;
-    return ir::substitute(scatter.merged,
-                          {ir::placeholder(stage.type.dtype, Scattered::old_value),
-                           ir::placeholder(stage.type.dtype, Scattered::update_value)},
-                          {old, value});
+    return scatter.merge(old, scatter.updates(update_at(update, at)));
   };
 
   instantiate(k, [&](Problem& problem) {

@@ -2,7 +2,9 @@
 // and its epilogue the stores. A convolution is the same with a window in A: an implicit GEMM.
 #include <algorithm>
 
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/gpu/templates/gemm_config.h>
 #include <fusewright/schedules/gpu/templates/templates.h>
@@ -145,6 +147,18 @@ class Gemm {
     problem.add("skips",
                 list_ ? !lowering.lower(list_->exists(first))[0] : literal(DType::boolean, 0),
                 {"m"});
+    add_discards(problem, config);
+  }
+
+  void add_discards(Problem& problem, const GemmConfig& config) const {
+    FunctorLowering lowering = problem.lowering();
+    const Index at = view_.element(lowering.coordinate("batch", 0, false), parameter("any_m"),
+                                   parameter("any_n"));
+    const Expr discards =
+        ir::holds_throughout(list_ ? literal(DType::boolean, 0) : !when_needed(k_, products_, at),
+                             {{"any_m", {parameter("m"), parameter("m") + config.block_m}},
+                              {"any_n", {parameter("n"), parameter("n") + config.block_n}}});
+    problem.add("discards", lowering.lower(discards)[0], {"batch", "m", "n"});
   }
 
   /// The first tile of each block of rows writes those that are not chosen.

@@ -7,7 +7,7 @@
 
 #include <fusewright/dsl/tensor.h>
 
-namespace fusewright::gpu {
+namespace fusewright {
 
 /// A logit is -inf where `masked` holds, and otherwise `score`.
 struct Logit {
@@ -31,4 +31,4 @@ Scaled split_scale(const Expr& value);
 enum class WeightUse : uint8_t { converted, nan_to_zero, other };
 WeightUse use_of_weight(const Expr& value, const Expr& weight);
 
-}  // namespace fusewright::gpu
+}  // namespace fusewright

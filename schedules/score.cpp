@@ -1,4 +1,4 @@
-#include <fusewright/schedules/lowering/score.h>
+#include <fusewright/schedules/score.h>
 
 #include <cmath>
 #include <limits>
@@ -6,7 +6,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 
-namespace fusewright::gpu {
+namespace fusewright {
 namespace {
 
 using namespace Halide::Internal;
@@ -165,4 +165,4 @@ WeightUse use_of_weight(const Expr& value, const Expr& weight) {
   return tests_nan ? WeightUse::nan_to_zero : WeightUse::other;
 }
 
-}  // namespace fusewright::gpu
+}  // namespace fusewright

@@ -1,8 +1,9 @@
+// The special cases of `schedule_attention`.
 #pragma once
 
 #include <vector>
 
-#include <fusewright/schedules/kernel.h>
+#include <fusewright/schedules/softmax_attention.h>
 
 namespace fusewright {
 
@@ -11,11 +12,15 @@ struct AttentionStages {
   const Stage& scores;
   std::vector<const Stage*> middle;
   const Stage& attended;
+  std::optional<SoftmaxAttention> form;
 };
 
 /// Whether this variant of the kernel has so few queries that they would leave most lanes idle.
 bool is_decoding(Kernel& k, const AttentionStages& stages);
 
 void schedule_decode_attention(Kernel& k, const AttentionStages& stages);
+
+/// With an online softmax, if it has that form and this variant has many keys.
+bool try_flash_attention(Kernel& k, const AttentionStages& stages);
 
 }  // namespace fusewright

@@ -1,0 +1,91 @@
+#include <fusewright/dsl/halide/conditions.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/halide/ir.h>
+
+namespace fusewright::ir {
+namespace {
+
+using namespace Halide::Internal;
+
+/// When the value of `read` reaches that of an expression. Undefined stands for never.
+class Liveness {
+ public:
+  explicit Liveness(Expr read) : read_(std::move(read)) {}
+
+  Expr in(const Expr& value) {
+    if (value.same_as(read_)) return const_true();
+    if (const auto known = memo_.find(value); known != memo_.end()) return known->second;
+    const std::vector<Expr> children = children_of(value);
+    const auto* choice = value.as<Select>();
+    Expr any;
+    for (size_t i = 0; i < children.size(); ++i) {
+      Expr live = in(children[i]);
+      if (!live.defined()) continue;
+      if (choice != nullptr && i > 0) live = live && (i == 1 ? children[0] : !children[0]);
+      any = any.defined() && !any.same_as(live) ? any || live : live;
+    }
+    return memo_[value] = any;
+  }
+
+ private:
+  Expr read_;
+  std::map<Expr, Expr, Halide::ExprCompare> memo_;
+};
+
+/// Puts a variable in the place of each read and each float that does not change over the ranges,
+/// so that Halide's interval analysis takes it for one unknown number.
+class HideInvariants : public IRGraphMutator {
+ public:
+  explicit HideInvariants(const std::map<std::string, Span>& ranges) : ranges_(ranges) {}
+
+  using IRGraphMutator::mutate;
+  Expr mutate(const Expr& value) override {
+    const auto is_float = [](const Expr& child) { return child.type().is_float(); };
+    if (!as_read(value) && std::ranges::none_of(children_of(value), is_float))
+      return IRGraphMutator::mutate(value);
+    const auto changes = [&](const std::string& name) { return ranges_.contains(name); };
+    has_unknowns |= std::ranges::any_of(variables_in(value), changes);
+    const std::string name = fmt::format("invariant{}", hidden.size());
+    hidden[name] = value;
+    return Variable::make(value.type(), name);
+  }
+
+  std::map<std::string, Expr> hidden;
+  bool has_unknowns = false;
+
+ private:
+  const std::map<std::string, Span>& ranges_;
+};
+
+}  // namespace
+
+Expr when_needed(const Expr& part, const Expr& value) {
+  const Expr condition = Liveness(part).in(value);
+  return condition.defined() ? condition : const_false();
+}
+
+Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges) {
+  const auto always = [&](const Expr& part) { return holds_throughout(part, ranges); };
+  if (const auto* both = condition.as<And>()) return always(both->a) && always(both->b);
+  if (const auto* either = condition.as<Or>()) return always(either->a) || always(either->b);
+  if (const auto* opposite = condition.as<Not>()) {
+    if (const auto* both = opposite->a.as<And>()) return always(!both->a || !both->b);
+    if (const auto* either = opposite->a.as<Or>()) return always(!either->a && !either->b);
+    if (const auto* again = opposite->a.as<Not>()) return always(again->a);
+  }
+  HideInvariants invariants(ranges);
+  const Expr plain = invariants.mutate(condition);
+  if (invariants.has_unknowns) return const_false();
+
+  Scope<Interval> scope;
+  for (const auto& [name, range] : ranges) scope.push(name, {range.first, range.last - 1});
+  const Expr simple = simplify(common_subexpression_elimination(plain));
+  return expand(Halide::Internal::substitute(invariants.hidden,
+                                             simplify(and_condition_over_domain(simple, scope))));
+}
+
+bool is_never(const Expr& condition) { return is_const_zero(condition); }
+
+}  // namespace fusewright::ir

@@ -1,0 +1,21 @@
+// Conditions that tell a schedule which work it can skip.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include <fusewright/dsl/tensor.h>
+
+namespace fusewright::ir {
+
+/// When the node `part` of an expanded value reaches it through the selects on the way.
+Expr when_needed(const Expr& part, const Expr& value);
+
+/// A condition that is true only if the expanded `condition` holds for all values of the `ranges`'
+/// variables, by interval analysis. A read or a float that changes with them counts as unknown.
+Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges);
+
+/// Whether it is the constant false.
+bool is_never(const Expr& condition);
+
+}  // namespace fusewright::ir

@@ -1,0 +1,114 @@
+#include <fusewright/schedules/cpu/query_blocks.h>
+
+#include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/register_tile.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright {
+
+std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
+                              const Expr& depth) {
+  return as_contraction(product).value().factors(product, joined(row, {column}), {depth});
+}
+
+QueryBlocks::QueryBlocks(Kernel& k, const Stage& first, const Stage& second)
+    : k_(k),
+      first_(first),
+      second_(second),
+      matrices_(only(k.shape(), axis_range(0, k.rank() - 2))),
+      queries_(k.shape()[k.rank() - 2]),
+      keys_(first.type.shape.back()),
+      depth_(first.reduction.value().extents()[0]),
+      columns_(k.shape().back()),
+      lanes_(k.lanes(first.type.dtype)),
+      vectors_(at_most(k.knob("query_vectors", {2, 1}), ceil_div(queries_, lanes_))),
+      height_(k.knob("tile_rows", k.isa() >= Isa::avx512 ? std::vector{8, 4} : std::vector{4, 6})) {
+  // Each chunk stages its keys again, so queries are split only as far as the threads need.
+  const Dim blocks = ceil_div(queries_, vectors_ * lanes_);
+  const Dim chunk_blocks =
+      blocks == 1 ? 1 : parts_of(blocks, parts_of(wanted_tasks(k), product(matrices_)));
+  outer_ = {product(matrices_), parts_of(blocks, chunk_blocks), chunk_blocks};
+}
+
+Expr QueryBlocks::first_query_at(const Index& i) const {
+  return (i[chunk] * outer_[block] + i[block]) * (vectors_ * lanes_);
+}
+
+Index QueryBlocks::row_at(const Index& i) const {
+  const Expr query = first_query_at(i) + i[vector] * lanes_ + i[lane];
+  return joined(unravel(i[matrix], matrices_), {Halide::min(query, queries_ - 1)});
+}
+
+Tensor QueryBlocks::staged_queries() const {
+  Tensor queries = compute("queries", strip_shape(depth_), [&](const Index& i) {
+    return factors(first_, row_at(i), 0, i[position]).first;
+  });
+  queries.func().compute_at(block_).reorder_storage(axis_var(lane), axis_var(position),
+                                                    axis_var(vector));
+  transpose_in_registers(k_, queries, position);
+  return queries;
+}
+
+Tensor QueryBlocks::staged(const std::string& name, const Dim& width, const Body& body) const {
+  Tensor rows = compute(name, {outer_[matrix], keys_, width}, body);
+  vectorize_rows(k_, rows.func().compute_at(task_).bound(axis_var(2), 0, width), axis_var(2));
+  return rows;
+}
+
+Tensor QueryBlocks::staged_keys() const {
+  return staged("keys", depth_, [&](const Index& i) {
+    const Index row = joined(unravel(i[0], matrices_), {0});
+    return factors(first_, row, Halide::min(i[1], keys_ - 1), i[2]).second;
+  });
+}
+
+Tensor QueryBlocks::staged_values(bool padded) const {
+  return staged("values", columns_, [&](const Index& i) {
+    const Index row = joined(unravel(i[0], matrices_), {0});
+    if (!padded) return factors(second_, row, i[2], i[1]).second;
+    const Expr value = factors(second_, row, i[2], Halide::min(i[1], keys_ - 1)).second;
+    return Halide::select(i[1] < keys_, value, number(value, 0));
+  });
+}
+
+Expr QueryBlocks::column_at(const Expr& position) const {
+  return columns_ % height_ == 0 ? position : Halide::min(position, columns_ - 1);
+}
+
+void QueryBlocks::place(const Tensor& strip, const Halide::LoopLevel& level) const {
+  const Halide::Var vectors = axis_var(strip.rank() - 2);
+  const Halide::Var lanes = axis_var(strip.rank() - 1);
+  strip.func().compute_at(level).bound(vectors, 0, vectors_).bound(lanes, 0, lanes_);
+  strip.func().vectorize(lanes, lanes_).unroll(vectors);
+}
+
+void QueryBlocks::store(const Body& attended) {
+  const Dim across = ceil_div(columns_, lanes_);
+  const Shape shape = joined(outer_, {across, vectors_, lanes_, lanes_});
+  const Tensor turned = compute("turned", shape, [&](const Index& i) {
+    const Expr column = Halide::min(i[position] * lanes_ + i.back(), columns_ - 1);
+    return attended(with(only(i, axis_range(0, lane + 1)), position, column));
+  });
+  transpose_in_registers(k_, turned, lane);
+  turned.func().compute_at(block_);
+
+  // Outermost first: matrix, chunk, block, vector, lane, vector of columns, column.
+  const Shape extents = joined(outer_, {vectors_, lanes_, across, lanes_});
+  Halide::RDom loops = domain(halide_order({extents.begin(), extents.end()}));
+  const Index i = only(halide_order(variables_of(loops)), {0, 1, 2, 5, 3, 4, 6});
+  const Expr query = first_query_at(i) + i[vector] * lanes_ + i[lane];
+  const Expr column = i[position] * lanes_ + i.back();
+  loops.where(first_query_at(i) < queries_);
+  loops.where(query < queries_);
+  if (columns_ % lanes_ != 0) loops.where(column < columns_);
+
+  const Index at = joined(unravel(i[matrix], matrices_), {query, column});
+  Halide::Stage update = k_.write(at, {{&second_, turned(i)}});
+  update.vectorize(loops[0]).never_partition_all();
+  const Shape work{outer_[block], vectors_, keys_, columns_};
+  task_.set({k_.output(), parallelize(update, {loops[5], loops[6]}, work, task_grain / 8)});
+  block_.set({k_.output(), loops[4]});
+}
+
+}  // namespace fusewright

@@ -1,0 +1,61 @@
+// What the CPU's schedules of attention for many queries share. The queries lie in the lanes of the
+// vectors, and keys and values are broadcast. So nothing is reduced across lanes, and only the
+// queries and the results are transposed.
+//
+//   task (parallel): one matrix of the batch, one chunk of its blocks of queries
+//     stage the keys and the values
+//     block: stage its queries; attend; transpose the results; the epilogue
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include <fusewright/schedules/kernel.h>
+
+namespace fusewright {
+
+class QueryBlocks {
+ protected:
+  /// The axes of a strip. `position` is a key, or a column of the result.
+  enum Axis : uint8_t { matrix, chunk, block, position, vector, lane };
+
+  QueryBlocks(Kernel& k, const Stage& first, const Stage& second);
+
+  [[nodiscard]] Expr first_query_at(const Index& i) const;
+  /// The row of the scores that a lane holds. Spare lanes repeat the last.
+  [[nodiscard]] Index row_at(const Index& i) const;
+  [[nodiscard]] Shape strip_shape(const Dim& positions) const {
+    return joined(outer_, {positions, vectors_, lanes_});
+  }
+
+  /// The queries as a strip over the depth.
+  [[nodiscard]] Tensor staged_queries() const;
+  /// [matrix, key, depth]. Spare keys repeat the last.
+  [[nodiscard]] Tensor staged_keys() const;
+  /// [matrix, key, column]. With `padded`, spare keys have zeros.
+  [[nodiscard]] Tensor staged_values(bool padded) const;
+  /// The column of those for a position, where spare ones repeat the last.
+  [[nodiscard]] Expr column_at(const Expr& position) const;
+
+  /// Vectorizes a stage whose last two axes are those of a strip, and computes it at `level`.
+  void place(const Tensor& strip, const Halide::LoopLevel& level) const;
+  /// Writes the output, given the second product as a strip over the columns.
+  void store(const Body& attended);
+
+  Kernel& k_;
+  const Stage &first_, &second_;
+  Shape matrices_;
+  Dim queries_, keys_, depth_, columns_;
+  int lanes_, vectors_, height_;
+  Shape outer_;  // the extents of the first three axes of a strip
+  Halide::LoopLevel task_, block_;
+
+ private:
+  [[nodiscard]] Tensor staged(const std::string& name, const Dim& width, const Body& body) const;
+};
+
+/// The lhs and the rhs of one term of a product of attention.
+std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
+                              const Expr& depth);
+
+}  // namespace fusewright
