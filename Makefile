@@ -83,11 +83,12 @@ format: .venv/lint.installed
 	ruff format
 
 bench: all test-packages .venv/bench.installed $(DLRM)
-	cmake --build build --target kernel_benchmarks
+	cmake --build build --target kernel_benchmarks example_ops
 	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
 	python bench/quantized.py $(FUSEWRIGHT) build/models
 	python bench/gemv.py $(FUSEWRIGHT)
 	python bench/decode.py $(FUSEWRIGHT) build/models
+	python bench/new_ops.py build
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all

@@ -1,7 +1,8 @@
-"""Race SmolLM2-135M against ONNX Runtime, a token at a time and on a prompt.
+"""Race SmolLM2-135M against ONNX Runtime and llama.cpp, a token at a time and on a prompt.
 
-Both run the files that ONNX Runtime GenAI's builder writes. As in GenAI itself, ONNX Runtime is
-given one buffer for each past and its present, so neither contender copies its cache.
+We and ONNX Runtime run the files that ONNX Runtime GenAI's builder writes. As in GenAI itself, ONNX
+Runtime is given one buffer for each past and its present, so no contender copies its cache.
+llama.cpp runs with its flash attention and without, and the faster counts.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from numpy.typing import NDArray
 
 from compiled import Compiled
 from gemv import BYTES, readers
+from llama_cpp_peer import FORMATS, LlamaCpp, write_gguf
 from timing import Call, race
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,7 +36,8 @@ Step = Callable[[int, Ids], NDArray[Any]]
 """Gives the logits of tokens that follow so many cached ones."""
 
 
-def build(precision: str, folder: Path) -> Path:
+def build(precision: str, models: Path) -> Path:
+    folder = models / f"smollm2-{precision}"
     if not (folder / "model.onnx").exists():
         command = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-m", MODEL]
         command += ["-o", str(folder), "-c", str(folder / "cache"), "-p", precision, "-e", "cpu"]
@@ -86,54 +89,63 @@ def greedy(step: Step) -> tuple[list[int], NDArray[Any]]:
     return tokens, logits
 
 
-def compare(steps: dict[str, Step], exact: NDArray[Any]) -> None:
-    (own, own_logits), (other, other_logits) = map(greedy, steps.values())
-    errors = [
-        np.linalg.norm(got - exact) / np.linalg.norm(exact) for got in (own_logits, other_logits)
-    ]
-    same = next((i for i in range(len(own)) if own[i] != other[i]), len(own))
-    print(f"  {same} of 64 tokens agree; error {errors[0]:.2e}, ONNX Runtime's {errors[1]:.2e}")
+def compare(steps: dict[str, Step], exact: tuple[list[int], NDArray[Any]]) -> None:
+    for name, step in steps.items():
+        tokens, logits = greedy(step)
+        error = np.linalg.norm(logits - exact[1]) / np.linalg.norm(exact[1])
+        same = next((i for i, token in enumerate(tokens) if token != exact[0][i]), len(tokens))
+        print(f"  {name}: {same} of 64 tokens as in f32; error {error:.2e}")
 
 
 def time_steps(
     steps: dict[str, Step], read: Call, cached: int, count: int, threads: int
-) -> list[float]:
-    """The median microseconds of ours, of `read`, and of the peer."""
+) -> dict[str, float]:
+    """The median microseconds of each step, and of `read`."""
     for step in steps.values():
         for first in range(0, cached, PROMPT):
             step(first, TOKENS[:, first : min(first + PROMPT, cached)])
     calls = {name: partial(step, cached, TOKENS[:, :count]) for name, step in steps.items()}
     own = {"ours": calls.pop("ours"), "read": read}
-    return list(map(statistics.median, race(own, calls, threads, lambda: None).values()))
+    times = race(own, calls, threads, lambda: None)
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
-def measure(fusewright: Path, model: Path, exact: NDArray[Any], scratch: Path) -> None:
+def measure(
+    fusewright: Path, model: Path, exact: tuple[list[int], NDArray[Any]], scratch: Path
+) -> None:
     compiled = Compiled.build(fusewright, model, scratch, "--state", "past_key_values.*=present.*")
-    weights = (scratch / "m.weights").stat().st_size
+    gguf = write_gguf(MODEL, model.parent.name.split("-")[-1], scratch / "model.gguf")
+    files = {"ours": scratch / "m.weights", "llama.cpp": gguf}
     for threads in (1, 2):
         steps = {"ours": ours(compiled, threads), "ONNX Runtime": onnx_runtime(model, threads)}
+        steps["llama.cpp"] = LlamaCpp(gguf, threads, ROOM, PROMPT, flash=False)
+        steps["flash"] = LlamaCpp(gguf, threads, ROOM, PROMPT, flash=True)
         if threads == 1:
             compare(steps, exact)
         reads = readers(scratch, threads)
         times = race(reads, {}, threads, lambda: None)
         read = reads[min(times, key=lambda name: statistics.median(times[name]))]
         for cached, count in [(cached, 1) for cached in CACHED] + [(0, PROMPT)]:
-            own, reading, other = time_steps(steps, read, cached, count, threads)
-            line = f"  {count} after {cached}, {threads} threads: {other / own:.2f}"
-            line += f" (ours {own / 1000:.1f} ms, ONNX Runtime {other / 1000:.1f} ms)"
-            floor = (weights + 60 * HEADS * cached * WIDTH * 4) / BYTES * reading
-            shares = f"; {floor / own:.0%} and {floor / other:.0%} of the bandwidth"
-            print(line + shares * (count == 1), flush=True)
+            median = time_steps(steps, read, cached, count, threads)
+            median["llama.cpp"] = min(median["llama.cpp"], median.pop("flash"))
+            reading = median.pop("read")
+            print(f"  {count} after {cached}, {threads} threads")
+            for name, time in median.items():
+                weights = files.get(name, files["ours"]).stat().st_size
+                floor = (weights + 60 * HEADS * cached * WIDTH * 4) / BYTES * reading
+                line = f"    {name:<14}{time / 1000:8.1f} ms{time / median['ours']:6.2f}"
+                print(line + f"{floor / time:6.0%} of the bandwidth" * (count == 1), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fusewright", type=Path)
     parser.add_argument("folder", type=Path, help="where the models are kept")
+    parser.add_argument("--precisions", nargs="+", choices=FORMATS, default=FORMATS)
     arguments = parser.parse_args()
-    models = {each: build(each, arguments.folder / f"smollm2-{each}") for each in ("fp32", "int4")}
-    exact = onnx_runtime(models["fp32"], 1)(0, TOKENS[:, :16]).copy()
-    for precision, model in models.items():
+    exact = greedy(onnx_runtime(build("fp32", arguments.folder), 1))
+    for precision in arguments.precisions:
+        model = build(precision, arguments.folder)
         print(precision)
         with tempfile.TemporaryDirectory() as scratch:
             measure(arguments.fusewright, model, exact, Path(scratch))

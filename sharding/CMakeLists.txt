@@ -2,6 +2,10 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS planner/builtin_r
 file(READ planner/builtin_rules.yaml rules)
 file(CONFIGURE OUTPUT builtin_rules.inc CONTENT "R\"yaml(@rules@)yaml\"\n" @ONLY)
 
+# These rules are read off an algorithm, so only they need Halide.h.
+fusewright_layer(derived_rules HALIDE USES ops SOURCES
+  derived/footprint.cpp derived/halo.cpp derived/segments.cpp)
+
 fusewright_layer(sharding USES ops LIBRARIES fusewright_json yaml-cpp::yaml-cpp SOURCES
   check.cpp discover.cpp plan.cpp synthesize.cpp
   planner/builtin_rules.cpp planner/choices.cpp planner/cost.cpp planner/elimination.cpp

@@ -54,7 +54,7 @@ std::vector<Value> values_named(const Graph& main, const std::string& pattern) {
 }
 
 void require_fit(Value value, const Placement& placement, int ranks) {
-  const auto [kind, index] = placement;
+  const auto [kind, index] = std::pair(placement.kind, placement.index);
   const std::string start =
       fmt::format("{:?} is {} and cannot be {}", value.label(), value.type(), placement);
   require(kind != Placement::sharded || (index >= 0 && index < value.rank()),

@@ -38,8 +38,17 @@ struct ShardOptions {
 
 /// A placement for each operand and each result of one node.
 struct Choice {
+  /// What a rank runs.
+  enum Method : uint8_t {
+    plain,      ///< The op.
+    rewritten,  ///< The op's `sharded` method.
+    halo,       ///< The op, on runs that overlap. It keeps its own run of the results.
+    segmented,  ///< The op's associative reducer over its run, and the rest after an all-gather.
+  };
   Placements inputs, outputs;
-  bool is_rewritten = false;  ///< It holds for the op's `sharded` method.
+  Method method = plain;
+  int64_t reach = 0;               ///< Of `halo`: how many results it computes before its own.
+  std::vector<TensorType> totals;  ///< Of `segmented`: what is gathered, a row for each rank.
 };
 
 struct Move {

@@ -60,6 +60,7 @@ def save_nodes(folder, nodes, feed, constants=None, outputs=("y",)):
     weights = [onnx.numpy_helper.from_array(a, name) for name, a in (constants or {}).items()]
     results = list(map(helper.make_empty_tensor_value_info, outputs))
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    opsets += [helper.make_opsetid("example", 1)]
     graph = helper.make_graph(nodes, "g", inputs, results, weights)
     path = folder / "model.onnx"
     onnx.save(helper.make_model(graph, ir_version=10, opset_imports=opsets), path)

@@ -59,6 +59,19 @@ class HideInvariants : public IRGraphMutator {
   const std::map<std::string, Span>& ranges_;
 };
 
+struct Unclamp : IRGraphMutator {
+  using IRGraphMutator::visit;
+  Expr visit(const Min* op) override { return is_const(op->b) ? mutate(op->a) : op; }
+  Expr visit(const Max* op) override { return is_const(op->b) ? mutate(op->a) : op; }
+};
+
+Scope<Interval> scope_of(const std::map<std::string, Span>& ranges) {
+  Scope<Interval> scope;
+  for (const auto& [name, range] : ranges)
+    scope.push(name, {range.first, simplify(range.last - 1)});
+  return scope;
+}
+
 }  // namespace
 
 Expr when_needed(const Expr& part, const Expr& value) {
@@ -79,11 +92,26 @@ Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& 
   const Expr plain = invariants.mutate(condition);
   if (invariants.has_unknowns) return const_false();
 
-  Scope<Interval> scope;
-  for (const auto& [name, range] : ranges) scope.push(name, {range.first, range.last - 1});
   const Expr simple = simplify(common_subexpression_elimination(plain));
-  return expand(Halide::Internal::substitute(invariants.hidden,
-                                             simplify(and_condition_over_domain(simple, scope))));
+  return expand(Halide::Internal::substitute(
+      invariants.hidden, simplify(and_condition_over_domain(simple, scope_of(ranges)))));
+}
+
+Expr simplified_within(const Expr& value, const std::map<std::string, Span>& ranges) {
+  // What `let`s hide from the first round is in plain sight in the second.
+  const auto round = [&](const Expr& each) {
+    return expand(simplify(common_subexpression_elimination(each), true, scope_of(ranges)));
+  };
+  return round(round(value));
+}
+
+Expr unclamped(const Expr& coordinate) { return Unclamp().mutate(simplified(coordinate)); }
+
+std::optional<std::pair<int64_t, int64_t>> bounds_within(
+    const Expr& coordinate, const std::map<std::string, Span>& ranges) {
+  const Interval bounds = find_constant_bounds(coordinate, scope_of(ranges));
+  if (!bounds.is_bounded()) return std::nullopt;
+  return std::pair(as_integer(bounds.min).value(), as_integer(bounds.max).value());
 }
 
 bool is_never(const Expr& condition) { return is_const_zero(condition); }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include <fusewright/dsl/tensor.h>
 
@@ -14,6 +16,16 @@ Expr when_needed(const Expr& part, const Expr& value);
 /// A condition that is true only if the expanded `condition` holds for all values of the `ranges`'
 /// variables, by interval analysis. A read or a float that changes with them counts as unknown.
 Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges);
+
+/// An expanded value, after Halide has folded what it can, given the `ranges` of its variables.
+Expr simplified_within(const Expr& value, const std::map<std::string, Span>& ranges);
+
+/// An expanded coordinate, less each `min` and `max` with a constant.
+Expr unclamped(const Expr& coordinate);
+
+/// The least and the greatest value of an expanded coordinate, if they are constants.
+std::optional<std::pair<int64_t, int64_t>> bounds_within(const Expr& coordinate,
+                                                         const std::map<std::string, Span>& ranges);
 
 /// Whether it is the constant false.
 bool is_never(const Expr& condition);

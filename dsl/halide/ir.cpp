@@ -184,7 +184,16 @@ Expr substitute(const Expr& value, const Index& variables, const Index& replacem
 }
 
 Expr replace(const Expr& value, const Expr& part, const Expr& replacement) {
-  return graph_substitute(part, replacement, value);
+  struct Replacer : IRGraphMutator {
+    using IRGraphMutator::mutate;
+    Expr mutate(const Expr& each) override {
+      return graph_equal(each, part) ? replacement : IRGraphMutator::mutate(each);
+    }
+    Expr part, replacement;
+  } replacer;
+  replacer.part = part;
+  replacer.replacement = replacement;
+  return replacer.mutate(value);
 }
 
 Expr condition_of(const Halide::RDom& domain) { return domain.domain().predicate(); }

@@ -1,5 +1,7 @@
 #include <fusewright/dsl/halide/legalize.h>
 
+#include <set>
+
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 
@@ -165,6 +167,26 @@ class RenameLets : public IRMutator {
   int count_ = 0;
 };
 
+/// Halide stores the fields of a tuple one after another, unless it sees that one is computed from
+/// another; and it does not look inside calls, which all strict arithmetic is. A read that is used
+/// twice becomes a `let`, where it does look.
+void expose_own_reads(Definition& update, const std::string& name) {
+  for (int field = 0; field < std::ssize(update.values()); ++field) {
+    Expr& value = update.values()[field];
+    Expr all = substitute_in_all_lets(value);
+    const auto expose = [&](const auto& self, const Expr& part, auto& seen) -> void {
+      if (!seen.insert(part).second) return;
+      const Call* call = part.as<Call>();
+      if (call != nullptr && call->name == name && call->value_index != field)
+        all = Call::make(all.type(), Call::return_second, {part, all}, Call::PureIntrinsic);
+      for (const Expr& child : ir::children_of(part)) self(self, child, seen);
+    };
+    std::set<Expr, Halide::ExprCompare> seen;
+    expose(expose, Expr(all), seen);
+    value = common_subexpression_elimination(all);
+  }
+}
+
 void legalize(Definition& definition, const Processor& processor, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
@@ -187,8 +209,10 @@ void legalize(const Halide::Func& output, const Processor& processor, bool sched
       func.compute_root();
     }
     legalize(function.definition(), processor, rename);
-    for (int i = 0; i < func.num_update_definitions(); ++i)
+    for (int i = 0; i < func.num_update_definitions(); ++i) {
+      if (func.outputs() > 1) expose_own_reads(function.update(i), func.name());
       legalize(function.update(i), processor, rename);
+    }
   }
 }
 

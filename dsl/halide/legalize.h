@@ -9,11 +9,11 @@ namespace fusewright {
 /// The last step before Halide lowers a pipeline. It needs Funcs that are fully defined, and
 /// guarantees that
 ///
-/// - floating-point arithmetic follows IEEE 754, except inside `chained_mul_add`. Halide's default
-/// assumes
-///   that there is no NaN or infinity, and real attention masks hold -inf;
+/// - floating-point arithmetic follows IEEE 754, except inside `chained_mul_add`. Halide's
+///   default assumes that there is no NaN or infinity, and real attention masks hold -inf;
 /// - every Func with updates has a place in the loop nest, if the pipeline is `scheduled`. Halide
-/// would inline it silently;
+///   would inline it silently;
+/// - an update computes all the fields of a tuple from their old values;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
 void legalize(const Halide::Func& output, const Processor& processor, bool scheduled = true);

@@ -81,13 +81,21 @@ struct Draft {
   static Tensor absent(const TensorType& type) {
     const Halide::Parameter buffer(halide_type(type.dtype), true, type.rank(),
                                    Trace::current().fresh_name("absent"));
-    return compute("absent", type.shape, [&](const Index& i) { return ir::load(buffer, i); });
+    const Body load = [&](const Index& i) { return ir::load(buffer, i); };
+    return Trace::current()
+        .arguments.emplace(buffer.name(), compute("absent", type.shape, load))
+        .first->second;
   }
 
   void restate(const Attrs& attrs) {
     split_into_chunks(first, integers(attrs, "levels"),
                       std::get<int64_t>(attrs.at(key("for_gpu"))) != 0, restated);
+    // Every piece must restate alike, so what is known of its own node is put aside.
+    auto stages = Trace::current().stages | std::views::drop(first);
+    const Node* owner = stages.back().owner;
+    for (Stage& stage : stages) stage.owner = nullptr;
     restate_products(first, restated);
+    for (Stage& stage : Trace::current().stages | std::views::drop(first)) stage.owner = owner;
     std::map<std::string, int> counts;
     for (const Stage& stage : Trace::current().stages | std::views::drop(first))
       names[stage.func.name()] = fmt::format("{:?}{}", stage.name, counts[stage.name]++);
@@ -172,12 +180,19 @@ class Splitter {
     std::map<std::string, Tensor> given;
     for (const Value& operand : node.operands)
       given.emplace(Draft::operand_name(given.size()), trace_.argument(operand.type()));
-    Draft draft(*node.op, attrs_, given);
-    const std::vector<int64_t> levels = choose_chunk_levels(draft.first, for_gpu);
-    attrs_[key("levels")] = Shape(levels.begin(), levels.end());
-    has_reducers = !levels.empty();
-    draft.restate(attrs_);
+    // It runs as an algorithm, like the pieces, so that it has the same checks as they do.
+    std::optional<Draft> made;
+    whole_op_.algorithm = [&](const Attrs&, std::span<const Tensor>) {
+      made.emplace(*node.op, attrs_, given);
+      const std::vector<int64_t> levels = choose_chunk_levels(made->first, for_gpu);
+      attrs_[key("levels")] = Shape(levels.begin(), levels.end());
+      has_reducers = !levels.empty();
+      made->restate(attrs_);
+      return made->restated.results;
+    };
+    trace_.run(whole_, {});
 
+    const Draft& draft = made.value();
     const Restated& restated = draft.restated;
     if (!restated.changed && !needs_several_nests(trace_, restated.results)) return;
     pieces_ = cut_into_pieces(trace_, draft.first, restated.results, restated.stored);
@@ -269,6 +284,8 @@ class Splitter {
 
   const Node& node_;
   Attrs attrs_;
+  OpDef whole_op_;
+  const Node whole_{.op = &whole_op_};
   Trace trace_;
   std::vector<Piece> pieces_;
   std::vector<Tensor> results_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 namespace fusewright::runtime {
 namespace {
@@ -31,10 +32,9 @@ int64_t Box::bytes() const {
 
 Box part_of(Box whole, const Placement& placement, int world, int rank) {
   if (placement.kind == Placement::whole && placement.index != rank) whole.extent[0] = 0;
-  if (placement.kind == Placement::sharded) {
+  if (placement.is_run()) {
     int64_t& extent = whole.extent[placement.index];
-    whole.start[placement.index] = shard_start(extent, world, rank);
-    extent = shard_extent(extent, world, rank);
+    std::tie(whole.start[placement.index], extent) = run_of(placement, extent, world, rank);
   }
   return whole;
 }

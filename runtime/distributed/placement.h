@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <compare>
 #include <cstdint>
+#include <utility>
 
 namespace fusewright::runtime {
 
@@ -17,11 +18,15 @@ struct Placement {
     max,
     min,
     whole,  ///< Rank `index` has all of it, and the others have nothing.
+    halo,   ///< Each has a run of axis `index` that overlaps those of its neighbours.
   };
   Kind kind = replicated;
   int32_t index = 0;
+  /// Of a halo: rank r has from `r * step - before` up to `(r + 1) * step + after`.
+  int32_t step = 0, before = 0, after = 0;
 
   [[nodiscard]] bool is_partial() const { return kind >= sum && kind <= min; }
+  [[nodiscard]] bool is_run() const { return kind == sharded || kind == halo; }
   auto operator<=>(const Placement&) const = default;
 };
 
@@ -37,6 +42,18 @@ Extent shard_start(const Extent& extent, int world, int rank) {
 template <typename Extent>
 Extent shard_extent(const Extent& extent, int world, int rank) {
   return shard_start(extent, world, rank + 1) - shard_start(extent, world, rank);
+}
+
+/// The start and the extent of the run that `rank` has under a sharded or a halo placement.
+template <typename Extent>
+std::pair<Extent, Extent> run_of(const Placement& placement, const Extent& extent, int world,
+                                 int rank) {
+  using std::min;
+  if (placement.kind == Placement::sharded)
+    return {shard_start(extent, world, rank), shard_extent(extent, world, rank)};
+  const int64_t start = std::max<int64_t>(int64_t{placement.step} * rank - placement.before, 0);
+  const Extent end = int64_t{placement.step} * (rank + 1) + placement.after;
+  return {start, min(end, extent) - start};
 }
 
 }  // namespace fusewright::runtime

@@ -149,7 +149,7 @@ class FlashLoops : QueryBlocks {
     Tensor logits = compute("logits", scores.shape(), [&](const Index& i) {
       const Logit logit =
           form_.logit(joined(row_at(in_strip(i)), {Halide::min(key_at(i), keys_ - 1)}));
-      const Expr score = ir::replace(logit.score, SoftmaxAttention::product_value(), scores(i));
+      const Expr score = ir::substitute(logit.score, {SoftmaxAttention::product_value()}, {scores(i)});
       const Expr never = identity_of(Combiner::max, DType::f32);
       const Expr value = ir::branch(coverage(i, i[key_block]).none_masked, score,
                                     Halide::select(logit.masked, never, score));

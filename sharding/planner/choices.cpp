@@ -5,7 +5,9 @@
 
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/sharding/planner/builtin_rules.h>
+#include <fusewright/sharding/derived/halo.h>
 #include <fusewright/sharding/planner/local.h>
+#include <fusewright/sharding/derived/segments.h>
 #include <fusewright/sharding/planner/sharded_method.h>
 #include <fusewright/sharding/rules/justify.h>
 
@@ -53,16 +55,17 @@ bool suits_all_values(const Node& node, const Choice& choice) {
     if (choice.inputs[i] == Placement{} && is_float(node.operands[i].dtype())) return false;
   }
   for (size_t i = 0; i < node.types.size(); ++i) {
-    const auto [kind, axis] = choice.outputs[i];
-    if (choice.outputs[i].is_partial() && !is_float(node.types[i].dtype)) return false;
-    if (kind == Placement::sharded && (axis < 0 || axis >= node.types[i].rank())) return false;
+    const Placement& output = choice.outputs[i];
+    if (output.is_partial() && !is_float(node.types[i].dtype)) return false;
+    if (output.is_run() && (output.index < 0 || output.index >= node.types[i].rank())) return false;
   }
   return true;
 }
 
 /// Synthesis saw other shapes and attributes than this node's, so its own access map has a veto.
 bool agrees_with_reads(const Node& node, const Choice& choice) {
-  return choice.is_rewritten || std::ranges::none_of(node.results(), [&](const Value& result) {
+  return choice.method == Choice::rewritten ||
+         std::ranges::none_of(node.results(), [&](const Value& result) {
            return reads_forbid(node.access, result.index(),
                                {choice.inputs, choice.outputs[result.index()]});
          });
@@ -131,7 +134,7 @@ std::vector<Choice> Choices::find(const Node& node) {
   if (node.operands.empty() || world_ == 1) return choices;
   const Rules& rules = rules_of(*node.op);
   const std::vector<Dim::Bindings> samples = samples_for(node, world_);
-  for (const bool is_rewritten : {false, true}) {
+  for (const Choice::Method method : {Choice::plain, Choice::rewritten}) {
     // For each combination of inputs, the placements of as many results as have had one.
     std::map<Placements, Placements> found;
     for (int result = 0; result < std::ssize(node.types); ++result) {
@@ -139,7 +142,7 @@ std::vector<Choice> Choices::find(const Node& node) {
       for (const Dim::Bindings& sizes : samples) {
         const Facts facts = facts_at(rules.names, node, result, sizes, world_);
         std::set<Claim> claims;
-        for (const Rule& rule : is_rewritten ? rules.rewritten : rules.plain) {
+        for (const Rule& rule : method == Choice::rewritten ? rules.rewritten : rules.plain) {
           std::ranges::copy(claims_of(rule, facts), std::inserter(claims, claims.end()));
         }
         for (const Claim& claim : claims) ++votes[claim];
@@ -147,14 +150,14 @@ std::vector<Choice> Choices::find(const Node& node) {
       for (const auto& [claim, count] : votes) {
         if (count < samples.size()) continue;
         if (node.types.size() == 1) {
-          choices.push_back({claim.inputs, {claim.output.value()}, is_rewritten});
+          choices.push_back({claim.inputs, {claim.output.value()}, method});
         } else if (Placements& outputs = found[claim.inputs]; std::ssize(outputs) == result) {
           outputs.push_back(claim.output.value());
         }
       }
     }
     for (const auto& [inputs, outputs] : found) {
-      if (outputs.size() == node.types.size()) choices.push_back({inputs, outputs, is_rewritten});
+      if (outputs.size() == node.types.size()) choices.push_back({inputs, outputs, method});
     }
   }
   const auto is_unfit = [&](const Choice& choice) {
@@ -163,7 +166,7 @@ std::vector<Choice> Choices::find(const Node& node) {
            !std::ranges::all_of(distinct_ranks(node, choice, world_), runs);
   };
   choices.erase(std::remove_if(choices.begin() + 1, choices.end(), is_unfit), choices.end());
-  return choices;
+  return joined(joined(choices, halo_choices(node, world_)), segmented_choices(node, world_));
 }
 
 const std::vector<Choice>& Choices::of(const Node& node) {

@@ -61,6 +61,7 @@ double CostModel::of_node(const Node& node, const Choice& choice, bool constant,
         row.extent.at(row.rank - 1) * (row.rank > 1 ? row.extent.at(row.rank - 2) : 1);
     moved += written + lookup_bytes * written / std::max(static_cast<double>(row_bytes), 1.0);
   }
+  for (const TensorType& type : choice.totals) cost += of_move(box_of(type, sizes), shard(0), {});
   const double operations =
       fraction * node.access.cost * typical_value(node.access.terms.substitute(sizes));
   return cost + operations / machine.flops + moved / machine.memory_bandwidth +

@@ -24,13 +24,20 @@ std::vector<Value> run_op(Graph& graph, const Node& node, const Choice& choice,
     if (attribute.kind != Attribute::result_shape) continue;
     attrs[attribute.name] = local_shape(node.types[0].shape, choice.outputs[0], world, rank);
   }
-  if (!choice.is_rewritten) return graph.apply(*node.op, operands, attrs);
+  if (choice.method == Choice::plain) return graph.apply(*node.op, operands, attrs);
+  if (choice.method == Choice::halo) {
+    std::vector<Value> results = graph.apply(*node.op, operands, attrs);
+    const int axis = choice.outputs[0].index;
+    const auto [start, count] = run_of(choice.outputs[0], node.types[0].shape[axis], world, rank);
+    for (Value& result : results) result = slice(result, axis, min(start, choice.reach), count);
+    return results;
+  }
   std::vector<Shard> shards;
   for (size_t i = 0; i < operands.size(); ++i) {
     const Shape& whole = node.operands[i].shape();
     Shape& start = shards.emplace_back(operands[i], whole, Shape(whole.size(), 0)).start;
-    const auto [kind, axis] = choice.inputs[i];
-    if (kind == Placement::sharded) start[axis] = runtime::shard_start(whole[axis], world, rank);
+    const int axis = choice.inputs[i].index;
+    if (choice.inputs[i].is_run()) start[axis] = runtime::shard_start(whole[axis], world, rank);
   }
   return {node.op->sharded(attrs, shards)};
 }

@@ -4,6 +4,7 @@
 #include <fusewright/ops/ops.h>
 #include <fusewright/sharding/plan.h>
 #include <fusewright/sharding/planner/local.h>
+#include <fusewright/sharding/derived/segments.h>
 
 namespace fusewright::sharding {
 namespace {
@@ -51,7 +52,7 @@ class Partitioner {
 
   /// A message that gives a position in a shard must not seem to be about the whole.
   void hold(Value whole, const Placement& placement, Value part) {
-    const bool is_cut = placement.kind == Placement::sharded;
+    const bool is_cut = placement.is_run();
     if (part.node().id + 1 == std::ssize(target_.nodes())) {
       target_.set_label(
           part, is_cut ? fmt::format("{} on rank {}", whole.label(), rank_) : whole.label());
@@ -64,11 +65,10 @@ class Partitioner {
     if (std::ranges::any_of(choice.outputs, [&](const Placement& p) { return is_elsewhere(p); }))
       return {};
     if (node.constant) {
-      const auto [kind, axis] = choice.outputs[0];
-      return {target_.constant(kind == Placement::sharded
-                                   ? shard_of(*node.constant, axis, world_, rank_)
-                                   : *node.constant,
-                               node.name)};
+      const Placement& held = choice.outputs[0];
+      return {target_.constant(
+          held.is_run() ? shard_of(*node.constant, held.index, world_, rank_) : *node.constant,
+          node.name)};
     }
     if (node.op == nullptr) {
       return {
@@ -79,6 +79,12 @@ class Partitioner {
     operands.reserve(node.operands.size());
     for (const Value& operand : node.operands)
       operands.push_back(held_.at({operand, choice.inputs[operands.size()]}));
+    if (choice.method == Choice::segmented) {
+      const Segment segment{node, choice, world_, rank_};
+      std::vector<Transfer> transfers;
+      for (const TensorType& type : choice.totals) transfers.push_back({shard(0), {}, type.shape});
+      return segment.finish(operands, exchange(node.name, segment.totals(operands), transfers));
+    }
     if (!node.control) return apply_locally(target_, node, choice, operands, world_, rank_);
     Node local = node;
     for (size_t i = 0; i < step.regions.size(); ++i) {
@@ -90,14 +96,25 @@ class Partitioner {
 
   Value own_part(Value all, const Placement& placement) {
     if (placement.kind == Placement::sum && rank_ > 0) return filled(target_, all.type(), 0);
-    if (placement.kind != Placement::sharded) return all;
-    const Dim& extent = all.shape()[placement.index];
-    return slice(all, placement.index, runtime::shard_start(extent, world_, rank_),
-                 runtime::shard_extent(extent, world_, rank_));
+    if (!placement.is_run()) return all;
+    const auto [start, count] = run_of(placement, all.shape()[placement.index], world_, rank_);
+    return slice(all, placement.index, start, count);
+  }
+
+  std::vector<Value> exchange(const std::string& name, const std::vector<Value>& operands,
+                              const std::vector<Transfer>& transfers) {
+    static const OpDef op{{"exchange"}};
+    Node node{.name = name, .op = &op, .control = Control{.kind = Control::exchange}};
+    node.control->number = ++exchanges_;
+    node.control->transfers = transfers;
+    for (const auto& [from, to, shape] : transfers) {
+      node.types.push_back(
+          {operands[node.types.size()].dtype(), local_shape(shape, to, world_, rank_)});
+    }
+    return target_.copy(node, operands);
   }
 
   void add_round(Round round) {
-    static const OpDef exchange{{"exchange"}};
     for (const Move& move : round) {
       target_.name_next(move.value.node().name);
       if (move.is_collective() || is_elsewhere(move.to)) continue;
@@ -106,19 +123,16 @@ class Partitioner {
     std::erase_if(round, [](const Move& move) { return !move.is_collective(); });
     if (round.empty()) return;
 
-    Node node{.name = round[0].value.label(),
-              .op = &exchange,
-              .control = Control{.kind = Control::exchange, .number = ++exchanges_}};
     std::vector<Value> operands;
+    std::vector<Transfer> transfers;
     for (const Move& move : round) {
       const auto& [value, from, to] = move;
       target_.name_next(value.node().name);
       operands.push_back(is_elsewhere(from) ? target_.constant(Array({move.dtype(), {0}}))
                                             : cast(held_.at({value, from}), move.dtype()));
-      node.types.push_back(local_type(move.dtype(), value, to));
-      node.control->transfers.push_back({from, to, value.shape()});
+      transfers.push_back({from, to, value.shape()});
     }
-    for (const Value& result : target_.copy(node, operands)) {
+    for (const Value& result : exchange(round[0].value.label(), operands, transfers)) {
       const Move& move = round[result.index()];
       target_.name_next(move.value.node().name);
       if (!is_elsewhere(move.to)) hold(move.value, move.to, cast(result, move.value.dtype()));

@@ -8,9 +8,10 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-const char* name_of(const Move& move) {
-  const bool to_all = move.to == Placement{};
-  if (move.from.is_partial()) return to_all ? "all-reduce" : "reduce-scatter";
+const char* collective_name(const Placement& from, const Placement& to) {
+  const bool to_all = to == Placement{};
+  if (from.is_partial()) return to_all ? "all-reduce" : "reduce-scatter";
+  if (to.kind == Placement::halo && from == shard(to.index)) return "halo exchange";
   return to_all ? "all-gather" : "all-to-all";
 }
 
@@ -32,6 +33,10 @@ class Listing {
         for (const Move& move : round) add(move, plan.sizes, indent);
       }
       if (i == plan.graph->nodes().size()) break;
+      for (const TensorType& type : step.choice.totals) {
+        add_collective(plan.graph->nodes()[i].name + "/totals", box_of(type, plan.sizes), shard(0),
+                       {}, indent);
+      }
       for (const Value& value : plan.graph->nodes()[i].results()) add(value, step, indent);
       for (const GraphPlan& region : step.regions) add(region, indent + "  ");
     }
@@ -45,7 +50,7 @@ class Listing {
                                                  : "input";
     text +=
         fmt::format("{:<7} {}{} {:?}: {}{}{}\n", to_string(placement), indent, maker, value.label(),
-                    value.type(), step.choice.is_rewritten ? ", by its rewrite" : "",
+                    value.type(), step.choice.method == Choice::rewritten ? ", by its rewrite" : "",
                     step.lacks_rules ? ", which has no rule" : "");
     values.push_back({{"name", value.label()},
                       {"op", maker},
@@ -61,14 +66,19 @@ class Listing {
         text += fmt::format("{:<7} {}  own part of {:?}\n", to_string(to), indent, value.label());
       return;
     }
-    const runtime::Box whole = box_of({move.dtype(), value.shape()}, sizes);
+    add_collective(value.label(), box_of({move.dtype(), value.shape()}, sizes), from, to, indent);
+  }
+
+  void add_collective(const std::string& label, const runtime::Box& whole, const Placement& from,
+                      const Placement& to, const std::string& indent) {
+    const char* kind = collective_name(from, to);
     int64_t bytes = 0;
     for (int rank = 0; rank < world_; ++rank)
       bytes += traffic_of(whole, from, to, world_, rank).sent;
-    text += fmt::format("{:<7} {}  {} of {:?} from {}: {}\n", to_string(to), indent, name_of(move),
-                        value.label(), from, bytes_text(bytes));
-    collectives.push_back({{"kind", name_of(move)},
-                           {"value", value.label()},
+    text += fmt::format("{:<7} {}  {} of {:?} from {}: {}\n", to_string(to), indent, kind, label,
+                        from, bytes_text(bytes));
+    collectives.push_back({{"kind", kind},
+                           {"value", label},
                            {"from", to_string(from)},
                            {"to", to_string(to)},
                            {"bytes", bytes}});

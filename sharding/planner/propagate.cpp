@@ -130,11 +130,12 @@ class Propagation {
     std::map<Value, std::set<Placement>> seen;
     for (size_t u = 0; u < users_.size(); ++u) {
       labels_.push_back(static_cast<int>(users_[u].choices.size()));
-      for (const auto& [inputs, outputs, is_rewritten] : users_[u].choices) {
-        for (size_t i = 0; i < inputs.size(); ++i)
-          seen[users_[u].operands[i]].insert({{}, inputs[i]});
-        for (int i = 0; i < std::ssize(outputs); ++i)
-          seen[{graph_.nodes()[u], i}].insert({{}, outputs[i]});
+      for (const Choice& choice : users_[u].choices) {
+        // A halo is made for one user, from runs that do not overlap.
+        for (size_t i = 0; const Placement& input : choice.inputs)
+          seen[users_[u].operands[i++]].insert({{}, input.is_run() ? shard(input.index) : input});
+        for (int i = 0; const Placement& output : choice.outputs)
+          seen[{graph_.nodes()[u], i++}].insert({{}, output});
       }
     }
     for (const auto& [value, placements] : seen) {
@@ -195,7 +196,7 @@ class Propagation {
                       hub.placements[chosen[hub.variable]], constraints_.of(result).has_value());
       }
       step.lacks_rules = !node.operands.empty() && !node.control && costs_.world > 1 &&
-                         !choices_.has_rules(*node.op);
+                         step.choice.method == Choice::plain && !choices_.has_rules(*node.op);
       for (const Region& region : node.control.value_or(Control{}).regions) {
         GraphPlan& inner = step.regions.emplace_back(region.body);
         for (const auto& [symbol, size] : region.sizes)

@@ -47,7 +47,7 @@ Verdict check_rewrite(const OpDef& op, const Rule& rule, int cases) {
     const Node& node = apply(graph, op, use).node();
     const std::vector<Claim> claims = claims_of(rule, Facts(tested, use, world));
     for (const auto& [inputs, output] : claims) {
-      const Choice choice{inputs, {output.value()}, true};
+      const Choice choice{inputs, {output.value()}, Choice::rewritten};
       const Strategy strategy{inputs, output.value()};
       const auto program = [&](const Example&, int rank) {
         return bind_rank(node, choice, world, rank);

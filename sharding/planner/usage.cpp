@@ -5,6 +5,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 namespace fusewright::sharding {
@@ -76,15 +77,14 @@ class Accountant {
       }
     }
     for (const GraphPlan::Step& step : plan.steps) {
-      for (const Round& round : step.rounds) {
-        for (const Move& move : round) {
-          const Box whole = box_of({move.dtype(), move.value.shape()}, plan.sizes);
-          for (int rank = 0; rank < world_; ++rank) {
-            accounts[rank].usage.sent +=
-                runs * traffic_of(whole, move.from, move.to, world_, rank).sent;
-          }
-        }
-      }
+      const auto send = [&](const TensorType& type, const Placement& from, const Placement& to) {
+        const Box whole = box_of(type, plan.sizes);
+        for (int rank = 0; rank < world_; ++rank)
+          accounts[rank].usage.sent += runs * traffic_of(whole, from, to, world_, rank).sent;
+      };
+      for (const Move& move : step.rounds | std::views::join)
+        send({move.dtype(), move.value.shape()}, move.from, move.to);
+      for (const TensorType& type : step.choice.totals) send(type, shard(0), {});
     }
   }
 
@@ -140,6 +140,15 @@ Traffic traffic_of(const Box& whole, const Placement& from, const Placement& to,
     const int64_t both_ways =
         all + (world - 2) * runtime::shard_extent(all / element, world, rank) * element;
     return {both_ways, both_ways};
+  }
+  if (to.kind == Placement::halo) {
+    Traffic traffic;
+    for (int other = 0; other < world; ++other) {
+      if (other == rank) continue;
+      traffic.sent += intersection(held, part_of(whole, to, world, other)).bytes();
+      traffic.received += intersection(part_of(whole, from, world, other), wanted).bytes();
+    }
+    return traffic;
   }
   if (from.is_partial()) return {all - wanted.bytes(), (world - 1) * wanted.bytes()};
   if (to == Placement{}) return {(world - 1) * held.bytes(), all - held.bytes()};

@@ -10,6 +10,7 @@ namespace fusewright::sharding {
 std::string to_string(const Placement& placement) {
   if (placement.kind == Placement::sharded) return fmt::format("S({})", placement.index);
   if (placement.kind == Placement::whole) return fmt::format("W({})", placement.index);
+  if (placement.kind == Placement::halo) return fmt::format("H({})", placement.index);
   constexpr std::array names{"R", "", "P(sum)", "P(avg)", "P(max)", "P(min)"};
   return names.at(placement.kind);
 }
@@ -20,11 +21,11 @@ std::string to_string(const Strategy& strategy) {
 
 Shape local_shape(const Shape& shape, const Placement& placement, int world, int rank) {
   if (placement.kind == Placement::whole && placement.index != rank) return {0};
-  if (placement.kind != Placement::sharded) return shape;
+  if (!placement.is_run()) return shape;
   const Dim& extent = shape.at(placement.index);
   return with(shape, placement.index,
-              extent.is_constant() ? runtime::shard_extent(extent.value(), world, rank)
-                                   : runtime::shard_extent(extent, world, rank));
+              extent.is_constant() ? run_of(placement, extent.value(), world, rank).second
+                                   : run_of(placement, extent, world, rank).second);
 }
 
 Array shard_of(const Array& array, int axis, int world, int rank) {

@@ -22,7 +22,7 @@ struct Strategy {
   auto operator<=>(const Strategy&) const = default;
 };
 
-/// `R`, `S(1)`, `P(sum)`; and `W(2)` for a tensor that rank 2 holds whole.
+/// `R`, `S(1)`, `P(sum)`; `W(2)` for a tensor that rank 2 holds whole; `H(1)` for a halo.
 std::string to_string(const Placement& placement);
 Placement parse_placement(std::string_view text);
 /// For example `S(1), S(0) -> P(sum)`.

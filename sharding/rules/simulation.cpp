@@ -336,15 +336,17 @@ Placements Simulation::outputs_of(const Placements& inputs) {
 }
 
 bool Simulation::fits(const Strategy& strategy) {
-  const auto [kind, axis] = strategy.output;
-  return (kind != Placement::sharded || (axis >= 0 && axis < std::ssize(case_.output))) &&
+  const int axis = strategy.output.index;
+  return (strategy.output.kind != Placement::sharded ||
+          (axis >= 0 && axis < std::ssize(case_.output))) &&
          prepare(strategy, nullptr);
 }
 
 std::optional<Failure> Simulation::test(const Strategy& strategy) {
   Failure failure;
-  const auto [kind, axis] = strategy.output;
-  if (kind == Placement::sharded && (axis < 0 || axis >= std::ssize(case_.output))) {
+  const int axis = strategy.output.index;
+  if (strategy.output.kind == Placement::sharded &&
+      (axis < 0 || axis >= std::ssize(case_.output))) {
     failure.where = fmt::format("the result is {}, and has no dim {}", case_.output, axis);
   } else if (!surviving(strategy.inputs, {strategy.output}, &failure).empty()) {
     return std::nullopt;

@@ -383,8 +383,8 @@ bool is_telling(const Names& names, const Observation& seen, const Strategy& str
     if (cuts_one(facts.shapes[i], strategy.inputs[i])) return false;
   }
   for (const Access& access : seen.access.accesses) {
-    const auto [kind, dim] = strategy.inputs[access.operand];
-    if (kind == Placement::sharded && access.axes[dim].kind == AxisAccess::window) return false;
+    const Placement& input = strategy.inputs[access.operand];
+    if (input.is_run() && access.axes[input.index].kind == AxisAccess::window) return false;
   }
   if (has_parts && (facts.shapes[0].empty() || std::ranges::any_of(facts.shapes, has_one)))
     return false;
