@@ -1,12 +1,13 @@
 # Each target installs what it needs: Debian packages with apt-get, the rest into .venv.
 #
-#   make         the command, the compiler's library and the SparseFlow kernels, under build/
+#   make         the command, the compiler's library, the Python module and SparseFlow, under build/
 #   make demo    compile a DLRM, show what was fused, check it and time it
 #   make conformance   run the node test cases of the `onnx` package
 #   make gpu-bundle    an archive that tests and times the kernels on a machine with a GPU
 #   make gpu-models    check four models on this machine's GPU, or else on the emulator
 #   make rules   synthesize the sharding rules of the built-in ops again, and their page
 #   make check-install   install it in each way, and use it from an empty folder
+#   make test-torch    the back end of torch.compile, on PyTorch's samples and on whole models
 #   make sanitize      the tests under AddressSanitizer, UBSan and ThreadSanitizer
 #   make fuzz    libFuzzer on each reader of files, for FUZZ_SECONDS each
 #   make test    make lint    make format    make bench    make clean
@@ -29,12 +30,12 @@ DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
 .PHONY: all demo test sanitize fuzz check-install conformance rules lint format bench gpu-bundle
-.PHONY: gpu-models clean packages test-packages
+.PHONY: test-torch gpu-models clean packages test-packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
 all: build/build.ninja
-	cmake --build build --target fusewright_cli sparseflow sparseflow_shared
+	cmake --build build --target fusewright_cli _core sparseflow sparseflow_shared
 
 demo: build/build.ninja $(DLRM)
 	cmake --build build --target fusewright_cli
@@ -46,6 +47,11 @@ demo: build/build.ninja $(DLRM)
 test: test-packages .venv/test.installed
 	cmake --build build
 	ctest --test-dir build --output-on-failure --parallel 2
+
+test-torch bench: export PYTHONPATH := $(CURDIR)/build/python
+test-torch: all .venv/test.installed .venv/bench.installed
+	cmake --build build --target example_ops
+	pytest tests/pytorch
 
 # Halide and LLVM allocate so often that recording deep stacks would take much of the time.
 sanitize fuzz: export ASAN_OPTIONS ?= malloc_context_size=4
@@ -89,6 +95,7 @@ bench: all test-packages .venv/bench.installed $(DLRM)
 	python bench/gemv.py $(FUSEWRIGHT)
 	python bench/decode.py $(FUSEWRIGHT) build/models
 	python bench/new_ops.py build
+	python bench/inductor.py
 	python bench/ranks.py $(FUSEWRIGHT) $(DLRM) --dim batch=2048
 
 gpu-bundle: all

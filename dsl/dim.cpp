@@ -137,17 +137,18 @@ Dim Dim::substitute(const Bindings& bindings) const {
     const auto bound = bindings.find(name);
     return bound == bindings.end() ? Dim(name) : bound->second;
   };
-  const auto combine = [](Operation operation, const Dim& a, const Dim& b) {
-    switch (operation) {
-      case Operation::add: return a + b;
-      case Operation::multiply: return a * b;
-      case Operation::floor_divide: return a / b;
-      case Operation::min: return min(a, b);
-      case Operation::max: return max(a, b);
-      default: return broadcast(a, b);
-    }
-  };
-  return fold<Dim>([](int64_t value) { return Dim(value); }, lookup, combine);
+  return fold<Dim>([](int64_t value) { return Dim(value); }, lookup, apply_operation);
+}
+
+Dim apply_operation(Operation operation, const Dim& a, const Dim& b) {
+  switch (operation) {
+    case Operation::add: return a + b;
+    case Operation::multiply: return a * b;
+    case Operation::floor_divide: return a / b;
+    case Operation::min: return min(a, b);
+    case Operation::max: return max(a, b);
+    default: return broadcast(a, b);
+  }
 }
 
 Dim operator+(const Dim& a, const Dim& b) {

@@ -92,6 +92,8 @@ inline Dim operator-(const Dim& a) { return a * -1; }
 inline Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
 inline Dim operator%(const Dim& a, const Dim& b) { return a - a / b * b; }
 inline Dim ceil_div(const Dim& a, const Dim& b) { return (a + b - 1) / b; }
+/// One step of `Dim::fold`, on dims.
+Dim apply_operation(Dim::Operation operation, const Dim& a, const Dim& b);
 
 /// Symbolic sizes cannot be ordered, so estimates take every symbol to be this.
 inline constexpr int typical_extent = 128;

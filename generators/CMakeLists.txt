@@ -9,11 +9,11 @@ fusewright_layer(kernel_abi HALIDE SOURCES kernel/kernel_abi.cpp kernel/loop_pas
 target_include_directories(fusewright_kernel_abi PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
-  c_api.cpp check.cpp compile.cpp library.cpp session.cpp sharded.cpp
+  c_api.cpp check.cpp compile.cpp library.cpp model_file.cpp session.cpp sharded.cpp
   checking/first_departure.cpp checking/guarded.cpp checking/profile.cpp checking/sample_inputs.cpp
   gpu/device_memory.cpp gpu/toolchain.cpp
   kernel/compile_kernels.cpp kernel/generate.cpp kernel/loaded_kernel.cpp kernel/records.cpp
-  kernel/workload_key.cpp
+  kernel/progress.cpp kernel/workload_key.cpp
   program/arena.cpp program/dump.cpp program/image.cpp program/in_place.cpp program/plan.cpp
   program/weights.cpp program/work.cpp
   support/cache_folder.cpp support/digest.cpp

@@ -34,34 +34,53 @@ std::vector<int64_t> dims_of(const runtime::Program& program, std::span<const in
 
 }  // namespace
 
-struct Session::Loaded {
-  Loaded(const CompiledModel& model, const fusewright_communicator& communicator)
+struct LoadedModel::Parts {
+  explicit Parts(const CompiledModel& model)
       : signature(model.signature),
         image(model.image),
-        weights(model.weights),
+        host_weights(model.weights),
         kernels(model.kernels.begin(), model.kernels.end()),
         entries(entries_of(kernels)),
         device(model.gpu ? std::make_unique<gpu::DeviceMemory>(*model.gpu) : nullptr),
+        weights(device ? device->upload(0, host_weights) : host_weights.data()) {}
+
+  Signature signature;
+  std::vector<uint64_t> image;
+  Array host_weights;
+  std::vector<LoadedKernel> kernels;
+  std::vector<runtime::KernelEntry> entries;
+  std::unique_ptr<gpu::DeviceMemory> device;
+  const void* weights;
+};
+
+LoadedModel::LoadedModel(const CompiledModel& model) : parts_(std::make_shared<Parts>(model)) {}
+
+struct Session::Context {
+  Context(const LoadedModel& loaded, const GpuStream& stream,
+          const fusewright_communicator& communicator)
+      : model(loaded.parts_),
+        signature(model->signature),
+        device(model->device ? std::make_unique<gpu::DeviceMemory>(*model->device, stream.stream,
+                                                                   stream.allocator)
+                             : nullptr),
         queue(device ? device->queue() : runtime::Queue::host()),
-        executor({&program(), entries.data(), device ? device->upload(0, weights) : weights.data(),
-                  communicator},
-                 queue),
+        executor({&program(), model->entries.data(), model->weights, communicator}, queue),
         inputs(signature.inputs.size()),
         outputs(signature.outputs.size()),
         views(signature.outputs.size()) {}
 
   [[nodiscard]] const runtime::Program& program() const {
-    return *reinterpret_cast<const runtime::Program*>(image.data());
+    return *reinterpret_cast<const runtime::Program*>(model->image.data());
   }
 
   [[nodiscard]] bool hands_over(size_t output) const {
     return program().hands_over(program()[program().outputs][output]);
   }
 
-  /// On a GPU, the buffers are the weights, then the inputs, then the outputs.
+  /// On a GPU, the buffers are the inputs, then the outputs.
   void bind(Call& call) {
     throw_unless_ok(queue.enter());
-    size_t buffer = 1;
+    size_t buffer = 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
       inputs[i] = device ? device->upload(buffer++, call.inputs.at(i)) : call.inputs.at(i).data();
     }
@@ -103,11 +122,8 @@ struct Session::Loaded {
     }
   }
 
-  Signature signature;
-  std::vector<uint64_t> image;
-  Array weights;
-  std::vector<LoadedKernel> kernels;
-  std::vector<runtime::KernelEntry> entries;
+  std::shared_ptr<const LoadedModel::Parts> model;
+  const Signature& signature;
   std::unique_ptr<gpu::DeviceMemory> device;
   runtime::Queue& queue;
   runtime::Executor executor;
@@ -116,38 +132,39 @@ struct Session::Loaded {
   std::vector<runtime::View> views;
 };
 
-Session::Session(const CompiledModel& model)
-    : loaded_(std::make_unique<Loaded>(model, fusewright_communicator{})) {
-  require(loaded_->program().world == 1,
-          "the model is sharded for {} ranks, and needs a communicator", loaded_->program().world);
+Session::Session(const LoadedModel& model, const GpuStream& stream)
+    : context_(std::make_unique<Context>(model, stream, fusewright_communicator{})) {
+  require(context_->program().world == 1,
+          "the model is sharded for {} ranks, and needs a communicator", context_->program().world);
 }
 
 Session::Session(const CompiledModel& model, const fusewright_communicator& communicator) {
   runtime::Ranks ranks(communicator);
   try {
-    loaded_ = std::make_unique<Loaded>(model, communicator);
+    context_ = std::make_unique<Context>(LoadedModel(model), GpuStream{}, communicator);
   } catch (const Error& error) {
     abandon(ranks, error);
   }
-  throw_unless_ok(ranks.leave(runtime::Ranks::call, ranks.join(loaded_->program())));
+  throw_unless_ok(ranks.leave(runtime::Ranks::call, ranks.join(context_->program())));
 }
 
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) const {
-  const Signature& signature = loaded_->signature;
+std::pair<Session::Call, std::vector<TensorType>> Session::check(const Feed& feed,
+                                                                 const Dim::Bindings& dims) const {
+  const Signature& signature = context_->signature;
   Dim::Bindings bound = dims;
   for (int i = 0; i < std::ssize(signature.states); ++i) {
     const State& state = signature.states[i];
     require(!feed.contains(state.past), "{:?} is state, so a call does not take it", state.past);
-    if (state.grows()) bound[state.length()] = loaded_->shape_of_state(i)[state.axis];
+    if (state.grows()) bound[state.length()] = context_->shape_of_state(i)[state.axis];
   }
   bound = bind_symbols(signature, feed, std::move(bound));
   // The states give the symbols that no input of the call has.
   for (int i = 0; i < std::ssize(signature.states); ++i) {
-    const Shape held = loaded_->shape_of_state(i);
+    const Shape held = context_->shape_of_state(i);
     for (size_t axis = 0; axis < held.size(); ++axis) {
       const std::optional<std::string> symbol = signature.states[i].type.shape[axis].symbol();
       if (symbol && held[axis] != 0) bound.emplace(*symbol, held[axis]);
@@ -159,35 +176,74 @@ Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) cons
     call.symbols.push_back(bound.at(symbol).value());
   }
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
-  dims_of(loaded_->program(), call.symbols);
+  dims_of(context_->program(), call.symbols);
   for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
+  std::vector<TensorType> types;
   for (const auto& [name, type] : signature.outputs) {
-    const Shape shape = signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound);
-    call.outputs.emplace_back(TensorType{type.dtype, shape});
+    types.push_back(
+        {type.dtype, signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound)});
   }
-  return call;
+  return {std::move(call), std::move(types)};
+}
+
+Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) const {
+  auto [call, types] = check(feed, dims);
+  for (const TensorType& type : types) call.outputs.emplace_back(type);
+  return std::move(call);
+}
+
+void Session::run_on_device(const Feed& feed, const Allocate& allocate) {
+  const auto [call, types] = check(feed, {});
+  Context& context = *context_;
+  for (size_t i = 0; const Array& input : call.inputs) context.inputs[i++] = input.data();
+  for (size_t i = 0; i < types.size(); ++i)
+    context.outputs[i] = context.hands_over(i) ? &context.views[i] : allocate(i, types[i]);
+  throw_unless_ok(context.queue.enter());
+  context.execute(call, nullptr, true);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!context.hands_over(i)) continue;
+    const auto& [data, size] = context.views[i];
+    const Shape shape(size.shape.begin(), size.shape.begin() + size.rank);
+    throw_unless_ok(context.queue.copy(allocate(i, {types[i].dtype, shape}), data, size.bytes));
+  }
+}
+
+void Session::launch(std::span<const int64_t> symbols, std::span<const void* const> inputs,
+                     std::span<void* const> outputs) {
+  const Signature& signature = context_->signature;
+  require(symbols.size() == signature.symbols.size() && inputs.size() == signature.inputs.size() &&
+              outputs.size() == signature.outputs.size(),
+          "the model takes {} symbols, {} inputs and {} outputs", signature.symbols.size(),
+          signature.inputs.size(), signature.outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    require(!context_->hands_over(i), "the shape of output {:?} is not known before the call",
+            signature.outputs[i].name);
+  }
+  throw_unless_ok(context_->queue.enter());
+  context_->executor.observer = nullptr;
+  throw_unless_ok(context_->executor.run(symbols.data(), inputs.data(), outputs.data()));
 }
 
 int64_t Session::intermediate_bytes(const Call& call) const {
-  const runtime::Program& program = loaded_->program();
+  const runtime::Program& program = context_->program();
   // The sizes of the state are known only once the call has been made.
   const bool has_state = program.states.count > 0;
   return dims_of(program,
-                 has_state ? loaded_->executor.known() : call.symbols)[program.arena_bytes];
+                 has_state ? context_->executor.known() : call.symbols)[program.arena_bytes];
 }
 
 void Session::run_prepared(Call& call, runtime::Observer* observer) {
-  loaded_->bind(call);
-  loaded_->execute(call, observer, observer == nullptr);
-  loaded_->collect(call);
+  context_->bind(call);
+  context_->execute(call, observer, observer == nullptr);
+  context_->collect(call);
 }
 
 double Session::time(Call& call, int repeats) {
   using Clock = std::chrono::steady_clock;
-  loaded_->bind(call);
+  context_->bind(call);
   const Clock::time_point start = Clock::now();
-  for (int i = 0; i < repeats; ++i) loaded_->execute(call, nullptr, false);
-  if (loaded_->device) throw_unless_ok(loaded_->device->queue().finish());
+  for (int i = 0; i < repeats; ++i) context_->execute(call, nullptr, false);
+  if (context_->device) throw_unless_ok(context_->device->queue().finish());
   return std::chrono::duration<double>(Clock::now() - start).count() / repeats;
 }
 
@@ -196,7 +252,7 @@ std::vector<Array> Session::run(const Feed& feed) {
   try {
     call = prepare(feed);
   } catch (const Error& error) {
-    if (runtime::Exchange* exchange = loaded_->executor.exchange())
+    if (runtime::Exchange* exchange = context_->executor.exchange())
       abandon(exchange->ranks(), error);
     throw;
   }
@@ -205,40 +261,40 @@ std::vector<Array> Session::run(const Feed& feed) {
 }
 
 int64_t Session::bytes_sent() const {
-  const runtime::Exchange* exchange = loaded_->executor.exchange();
+  const runtime::Exchange* exchange = context_->executor.exchange();
   return exchange == nullptr ? 0 : exchange->bytes_sent();
 }
 
-int64_t Session::state_length() const { return loaded_->executor.state().length(); }
+int64_t Session::state_length() const { return context_->executor.state().length(); }
 
-void Session::cut_state(int64_t length) { throw_unless_ok(loaded_->executor.state().cut(length)); }
+void Session::cut_state(int64_t length) { throw_unless_ok(context_->executor.state().cut(length)); }
 
 void Session::reserve_state(int64_t length) {
-  throw_unless_ok(loaded_->executor.state().reserve(length));
+  throw_unless_ok(context_->executor.state().reserve(length));
 }
 
 Array Session::read_state(const std::string& name) const {
-  const int number = loaded_->number_of_state(name);
-  Array value({loaded_->signature.states[number].type.dtype, loaded_->shape_of_state(number)});
+  const int number = context_->number_of_state(name);
+  Array value({context_->signature.states[number].type.dtype, context_->shape_of_state(number)});
   throw_unless_ok(
-      loaded_->executor.state().read(number, value.data(), runtime::StateStore::Side::host));
+      context_->executor.state().read(number, value.data(), runtime::StateStore::Side::host));
   return value;
 }
 
 void Session::write_state(const std::string& name, const Array& value) {
-  const int number = loaded_->number_of_state(name);
-  bind_symbols({.inputs = {{name, loaded_->signature.states[number].type}}}, {{name, value}});
+  const int number = context_->number_of_state(name);
+  bind_symbols({.inputs = {{name, context_->signature.states[number].type}}}, {{name, value}});
   runtime::Extents size{.rank = value.type().rank()};
   std::ranges::transform(value.shape(), size.shape.begin(), &Dim::value);
-  throw_unless_ok(
-      loaded_->executor.state().write(number, value.data(), size, runtime::StateStore::Side::host));
+  throw_unless_ok(context_->executor.state().write(number, value.data(), size,
+                                                   runtime::StateStore::Side::host));
 }
 
 Dim::Bindings Session::last_dims() const {
-  const runtime::Program& program = loaded_->program();
+  const runtime::Program& program = context_->program();
   Dim::Bindings dims;
   const runtime::Text* name = program[program.symbols].data();
-  for (const int64_t value : loaded_->executor.known()) dims[program.text(*name++)] = value;
+  for (const int64_t value : context_->executor.known()) dims[program.text(*name++)] = value;
   return dims;
 }
 

@@ -1,17 +1,40 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include <fusewright/generators/compile.h>
 #include <fusewright/runtime/distributed/communicator.h>
+#include <fusewright/runtime/gpu/allocator.h>
 #include <fusewright/runtime/observer.h>
 
 namespace fusewright {
 
+/// A compiled model whose kernels are linked into this process, and whose weights are where those
+/// read them: for a GPU, on the device that is current. Copies of it, and its sessions, share all
+/// that.
+class LoadedModel {
+ public:
+  explicit LoadedModel(const CompiledModel& model);
+
+ private:
+  friend class Session;
+  struct Parts;
+  std::shared_ptr<const Parts> parts_;
+};
+
+/// Where a session queues its work on a GPU, and where it gets its memory.
+struct GpuStream {
+  void* stream = nullptr;
+  runtime::GpuAllocator allocator;
+};
+
 /// Runs a compiled model in this process, with the executor and the kernels that a compiled library
-/// would ship. Use one session for each thread; sessions of one model share its weights,
-/// except on a GPU. There the session has the device's buffers, and a run copies to and from them.
+/// would ship. Use one session for each thread. On a GPU, `run` copies to and from the device, and
+/// `run_on_device` and `launch` do not.
 class Session {
  public:
   /// One call with its arguments checked and its outputs allocated, which can be run many times.
@@ -22,7 +45,8 @@ class Session {
     std::vector<int64_t> symbols;
   };
 
-  explicit Session(const CompiledModel& model);
+  explicit Session(const LoadedModel& model, const GpuStream& stream = {});
+  explicit Session(const CompiledModel& model) : Session(LoadedModel(model)) {}
   /// For one rank's part of a sharded model; `fusewright_over_mpi` makes a communicator. All ranks
   /// make and run their sessions together, and an Error in either is thrown on all.
   Session(const CompiledModel& model, const fusewright_communicator& communicator);
@@ -33,6 +57,16 @@ class Session {
   /// The graph's outputs, in order, but for those that are state. A call that fails leaves the
   /// session usable, and its state as it was.
   std::vector<Array> run(const Feed& feed);
+
+  /// Gives memory for the output of that number.
+  using Allocate = std::function<void*(size_t output, const TensorType& type)>;
+  /// The same on tensors that lie where the kernels run: each array of `feed` is an `Array::view`
+  /// of such memory. On a GPU the kernels may still be running when it returns.
+  void run_on_device(const Feed& feed, const Allocate& allocate);
+  /// The same with no check of the tensors' types. The lists are in the order of the signature, and
+  /// no output's shape may depend on data. An output may lie where an input does.
+  void launch(std::span<const int64_t> symbols, std::span<const void* const> inputs,
+              std::span<void* const> outputs);
 
   /// `dims` gives the symbols that the shapes of the inputs do not.
   [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
@@ -62,8 +96,13 @@ class Session {
   [[nodiscard]] Dim::Bindings last_dims() const;
 
  private:
-  struct Loaded;
-  std::unique_ptr<Loaded> loaded_;
+  struct Context;
+
+  /// A call without its outputs, and their types.
+  [[nodiscard]] std::pair<Call, std::vector<TensorType>> check(const Feed& feed,
+                                                               const Dim::Bindings& dims) const;
+
+  std::unique_ptr<Context> context_;
 };
 
 }  // namespace fusewright

@@ -206,7 +206,9 @@ Status Executor::find_overlaps() {
     const Table<Port> ports = is_input ? program_.inputs : program_.outputs;
     const bool is_callers = (is_input || all[i].place == Storage::output) &&
                             all[i].position < std::ssize(program_.callers(ports));
-    if (is_callers && end(i) > start(i)) by_address_[count++] = i;
+    const int32_t updated = is_input ? program_[program_.updated_into][all[i].position] : -1;
+    const bool is_in_place = updated >= 0 && start(updated) == start(i);
+    if (is_callers && !is_in_place && end(i) > start(i)) by_address_[count++] = i;
   }
   const std::span ports(by_address_.data(), count);
   std::ranges::sort(ports, {}, start);

@@ -165,6 +165,8 @@ struct Program {
   Table<Storage> storage;
   Table<Step> steps;
   Table<State> states;
+  /// For each input, the storage of the output that may have the same address with no copy, or -1.
+  Table<int32_t> updated_into;
   int32_t given_symbols;    ///< Those that are known when a call starts.
   int32_t callers_symbols;  ///< The first of those. The others are the states'.
   int32_t blocks;

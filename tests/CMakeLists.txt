@@ -78,8 +78,14 @@ if(FUSEWRIGHT_SANITIZE)
   set_tests_properties(rule_drift PROPERTIES DISABLED ON)  # It would take most of the time.
 endif()
 add_test(NAME end_to_end COMMAND ${pytest} --ignore tests/gpu --ignore tests/mpi --ignore tests/install
+  --ignore tests/python --ignore tests/pytorch
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME gpu_end_to_end COMMAND ${pytest} tests/gpu WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME mpi_end_to_end COMMAND ${pytest} tests/mpi WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(end_to_end gpu_end_to_end mpi_end_to_end
   PROPERTIES ENVIRONMENT "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR}")
+if(FUSEWRIGHT_PYTHON)
+  add_test(NAME python COMMAND ${pytest} tests/python WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES ENVIRONMENT
+    "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+endif()

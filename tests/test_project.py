@@ -35,7 +35,8 @@ def test_each_folder_includes_only_those_below_it():
 def test_graphs_are_built_and_run_without_halide_h():
     names = ["ops/nn", "dsl/control", "dsl/verify", "fusion/fusion", "generators/check"]
     public = [ROOT / f"{name}.h" for name in names]
-    reached = {*public, *sources("runtime"), *sources("sharding"), *sources("frontends")}
+    planning = [path for path in sources("sharding") if path.parent.name != "derived"]
+    reached = {*public, *sources("runtime"), *planning, *sources("frontends")}
     waiting = list(reached)
     while waiting:
         path = waiting.pop()

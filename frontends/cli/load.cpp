@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <chrono>
 #include <regex>
 #include <sstream>
 
@@ -111,22 +110,6 @@ void write_depfile(const Arguments& arguments, const std::set<std::filesystem::p
   for (const std::filesystem::path& file : files) text += " " + escaped(file);
   make_directories(arguments.directory);
   write_file(arguments.depfile, {text, "\n"});
-}
-
-void show_on_terminal(int done, int total) {
-  fmt::print(stderr, "\rcompiling kernels: {} of {}{}", done, total,
-             done == total ? "\r\033[K" : "");
-}
-
-/// For a build log: a line every few seconds, and so none for a short compilation.
-Progress log_progress() {
-  using Clock = std::chrono::steady_clock;
-  static constexpr std::chrono::seconds interval(3);
-  return [due = Clock::now() + interval](int done, int total) mutable {
-    if (Clock::now() < due) return;
-    fmt::print(stderr, "compiling kernels: {} of {}\n", done, total);
-    due = Clock::now() + interval;
-  };
 }
 
 }  // namespace
@@ -243,7 +226,7 @@ CompileOptions compile_options(const Arguments& arguments) {
   for (const auto& [past, present] : split_pairs(arguments.states))
     options.state.push_back({past, present});
   options.dump_dir = arguments.dump_dir;
-  options.progress = isatty(STDERR_FILENO) != 0 ? Progress(show_on_terminal) : log_progress();
+  options.progress = progress_on_stderr();
   return options;
 }
 

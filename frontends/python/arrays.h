@@ -21,7 +21,15 @@ using Returned = std::tuple<nb::ndarray<nb::numpy, uint8_t>, std::string, Extent
 /// It keeps Python's object alive.
 Array from_python(const Given& given);
 Returned to_python(const Array& array);
+/// A view of a dense, row-major tensor on any device. It does not keep that alive.
+Array from_dlpack(const std::string& name, const nb::ndarray<nb::ro>& tensor);
 
+Extents extents_of(const Shape& shape);
+/// The address that a Python integer stands for.
+void* address_in(nb::handle number);
+
+void bind_graph(nb::module_& module);
+void bind_model(nb::module_& module);
 void bind_sharding(nb::module_& module);
 
 }  // namespace fusewright::python

@@ -1,57 +1,41 @@
-// The module `fusewright._core`. The Python files beside it are the API.
-#include <dlfcn.h>
+#include <fusewright/frontends/python/model.h>
+
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 
-#include <mutex>
-
-#include <fusewright/dsl/named_graph.h>
-#include <fusewright/frontends/onnx/import.h>
-#include <fusewright/frontends/python/arrays.h>
 #include <fusewright/generators/library.h>
-#include <fusewright/generators/session.h>
+#include <fusewright/generators/support/files.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::python {
 namespace {
 
-using Arrays = std::map<std::string, Given>;
-
-Feed feed_of(const Arrays& arrays) {
-  Feed feed;
-  for (const auto& [name, given] : arrays) feed.emplace(name, from_python(given));
-  return feed;
+runtime::GpuAllocator allocator_of(PyObject* object) {
+  if (object == nullptr) return {};
+  const auto allocate = [](void* pool, size_t bytes, void* stream) -> void* {
+    const nb::gil_scoped_acquire held;
+    try {
+      const nb::handle allocator(static_cast<PyObject*>(pool));
+      return address_in(allocator.attr("allocate")(bytes, reinterpret_cast<uintptr_t>(stream)));
+    } catch (const nb::python_error&) {
+      return nullptr;
+    }
+  };
+  const auto free = [](void* pool, void* address) {
+    const nb::gil_scoped_acquire held;
+    try {
+      nb::handle(static_cast<PyObject*>(pool)).attr("free")(reinterpret_cast<uintptr_t>(address));
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable("freeing a model's memory");
+    }
+  };
+  return {allocate, free, object};
 }
 
-/// Constants must not change with the caller's arrays.
-Feed copied(Feed feed) {
-  for (auto& [name, array] : feed) {
-    Array copy(array.type());
-    array.copy_to(copy.data());
-    array = copy;
-  }
-  return feed;
-}
-
-Graph load(const std::string& model, const Arrays& bind, const Arrays& bind_if_needed) {
-  if (model.starts_with("graph:")) return build_named_graph(model.substr(6));
-  const ImportOptions options{copied(feed_of(bind)), copied(feed_of(bind_if_needed))};
-  const nb::gil_scoped_release released;
-  return import_onnx(model, options);
-}
-
-template <typename Enum>
-Enum choice(const char* option, const std::string& name, const std::vector<std::string>& names) {
-  const auto found = std::ranges::find(names, name);
-  require(found != names.end(), "{} is {:?} but must be one of {}", option, name, names);
-  return static_cast<Enum>(found - names.begin());
-}
-
-CompileOptions options_for(const std::string& target, const std::map<std::string, int64_t>& dims,
-                           const std::string& records, bool fuse) {
-  CompileOptions options{.fusion = {.enable_fusion = fuse}, .dims = {dims.begin(), dims.end()}};
-  set_target(options, target);
-  if (!records.empty()) options.records = read_records(records);
-  return options;
+/// From (device, stream, allocator).
+Place place_of(const nb::tuple& given) {
+  return {nb::cast<int>(given[0]), nb::cast<uintptr_t>(given[1]),
+          given[2].is_none() ? nullptr : nb::object(given[2]).ptr()};
 }
 
 std::vector<Returned> returned(const std::vector<Array>& arrays) {
@@ -61,38 +45,74 @@ std::vector<Returned> returned(const std::vector<Array>& arrays) {
   return results;
 }
 
-/// Any number of threads may call it: each call borrows a session.
-class Model {
- public:
-  explicit Model(CompiledModel model) : compiled(std::move(model)) {}
+std::vector<Returned> run(Model& model, const Arrays& arrays) {
+  const Feed feed = feed_of(arrays);
+  std::vector<Array> outputs;
+  model.with_session({}, [&](Session& session) { outputs = session.run(feed); });
+  return returned(outputs);
+}
 
-  std::vector<Returned> run(const Arrays& arrays) {
-    const Feed feed = feed_of(arrays);
-    std::vector<Array> outputs;
-    {
-      const nb::gil_scoped_release released;
-      Session session = borrow();
-      outputs = session.run(feed);
-      const std::scoped_lock lock(mutex_);
-      idle_.push_back(std::move(session));
-    }
-    return returned(outputs);
+using DeviceArrays = std::map<std::string, nb::ndarray<nb::ro>>;
+using Allocate = std::function<nb::ndarray<>(size_t output, std::string dtype, Extents shape)>;
+
+/// `use` is given what runs the call on a session.
+void run_on_device(const DeviceArrays& arrays, const Allocate& allocate, const auto& use) {
+  Feed feed;
+  for (const auto& [name, array] : arrays) feed.emplace(name, from_dlpack(name, array));
+  use([&](Session& session) {
+    session.run_on_device(feed, [&](size_t output, const TensorType& type) {
+      return allocate(output, name_of(type.dtype), extents_of(type.shape)).data();
+    });
+  });
+}
+
+/// For PyTorch's tensors, whose types and layouts its guards have checked.
+void launch(Model& model, const Extents& symbols, const nb::list& inputs, const nb::list& outputs,
+            int threads, const nb::tuple& place) {
+  static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
+  std::vector<void*> addresses;
+  addresses.reserve(inputs.size() + outputs.size());
+  for (const nb::list* tensors : {&inputs, &outputs}) {
+    for (const nb::handle tensor : *tensors)
+      addresses.push_back(address_in(tensor.attr(data_ptr)()));
   }
+  const size_t count = inputs.size();
+  model.with_session(place_of(place), [&](Session& session) {
+    runtime::set_callers_thread_count(threads);
+    const std::unique_ptr<Session, void (*)(Session*)> restore(
+        &session, [](Session*) { runtime::set_callers_thread_count(0); });
+    session.launch(symbols, std::span(addresses).first(count), std::span(addresses).subspan(count));
+  });
+}
 
-  CompiledModel compiled;
+std::vector<std::string> save(const Model& model, const std::filesystem::path& directory,
+                              const std::string& name) {
+  std::vector<std::string> files = write_library(model.stored.model, directory, name);
+  write_file(directory / files.emplace_back(name + ".model"), {serialize(model.stored)});
+  return files;
+}
 
- private:
-  Session borrow() {
-    const std::scoped_lock lock(mutex_);
-    if (idle_.empty()) return Session(compiled);
-    Session session = std::move(idle_.back());
-    idle_.pop_back();
-    return session;
-  }
+Model* load(const std::string& stem) {
+  const std::string path = stem + ".model";
+  StoredModel stored = deserialize(map_file(path).bytes, fmt::format("{:?}", path));
+  stored.model.weights = read_weights(stored.model, stem + ".weights");
+  return new Model(std::move(stored));
+}
 
-  std::mutex mutex_;
-  std::vector<Session> idle_;
-};
+auto pickled(const Model& model) {
+  const std::string bytes = serialize(model.stored);
+  const Array& weights = model.stored.model.weights;
+  return std::tuple(nb::bytes(bytes.data(), bytes.size()),
+                    nb::bytes(weights.data(), weights.bytes()));
+}
+
+void unpickle(Model& model, const std::tuple<nb::bytes, nb::bytes>& state) {
+  const auto& [bytes, weights] = state;
+  StoredModel stored = deserialize({bytes.c_str(), bytes.size()}, "the pickled model");
+  stored.model.weights = Array(u8({weights.size()}));
+  std::copy_n(weights.c_str(), weights.size(), static_cast<char*>(stored.model.weights.data()));
+  new (&model) Model(std::move(stored));
+}
 
 std::vector<std::tuple<std::string, std::string>> described(
     const std::vector<Signature::Port>& ports) {
@@ -113,6 +133,13 @@ void bind_session(nb::module_& module) {
                return session.run(feed);
              }());
            })
+      .def("run_on_device",
+           [](Session& session, const DeviceArrays& arrays, const Allocate& allocate) {
+             run_on_device(arrays, allocate, [&](const auto& call) {
+               const nb::gil_scoped_release released;
+               call(session);
+             });
+           })
       .def("length", &Session::state_length)
       .def("cut", &Session::cut_state)
       .def("reserve", &Session::reserve_state)
@@ -123,55 +150,73 @@ void bind_session(nb::module_& module) {
       });
 }
 
+}  // namespace
+
+Feed feed_of(const Arrays& arrays) {
+  Feed feed;
+  for (const auto& [name, given] : arrays) feed.emplace(name, from_python(given));
+  return feed;
+}
+
+Session Model::new_session(const Place& place) {
+  const std::scoped_lock lock(mutex_);
+  const LoadedModel& loaded = loaded_.try_emplace(place.device, stored.model).first->second;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return Session(loaded, {reinterpret_cast<void*>(place.stream), allocator_of(place.allocator)});
+}
+
+Session Model::borrow(const Place& place) {
+  std::unique_lock lock(mutex_);
+  std::vector<Session>& idle = idle_[place];
+  if (idle.empty()) {
+    lock.unlock();
+    return new_session(place);
+  }
+  Session session = std::move(idle.back());
+  idle.pop_back();
+  return session;
+}
+
 void bind_model(nb::module_& module) {
+  bind_session(module);
   const nb::call_guard<nb::gil_scoped_release> released;
+  const auto signature = [](const Model& model) -> auto& { return model.stored.model.signature; };
   nb::class_<Model>(module, "Model")
-      .def("run", &Model::run)
-      .def("inputs", [](const Model& model) { return described(model.compiled.signature.inputs); })
-      .def("outputs",
-           [](const Model& model) { return described(model.compiled.signature.outputs); })
+      .def("run", run)
+      .def("run_on_device",
+           [](Model& model, const DeviceArrays& arrays, const Allocate& allocate,
+              const nb::tuple& place) {
+             run_on_device(arrays, allocate,
+                           [&](const auto& call) { model.with_session(place_of(place), call); });
+           })
+      .def("launch", launch)
+      .def("symbols", [=](const Model& model) { return signature(model).symbols; })
+      .def("inputs", [=](const Model& model) { return described(signature(model).inputs); })
+      .def("outputs", [=](const Model& model) { return described(signature(model).outputs); })
       .def("states",
-           [](const Model& model) {
+           [=](const Model& model) {
              std::vector<Signature::Port> ports;
-             for (const State& state : model.compiled.signature.states)
+             for (const State& state : signature(model).states)
                ports.push_back({state.past, state.type});
              return described(ports);
            })
-      .def("session", [](const Model& model) { return Session(model.compiled); })
-      .def("explain", [](const Model& model) { return to_string(model.compiled.report); })
+      .def("is_for_gpu", [](const Model& model) { return model.stored.model.gpu.has_value(); })
+      .def("session",
+           [](Model& model, const nb::tuple& place) {
+             const Place where = place_of(place);
+             const nb::gil_scoped_release unlocked;
+             return model.new_session(where);
+           })
+      .def("explain", [](const Model& model) { return model.stored.report; })
       .def(
           "save",
           [](const Model& model, const std::string& directory, const std::string& name) {
-            return write_library(model.compiled, directory, name);
+            return save(model, directory, name);
           },
-          released);
-  module.def("compile",
-             [](const std::string& model, const Arrays& bind, const Arrays& bind_if_needed,
-                const std::string& target, const std::map<std::string, int64_t>& dims,
-                const std::string& records, bool fuse, const std::string& precision,
-                const std::string& weights, const std::map<std::string, std::string>& state) {
-               CompileOptions options = options_for(target, dims, records, fuse);
-               options.precision = choice<Precision>("precision", precision, precision_names);
-               options.weights = choice<WeightFormat>("weights", weights, weight_format_names);
-               for (const auto& [past, present] : state) options.state.push_back({past, present});
-               const Graph graph = load(model, bind, bind_if_needed);
-               const nb::gil_scoped_release unlocked;
-               return new Model(compile(graph, options));
-             });
-  module.def("load_plugin", [](const std::string& path) {
-    if (dlopen(path.c_str(), RTLD_NOW) == nullptr) fail("cannot load the plug-in: {}", dlerror());
-  });
-  module.def("set_threads", runtime::set_thread_count);
-  module.def("threads", runtime::thread_count);
+          released)
+      .def("__getstate__", pickled)
+      .def("__setstate__", unpickle);
+  module.def("load", load, released);
 }
 
-}  // namespace
 }  // namespace fusewright::python
-
-NB_MODULE(_core, module) {
-  const nanobind::exception<fusewright::Error> error(module, "Error", PyExc_ValueError);
-  module.attr("version") = FUSEWRIGHT_VERSION;
-  fusewright::python::bind_session(module);
-  fusewright::python::bind_model(module);
-  fusewright::python::bind_sharding(module);
-}

@@ -13,6 +13,9 @@ namespace fusewright::gpu {
 class DeviceMemory {
  public:
   explicit DeviceMemory(const Gpu& gpu);
+  /// Other buffers on the device of `first`, which must outlive them.
+  DeviceMemory(const DeviceMemory& first, void* stream, const runtime::GpuAllocator& allocator)
+      : device_(first.device_), queue_(device_, stream, allocator) {}
   DeviceMemory(const DeviceMemory&) = delete;
   DeviceMemory& operator=(const DeviceMemory&) = delete;
   ~DeviceMemory();

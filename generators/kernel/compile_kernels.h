@@ -40,6 +40,10 @@ struct KernelObject {
 /// Told how many of the kernels that were not in the cache are finished.
 using Progress = std::function<void(int done, int total)>;
 
+/// On a terminal it shows every step. For a log it prints a line every few seconds, and so none for
+/// a short compilation.
+Progress progress_on_stderr();
+
 /// One object for each distinct source, sorted by name. Those not in the disk cache are compiled in
 /// parallel, each by a fresh process: that contains a fatal error in LLVM, and keeps Halide's
 /// counters out of the result. A cache that is damaged or cannot be written only costs time.

@@ -1,5 +1,6 @@
 #include <fusewright/generators/program/image.h>
 
+#include <fusewright/generators/program/in_place.h>
 #include <algorithm>
 #include <cstring>
 #include <map>
@@ -40,6 +41,8 @@ class ImageWriter {
     program.callers_symbols = static_cast<int32_t>(callers_part(plan_.signature).symbols.size());
     program.states = table(axis_range(0, static_cast<int>(plan_.states_in_place.size())),
                            [&](int number) { return state(number); });
+    program.updated_into = table(axis_range(0, program.inputs.count),
+                                 [&](int input) { return updated_into(plan_, input); });
     program.blocks = plan_.blocks;
     program.arena_bytes = dim(plan_.arena_bytes);
     program.most_arguments = arguments_;

@@ -123,6 +123,17 @@ std::vector<int> carried_in_place(const Plan& body, int carried) {
   return in_place;
 }
 
+int updated_into(const Plan& plan, int input) {
+  const auto copy = std::ranges::find_if(plan.steps, [&](const Plan::Step& step) {
+    return step.updater != nullptr && step.source == input;
+  });
+  return copy != plan.steps.end() && plan.buffers[copy->target].place == runtime::Storage::output &&
+                 copy_between(plan, input, copy->target) == &*copy &&
+                 !is_used_after(plan, &*copy, input)
+             ? copy->target
+             : -1;
+}
+
 void plan_state(Plan& plan) {
   const Signature& signature = plan.signature;
   const auto count = static_cast<int>(signature.states.size());

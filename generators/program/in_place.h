@@ -22,6 +22,9 @@ std::map<Value, Value> find_ties(const Graph& graph, const std::vector<const Gro
 /// the last use of the one is a copy to the other.
 std::vector<int> carried_in_place(const Plan& body, int carried);
 
+/// The output that is an update of `input` and could be made in its memory, or -1.
+int updated_into(const Plan& plan, int input);
+
 /// Fills `plan.states_in_place` by the same rule, and drops those copies. No call may fail after it
 /// has overwritten an element, and checks are moved forward to that end.
 void plan_state(Plan& plan);

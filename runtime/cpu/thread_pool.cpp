@@ -195,6 +195,7 @@ constinit std::atomic<int> most_default_threads{0};  // 0 until the quota has be
 [[gnu::destructor(102)]] void stop_workers() { pool.stop(); }
 
 constinit thread_local CallersPool callers_pool;
+constinit thread_local int callers_threads = 0;
 
 /// The pool learns of a call only at its first parallel loop, so a tiny call shares no cache line.
 constinit thread_local struct {
@@ -227,6 +228,7 @@ int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
 }  // namespace
 
 int thread_count() {
+  if (callers_threads > 0) return callers_threads;
   if (const int count = chosen_threads.load(std::memory_order_relaxed); count > 0) return count;
   int most = most_default_threads.load(std::memory_order_relaxed);
   if (most == 0) {
@@ -242,6 +244,8 @@ void set_thread_count(int count) {
   most_default_threads = 0;
   chosen_threads = std::clamp(count, 0, max_threads);
 }
+
+void set_callers_thread_count(int count) { callers_threads = std::clamp(count, 0, max_threads); }
 
 KeepWorkersAwake::KeepWorkersAwake() { ++current_call.depth; }
 

@@ -103,7 +103,7 @@ GpuQueue::~GpuQueue() {
   const InGpuContext own(device_.driver, device_.context);
   device_.driver.synchronize(stream_);
   graphs_.close();
-  for (void* memory : retired_) device_.driver.free(memory);
+  for (void* memory : retired_) free(memory);
   if (pinned_ != nullptr) device_.driver.free_pinned(pinned_);
   for (const Loaded& module : modules_) {
     device_.driver.unload_module(module.handle);
@@ -130,6 +130,12 @@ Status GpuQueue::allocate(size_t bytes, Pages& pages) {
                 "sizes first");
   }
   pages = {nullptr, std::max<size_t>(bytes, 1)};
+  if (allocator_.allocate != nullptr) {
+    pages.data = allocator_.allocate(allocator_.pool, pages.bytes, stream_);
+    if (pages.data != nullptr) return Status::ok;
+    pages = {};
+    return fail(Status::out_of_memory, "the GPU's allocator has no room for %zu bytes", bytes);
+  }
   const int code = device_.driver.allocate(&pages.data, pages.bytes);
   const Status status = device_.driver.check(code, "allocate");
   if (status == Status::ok) return status;
@@ -144,7 +150,12 @@ void GpuQueue::release(Pages pages) {
   device_.driver.synchronize(stream_);
   graphs_.clear();
   if (was_captured_) return static_cast<void>(retired_.append(pages.data));
-  device_.driver.free(pages.data);
+  free(pages.data);
+}
+
+void GpuQueue::free(void* address) const {
+  if (allocator_.allocate != nullptr) return allocator_.free(allocator_.pool, address);
+  device_.driver.free(address);
 }
 
 Status GpuQueue::copy(void* to, const void* from, size_t bytes) {

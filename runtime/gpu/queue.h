@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include <fusewright/runtime/gpu/allocator.h>
 #include <fusewright/runtime/gpu/driver.h>
 #include <fusewright/runtime/gpu/graph_cache.h>
 #include <fusewright/runtime/gpu/launch.h>
@@ -23,7 +24,8 @@ Status open_gpu(Vendor vendor, const char* library, const char* target, GpuDevic
 /// for it.
 class GpuQueue final : public Queue {
  public:
-  GpuQueue(const GpuDevice& device, void* stream) : device_(device), stream_(stream) {}
+  GpuQueue(const GpuDevice& device, void* stream, const GpuAllocator& allocator = {})
+      : device_(device), stream_(stream), allocator_(allocator) {}
   GpuQueue(const GpuQueue&) = delete;
   GpuQueue& operator=(const GpuQueue&) = delete;
   ~GpuQueue();
@@ -62,9 +64,11 @@ class GpuQueue final : public Queue {
   bool capture(const Batch& batch, GraphCache::Entry& entry);
   Status find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel);
   int multiprocessors();
+  void free(void* address) const;
 
   const GpuDevice& device_;
   void* stream_;
+  GpuAllocator allocator_;
   GrowingArray<Loaded> modules_;
   GrowingArray<Loaded> kernels_;
   GrowingArray<Pages> scratch_;

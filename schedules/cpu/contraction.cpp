@@ -140,8 +140,10 @@ class TiledProducts {
     blocks_ = rows ? *rows : all_rows();
     const Index any =
         with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
-    discards_ = ir::holds_throughout(!when_needed(k, stages, any),
-                                     {{"any", {any_column(), any_column() + width_ * lanes_}}});
+    // Rows that are given have been chosen already.
+    discards_ =
+        ir::holds_throughout(rows ? literal(DType::boolean, 0) : !when_needed(k, stages, any),
+                             {{"any", {any_column(), any_column() + width_ * lanes_}}});
   }
 
   void schedule() {
@@ -166,8 +168,8 @@ class TiledProducts {
     const Tensor lines = row_factor(product);
     const bool staged = !is_in_place(product, lines);
     const bool is_stored = product.is_constant && !product.narrow;
-    const Tensor sums =
-        accumulate(product, lines, is_stored ? k_.precompute(panels) : panels, is_last_slab);
+    const Tensor sums = accumulate(product, lines, is_stored ? k_.precompute(panels) : panels,
+                                   rows_needed(levels.tile), is_last_slab);
     Tensor tile = compute("tile", loops_, [&](const Index& i) {
       Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
       if (!totals) return own;
@@ -269,19 +271,24 @@ class TiledProducts {
   [[nodiscard]] Expr rows_left_at(const Index& i) const {
     return blocks_.count(block_at(i)) - i[row_tile] * height_;
   }
-  /// The same, less the rows at the end of the tile that the epilogue discards.
-  [[nodiscard]] Expr rows_needed_at(const Index& i) const {
-    if (ir::is_never(discards_)) return rows_left_at(i);
-    Expr count = 0;
-    for (int j = 0; j < height_; ++j) {
-      const Expr line = Halide::min(i[row_tile] * height_ + j, blocks_.count(block_at(i)) - 1);
-      const Index at = element(i[matrix], blocks_.row(block_at(i), line), 0);
-      const Expr is_discarded =
-          ir::substitute(discards_, joined(axis_vars(type_.rank()), {any_column()}),
-                         joined(at, {first_panel_at(i) * lanes_}));
-      count = Halide::select(is_discarded, count, j + 1);
-    }
-    return Halide::min(count, rows_left_at(i));
+  /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage, at
+  /// `level`, because Halide is slow to simplify so long a condition round each of a tile's loops.
+  [[nodiscard]] Expr rows_needed(const Halide::LoopLevel& level) const {
+    const Index at = axis_vars(row);
+    if (ir::is_never(discards_)) return rows_left_at(at);
+    const Tensor count =
+        reduce("rows_needed", Combiner::max, only(loops_, axis_range(0, panel)), {row},
+               [&](const Index& i) {
+                 const Expr line =
+                     Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);
+                 const Index first = element(i[matrix], blocks_.row(block_at(i), line), 0);
+                 const Expr is_discarded =
+                     ir::substitute(discards_, joined(axis_vars(type_.rank()), {any_column()}),
+                                    joined(first, {first_panel_at(i) * lanes_}));
+                 return Halide::select(is_discarded, 0, Halide::min(i[row] + 1, rows_left_at(i)));
+               });
+    count.func().compute_at(level);
+    return count(at);
   }
   [[nodiscard]] Expr has_row(const Index& i, const Expr& in_tile) const {
     return is_below(i[row_tile] * height_ + in_tile, Halide::max(blocks_.count(block_at(i)), 0));
@@ -463,7 +470,7 @@ class TiledProducts {
 
   /// The last tile of a block may have few rows, so there is a loop for every other height.
   [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lines, const Tensor& panels,
-                                  bool is_last_slab) const {
+                                  const Expr& rows_left, bool is_last_slab) const {
     const Index i = axis_vars(loop_count);
     Tensor sums(stage("sums"), {type_.dtype, loops_});
     Halide::Func func = sums.func();
@@ -501,7 +508,6 @@ class TiledProducts {
 
     const int last = static_cast<int>(product.depth.size()) - 1;
     const Shape extents = slab_depth(product);
-    const Expr rows_left = rows_needed_at(i);
     // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
     const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
     const int usual = k_.knob("unroll", steps);

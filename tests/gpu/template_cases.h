@@ -204,6 +204,7 @@ inline std::vector<TemplateCase> attention_cases() {
        "fw_flash",
        sliding_window,
        {{"block_queries", 192}, {"block_keys", 64}}},
+      {"flash_one_query", "fw_flash_merge", heads(f16, 1, 1300, 64, {}, {{boolean, {1, 1300}}})},
       {"flash_block_mask", "fw_flash_block_mask", stored_mask}};
 }
 

@@ -150,6 +150,22 @@ def test_a_call_that_comes_again_is_replayed_as_a_graph_and_never_waits(vendor, 
     assert seen.index("destroy a graph") < seen.index("free")
 
 
+def test_each_token_of_a_decoder_is_one_graph_launch(vendor, tmp_path, capfd):
+    text = """(float[1, 2, n, 16] x, float[1, 2, past, 16] old_k, float[1, 2, past, 16] old_v)
+        => (float[1, 2, n, 16] y, float[1, 2, ?, 16] new_k, float[1, 2, ?, 16] new_v) {
+        y, new_k, new_v = Attention(x, x, x, , old_k, old_v)
+    }"""
+    flags = ("--name", "m", "--target", GPUS[vendor][0], "--state", "old_*=new_*")
+    fusewright("compile", save_model(tmp_path, text, opset=23), "-o", tmp_path, *flags)
+    library, _, context = open_library(tmp_path)
+    assert library.m_reserve_state(context, c_int64(100)) == 0
+    for token in range(20):
+        capfd.readouterr()
+        assert library.m_run(context, byref(c_int64(1)), c_void_p(256), OUTPUT) == 0
+        on_the_stream = [line for line in requests(capfd) if "0x5eed" in line or line == "wait"]
+        assert token < 3 or on_the_stream == ["replay on 0x5eed"]
+
+
 def test_in_a_capture_of_the_callers_a_call_launches_plainly(vendor, tmp_path, capfd, monkeypatch):
     call, library = opened_model(vendor, tmp_path)
     assert call(100) == 0

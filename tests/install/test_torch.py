@@ -1,5 +1,7 @@
 """The ML engineer's work with PyTorch."""
 
+import sys
+
 import fusewright
 import onnx.parser
 import torch
@@ -12,6 +14,19 @@ def test_tensors_go_in_and_come_out():
     y, z = fusewright.compile(onnx.parser.parse_model(text))(x)
     assert torch.equal(y, x + x)
     assert z.tolist() == [True, False]
+
+
+def test_the_back_end_is_found_by_its_name_alone(shell):
+    script = "import torch; print(torch.compile(lambda x: x.exp().sum(), backend='fusewright')(torch.zeros(3)))"
+    assert "tensor(3.)" in shell(sys.executable, "-c", script)
+
+
+def test_the_example(shell):
+    assert "[] 2 kernels" in shell(sys.executable, "with_pytorch.py")
+
+
+def test_importing_the_package_does_not_import_pytorch(shell):
+    shell(sys.executable, "-c", "import fusewright, sys; assert 'torch' not in sys.modules")
 
 
 def test_the_harness_takes_a_function_of_pytorchs():

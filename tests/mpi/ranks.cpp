@@ -9,6 +9,7 @@
 #include <fusewright/runtime/over_mpi.h>
 
 #include "random_graph.h"
+#include "user_ops.h"
 
 namespace fusewright::test {
 namespace {
@@ -91,6 +92,40 @@ TEST_SUITE("ranks") {
     check_values(split_result([](Value x) { return argmax(x, 0); }, {9, 1, 2, 7}), {0});
     check_values(split_result([](Value x) { return amax(x); }, {-3, -2}), {-2});
     check_values(split_result([](Value x) { return amin(x); }, {1, 2, NAN}), {NAN});
+  }
+
+  TEST_CASE("windows and reducers along a split axis") {
+    const auto check = [](const Graph& graph, int axis, sharding::Choice::Method method) {
+      // The network is now so slow that the plan sends as little as it can.
+      Placed placed{{"x", shard(axis)}};
+      for (const auto& [name, value] : graph.outputs()) {
+        if (value.rank() == graph.inputs()[0].rank()) placed[name] = shard(axis);
+      }
+      const ShardPlan plan = plan_for(graph, placed, {.latency = 0, .bandwidth = 1e3});
+      INFO(sharding::to_string(plan));
+      CHECK(std::ranges::any_of(plan.main.steps, [&](const sharding::GraphPlan::Step& step) {
+        return step.choice.method == method;
+      }));
+      const Feed feed = sample_inputs(graph, {}, {});
+      check_equal(run_sharded(plan, feed), evaluate_reference(graph, feed));
+    };
+    for (const std::string op : {"moments", "first_maximum", "online_softmax", "decay",
+                                 "causal_window", "banded_attention"}) {
+      Graph graph;
+      const bool attends = op == "banded_attention";
+      const Value x = graph.input("x", f32(attends ? Shape{61, 8} : Shape{1, 61}));
+      for (const Value& y : graph.apply(find_op("test_" + op), {x}))
+        graph.output(fmt::format("y{}", y.index()), y);
+      check(
+          graph, attends ? 0 : 1,
+          attends || op == "causal_window" ? sharding::Choice::halo : sharding::Choice::segmented);
+    }
+    Graph graph;
+    const Value x = graph.input("x", f32({1, 1, 97, 5}));
+    const Value filters = graph.constant(random_array(f32({2, 1, 5, 3})));
+    const Value y = conv(x, filters, {}, {.strides = {2, 1}, .pads = {2, 1, 2, 1}});
+    graph.output("y", max_pool(y, {3, 1}, {.pads = {1, 0, 1, 0}}));
+    check(graph, 2, sharding::Choice::halo);
   }
 
   TEST_CASE("a tensor goes from any placement to any other") {

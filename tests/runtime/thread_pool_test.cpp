@@ -1,8 +1,13 @@
 #include <fusewright/runtime/cpu/thread_pool.h>
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <fstream>
+#include <thread>
 
+#include <fusewright/runtime/cpu/cpus.h>
 #include <fusewright/runtime/cpu/kernel_imports.h>
 
 #include "support.h"
@@ -31,6 +36,32 @@ TEST_SUITE("runtime") {
         REQUIRE(std::ranges::all_of(visits, [](const std::atomic<int>& n) { return n == 3; }));
       }
       CHECK(for_each(0, 100, [](int i) { return i == 77 ? -11 : 0; }) == -11);
+    }
+    runtime::set_thread_count(0);
+  }
+
+  TEST_CASE("within a call, a worker does not sleep between loops") {
+    // With fewer CPUs than threads, a worker always sleeps.
+    if (runtime::count_process_cpus() < 2 || runtime::cpus_in_quota() == 1) return;
+    runtime::set_thread_count(2);
+    const pid_t caller = gettid();
+    std::atomic<pid_t> worker = 0;
+    const auto state_after_a_gap = [&] {
+      for_each(0, 2, [&](int) {
+        if (gettid() != caller) worker = gettid();
+        while (worker == 0) std::this_thread::yield();
+        return 0;
+      });
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      std::string word;
+      std::ifstream stat(fmt::format("/proc/self/task/{}/stat", worker.exchange(0)));
+      stat >> word >> word >> word;
+      return word;
+    };
+    CHECK(state_after_a_gap() == "S");
+    {
+      const runtime::KeepWorkersAwake call;
+      CHECK(state_after_a_gap() == "R");
     }
     runtime::set_thread_count(0);
   }

@@ -2,6 +2,9 @@
 
 #include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/session.h>
+#include <cmath>
+
+#include <fusewright/dsl/control.h>
 #include <fusewright/ops/nn.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
 
@@ -102,6 +105,66 @@ TEST_SUITE("schedules") {
     check_against_reference(g,
                             {{{"m", 1}, {"n", 9}}, {{"m", 33}, {"n", 1}}, {{"m", 200}, {"n", 47}}},
                             joined(every_isa(), every_knob(g)));
+  }
+
+  TEST_CASE("the online softmax is right round every block of keys, under each kind of mask") {
+    for (const std::string mask : {"causal", "added", "padding"}) {
+      INFO(mask);
+      Graph g;
+      const Value queries = g.input("q", f32({2, 4, "m", 21})) * 8;
+      const Value keys = g.input("k", f32({2, 2, "n", 21}));
+      const Value values = g.input("v", f32({2, 2, "n", 19}));
+      std::optional<Value> given;
+      if (mask == "added") given = g.input("mask", f32({"m", "n"}));
+      // Each block of keys is masked whole or not at all, if it is not the last.
+      if (mask == "padding") {
+        const Value blocks =
+            broadcast_to(g.input("mask", boolean({2, 1, 1, 12, 1})), {2, 1, 1, 12, 32});
+        given = slice(reshape(blocks, {2, 1, 1, 384}), 3, 0, "n");
+      }
+      g.output("y", attention(queries, keys, values, given, {.causal = mask == "causal"}));
+      check_against_reference(
+          g, {{{"m", 3}, {"n", 129}}, {{"m", 200}, {"n", 160}}, {{"m", 70}, {"n", 333}}},
+          mask == "causal" ? joined(every_isa(), {{.knobs = {{"block_keys", 128}}}})
+                           : std::vector<CompileOptions>(1));
+    }
+  }
+
+  TEST_CASE("blocks of keys that a mask rules out are never read") {
+    Graph g;
+    const auto heads = [&](const char* name, int length) {
+      return g.input(name, f32({1, 1, length, 16}));
+    };
+    const Value queries = heads("q", 40);
+    const Value keys = heads("k", 256);
+    g.output("y", attention(queries, keys, heads("v", 256), {}, {.causal = true}));
+    Numbers values(256 * 16, NAN);
+    std::fill_n(values.begin(), 64 * 16, 3);
+    const Feed feed{{"q", random_array(queries.type())},
+                    {"k", random_array(keys.type())},
+                    {"v", Array(keys.type(), values)}};
+    check_values(run(g, feed)[0], Numbers(40 * 16, 3), {.relative = 1e-5});
+  }
+
+  TEST_CASE("scatters and the values that a loop carries are updated in place") {
+    Graph g;
+    const Value part = g.input("part", f32({1, 8}));
+    const Value ids = g.input("ids", i64({1, 8}));
+    const Value start = scatter_elements(exp(g.input("x", f32({50, 8}))), ids, part, 0, "add");
+    const LoopValues done = loop(g, {.trips = 5}, {start}, [&](const Dim& i, const Values& state) {
+      // This reader comes later in the graph than the update, and must run before it.
+      const Value next = update_slice(state[0], part, 0, i);
+      return LoopValues{.state = {next}, .collected = {sum(state[0])}};
+    });
+    g.output("y", done.state[0]);
+    g.output("sums", done.collected[0]);
+    for (const FusionReport::Entry& group : compile(g).report.groups) CHECK(group.notes.empty());
+    check_against_reference(g, {{}}, {{}, {.gpu = parse_gpu("gpu-emulator")}});
+
+    Graph h;
+    const Value x = h.input("x", f32({50, 8}));
+    h.output("y", update_slice(x, h.input("part", f32({1, 8})), 0, 3));
+    CHECK_CONTAINS(explain(h).groups.at(0).notes.at(0), "it is an input, and no state");
   }
 
   TEST_CASE("attention for a query or two is right round every block and piece of keys") {

@@ -110,10 +110,10 @@ TEST_SUITE("schedules") {
                    "negative extent (length = 1)");
   }
 
-  TEST_CASE("an algorithm with updates of its own is opaque, and still right") {
+  TEST_CASE("an algorithm with updates of its own that make a recurrence is known for one") {
     const auto build = [](const std::vector<Value>& v) {
       const Value total = running_sum(v[0] * 2);
-      CHECK(total.node().access.family == Family::opaque);
+      CHECK(total.node().access.family == Family::recurrence);
       return total + 1;
     };
     check_values(compute_with(build, {Array(f32({3}), {1, 2, 3})}), {3, 7, 13});
@@ -145,6 +145,8 @@ TEST_SUITE("schedules") {
     g.output("y", reads_past_the_end(g.input("x", f32({4}))));
     CHECK_CONTAINS(error_of([&] { evaluate_reference(g, {{"x", Array(f32({4}))}}); }),
                    "test_reads_past_the_end");
+    CHECK_CONTAINS(error_of([&] { evaluate_reference(g, {{"x", Array(f32({4}))}}); }),
+                   R"(stage "y" reads operand 0 ("x"), which is f32[4], from 1 to 4 along axis 0)");
 
     Graph h;
     h.output("y", misscheduled(h.input("x", f32({4, 4}))));

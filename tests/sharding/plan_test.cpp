@@ -8,6 +8,7 @@
 #include <fusewright/sharding/planner/sharded_method.h>
 
 #include "support.h"
+#include "user_ops.h"
 
 using namespace fusewright;
 using namespace fusewright::sharding;
@@ -216,6 +217,26 @@ TEST_CASE("shapes that shards bring about, with extents of 1, still compile righ
   graph.output("positions", ramp(reshape(y, {6})));
   graph.output("row", gather(y, graph.constant(Array(i64({1}), {1})) + 2, 2));
   check_against_reference(graph);
+}
+
+TEST_CASE("a windowed op exchanges a halo, unless it uses absolute positions") {
+  const auto plan_for = [](const char* op, int axis) {
+    Graph graph;
+    graph.output("y", call(op, {graph.input("x", f32({4096, 4096}))}));
+    const std::map<std::string, Placement> placed{{"x", shard(axis)}, {"y", shard(axis)}};
+    return plan_shards(graph, {.ranks = 4, .placed = placed, .local_ports = true});
+  };
+  const ShardPlan window = plan_for("test_causal_window", 1);
+  CHECK(collectives_of(window) == "S(1) -> H(1)");
+  CHECK(window.usage[1].sent == 4096 * 2 * 4);
+  CHECK(window.usage[3].sent == 0);
+  CHECK(plan_for("test_banded_attention", 0).usage[1].sent == 4096 * 3 * 4);
+  CHECK(collectives_of(plan_for("test_ramped_window", 1)).find('H') == std::string::npos);
+
+  const ShardPlan scan = plan_for("test_decay", 1);
+  CHECK(collectives_of(scan) == "");
+  CHECK(scan.usage[0].sent == 3 * 4096 * 2 * 4);
+  CHECK_CONTAINS(sharding::to_string(scan), "all-gather of \"test_decay_1/totals\"");
 }
 
 TEST_CASE("an op without a rule runs replicated, and the plan says so") {

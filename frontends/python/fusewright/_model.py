@@ -6,19 +6,19 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from . import _core
 from ._arrays import from_raw, is_tensor, to_raw
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
+from ._devices import HOST, DeviceCall, is_on_gpu, torch_place
+from ._sources import Source, StrPath, is_pytorchs
+from .graph import Graph
 
 COMMAND = Path(__file__).parent / "bin/fusewright"
-StrPath = str | os.PathLike[str]
 Precision = Literal["f32", "tf32", "bf16", "int8"]
 WeightFormat = Literal["keep", "f16", "bf16", "int8", "int4"]
 
@@ -31,57 +31,65 @@ def load_plugin(path: StrPath) -> None:
     _plugins.append(Path(path).resolve())
 
 
-class Source:
-    """A model as a file, which is what the compiler maps and the tuner reads."""
+@dataclass(frozen=True)
+class Options:
+    """Those of `compile`."""
 
-    def __init__(self, model: StrPath | ModelProto | bytes) -> None:
-        if isinstance(model, str | os.PathLike):
-            self.path = os.fspath(model)
-            return
-        if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
-            raise TypeError(f"expected a path or an ONNX model, not {type(model).__name__}")
-        data = model if isinstance(model, bytes) else model.SerializeToString()
-        if b"location" in data:
-            import onnx  # noqa: PLC0415 - it is slow to import, and seldom needed
+    target: str = "host"
+    dims: Mapping[str, int] = field(default_factory=dict)
+    records: StrPath | None = None
+    fuse: bool = True
+    precision: Precision = "f32"
+    weights: WeightFormat = "keep"
+    state: Mapping[str, str] = field(default_factory=dict)
 
-            for tensor in onnx.ModelProto.FromString(data).graph.initializer:
-                if tensor.data_location == tensor.EXTERNAL:
-                    raise ValueError(
-                        f"tensor {tensor.name!r} has external data, and a model in memory has no "
-                        "folder to find it in; pass the model's path, or load it with its data"
-                    )
-        # The folder holds nothing else that the model could name.
-        self._folder = tempfile.TemporaryDirectory()
-        self.path = os.fspath(Path(self._folder.name, "model.onnx"))
-        Path(self.path).write_bytes(data)
+    def compile(self, graph: _core.Graph) -> _core.Model:
+        records = os.fspath(self.records or "")
+        rest = (self.fuse, self.precision, self.weights, self.state)
+        return _core.compile(graph, self.target, self.dims, records, *rest)
 
 
-def _call(
-    core: _core.Model | _core.Session,
-    names: Sequence[str],
-    inputs: Sequence[Any],
-    named: Mapping[str, Any],
-) -> Any:
+def _feed(names: Sequence[str], inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+        names, inputs = list(inputs[0]), list(inputs[0].values())
     feed = dict(zip(names, inputs, strict=False))
     if len(inputs) > len(names) or feed.keys() & named.keys():
         raise TypeError(f"an input is given twice, or there are too many; they are {names}")
-    feed |= named
+    return feed | dict(named)
+
+
+def _run_on_host(core: _core.Model | _core.Session, feed: Mapping[str, Any]) -> list[Any]:
     as_tensors = any(map(is_tensor, feed.values()))
     results = core.run({name: to_raw(value) for name, value in feed.items()})
-    outputs = tuple(from_raw(raw, as_tensors) for raw in results)
-    return outputs[0] if len(outputs) == 1 else outputs
+    return [from_raw(raw, as_tensors) for raw in results]
+
+
+def _one_or_all(outputs: Sequence[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
 class Context:
     """The state of one sequence of calls. Threads that share it take turns."""
 
-    def __init__(self, session: _core.Session, inputs: Sequence[str]) -> None:
-        self._session, self._inputs, self._lock = session, inputs, threading.Lock()
+    def __init__(self, model: Model, stream: Any) -> None:
+        self._model, self._lock = model, threading.Lock()
+        self._place = HOST if stream is None else torch_place(stream)
+        self._session = model._core.session(self._place)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """As a model's call. One that fails leaves the state as it was."""
+        feed = _feed(list(self._model.inputs), inputs, named)
+        call = self._model._device_call(feed)
         with self._lock:
-            return _call(self._session, self._inputs, inputs, named)
+            if call is None:
+                return _one_or_all(_run_on_host(self._session, feed))
+            with call.place() as (device, stream, _):
+                if stream != self._place[1] or device != max(self._place[0], 0):
+                    raise _core.Error(
+                        "the context is for another stream; pass this one to `context`"
+                    )
+                self._session.run_on_device(call.inputs, call.allocate)
+            return _one_or_all(call.outputs)
 
     @property
     def length(self) -> int:
@@ -113,61 +121,70 @@ class Context:
             self._session.write(name, to_raw(value))
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """How to compile a model from its file again."""
+
+    source: Source
+    bind: Mapping[str, Any]
+    options: Options
+
+    def compile(self) -> _core.Model:
+        bound = {name: to_raw(value) for name, value in self.bind.items()}
+        return self.options.compile(_core.load_graph(self.source.path, bound, {}))
+
+
 class Model:
     """A compiled model. Any number of threads may call it, and a call releases the GIL."""
 
-    def __init__(
-        self,
-        source: Source,
-        target: str,
-        dims: Mapping[str, int],
-        bind: Mapping[str, Any],
-        fuse: bool,
-        records: StrPath | None,
-        precision: Precision,
-        weights: WeightFormat,
-        state: Mapping[str, str],
-    ) -> None:
-        self._precision, self._weights, self._state = precision, weights, dict(state)
-        self._source, self._target, self._fuse = source, target, fuse
-        self._dims, self._bind = dict(dims), dict(bind)
-        self._compile(records)
-
-    def _compile(self, records: StrPath | None) -> None:
-        bound = {name: to_raw(value) for name, value in self._bind.items()}
-        self._core = _core.compile(
-            self._source.path,
-            bound,
-            {},
-            self._target,
-            self._dims,
-            os.fspath(records or ""),
-            self._fuse,
-            self._precision,
-            self._weights,
-            self._state,
-        )
-        self.inputs: dict[str, str] = dict(self._core.inputs())
+    def __init__(self, core: _core.Model, recipe: Recipe | None = None) -> None:
+        self._core, self._recipe = core, recipe
+        self.inputs: dict[str, str] = dict(core.inputs())
         """The type of each by its name, in order, such as `f32[batch, 13]`."""
-        self.outputs: dict[str, str] = dict(self._core.outputs())
-        self.states: dict[str, str] = dict(self._core.states())
+        self.outputs: dict[str, str] = dict(core.outputs())
+        self.states: dict[str, str] = dict(core.states())
+
+    def __reduce__(self) -> tuple[type[Model], tuple[_core.Model]]:
+        return Model, (self._core,)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """The output, or a tuple of them: PyTorch's tensors if any input is one, or else arrays."""
+        """Takes the inputs in order, by name or as one dict, and gives the output or a tuple.
+
+        Those are PyTorch's tensors if any input is one, and lie on the inputs' device.
+        """
         if self.states:
             raise TypeError("the model has state; call one of its contexts, from model.context()")
-        return _call(self._core, list(self.inputs), inputs, named)
+        feed = _feed(list(self.inputs), inputs, named)
+        call = self._device_call(feed)
+        if call is None:
+            return _one_or_all(_run_on_host(self._core, feed))
+        with call.place() as place:
+            self._core.run_on_device(call.inputs, call.allocate, place)
+        return _one_or_all(call.outputs)
 
-    def context(self) -> Context:
-        """A new one, whose state is as at first. All contexts on a CPU share the weights."""
-        return Context(self._core.session(), list(self.inputs))
+    def _device_call(self, feed: Mapping[str, Any]) -> DeviceCall | None:
+        if not any(map(is_on_gpu, feed.values())):
+            return None
+        if not self._core.is_for_gpu():
+            raise _core.Error("an input is on a GPU, but the model was compiled for a CPU")
+        return DeviceCall(feed, len(self.outputs))
+
+    def context(self, stream: Any = None) -> Context:
+        """A new one, whose state is as at first. All contexts share the weights.
+
+        On a GPU it works on one stream: the default, or this one of PyTorch's.
+        """
+        return Context(self, stream)
 
     def explain(self) -> str:
         """What was fused, what was not, and why."""
         return self._core.explain()
 
     def save(self, directory: StrPath, name: str) -> list[Path]:
-        """Writes NAME.h, libNAME.a and any NAME.weights. This needs a C compiler."""
+        """Writes NAME.h, libNAME.a, any NAME.weights, and NAME.model for `load`.
+
+        This needs a C compiler.
+        """
         return [Path(directory, file) for file in self._core.save(os.fspath(directory), name)]
 
     def tune(
@@ -181,18 +198,21 @@ class Model:
 
         Returns the table of default against tuned.
         """
+        if self._recipe is None:
+            raise TypeError("only a model that was compiled from ONNX or a plug-in can be tuned")
+        recipe, options = self._recipe, self._recipe.options
         # The tuner forks, which a process with threads must not.
-        command = [COMMAND, "tune", self._source.path, "--records", records, "--budget", budget]
-        command += ["--target", self._target, "--threads", _core.threads()]
-        command += ["--precision", self._precision, "--weights", self._weights]
-        for past, present in self._state.items():
+        command = [COMMAND, "tune", recipe.source.path, "--records", records, "--budget", budget]
+        command += ["--target", options.target, "--threads", _core.threads()]
+        command += ["--precision", options.precision, "--weights", options.weights]
+        for past, present in options.state.items():
             command += ["--state", f"{past}={present}"]
-        command += [] if self._fuse else ["--no-fusion"]
+        command += [] if options.fuse else ["--no-fusion"]
         command += itertools.chain.from_iterable(("--plugin", plugin) for plugin in _plugins)
-        for name, sizes in {**self._dims, **(dims or {})}.items():
+        for name, sizes in {**options.dims, **(dims or {})}.items():
             command += ["--dim", f"{name}={','.join(map(str, np.atleast_1d(sizes)))}"]
         with tempfile.TemporaryDirectory() as folder:
-            for number, (name, value) in enumerate(self._bind.items()):
+            for number, (name, value) in enumerate(recipe.bind.items()):
                 np.save(f"{folder}/{number}.npy", from_raw(to_raw(value)))
                 command += ["--bind", f"{name}={folder}/{number}.npy"]
             done = subprocess.run(
@@ -200,13 +220,16 @@ class Model:
             )
         if done.returncode != 0:
             raise _core.Error(done.stderr.rpartition("fusewright: ")[2].strip())
-        self._compile(records if Path(records).exists() else None)
+        if Path(records).exists():
+            self._core = replace(recipe, options=replace(options, records=records)).compile()
         return done.stdout
 
 
 def compile(
-    model: StrPath | ModelProto | bytes,
+    model: Any,
+    examples: Any = None,
     *,
+    dynamic_shapes: Any = None,
     target: str = "host",
     dims: Mapping[str, int] | None = None,
     bind: Mapping[str, Any] | None = None,
@@ -216,12 +239,35 @@ def compile(
     weights: WeightFormat = "keep",
     state: Mapping[str, str] | None = None,
 ) -> Model:
-    """Compiles an ONNX model, or a plug-in's `graph:NAME`.
+    """Compiles a `Graph`, a plug-in's `graph:NAME`, or a model of ONNX's or of PyTorch's.
+
+    An ONNX model is a path, a `ModelProto`, its bytes or an `ONNXProgram`. PyTorch's is an
+    `ExportedProgram` or its `.pt2` file; or an `nn.Module`, which is exported with `examples` (a
+    tuple or a dict of its arguments) and `dynamic_shapes`.
 
     `dims` fixes symbolic sizes, `bind` makes inputs constants, and `records` are those of `tune`.
     `precision` says how far the operands of products may be rounded, and `weights` how constant
     matrices are stored. `state` names for some inputs the outputs that are fed back to them, where
     one `*` on each side stands for the same text.
     """
-    options = (fuse, records, precision, weights, state or {})
-    return Model(Source(model), target, dims or {}, bind or {}, *options)
+    options = Options(
+        target, dict(dims or {}), records, fuse, precision, weights, dict(state or {})
+    )
+    if is_pytorchs(model):
+        from .torch.exported import import_program  # noqa: PLC0415 - PyTorch is optional
+
+        graph, buffers = import_program(model, examples, dynamic_shapes, bind or {})
+        return Model(replace(options, state={**options.state, **buffers}).compile(graph._core))
+    if examples is not None or dynamic_shapes is not None:
+        raise TypeError("only an nn.Module takes examples and dynamic_shapes")
+    if isinstance(model, Graph):
+        if bind:
+            raise TypeError("a Graph's inputs cannot be bound; make them constants")
+        return Model(options.compile(model._core))
+    recipe = Recipe(Source(model), dict(bind or {}), options)
+    return Model(recipe.compile(), recipe)
+
+
+def load(directory: StrPath, name: str) -> Model:
+    """What `Model.save` wrote. It holds machine code, so load only what you trust."""
+    return Model(_core.load(os.fspath(Path(directory, name))))

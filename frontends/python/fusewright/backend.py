@@ -9,7 +9,8 @@ import numpy as np
 
 from . import _core
 from ._arrays import Raw, from_raw, to_raw
-from ._model import Source
+from ._model import Options
+from ._sources import Source
 
 if TYPE_CHECKING:
     from onnx import ModelProto, NodeProto
@@ -45,8 +46,7 @@ class Prepared:
         )
         feed = {name: to_raw(value) for name, value in pairs}
         if self._compiled is None or self._bound(self._compiled[0], feed) != self._compiled[1]:
-            path = self._source.path
-            model = _core.compile(path, {}, feed, "host", {}, "", True, "f32", "keep", {})
+            model = Options().compile(_core.load_graph(self._source.path, {}, feed))
             self._compiled = model, self._bound(model, feed)
         model = self._compiled[0]
         results = model.run({name: feed[name] for name, _ in model.inputs() if name in feed})

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -127,7 +127,11 @@ def synthesize_rules(op: Op, shapes: Operands = (), kwargs: Kwargs | None = None
     return Rules(operator.synthesize(), operator)
 
 
-def register_with_dtensor(aten_op: Any, rules: Rules) -> None:
+class HasStrategies(Protocol):
+    def strategies(self, shapes: Operands, kwargs: Kwargs, world: int) -> list[str]: ...
+
+
+def register_with_dtensor(aten_op: Any, rules: HasStrategies) -> None:
     """Lets PyTorch's DTensor run an op of one result, such as `aten.linalg_cross.default`."""
     from torch.distributed import tensor  # noqa: PLC0415 - PyTorch is optional
     from torch.distributed.tensor.experimental import register_sharding  # noqa: PLC0415
