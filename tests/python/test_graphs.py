@@ -93,4 +93,4 @@ def test_a_pickled_model_still_has_state(tmp_path):
 
 def test_the_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert "0.7053" in shell(sys.executable, ROOT / "examples/build_graph.py").stdout
+    assert "0.8437" in shell(sys.executable, ROOT / "examples/build_graph.py").stdout

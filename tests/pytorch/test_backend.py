@@ -126,7 +126,19 @@ def test_an_id_out_of_range_is_an_error(bad):
 
 
 def block():
-    return nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, norm_first=True).eval()
+    """With this activation it does not take PyTorch's fast path."""
+    return nn.TransformerEncoderLayer(32, 2, 64, 0, functional.silu, batch_first=True).eval()
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_paths_of_pytorchs_transformer(norm_first):
+    layer = nn.TransformerEncoderLayer(32, 2, 64, 0, "gelu", 1e-3, True, norm_first).eval()
+
+    def function(x, padding, future):
+        both = layer(x, future, padding) + layer(x, src_key_padding_mask=padding) + layer(x)
+        return layer.self_attn(both, both, both, padding)
+
+    check(function, torch.randn(2, 5, 32), torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5).triu(1).bool())
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

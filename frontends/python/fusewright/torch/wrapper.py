@@ -1,12 +1,13 @@
 """Writes the FX graph that runs a partition: our segments, and between them PyTorch's ops."""
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import sympy
 import torch
-from torch.fx import GraphModule, Node, Proxy
-from torch.utils._sympy.interp import sympy_interp
-from torch.utils._sympy.reference import PythonReferenceAnalysis
+from torch.fx import GraphModule, Node
+from torch.utils._sympy.printers import PythonPrinter
 
 from .._model import Options
 from .lowering import is_symbolic
@@ -28,7 +29,6 @@ class Wrapper:
         self.partition = partition
         self.segments: list[Segment] = []
         self._graph = torch.fx.Graph()
-        self._tracer = torch.fx.proxy.GraphAppendingTracer(self._graph)
         self._copies: dict[Node, Any] = {}
         # For each symbol, the node that has it, and what gets it from there.
         self._symbols: dict[Any, tuple[Node, Any]] = {}
@@ -75,18 +75,17 @@ class Wrapper:
         return self._evaluate(number.node.expr) if isinstance(number, SYMBOLIC) else number
 
     def _evaluate(self, expr: Any) -> Any:
-        def read(known: Any) -> Proxy:
-            node, how = self._symbols[known]
-            if how is not None:
-                node = self._graph.call_method(how[0], (node, *how[1:]))
-                self._symbols[known] = node, None
-            return Proxy(node, self._tracer)
-
-        if expr in self._symbols:
-            return read(expr).node
-        known = {symbol: read(symbol) for symbol in expr.free_symbols}
-        result = sympy_interp(PythonReferenceAnalysis, known, expr)
-        return result.node if isinstance(result, Proxy) else result
+        if expr.is_Integer:
+            return int(expr)
+        if expr not in self._symbols:
+            symbols = sorted(expr.free_symbols, key=str)
+            modules = [{"math": math, "torch": torch}]
+            function = sympy.lambdify(symbols, expr, modules, PythonPrinter(), use_imps=False)
+            function.__module__ = __name__
+            operands = tuple(map(self._evaluate, symbols))
+            self._symbols[expr] = self._graph.call_function(function, operands), None
+        node, how = self._symbols[expr]
+        return node if how is None else self._graph.call_method(how[0], (node, *how[1:]))
 
     def _operand(self, node: Node) -> Node:
         fake, given = node.meta["val"], self._get(node)

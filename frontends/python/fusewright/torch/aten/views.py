@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from torch.fx.experimental.symbolic_shapes import guard_or_false
+from torch.fx.experimental.symbolic_shapes import guard_or_false, statically_known_true
 
 from ..._core import Dim
 from ...graph import Value, plain
@@ -45,6 +45,23 @@ def view(use: Use, x: Value, *_: Any) -> Value:
 
 @lowers("alias", "detach", "expand")
 def alias(use: Use, x: Value, *_: Any) -> Value:
+    return x
+
+
+@lowers("as_strided")
+def as_strided(use: Use, x: Value, *layout: Any) -> Value:
+    """PyTorch changes the strides of axes of extent 1 with it."""
+    fake, _, strides, offset = use.fakes
+    keeps_start = offset is None or statically_known_true(offset == fake.storage_offset())
+    require(
+        keeps_start
+        and list(x.shape) == use.shape
+        and all(
+            extent == 1 or statically_known_true(old == new)
+            for extent, old, new in zip(x.shape, fake.stride(), strides, strict=True)
+        ),
+        "it depends on where the elements lie",
+    )
     return x
 
 
