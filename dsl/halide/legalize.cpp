@@ -187,6 +187,60 @@ void expose_own_reads(Definition& update, const std::string& name) {
   }
 }
 
+/// `trim_no_ops` solves for the iterations in which an update changes nothing, and takes the value
+/// before the loop for the value throughout: `f = min(f, r)` becomes `f = r`. It cannot solve a
+/// comparison of unsigned numbers with their top bits flipped, which LLVM turns back.
+class HideComparisonsWithCounter : public IRGraphMutator {
+ public:
+  explicit HideComparisonsWithCounter(std::string func) : func_(std::move(func)) {}
+
+  using IRGraphMutator::mutate;
+
+  Expr mutate(const Expr& original) override {
+    if (is_read(original)) return original;
+    Expr node = IRGraphMutator::mutate(original);
+    const auto hide = [&]<typename T>(const T* binary) {
+      if (binary == nullptr || binary->a.type() != Halide::Int(32)) return false;
+      const Uses uses = uses_of(original);
+      if (!uses.own_value || !uses.counter) return false;
+      const Expr top = make_const(Halide::UInt(32), 0x80000000U);
+      node =
+          T::make(Halide::cast<uint32_t>(binary->a) ^ top, Halide::cast<uint32_t>(binary->b) ^ top);
+      if (!node.type().is_bool()) node = Halide::cast<int32_t>(node ^ top);
+      return true;
+    };
+    const auto any_of = [&]<typename... T>() { (hide(node.as<T>()) || ...); };
+    any_of.operator()<Min, Max, LT, LE, GT, GE>();
+    return node;
+  }
+
+ private:
+  struct Uses {
+    bool own_value = false, counter = false;
+  };
+
+  static bool is_read(const Expr& value) {
+    const Call* call = value.as<Call>();
+    return call != nullptr && (call->call_type == Call::Halide || call->call_type == Call::Image);
+  }
+
+  Uses uses_of(const Expr& value) {
+    if (is_read(value)) return {.own_value = value.as<Call>()->name == func_};
+    if (const auto* variable = value.as<Variable>())
+      return {.counter = variable->reduction_domain.defined()};
+    if (const auto known = uses_.find(value); known != uses_.end()) return known->second;
+    Uses all;
+    for (const Expr& child : ir::children_of(value)) {
+      const Uses uses = uses_of(child);
+      all = {all.own_value || uses.own_value, all.counter || uses.counter};
+    }
+    return uses_[value] = all;
+  }
+
+  std::string func_;
+  std::map<Expr, Uses, Halide::ExprCompare> uses_;
+};
+
 void legalize(Definition& definition, const Processor& processor, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
@@ -210,6 +264,10 @@ void legalize(const Halide::Func& output, const Processor& processor, bool sched
     }
     legalize(function.definition(), processor, rename);
     for (int i = 0; i < func.num_update_definitions(); ++i) {
+      for (Expr& value : function.update(i).values()) {
+        value = common_subexpression_elimination(
+            HideComparisonsWithCounter(func.name()).mutate(substitute_in_all_lets(value)));
+      }
       if (func.outputs() > 1) expose_own_reads(function.update(i), func.name());
       legalize(function.update(i), processor, rename);
     }

@@ -14,6 +14,7 @@ namespace fusewright {
 /// - every Func with updates has a place in the loop nest, if the pipeline is `scheduled`. Halide
 ///   would inline it silently;
 /// - an update computes all the fields of a tuple from their old values;
+/// - no iteration of an update is dropped for comparing the running value with the loop's counter;
 /// - no name in a definition depends on the history of the process, so equal kernels serialize to
 ///   equal bytes.
 void legalize(const Halide::Func& output, const Processor& processor, bool scheduled = true);

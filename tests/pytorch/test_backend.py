@@ -138,7 +138,12 @@ def test_the_fast_paths_of_pytorchs_transformer(norm_first):
         both = layer(x, future, padding) + layer(x, src_key_padding_mask=padding) + layer(x)
         return layer.self_attn(both, both, both, padding)
 
-    check(function, torch.randn(2, 5, 32), torch.arange(5) >= torch.tensor([[5], [3]]), torch.ones(5, 5).triu(1).bool())
+    check(
+        function,
+        torch.randn(2, 5, 32),
+        torch.arange(5) >= torch.tensor([[5], [3]]),
+        torch.ones(5, 5).triu(1).bool(),
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

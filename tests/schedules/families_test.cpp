@@ -108,7 +108,7 @@ TEST_SUITE("schedules") {
   }
 
   TEST_CASE("the online softmax is right round every block of keys, under each kind of mask") {
-    for (const std::string mask : {"causal", "added", "padding"}) {
+    for (const std::string mask : {"none", "causal", "added", "padding"}) {
       INFO(mask);
       Graph g;
       const Value queries = g.input("q", f32({2, 4, "m", 21})) * 8;
@@ -128,6 +128,13 @@ TEST_SUITE("schedules") {
           mask == "causal" ? joined(every_isa(), {{.knobs = {{"block_keys", 128}}}})
                            : std::vector<CompileOptions>(1));
     }
+  }
+
+  TEST_CASE("the online softmax is right for a constant number of keys and no mask") {
+    Graph g;
+    const auto heads = [&](const char* name) { return g.input(name, f32({1, 2, 197, 16})); };
+    g.output("y", attention(heads("q") * 8, heads("k"), heads("v")));
+    check_against_reference(g);
   }
 
   TEST_CASE("blocks of keys that a mask rules out are never read") {

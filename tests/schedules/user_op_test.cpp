@@ -28,6 +28,18 @@ struct RunningSum {
   }
 };
 
+/// The position of the first and of the last positive element of each row.
+struct PositiveSpan {
+  [[nodiscard]] std::vector<Tensor> algorithm(const Tensor& x) const {
+    const auto position = [&](const char* name, Combiner combiner, int otherwise) {
+      return reduce(name, combiner, x.shape(), {1},
+                    [&](const Index& i) { return Halide::select(x(i) > 0, i[1], otherwise); });
+    };
+    return {position("first", Combiner::min, INT32_MAX), position("last", Combiner::max, -1),
+            reduce("least", Combiner::min, x.shape(), {1}, [](const Index& i) { return i[1]; })};
+  }
+};
+
 /// Its results differ in shape.
 struct SumsBothWays {
   [[nodiscard]] std::vector<Tensor> algorithm(const Tensor& x) const {
@@ -93,6 +105,7 @@ TEST_CASE("a mistake names the op and the stage, in one line" * doctest::test_su
 const Op<Miscompiled> miscompiled{{.name = "test_miscompiled"}};
 const Op<Convolve> convolve{{.name = "test_convolve"}};
 const Op<RunningSum> running_sum{{.name = "test_running_sum"}};
+const Op<PositiveSpan> positive_span{{.name = "test_positive_span"}};
 const Op<SumsBothWays> sums_both_ways{{.name = "test_sums_both_ways"}};
 const Op<ReadsPastTheEnd> reads_past_the_end{{.name = "test_reads_past_the_end"}};
 const Op<Misscheduled> misscheduled{{.name = "test_misscheduled"}};
@@ -126,6 +139,17 @@ TEST_SUITE("schedules") {
     g.output("rows", sums[1]);
     CHECK(explain(g).kernels == 2);
     check_against_reference(g, {{{"m", 3}, {"n", 37}}});
+  }
+
+  TEST_CASE("a reduction may compare its running value with the position") {
+    Graph g;
+    const std::vector<Value> span = positive_span.all({}, {g.input("x", f32({1, "n"}))});
+    for (const Value& each : span) g.output(fmt::format("y{}", g.outputs().size()), each);
+    const std::vector<Array> got =
+        run(g, {{"x", Array(f32({1, 7}), Numbers{0, 1, 0, 1, 1, 0, 0})}});
+    check_values(got[0], {1});
+    check_values(got[1], {4});
+    check_values(got[2], {0});
   }
 
   TEST_CASE("the first group that departs from the reference is named") {

@@ -44,7 +44,9 @@ def multi_head_attention(
     )
     scores = q @ k.mT * (width // heads) ** -0.5
     if mask is not None:
-        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask).bool(), -torch.inf)
+        scores = scores.masked_fill(
+            (mask[:, None, None] if mask_type == 1 else mask).bool(), -torch.inf
+        )
     shares = scores.softmax(-1)
     attended = functional.linear((shares @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
     if not need_weights:
@@ -58,14 +60,20 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        return multi_head_attention(x, x, x, width, heads, rest[0], rest[1], rest[2], rest[3], mask, False, False, mask_type)[0]
+        return multi_head_attention(
+            x, x, x, width, heads, rest[0], rest[1], rest[2], rest[3], mask, False, False, mask_type
+        )[0]
 
     def feed_forward(x: Any) -> Any:
         hidden = functional.linear(x, *rest[11:13])
-        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *rest[13:15])
+        return functional.linear(
+            functional.gelu(hidden) if uses_gelu else hidden.relu(), *rest[13:15]
+        )
 
     for block, (scale, shift) in ((attend, rest[7:9]), (feed_forward, rest[9:11])):
-        norm = functools.partial(functional.layer_norm, normalized_shape=[width], weight=scale, bias=shift, eps=epsilon)
+        norm = functools.partial(
+            functional.layer_norm, normalized_shape=[width], weight=scale, bias=shift, eps=epsilon
+        )
         x = x + block(norm(x)) if norm_first else norm(x + block(x))
     return x
 
