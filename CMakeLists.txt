@@ -5,6 +5,7 @@ option(FUSEWRIGHT_TESTS "Build the tests and the examples" ${PROJECT_IS_TOP_LEVE
 option(FUSEWRIGHT_BENCHMARKS "Build the benchmarks, which need OpenBLAS" OFF)
 option(FUSEWRIGHT_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(FUSEWRIGHT_SANITIZE "Instrument for ASan, UBSan and libFuzzer, which needs Clang" OFF)
+option(FUSEWRIGHT_UNITY "Compile several files at once, which makes a full build much faster" ON)
 option(FUSEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -8,9 +8,16 @@ function(fusewright_layer name)
   add_library(${target} OBJECT ${arg_SOURCES})
   list(TRANSFORM arg_USES PREPEND fusewright_)
   target_link_libraries(${target} PUBLIC ${arg_USES} fmt::fmt PRIVATE ${arg_LIBRARIES})
+  fusewright_unity_build(${target})
   if(arg_HALIDE)
     fusewright_use_halide(${target})
   endif()
+endfunction()
+
+# Files instantiate much the same templates, so several are compiled as one. Names that are private
+# to a file must therefore differ from those of the target's other files.
+function(fusewright_unity_build target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${FUSEWRIGHT_UNITY} UNITY_BUILD_BATCH_SIZE 8)
 endfunction()
 
 # Halide.h takes most of the time to compile a small file, so targets share one precompiled copy.

@@ -1,7 +1,7 @@
 #include <fusewright/dsl/control.h>
 
 #include <algorithm>
-#include <array>
+#include <map>
 #include <ranges>
 
 #include <fusewright/dsl/override.h>
@@ -23,10 +23,13 @@ class RegionBuilder {
   };
 
   RegionBuilder(Graph& graph, Control::Kind kind) : graph_(graph) {
-    static const std::array<OpDef, 3> ops{{{{"measure"}}, {{"if"}}, {{"loop"}}}};
+    static const std::map<Control::Kind, OpDef> ops{{Control::measure, {{"measure"}}},
+                                                    {Control::branch, {{"if"}}},
+                                                    {Control::loop, {{"loop"}}},
+                                                    {Control::count_runs, {{"count_runs"}}}};
     node_ = {.name = graph.name_for(ops.at(kind)), .op = &ops.at(kind), .control = Control{kind}};
     place_ = graph.loops_.place;
-    if (kind != Control::measure) ++graph.loops_.place.back();
+    if (kind == Control::branch || kind == Control::loop) ++graph.loops_.place.back();
   }
 
   [[nodiscard]] std::string who() const { return node_.describe(); }
@@ -220,6 +223,13 @@ Dim measure_extent(Value value) {
   const auto [positive, negative] = measure_parts(value);
   value.graph().add_guard({-negative, fmt::format("the extent {:?} is negative", value.label())});
   return positive;
+}
+
+Dim count_runs(Graph& graph) {
+  RegionBuilder builder(graph, Control::count_runs);
+  const Dim runs = builder.define("runs");
+  builder.finish({}, {}, {});
+  return runs;
 }
 
 Values branch(Value condition, const std::function<Values()>& then,

@@ -21,6 +21,10 @@ Dim measure(Value value);
 /// The same for an extent: a call fails if it is negative.
 Dim measure_extent(Value value);
 
+/// How often the graph has run before in this context, modulo 2^31 - 1. In a branch or a loop, it
+/// counts the runs of that body.
+Dim count_runs(Graph& graph);
+
 /// The results of `then` if the one bool in `condition` is true, or else those of `otherwise`.
 /// Unlike `where`, it runs only one side. The sides must agree in types and ranks; an extent in
 /// which they differ becomes a new symbol.

@@ -12,8 +12,8 @@ namespace {
 using Operation = Dim::Operation;
 
 // A few lines of arithmetic on shapes can spell a formula that fills any memory.
-constexpr size_t most_terms = size_t{1} << 16U;
-constexpr size_t most_factors = 64;
+constexpr size_t max_terms = size_t{1} << 16U;
+constexpr size_t max_factors = 64;
 constexpr size_t longest_atom = size_t{1} << 16U;
 
 void require_short(bool is_short) { require(is_short, "the formula of a size is too long"); }
@@ -92,7 +92,7 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
 }
 
 void Dim::add_term(const Product& product, int64_t coefficient) {
-  require_short(product.size() <= most_factors);
+  require_short(product.size() <= max_factors);
   int64_t& total = product.empty() ? constant_ : terms_[product];
   total = checked(Operation::add, total, coefficient);
   if (total == 0) terms_.erase(product);
@@ -159,7 +159,7 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
-  require_short(a.terms_.size() * b.terms_.size() <= most_terms);
+  require_short(a.terms_.size() * b.terms_.size() <= max_terms);
   auto left = a.terms_;
   auto right = b.terms_;
   left[{}] = a.constant_;

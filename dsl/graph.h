@@ -69,7 +69,7 @@ struct Transfer {
 /// What a node has that the executor runs, and not a kernel. control.h makes such nodes, and
 /// partitioning makes the exchanges.
 struct Control {
-  enum Kind : uint8_t { measure, branch, loop, exchange };
+  enum Kind : uint8_t { measure, branch, loop, exchange, count_runs };
   Kind kind = measure;
   std::vector<Region> regions;
   std::vector<std::string> defines;  ///< Symbols whose values are known once it has run.

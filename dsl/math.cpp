@@ -18,7 +18,7 @@ constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float ln2_high = 355.0F / 512;
 constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - 355.0 / 512);
 
-Expr call(const std::string& name, const std::vector<Expr>& arguments) {
+Expr extern_call(const std::string& name, const std::vector<Expr>& arguments) {
   using Halide::Internal::Call;
   return Call::make(arguments[0].type(), name, arguments, Call::PureExtern);
 }
@@ -129,7 +129,7 @@ Expr identity_of(Combiner combiner, DType dtype) {
 }
 
 Expr chained_mul_add(const Expr& a, const Expr& b, const Expr& c) {
-  if (a.type().is_float()) return call(mul_add_marker, {a, b, c});
+  if (a.type().is_float()) return extern_call(mul_add_marker, {a, b, c});
   return combine(Combiner::sum, combine(Combiner::product, a, b), c);
 }
 
@@ -207,7 +207,7 @@ Expr tanh(const Expr& x) {
 }
 
 Expr erf(const Expr& x) {
-  if (is_f64(x)) return call("erf", {x});
+  if (is_f64(x)) return extern_call("erf", {x});
   const Expr a = finite_at_most(Halide::abs(x), 4);
   const Expr near_zero = polynomial(  // erf(a) / a - 1 in a^2, on a <= 1
       a * a, {0.12837917F, -0.376126271F, 0.112836002F, -0.0268544446F, 0.00518953545F,
@@ -226,7 +226,7 @@ Expr sigmoid(const Expr& x) {
 }
 
 Expr expm1(const Expr& x) {
-  if (is_f64(x)) return call("expm1", {x});
+  if (is_f64(x)) return extern_call("expm1", {x});
   const Expr small = Halide::abs(x) < 0.5F;
   const Expr a = select(small, x, 0);
   const Expr series = polynomial(  // Taylor's, of (e^a - 1 - a) / a^2
@@ -235,14 +235,37 @@ Expr expm1(const Expr& x) {
 }
 
 Expr log1p(const Expr& x) {
-  if (is_f64(x)) return call("log1p", {x});
+  if (is_f64(x)) return extern_call("log1p", {x});
   // The logarithm of the rounded sum, corrected to first order for the rounding.
   const Expr u = 1 + x;
   return select(u == 1, x, math::log(u) + select(u > 0 && u < 0x1p24F, (x - (u - 1)) / u, 0));
 }
 
+Expr vector_sin(const Expr& x, bool cosine) {
+  // This is Payne and Hanek's reduction. The parts of 1 / (2 pi) have 29 bits each, so their
+  // products with any f32 are exact, and whole turns can be dropped from each.
+  const auto fraction = [](const Expr& turns) { return turns - Halide::round(turns); };
+  const Expr wide = Halide::cast<double>(x);
+  Expr sum;
+  for (const double part : {0x1.45f306dp-3, 0x1.9391054p-32, 0x1.4fe13abp-61, 0x1.d1f534dp-90,
+                            0x1.b81b6c5p-119, 0x1.5993c4p-150, 0x1.c820ff2p-177}) {
+    const Expr term = fraction(wide * Expr(part));
+    sum = sum.defined() ? sum + term : term;
+  }
+  const Expr turns = fraction(sum);
+  const Expr size = Halide::abs(turns);
+  const Expr folded =
+      cosine ? Expr(0.25) - size
+             : select(size > Expr(0.25), select(turns < 0, Expr(-0.5), Expr(0.5)) - turns, turns);
+  const Expr r = Halide::cast<float>(folded * Expr(2 * std::numbers::pi));
+  const Expr tail = polynomial(  // on |r| <= pi / 2
+      r * r, {-0.166666666F, 0.00833333122F, -0.00019840881F, 2.75259604e-06F, -2.38979877e-08F});
+  const Expr result = mul_add(may_be_nan(tail), r * r * r, r);
+  return cosine ? result : select(Halide::abs(x) < 0x1p-12F, x, result);
+}
+
 Expr library(const std::string& name, const std::vector<Expr>& arguments) {
-  return call(is_f64(arguments[0]) ? name : name + "f", arguments);
+  return extern_call(is_f64(arguments[0]) ? name : name + "f", arguments);
 }
 
 }  // namespace math

@@ -13,20 +13,20 @@ namespace {
 // One rewrite may make the piece that another looks for.
 constexpr int max_passes = 8;
 
-struct Registry {
+struct RewriteRegistry {
   std::mutex mutex;
   std::multimap<std::string, Rewrite> rewrites;  // by name, so that the order of linking is moot
 };
 
-Registry& registry() {
-  static auto* const instance = new Registry;  // never destroyed, like that of the ops
+RewriteRegistry& rewrite_registry() {
+  static auto* const instance = new RewriteRegistry;  // never destroyed, like that of the ops
   return *instance;
 }
 
 std::vector<const Rewrite*> rewrites_of(const std::set<Rewrite::Kind>& kinds) {
-  const std::scoped_lock lock(registry().mutex);
+  const std::scoped_lock lock(rewrite_registry().mutex);
   std::vector<const Rewrite*> chosen;
-  for (const auto& [name, rewrite] : registry().rewrites) {
+  for (const auto& [name, rewrite] : rewrite_registry().rewrites) {
     if (kinds.contains(rewrite.kind)) chosen.push_back(&rewrite);
   }
   return chosen;
@@ -150,9 +150,9 @@ class Pass {
 }  // namespace
 
 bool register_rewrite(Rewrite rewrite) {
-  const std::scoped_lock lock(registry().mutex);
+  const std::scoped_lock lock(rewrite_registry().mutex);
   std::string name = rewrite.name;
-  registry().rewrites.emplace(std::move(name), std::move(rewrite));
+  rewrite_registry().rewrites.emplace(std::move(name), std::move(rewrite));
   return true;
 }
 

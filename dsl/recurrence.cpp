@@ -10,8 +10,8 @@
 namespace fusewright {
 namespace {
 
-void require_alike(const std::string& name, const Exprs& state, const Exprs& other,
-                   const char* what) {
+void require_same_fields(const std::string& name, const Exprs& state, const Exprs& other,
+                         const char* what) {
   require(!state.empty(), "stage {:?}: its state has no fields", name);
   require(other.size() == state.size(), "stage {:?}: its state has {} fields, but {} has {}", name,
           state.size(), what, other.size());
@@ -25,7 +25,7 @@ void require_alike(const std::string& name, const Exprs& state, const Exprs& oth
 Halide::Tuple take_step(const std::string& name, const Recurrence& how, const Exprs& state,
                         const Index& i) {
   const Exprs next = how.step(state, i);
-  require_alike(name, state, next, "a step's result");
+  require_same_fields(name, state, next, "a step's result");
   return Halide::Tuple(next);
 }
 
@@ -71,7 +71,7 @@ std::vector<Tensor> combine_terms(const std::string& name, const Reducer& reduce
   const Recurrence how{normalize_axis(axis, static_cast<int>(shape.size())),
                        [&](const Index&) { return reducer.identity; },
                        [&](const Exprs& state, const Index& i) {
-                         require_alike(name, state, fields_of(terms, i), "a term");
+                         require_same_fields(name, state, fields_of(terms, i), "a term");
                          return reducer.combine(state, fields_of(terms, i));
                        }};
   std::vector<Tensor> results = (is_scan ? recurrence : fold)(name, shape, how);
@@ -119,7 +119,7 @@ std::vector<Tensor> fold(const std::string& name, const Shape& shape, const Recu
     return i;
   };
   const Exprs initial = how.initial(at(0));
-  require_alike(name, initial, initial, "");
+  require_same_fields(name, initial, initial, "");
   const Halide::Func state = stage(name);
   state(halide_order(rest)) = Halide::Tuple(initial);
   const Expr done = domain({shape[axis]}).x;

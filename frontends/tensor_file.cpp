@@ -11,7 +11,7 @@ NamedArray read_tensor(const std::filesystem::path& path) {
     if (npy::is_npy(file.bytes)) return {"", npy::decode(file)};
     require(!file.bytes.empty(), "it is empty");
     require(!file.bytes.starts_with("PK"),
-            "it is a zip archive, such as .npz; save one array with numpy.save");
+            "it is a zip archive; if numpy.savez wrote it, its name must end in .npz");
     require(path.extension() != ".npy", "it does not begin as a .npy file does");
     onnx::ExternalFiles external;
     return {onnx::name_of({file.bytes}), onnx::decode({file.bytes}, file, path, external)};

@@ -18,7 +18,7 @@ using Cluster = Clustering::Cluster;
 using Clusters = Clustering::Clusters;
 
 // A value with more consumers than this is stored without trying each as its home.
-constexpr size_t most_homes = 8;
+constexpr size_t max_homes = 8;
 
 class Grouper {
  public:
@@ -35,7 +35,7 @@ class Grouper {
     for (const Node& node : std::views::reverse(graph_.nodes())) join_dequantized(node);
     for (changed_ = true; changed_;) {
       changed_ = false;
-      objections_.clear();
+      reasons_.clear();
       const Clusters order = clustering_.in_order();
       for (const Cluster cluster : std::views::reverse(order)) move_into_consumers(cluster);
       for (const Node& node : graph_.nodes()) close_attention(node);
@@ -146,13 +146,13 @@ class Grouper {
                        consumers.size())};
     const FusionDecision copied =
         may_be_copied(producer, consumers) ? policy_.copying(producer, consumers) : stored;
-    const bool may_join = consumers.size() <= most_homes && !(copied && all_of(producer, is_free));
+    const bool may_join = consumers.size() <= max_homes && !(copied && all_of(producer, is_free));
     FusionDecision best = copied;
     std::optional<Cluster> home;
     for (const Cluster consumer : consumers) {
       if (is_view(consumer)) continue;
       const FusionDecision joined = may_join ? policy_.merging({producer, consumer}) : copied;
-      objections_[{producer, consumer}] = joined.objection;
+      reasons_[{producer, consumer}] = joined.reason;
       if (!may_join || !joined || (best && joined.score <= best.score)) continue;
       best = joined;
       home = consumer;
@@ -183,7 +183,7 @@ class Grouper {
     if (decision) {
       merge(merge(first, *middle), *last);
     } else {
-      objections_[{first, *middle}] = objections_[{*middle, *last}] = decision.objection;
+      reasons_[{first, *middle}] = reasons_[{*middle, *last}] = decision.reason;
     }
   }
 
@@ -201,8 +201,7 @@ class Grouper {
         if (a != b) merge(a, b);
         return true;
       };
-      if (std::ranges::none_of(recent | std::views::reverse | std::views::take(most_homes),
-                               joins)) {
+      if (std::ranges::none_of(recent | std::views::reverse | std::views::take(max_homes), joins)) {
         recent.push_back(product);
       }
     }
@@ -218,14 +217,15 @@ class Grouper {
           group.regions.push_back(Grouper(*region.body, options_, gpu_).run());
         }
       }
-      if (options_.enable_fusion) list_refusals(cluster, group, grouping.refusals);
+      if (options_.enable_fusion) list_unfused_edges(cluster, group, grouping.unfused_edges);
       grouping.groups.push_back(std::move(group));
     }
     return grouping;
   }
 
   /// One for each edge from another kernel.
-  void list_refusals(Cluster cluster, const Group& group, std::vector<Refusal>& refusals) const {
+  void list_unfused_edges(Cluster cluster, const Group& group,
+                          std::vector<UnfusedEdge>& unfused_edges) const {
     const std::set<Value> inputs(group.inputs.begin(), group.inputs.end());
     for (const Node* consumer : group.nodes) {
       std::set<const Node*> listed;
@@ -236,11 +236,11 @@ class Grouper {
           continue;
         }
         const Cluster source = clustering_.owner(producer);
-        const auto recorded = objections_.find({source, cluster});
-        refusals.push_back({&producer, consumer,
-                            recorded != objections_.end()
-                                ? recorded->second
-                                : policy_.merging({source, cluster}).objection});
+        const auto recorded = reasons_.find({source, cluster});
+        unfused_edges.push_back({&producer, consumer,
+                                 recorded != reasons_.end()
+                                     ? recorded->second
+                                     : policy_.merging({source, cluster}).reason});
       }
     }
   }
@@ -251,7 +251,7 @@ class Grouper {
   Clustering clustering_;
   FusionPolicy policy_;
   bool changed_ = false;
-  std::map<std::pair<Cluster, Cluster>, std::string> objections_;  // of the last round
+  std::map<std::pair<Cluster, Cluster>, std::string> reasons_;  // of the last round
 };
 
 }  // namespace

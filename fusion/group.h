@@ -39,7 +39,7 @@ struct Group {
 };
 
 /// A producer and a consumer that were left in different kernels.
-struct Refusal {
+struct UnfusedEdge {
   const Node* producer;
   const Node* consumer;
   std::string reason;
@@ -47,7 +47,7 @@ struct Refusal {
 
 struct Grouping {
   std::vector<Group> groups;  ///< In an order in which they can run.
-  std::vector<Refusal> refusals;
+  std::vector<UnfusedEdge> unfused_edges;
 };
 
 /// Divides a mid-level graph into groups. It guarantees that each has one of the nests above, that

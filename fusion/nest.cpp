@@ -7,7 +7,7 @@
 namespace fusewright {
 namespace {
 
-using Obstacle = std::optional<std::string>;
+using WhyNot = std::optional<std::string>;
 using Nodes = std::vector<const Node*>;
 
 // Attention packs its keys and values whole, so they must be as narrow as a head.
@@ -67,17 +67,17 @@ bool works_by_row(const Node& node, const Rows& rows, const NodeSet& by_row) {
          });
 }
 
-Obstacle two_nests(const Node& a, const Node& b) {
+WhyNot two_nests(const Node& a, const Node& b) {
   return fmt::format("{} and {} each need a loop nest of their own", a.describe(), b.describe());
 }
 
-Obstacle not_one_to_one(const Node& node, const Node& anchor) {
+WhyNot not_one_to_one(const Node& node, const Node& anchor) {
   return fmt::format("{} has a loop nest of its own, and {} does not read it one to one",
                      anchor.describe(), node.describe());
 }
 
 /// `by_row` holds `reductions` and all else that is computed a row at a time.
-Obstacle check_rows(const Nodes& reductions, const NodeSet& by_row, const Group& group) {
+WhyNot check_rows(const Nodes& reductions, const NodeSet& by_row, const Group& group) {
   const Node& first = *reductions[0];
   for (const Node* node : reductions) {
     if (!has_default_schedule(*node, Family::reduction) || !node->access.rows) {
@@ -108,7 +108,7 @@ bool follows_in_place(const Node& node, const NodeSet& epilogue, const Group& gr
          });
 }
 
-Obstacle check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group& group) {
+WhyNot check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group& group) {
   for (const Node* node : group.nodes) {
     if (!epilogue.contains(node)) continue;
     if (is_anchor(*node)) return two_nests(anchor, *node);
@@ -123,7 +123,7 @@ Obstacle check_epilogue(const NodeSet& epilogue, const Node& anchor, const Group
 }
 
 /// It starts from what is in memory, and the elements that it leaves would miss an epilogue.
-Obstacle check_in_place(const Node& anchor, const NodeSet& epilogue, const Group& group) {
+WhyNot check_in_place(const Node& anchor, const NodeSet& epilogue, const Group& group) {
   const Node& updated = storage_of(anchor.operands[0]).node();
   if (epilogue.empty() && std::ranges::count(group.nodes, &updated) == 0) return std::nullopt;
   return fmt::format("{} updates its operand in place", anchor.describe());
@@ -198,7 +198,7 @@ bool is_attention(const Nodes& anchors, const Group& group) {
          });
 }
 
-Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
+WhyNot choose_among_anchors(const Nodes& anchors, Group& group) {
   const Node& first = *anchors[0];
   NodeSet after = downstream(group, {anchors.begin(), anchors.end()});
   group.anchor = &first;
@@ -208,9 +208,9 @@ Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
   }
   if (anchors.size() == 1 || are_siblings(anchors)) {
     group.nest = anchors.size() == 1 ? Nest::single : Nest::siblings;
-    Obstacle obstacle = check_epilogue(after, first, group);
-    if (!obstacle || !has_default_schedule(first, Family::reduction) || !first.access.rows) {
-      return obstacle;
+    WhyNot reason = check_epilogue(after, first, group);
+    if (!reason || !has_default_schedule(first, Family::reduction) || !first.access.rows) {
+      return reason;
     }
   }
   if (is_attention(anchors, group)) {
@@ -231,7 +231,7 @@ Obstacle choose_among_anchors(const Nodes& anchors, Group& group) {
 
 /// A kernel has one shape. Only an op's own results may differ from it, and each then gets a
 /// kernel.
-Obstacle check_outputs(const Group& group) {
+WhyNot check_outputs(const Group& group) {
   if (group.outputs.empty()) return std::nullopt;
   const bool tiled = group.nest != Nest::plain && group.nest != Nest::rows;
   const Shape& shape = tiled ? group.anchor->types[0].shape : group.outputs.back().shape();
@@ -290,8 +290,8 @@ std::optional<std::string> choose_nest(Group& group) {
   group.nest = Nest::plain;
   group.anchor = group.nodes.empty() ? nullptr : group.nodes.back();
   if (anchors.empty()) return check_outputs(group);
-  const Obstacle obstacle = choose_among_anchors(anchors, group);
-  return obstacle ? obstacle : check_outputs(group);
+  const WhyNot reason = choose_among_anchors(anchors, group);
+  return reason ? reason : check_outputs(group);
 }
 
 }  // namespace fusewright

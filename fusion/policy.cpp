@@ -57,8 +57,8 @@ bool only_broadcasts(const Group& group, const std::set<int>& producer) {
 
 }  // namespace
 
-std::string FusionPolicy::object_to(Group& group) const {
-  if (std::optional<std::string> obstacle = choose_nest(group)) return *obstacle;
+std::string FusionPolicy::why_illegal(Group& group) const {
+  if (std::optional<std::string> reason = choose_nest(group)) return *reason;
   const auto pinned =
       std::ranges::find_if(group.nodes, [](const Node* n) { return n->pin.has_value(); });
   if (pinned != group.nodes.end()) {
@@ -117,7 +117,7 @@ FusionDecision FusionPolicy::weigh(const Group& group, const Cost& cost, double 
 
 FusionDecision FusionPolicy::merging(const Clusters& clusters) const {
   Group group = clustering_.preview(clusters);
-  if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
+  if (std::string reason = why_illegal(group); !reason.empty()) return {0, reason};
   if (const auto third =
           clusters.size() == 2 ? clustering_.between(clusters[0], clusters[1]) : std::nullopt) {
     const Node& node = group.anchor->graph->nodes()[*clustering_.members(*third).rbegin()];
@@ -150,7 +150,7 @@ FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers
   std::pair<Group, Cost> worst;
   for (const Cluster consumer : consumers) {
     Group group = clustering_.preview({consumer}, producer);
-    if (std::string objection = object_to(group); !objection.empty()) return {0, objection};
+    if (std::string reason = why_illegal(group); !reason.empty()) return {0, reason};
     if (is_recomputed) continue;
     // A value that is broadcast is computed many times even by one consumer, so that is no leap.
     const auto needed =
@@ -174,9 +174,9 @@ FusionDecision FusionPolicy::copying(Cluster producer, const Clusters& consumers
 Group FusionPolicy::finished(Cluster cluster) const {
   Group group = clustering_.preview({cluster});
   if (group.nodes.empty()) return group;
-  if (const std::optional<std::string> obstacle = choose_nest(group)) {
+  if (const std::optional<std::string> reason = choose_nest(group)) {
     fail("{} cannot be in one kernel with the rest of its group: {}", group.nodes[0]->describe(),
-         *obstacle);
+         *reason);
   }
   const Pattern& pattern = *best_pattern(patterns_, group);
   group.pattern = group.anchor->pin ? group.anchor->pin->pattern : pattern.name;

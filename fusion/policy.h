@@ -11,9 +11,9 @@ namespace fusewright {
 
 struct FusionDecision {
   int score = 0;
-  std::string objection;  ///< Empty if the fusion is to be made.
+  std::string reason;  ///< Empty if the fusion is to be made.
 
-  explicit operator bool() const { return objection.empty(); }
+  explicit operator bool() const { return reason.empty(); }
 };
 
 /// Decides on a fusion: whether it can be one kernel, whether the options allow it, and what it
@@ -37,7 +37,7 @@ class FusionPolicy {
 
  private:
   /// Chooses the nest of a would-be group, and applies the options that do not depend on cost.
-  [[nodiscard]] std::string object_to(Group& group) const;
+  [[nodiscard]] std::string why_illegal(Group& group) const;
   [[nodiscard]] FusionDecision weigh(const Group& group, const Cost& cost, double before,
                                      double after) const;
   [[nodiscard]] double time_of(Cluster cluster) const;

@@ -38,7 +38,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelObject, name, bytes)
 namespace {
 
 constexpr std::string_view magic = "FWMODEL ";
-constexpr std::string_view version = "1\n";
+constexpr std::string_view model_version = "1\n";
 
 /// The program image and the kernels are made for one runtime.
 std::string runtime_digest() { return digest(map_file(support_file("libruntime.a")).bytes); }
@@ -55,15 +55,15 @@ std::string serialize(const StoredModel& stored) {
                               {"kernels", model.kernels},
                               {"report", stored.report}},
                              body);
-  return fmt::format("{}{}{}{}", magic, version, digest(body), body);
+  return fmt::format("{}{}{}{}", magic, model_version, digest(body), body);
 }
 
 StoredModel deserialize(std::string_view bytes, const std::string& origin) {
   require(bytes.starts_with(magic), "{} is not a compiled Fusewright model", origin);
   bytes.remove_prefix(magic.size());
-  require(bytes.starts_with(version), "{} has a format version that this release does not read",
-          origin);
-  bytes.remove_prefix(version.size());
+  require(bytes.starts_with(model_version),
+          "{} has a format version that this release does not read", origin);
+  bytes.remove_prefix(model_version.size());
   require(bytes.size() >= digest_length && bytes.starts_with(digest(bytes.substr(digest_length))),
           "{} is damaged: its checksum does not match", origin);
   const auto json = nlohmann::json::from_msgpack(bytes.substr(digest_length));

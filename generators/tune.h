@@ -34,7 +34,7 @@ struct TuneOptions {
   /// In seconds. The trial that is running at the end is finished, and then the whole graph is
   /// timed.
   double budget = 60;
-  int most_trials = INT32_MAX;  ///< For each kernel.
+  int max_trials = INT32_MAX;  ///< For each kernel.
   std::vector<std::string> autoschedulers = all_autoschedulers;
   /// For compiling, checking and timing one candidate.
   double trial_seconds = 60;
@@ -61,7 +61,7 @@ struct TuneResult {
 /// threads. To use what it finds, compile with `records = read_records(file)`.
 TuneResult tune(const Graph& graph, const TuneOptions& options);
 
-/// For a GPU on another machine: compiles up to `most_trials` candidates of each kernel into
+/// For a GPU on another machine: compiles up to `max_trials` candidates of each kernel into
 /// `folder`, with a script that times them there and writes records.
 void pack_candidates(const Graph& graph, const TuneOptions& options,
                      const std::filesystem::path& folder);

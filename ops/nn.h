@@ -42,8 +42,25 @@ struct Resampling {
   double roi_end = 1;
   double extrapolation_value = 0;
 };
-/// Gives one axis a new extent.
-Value resize(Value x, int axis, Dim extent, Resampling how = {});
+/// Gives one axis a new extent. `scale` is for one that is known only at run time.
+Value resize(Value x, int axis, Dim extent, Resampling how = {}, std::optional<Value> scale = {});
+
+/// `grid` is [batch, positions…, coordinates]. The coordinates run from -1 to 1, and the first is
+/// that of the last axis of `x`. `mode` is "linear", "nearest" or "cubic", and `padding` is
+/// "zeros", "border" or "reflection".
+Value grid_sample(Value x, Value grid, std::string mode = "linear", std::string padding = "zeros",
+                  bool align_corners = false);
+
+struct NmsOptions {
+  Dim max_per_class;
+  Value iou_threshold;                   ///< A box is dropped if it overlaps a better one by more.
+  std::optional<Value> score_threshold;  ///< A box must score more.
+  bool center_point_box = false;         ///< Boxes are a center and a size, and not two corners.
+};
+/// `boxes` is [batch, boxes, 4] and `scores` is [batch, classes, boxes]. Gives a row of [batch,
+/// class, box] for each box that is kept, the best of each class first. Their number depends on the
+/// data.
+Value non_max_suppression(Value boxes, Value scores, const NmsOptions& options);
 
 // `scale`, `bias` and the statistics have one element for each channel.
 Value batch_norm(Value x, Value scale, Value bias, Value mean, Value variance,
@@ -61,6 +78,21 @@ struct AttentionOptions {
 /// gives zeros. `keys` and `values` may have fewer heads, each shared by a run of query heads.
 Value attention(Value queries, Value keys, Value values, std::optional<Value> mask = {},
                 AttentionOptions options = {});
+
+struct LinearAttentionOptions {
+  std::optional<Value> decay;  ///< Logarithms of gates: [batch, length, heads, 1 or key width].
+  std::optional<Value> beta;   ///< Rates of the delta rule: [batch, length, 1 or heads, 1].
+  double scale = 0;            ///< With 0, it is 1 / sqrt(key width).
+  bool keeps_states = false;
+};
+struct LinearAttention {
+  Value result, state;
+  std::optional<Value> states;  ///< That after each token, if they are kept.
+};
+/// The operands are [batch, length, heads, width], and the state is [batch, heads, key width, value
+/// width]. A run of query heads may share one head of the state.
+LinearAttention linear_attention(Value queries, Value keys, Value values, Value state,
+                                 const LinearAttentionOptions& options = {});
 
 /// Rotates pairs among the first 2 n elements of the last axis, where `cos` and `sin` broadcast to
 /// [other axes…, n]. A pair is n apart, or with `interleaved` adjacent.

@@ -175,6 +175,38 @@ struct Sorted {
 Sorted sort(Value x, int axis = -1, bool descending = false);
 Sorted top_k(Value x, Dim k, int axis = -1, bool largest = true);
 
+/// The positions of the true elements of a vector. Their number depends on the data.
+Value true_positions(Value mask);
+
+/// The distinct slices of a tensor along an axis; the first position of each; which of them is at
+/// each position; and how often each occurs.
+struct Unique {
+  Value values, first, inverse, counts;
+};
+/// They are in ascending order if `sorted`, and otherwise in the order in which they first occur.
+Unique unique(Value x, int axis = 0, bool sorted = true);
+
+/// The determinants of the matrices in the last two axes.
+Value det(Value x);
+
+/// The discrete Fourier transform along `axis`, in O(n log n) for any length. The last axis of `x`
+/// holds the real part, and the imaginary part if there is one. That of the result holds both.
+Value dft(Value x, int axis = -2, bool inverse = false);
+/// Cuts axis 1 of `x` into frames of `length` that start `step` apart: [batch, frame, length, …].
+Value frames(Value x, Dim length, Dim step);
+/// a0 - a1 cos(2 pi i / period) + a2 cos(4 pi i / period), for i below `length`, in f64. The
+/// windows of Hann, Hamming and Blackman are of this form.
+Value cosine_window(Graph& graph, const Dim& length, const Dim& period, double a0, double a1,
+                    double a2 = 0);
+
+/// A key that is new in each call of a context, and in each iteration of a loop. With one seed,
+/// every context goes through the same keys.
+Value random_key(Graph& graph, int64_t seed);
+/// Random numbers in [0, 1), and from the standard normal distribution. Each is a function of the
+/// key and its position. The type is f32 or f64.
+Value random_uniform(Value key, Shape shape, DType dtype = DType::f32);
+Value random_normal(Value key, Shape shape, DType dtype = DType::f32);
+
 Value softmax(Value x, int axis = -1);
 Value log_softmax(Value x, int axis = -1);
 // These normalize over the axes from `axis` on.

@@ -46,7 +46,7 @@ struct Resize {
              {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
               "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
     a.choice("nearest_mode", how.nearest_mode,
-             {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+             {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "ceil_if_shrinking"});
     a.number("cubic_coeff_a", how.cubic_coeff_a);
     a.flag("exclude_outside", how.exclude_outside);
     a.flag("antialias", how.antialias);
@@ -83,7 +83,9 @@ struct Resize {
     return mode == "half_pixel" ? center : center + from / 2 * (1 - to / (scale * from));
   }
 
-  [[nodiscard]] Value nearest(Value center) const {
+  [[nodiscard]] Value nearest(Value center, Value scale) const {
+    if (how.nearest_mode == "ceil_if_shrinking")
+      return where(less(scale, scalar_like(scale, 1)), ceil(center), floor(center));
     if (how.nearest_mode == "round_prefer_floor") return ceil(center - 0.5);
     if (how.nearest_mode == "round_prefer_ceil") return floor(center + 0.5);
     return how.nearest_mode == "floor" ? floor(center) : ceil(center);
@@ -130,16 +132,17 @@ struct Resize {
     return reshape(values, joined(values.shape(), Shape(x.rank() - 1 - along, 1)));
   }
 
-  [[nodiscard]] Value lower(Value x) const {
+  [[nodiscard]] Value lower(Value x, std::optional<Value> scale) const {
     require(how.scale >= 0, "the scale cannot be {}", how.scale);
     require(how.mode == "nearest" || is_float(x.dtype()), "only nearest takes {}", x.dtype());
     const int along = normalize_axis(axis, x.rank());
     const Value from = scalar(x.graph(), x.shape()[along], DType::f64);
     const Value to = scalar(x.graph(), extent, DType::f64);
-    const Sizes sizes{from, to, how.scale == 0 ? to / from : scalar_like(to, how.scale)};
+    const Value fixed = how.scale == 0 ? to / from : scalar_like(to, how.scale);
+    const Sizes sizes{from, to, scale ? cast(reshape(*scale, {}), DType::f64) : fixed};
     const Value center = centers(sizes);
     const Value y = how.mode == "nearest"
-                        ? sample_op({along}, x, cast(nearest(center), DType::i32))
+                        ? sample_op({along}, x, cast(nearest(center, sizes.scale), DType::i32))
                         : cast(interpolate(widen(x), along, center, sizes), x.dtype());
     if (how.coordinate_transformation_mode != "tf_crop_and_resize") return y;
     return where(along_axis(is_inside(center, sizes), x, along), y,
@@ -155,8 +158,8 @@ const Op<Resize> resize_op{
 
 }  // namespace
 
-Value resize(Value x, int axis, Dim extent, Resampling how) {
-  return resize_op({axis, std::move(extent), std::move(how)}, x);
+Value resize(Value x, int axis, Dim extent, Resampling how, std::optional<Value> scale) {
+  return resize_op.all({axis, std::move(extent), std::move(how)}, with_optional({x}, scale))[0];
 }
 
 }  // namespace fusewright

@@ -57,7 +57,7 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       scalars_(program_.dims.count),
       buffers_(program_.storage.count),
       launches_(program_.steps.count),
-      arguments_(program_.most_arguments),
+      arguments_(program_.max_arguments),
       faults_(program_.fault_bytes),
       key_(program_.symbols.count + program_.storage.count),
       staged_(program_.storage.count),
@@ -96,6 +96,7 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   if (status == Status::ok) status = copy_back_outputs();
   if (status == Status::ok) status = settle_checks(program_.steps.count);
   if (status == Status::ok && commits) state_.commit();
+  runs_ += status == Status::ok ? 1 : 0;
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
     if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
@@ -325,6 +326,10 @@ Status Executor::execute(int position) {
   if (step.kind == Step::measure || step.control.count > 0) {
     if (const Status status = settle_checks(position); status != Status::ok) return status;
     return step.kind == Step::measure ? measure(step) : run_regions(step, runners_[position]);
+  }
+  if (step.kind == Step::count_runs) {
+    symbols_[known_++] = runs_ % max_extent;
+    return plan();
   }
   if (step.kind == Step::exchange) {
     if (exchange_ == nullptr)

@@ -95,6 +95,7 @@ class Executor {
   bool defers_checks_ = false;  // until something else has to wait for the GPU
   bool planned_ = false;
   size_t known_ = 0;  // of the symbols
+  int64_t runs_ = 0;
   Pages arena_;
   HeapArray<Pages> blocks_;
   HeapArray<int64_t> symbols_;

@@ -126,7 +126,8 @@ struct Transfer {
 
 struct Step {
   /// `measure` reads an int64 x, and the next two unknown symbols become max(x, 0) and max(-x, 0).
-  enum Kind : int32_t { launch, check, copy, measure, branch, loop, exchange };
+  /// With `count_runs`, the next one becomes the number of the executor's earlier runs.
+  enum Kind : int32_t { launch, check, copy, measure, branch, loop, exchange, count_runs };
   Kind kind;
   DimIndex bytes;  ///< What a kernel or a copy writes. It is skipped if that is nothing.
   Table<Variant> variants;
@@ -171,7 +172,7 @@ struct Program {
   int32_t callers_symbols;  ///< The first of those. The others are the states'.
   int32_t blocks;
   DimIndex arena_bytes;
-  int32_t most_arguments;  ///< An upper bound on the kernel arguments of all steps together.
+  int32_t max_arguments;  ///< An upper bound on the kernel arguments of all steps together.
   /// On a GPU, the start of the arena holds what all checks write, so that one copy reads it.
   int32_t fault_bytes;
   Vendor vendor;

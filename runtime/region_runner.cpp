@@ -9,7 +9,7 @@
 namespace fusewright::runtime {
 namespace {
 
-size_t most_symbols(std::span<const Region> regions) {
+size_t max_symbols(std::span<const Region> regions) {
   return std::max(regions.front().sizes.count, regions.back().sizes.count);
 }
 
@@ -24,7 +24,7 @@ RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queu
       outputs_(control.results.count),
       results_(control.results.count),
       memory_(control.results.count),
-      symbols_(most_symbols(outer_[control.regions])),
+      symbols_(max_symbols(outer_[control.regions])),
       input_addresses_(control.operands.count),
       output_addresses_(control.results.count) {
   for (int i = 0; i < control.regions.count; ++i) {

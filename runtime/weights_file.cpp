@@ -28,9 +28,8 @@ Status unreadable(const char* path) {
 
 /// The checksum of version 1 covers only every k-th piece, with k the least that leaves 4 GB.
 int64_t pieces_per_sample(const WeightsHeader& header) {
-  constexpr int64_t most_bytes = int64_t{1} << 32U;
-  return header.version == 1 ? std::max<int64_t>((header.bytes + most_bytes - 1) / most_bytes, 1)
-                             : 1;
+  constexpr int64_t max_bytes = int64_t{1} << 32U;
+  return header.version == 1 ? std::max<int64_t>((header.bytes + max_bytes - 1) / max_bytes, 1) : 1;
 }
 
 Status check_header(int descriptor, const char* path, const Program& program,

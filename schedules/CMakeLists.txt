@@ -11,6 +11,10 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   gpu/templates/problem.cpp
   lowering/affine.cpp lowering/footprint.cpp lowering/functors.cpp)
 
+# Each of these numbers its loops with an enum of its own.
+set_source_files_properties(cpu/contraction.cpp cpu/narrow_contraction.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
+
 # The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_lowering HALIDE SOURCES
   lowering/barriers.cpp lowering/launches.cpp lowering/passes.cpp lowering/phases.cpp

@@ -34,8 +34,8 @@ bool try_recurrence(Kernel& k);
 /// For any number of reductions: each is computed once for the row of the output that needs it.
 void schedule_reductions(Kernel& k);
 
-/// For a product, reductions along its rows, and a second product with those rows: a strip of some
-/// rows goes through all three, so the first product is never stored.
+/// For a product, reductions along its rows, and a second product with those rows: a score tile of
+/// some rows goes through all three, so the first product is never stored.
 void schedule_attention(Kernel& k);
 
 /// The stages of that `shape` which several of `passes` would compute, and are worth keeping.
@@ -78,7 +78,7 @@ struct RowBlocks {
   std::function<Expr(const Expr& block, const Expr& j)> row;
 };
 
-/// For matrix products: register tiles over packed panels of the column factor, which are packed at
+/// For matrix products: register tiles over packed panels of the rhs, which are packed at
 /// compile time if it is constant. With `rows`, the caller must write the other rows.
 void schedule_contraction(Kernel& k, const Stage& stage,
                           const std::optional<RowBlocks>& rows = std::nullopt);

@@ -9,7 +9,7 @@ DType accumulator_type(Kernel& k, const Stage& stage, int ways) {
   if (reduction.combiner != Combiner::sum || stage.type.dtype != DType::f32)
     return stage.type.dtype;
   const Dim spare = Dim(max_f32_chain) * ways - k.trace().resolved(product(reduction.extents()));
-  return k.trace().always_ask(spare) ? DType::f32 : DType::f64;
+  return k.trace().always_specialize(spare) ? DType::f32 : DType::f64;
 }
 
 const Stage* with_wide_accumulator(Kernel& k, const Stage* given) {

@@ -186,7 +186,7 @@ bool try_recurrence(Kernel& k) {
   const bool is_small = is_at_most(joined(sweep->inner, {sweep->stage->func.outputs()}), 4);
   const int vectors = k.knob("vectors", is_small ? std::vector{2, 4, 1} : std::vector{1, 2, 4});
   int width = fit_width(vectors * k.lanes(), extent);
-  k.trace().allow_questions(1);
+  k.trace().allow_predicates(1);
   if (!k.trace().when(extent - width)) width = 1;
   if (axis) rows[*axis] = ceil_div(extent, width);
 

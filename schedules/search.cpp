@@ -14,8 +14,8 @@ namespace {
 
 using Vector = std::vector<double>;
 
-constexpr size_t most_considered = 2048;
-constexpr size_t most_modelled = 200;
+constexpr size_t max_considered = 2048;
+constexpr size_t max_modelled = 200;
 constexpr double noise = 0.02;  // as a share of the variance
 constexpr double slowest = 2;   // times the best; how much slower still tells nothing
 
@@ -106,13 +106,13 @@ std::optional<Config> propose(const Knobs& knobs, const std::vector<Observation>
   std::set<Config> tried;
   for (const Observation& each : seen) tried.insert(each.config);
   if (!tried.contains(defaults_of(knobs))) return defaults_of(knobs);
-  std::vector<Config> open = settings_of(knobs, most_considered, seed * 1000 + seen.size());
+  std::vector<Config> open = settings_of(knobs, max_considered, seed * 1000 + seen.size());
   std::erase_if(open, [&](const Config& config) { return tried.contains(config); });
   if (open.empty()) return std::nullopt;
 
   std::vector<Observation> modelled = seen;
   std::ranges::sort(modelled, {}, &Observation::relative);
-  modelled.resize(std::min(modelled.size(), most_modelled));
+  modelled.resize(std::min(modelled.size(), max_modelled));
   const double best = std::min(modelled[0].relative, 1.0);
   Vector values;
   for (const Observation& each : modelled)

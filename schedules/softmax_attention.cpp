@@ -36,8 +36,8 @@ std::optional<SoftmaxAttention> SoftmaxAttention::match(Kernel& k, const Stage& 
       ir::as_product(ir::expand(second.reduction.value().term(at, {key}), find_softmax));
   if (!term || softmax == nullptr || !in_place)
     return miss("its weights do not come from `softmax` or `declare_softmax` along the keys");
-  const WeightUse use = use_of_weight(
-      as_contraction(second).value().row_factor_first ? term->first : term->second, weight);
+  const WeightUse use =
+      use_of_weight(as_contraction(second).value().lhs_first ? term->first : term->second, weight);
   if (use == WeightUse::other) return miss("its weights are changed after the softmax");
   if (first.type.dtype != DType::f32 || second.type.dtype != DType::f32)
     return miss("its products are not summed in f32");

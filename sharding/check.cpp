@@ -12,7 +12,7 @@ namespace {
 constexpr int variations = 8;
 constexpr int searches = 60;
 constexpr int largest_hint = 64;
-constexpr int most_printed = 64;
+constexpr int max_printed = 64;
 
 auto size_of(const Case& use) {
   int rank = 0;
@@ -159,7 +159,7 @@ class Checker {
 };
 
 std::string text_of(const Array& array, int axis = 0, int64_t first = 0) {
-  if (array.size() > most_printed)
+  if (array.size() > max_printed)
     return fmt::format("{} elements of shape {}", array.size(), array.shape());
   if (axis == array.type().rank()) return fmt::format("{:.6g}", array.number(first));
   const int64_t stride = product(without(array.shape(), axis_range(0, axis + 1))).value();
@@ -246,7 +246,7 @@ std::string to_string(const Operator& op, const Verdict& verdict) {
   if (!failure->actual) return fmt::format("{}\n  {}", text, failure->where);
   const Array& expected = failure->expected.value();
   const Array& actual = *failure->actual;
-  if (expected.size() <= most_printed) {
+  if (expected.size() <= max_printed) {
     return fmt::format("{}\n  {}: expected {}, actual {}", text, failure->where, text_of(expected),
                        text_of(actual));
   }

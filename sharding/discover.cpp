@@ -9,7 +9,7 @@ namespace fusewright::sharding {
 namespace {
 
 const std::vector<int> worlds{2, 3, 4};
-constexpr size_t most_combinations = 256;
+constexpr size_t max_combinations = 256;
 
 bool splits_evenly(const Case& use, const Strategy& strategy, int world) {
   const auto even = [&](const Shape& shape, const Placement& placement) {
@@ -101,9 +101,9 @@ KwargsSweep discover_strategies_with_kwargs_sweep(const Operator& op,
   if (values.empty()) values = kwargs_to_sweep(op, shapes, fixed);
   std::vector<Attrs> combinations{fixed};
   for (const auto& [name, choices] : values) {
-    require(combinations.size() * choices.size() <= most_combinations,
+    require(combinations.size() * choices.size() <= max_combinations,
             "{}: the keyword arguments have over {} combinations of values; fix some", op.name,
-            most_combinations);
+            max_combinations);
     std::vector<Attrs> longer;
     for (const Attrs& start : combinations) {
       for (const Attr& value : choices) longer.emplace_back(start)[name] = value;

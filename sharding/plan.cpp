@@ -141,8 +141,8 @@ bool holds_whole(const GraphPlan& plan, const Node& table) {
 }  // namespace
 
 ShardPlan plan_shards(const Graph& graph, const ShardOptions& options) {
-  require(options.ranks >= 1 && options.ranks <= most_ranks,
-          "there are {} ranks, but must be 1 to {}", options.ranks, most_ranks);
+  require(options.ranks >= 1 && options.ranks <= max_ranks,
+          "there are {} ranks, but must be 1 to {}", options.ranks, max_ranks);
   graph.require_symbols(options.dims);
   const auto lowered = std::make_shared<const Graph>(lower(graph, options.dims));
   Constraints constraints = constraints_for(*lowered, options);

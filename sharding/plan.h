@@ -12,7 +12,7 @@
 
 namespace fusewright::sharding {
 
-inline constexpr int most_ranks = 1 << 16;
+inline constexpr int max_ranks = 1 << 16;
 
 /// What the cost model takes one rank to be. Times are in seconds, and sizes in bytes.
 struct Machine {

@@ -19,12 +19,12 @@ constexpr size_t swept_cases = 240;
 constexpr size_t fresh_cases = 100;
 constexpr size_t screened_cases = 150;
 constexpr int screened_steps = 20;
-constexpr int most_false_alarms = 3;
+constexpr int max_false_alarms = 3;
 constexpr int rounds = 8;
 /// An alternative is kept if it held on so many fresh cases, of up to `searches` made for it.
 constexpr int confirmations = 16;
 constexpr int fewest_confirmations = 4;
-constexpr int searches = 80;
+constexpr int search_count = 80;
 
 int64_t combinations_of(const Case& use) {
   int64_t count = 1;
@@ -215,7 +215,7 @@ class Synthesis {
       const auto looks_wrong = [&](const Claim& claim) {
         const Strategy strategy{claim.inputs, claim.output.value()};
         if (!simulation.fits(strategy)) return true;
-        if (false_alarms >= most_false_alarms) return false;
+        if (false_alarms >= max_false_alarms) return false;
         if (!reads) reads = access_map_of(op_, use);
         return reads_forbid(*reads, 0, strategy) &&
                is_telling(op_, {use, facts, {strategy}}, strategy);
@@ -254,7 +254,7 @@ class Synthesis {
         test(use, {&candidate, 1});
     }
     const size_t enough = candidate.met.size() + confirmations;
-    for (int i = 0; i < searches && candidate.met.size() < enough && !starts.empty(); ++i) {
+    for (int i = 0; i < search_count && candidate.met.size() < enough && !starts.empty(); ++i) {
       test(source_.vary(starts[source_.pick(starts.size())], i % 3), {&candidate, 1});
     }
   }

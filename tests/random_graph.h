@@ -90,13 +90,13 @@ class RandomGraph {
 };
 
 inline void check_graphs(const std::function<void(const Graph&)>& check,
-                         size_t most_ops = SIZE_MAX) {
+                         size_t max_ops = SIZE_MAX) {
   const uint64_t seed = doctest::getContextOptions()->rand_seed;
   std::vector<const OpDef*> ops = registered_ops();
   std::erase_if(ops, [](const OpDef* op) { return op->name.starts_with("test_"); });
   std::ranges::shuffle(ops, Random(seed));
   constexpr size_t ops_in_a_graph = 3;
-  for (size_t first = 0; first < std::min(ops.size(), most_ops); first += ops_in_a_graph) {
+  for (size_t first = 0; first < std::min(ops.size(), max_ops); first += ops_in_a_graph) {
     INFO("seed ", seed, ", graph ", first);
     const size_t count = std::min(ops_in_a_graph, ops.size() - first);
     check(RandomGraph(seed * 1000 + first).build(std::span(ops).subspan(first, count)));

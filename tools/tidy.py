@@ -19,6 +19,13 @@ ROOT = Path(__file__).resolve().parent.parent
 PRECOMPILED = re.compile(r'-Winvalid-pch -include ("[^"]*"|\S+)')
 
 
+def sources_in(file: str) -> list[str]:
+    """Each file of a unity build is checked alone, which also shows that it compiles alone."""
+    if Path(file).parent.name != "Unity":
+        return [file]
+    return re.findall(r'#include "(.*)"', Path(file).read_text())
+
+
 def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
     def as_module(precompiled: re.Match[str]) -> str:
         header = precompiled[1].strip('"')
@@ -31,10 +38,11 @@ def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
 
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if any(Path(entry["file"]).is_relative_to(other) for other in (build, ROOT / ".venv")):
-            continue
-        entry["command"] = PRECOMPILED.sub(as_module, entry["command"])
-        commands[entry["file"]] = entry
+        command = PRECOMPILED.sub(as_module, entry["command"])
+        for file in sources_in(entry["file"]):
+            if not any(Path(file).is_relative_to(other) for other in (build, ROOT / ".venv")):
+                own = command.replace(entry["file"], file)
+                commands[file] = entry | {"file": file, "command": own}
     return commands
 
 

@@ -37,7 +37,7 @@ std::pair<Expr, Expr> Contraction::factors(const Stage& stage, const Index& at,
                                            const Index& reduced) const {
   const auto [first, second] =
       ir::as_product(ir::expand(stage.reduction.value().term(at, reduced))).value();
-  return row_factor_first ? std::pair(first, second) : std::pair(second, first);
+  return lhs_first ? std::pair(first, second) : std::pair(second, first);
 }
 
 Index Contraction::element(const Shape& shape, const Expr& matrix, const Expr& row,
@@ -95,8 +95,8 @@ std::optional<Contraction> as_contraction(const Stage& stage) {
   }
   if (has(first, contraction.column) && has(second, contraction.column)) return std::nullopt;
 
-  contraction.row_factor_first = !has(first, contraction.column);
-  contraction.batch = contraction.row_factor_first ? second : first;
+  contraction.lhs_first = !has(first, contraction.column);
+  contraction.batch = contraction.lhs_first ? second : first;
   std::erase(contraction.batch, contraction.column);
   contraction.rows = without(axis_range(0, rank), joined(contraction.batch, {contraction.column}));
   // With no rows to share a column, as in a matrix-vector product, tiles have nothing to gain.

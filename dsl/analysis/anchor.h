@@ -21,12 +21,12 @@ struct Contraction {
   /// The axis of the stage that is the columns. It is the last, unless a window slides along that:
   /// a convolution's columns are its filters.
   int column = 0;
-  Axes batch;  ///< The other axes that the column factor depends on.
+  Axes batch;  ///< The other axes that the rhs depends on.
   Axes rows;   ///< Those that it does not.
-  bool row_factor_first = true;
-  bool windowed = false;  ///< The row factor is read through a window.
+  bool lhs_first = true;
+  bool windowed = false;  ///< The lhs is read through a window.
 
-  /// The row factor and the column factor of one term of `stage`, expanded.
+  /// The lhs and the rhs of one term of `stage`, expanded.
   [[nodiscard]] std::pair<Expr, Expr> factors(const Stage& stage, const Index& at,
                                               const Index& reduced) const;
   /// The index in `shape` of an element, where the batch and the rows are each counted together.

@@ -114,9 +114,9 @@ class WithoutPromises : public IRGraphMutator {
 };
 
 /// Takes the largest subexpressions that need no more bits than what they read.
-class Splitter : public IRGraphMutator {
+class OperandSplitter : public IRGraphMutator {
  public:
-  Splitter(Expr whole, const Shape& shape) : whole_(std::move(whole)), shape_(shape) {}
+  OperandSplitter(Expr whole, const Shape& shape) : whole_(std::move(whole)), shape_(shape) {}
 
   using IRGraphMutator::mutate;
 
@@ -292,7 +292,7 @@ Decoding::Decoding(const Expr& value, Shape shape) : shape_(std::move(shape)) {
     // This makes equal subexpressions one node.
     const Expr whole =
         substitute_in_all_lets(common_subexpression_elimination(WithoutPromises().mutate(value)));
-    Splitter splitter(whole, shape_);
+    OperandSplitter splitter(whole, shape_);
     formula_ = splitter.mutate(whole);
     parts_ = std::move(splitter.parts);
     is_narrow_ = std::ranges::any_of(

@@ -72,7 +72,7 @@ class Interpreter {
 
   Dim operator()(const Expr& e) {
     if (const auto known = memo_.find(e); known != memo_.end()) return known->second;
-    return memo_[e] = wrap(evaluate(e), e.type());
+    return memo_[e] = wrap(evaluate_as_dim(e), e.type());
   }
 
   template <typename T>
@@ -85,7 +85,7 @@ class Interpreter {
     return std::apply(function, sides<T>(e));
   }
 
-  Dim evaluate(const Expr& e) {
+  Dim evaluate_as_dim(const Expr& e) {
     using D = const Dim&;
     auto& value = *this;
     switch (e.node_type()) {
@@ -211,7 +211,7 @@ class Interpreter {
   std::map<Expr, Dim, Halide::ExprCompare> memo_;
 };
 
-std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& operands);
+std::vector<Elements> evaluate_as_dim(const Node& node, const std::vector<Elements>& operands);
 
 std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Elements>& operands) {
   Graph lowered(Graph::Level::mid);
@@ -233,13 +233,13 @@ std::vector<Elements> evaluate_composite(const Node& node, const std::vector<Ele
       if (const auto x = as_exact_integer(part.constant->number(0))) known[{part, 0}] = {*x};
     }
     if (part.op == nullptr) continue;
-    const std::vector<Elements> values = evaluate(part, lookup(part.operands));
+    const std::vector<Elements> values = evaluate_as_dim(part, lookup(part.operands));
     for (const Value& result : part.results()) known[result] = values[result.index()];
   }
   return lookup(results);
 }
 
-std::vector<Elements> evaluate(const Node& node, const std::vector<Elements>& operands) {
+std::vector<Elements> evaluate_as_dim(const Node& node, const std::vector<Elements>& operands) {
   std::vector<TensorType> types = node.types;
   std::ranges::transform(node.operands, std::back_inserter(types), &Value::type);
   for (const TensorType& type : types) {
@@ -273,7 +273,7 @@ std::optional<int64_t> as_exact_integer(double value) {
 
 std::optional<std::vector<Elements>> evaluate_symbolically(
     const Node& node, const std::vector<Elements>& operands) try {
-  return evaluate(node, operands);
+  return evaluate_as_dim(node, operands);
 } catch (const Unknown&) {
   return std::nullopt;
 } catch (const Error&) {

@@ -63,6 +63,13 @@ class FollowIeee : public IRMutator {
       if (processor_.gpu) return IRMutator::mutate(original);
       return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
     }
+    if (const Call* call = original.as<Call>(); call != nullptr && !processor_.gpu &&
+                                                processor_.isa >= Isa::avx2 &&
+                                                (call->name == "sinf" || call->name == "cosf")) {
+      return through_variable(mutate(call->args[0]), [&](const Expr& x) {
+        return mutate(common_subexpression_elimination(math::vector_sin(x, call->name == "cosf")));
+      });
+    }
     if (const Expr other = with_short_chain(original); other.defined()) return mutate(other);
     Expr node = IRMutator::mutate(original);
     // The operands are strict by now, or deliberately not, so hide them from `strict_float`.

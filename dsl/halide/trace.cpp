@@ -32,8 +32,8 @@ Expr Scattered::merge(const Expr& old, const Expr& update) const {
       {old, update});
 }
 
-Trace::Trace(std::optional<std::vector<bool>> answers)
-    : outer_(std::exchange(innermost, this)), answers_(std::move(answers)) {}
+Trace::Trace(std::optional<std::vector<bool>> outcomes)
+    : outer_(std::exchange(innermost, this)), outcomes_(std::move(outcomes)) {}
 
 Trace::~Trace() { innermost = outer_; }
 
@@ -97,22 +97,22 @@ Expr Trace::symbol(const std::string& name) {
 
 bool Trace::when(const Dim& nonnegative) {
   if (nonnegative.is_nonnegative()) return true;
-  const auto asked = std::ranges::find(questions, nonnegative, &Question::nonnegative);
-  if (asked != questions.end()) return asked->answer;
-  if (!answers_ || nonnegative.is_constant() || questions.size() >= max_questions_) return false;
-  const bool answer = questions.size() >= answers_->size() || (*answers_)[questions.size()];
-  questions.push_back({nonnegative, answer});
-  return answer;
+  const auto asked = std::ranges::find(predicates, nonnegative, &Predicate::nonnegative);
+  if (asked != predicates.end()) return asked->outcome;
+  if (!outcomes_ || nonnegative.is_constant() || predicates.size() >= max_predicates_) return false;
+  const bool outcome = predicates.size() >= outcomes_->size() || (*outcomes_)[predicates.size()];
+  predicates.push_back({nonnegative, outcome});
+  return outcome;
 }
 
-bool Trace::always_ask(const Dim& nonnegative) {
-  const Override unlimited(max_questions_, SIZE_MAX);
+bool Trace::always_specialize(const Dim& nonnegative) {
+  const Override unlimited(max_predicates_, SIZE_MAX);
   return when(nonnegative);
 }
 
-void Trace::allow_questions(size_t count) {
-  const bool is_usual = std::ranges::all_of(questions, &Question::answer);
-  max_questions_ = questions.size() + (is_usual ? count : 0);
+void Trace::allow_predicates(size_t count) {
+  const bool is_usual = std::ranges::all_of(predicates, &Predicate::outcome);
+  max_predicates_ = predicates.size() + (is_usual ? count : 0);
 }
 
 Dim Trace::resolved(const Dim& dim) const {

@@ -112,9 +112,9 @@ struct Check {
 /// that was made last on this thread. Funcs are mutable, so each schedule needs a fresh trace.
 class Trace {
  public:
-  /// `answers` are for the calls of `when` that cannot be settled now, in order. Without a list
-  /// there are no variants, and all those calls answer false.
-  explicit Trace(std::optional<std::vector<bool>> answers = std::nullopt);
+  /// `outcomes` are for the calls of `when` that cannot be settled now, in order. Without a list
+  /// there are no variants, and all those calls outcome false.
+  explicit Trace(std::optional<std::vector<bool>> outcomes = std::nullopt);
   Trace(const Trace&) = delete;
   Trace& operator=(const Trace&) = delete;
   ~Trace();
@@ -138,14 +138,14 @@ class Trace {
   void bind(const std::string& name, const Expr& value) { symbol_values_[name] = value; }
 
   /// Whether this variant of the kernel may assume `nonnegative >= 0`. If that depends on the
-  /// symbols, the kernel is compiled once for each answer, and the sizes choose at run time. The
-  /// code for the answer false must be right for all sizes.
+  /// symbols, the kernel is compiled once for each outcome, and the sizes choose at run time. The
+  /// code for the outcome false must be right for all sizes.
   bool when(const Dim& nonnegative);
-  /// The same, however many questions came before.
-  bool always_ask(const Dim& nonnegative);
-  /// Lets `when` ask so many more, unless an answer so far was false. The variants that this adds
+  /// The same, however many predicates came before.
+  bool always_specialize(const Dim& nonnegative);
+  /// Lets `when` ask so many more, unless an outcome so far was false. The variants that this adds
   /// are then not multiplied by those of the algorithms.
-  void allow_questions(size_t count);
+  void allow_predicates(size_t count);
   /// `dim`, with the value of each symbol that is bound to a constant.
   [[nodiscard]] Dim resolved(const Dim& dim) const;
 
@@ -161,11 +161,11 @@ class Trace {
   /// A name that depends on this trace alone. Halide's own depend on the history of the process.
   std::string fresh_name(const std::string& hint);
 
-  struct Question {
+  struct Predicate {
     Dim nonnegative;
-    bool answer;
+    bool outcome;
   };
-  std::vector<Question> questions;
+  std::vector<Predicate> predicates;
   std::deque<Stage> stages;  ///< Producers come before their consumers.
   std::vector<Guard> guards;
   std::vector<Check> checks;
@@ -178,11 +178,11 @@ class Trace {
  private:
   Trace* outer_;
   const Node* owner_ = nullptr;
-  std::optional<std::vector<bool>> answers_;
+  std::optional<std::vector<bool>> outcomes_;
   std::map<std::string, Expr> symbol_values_;
   std::map<std::string, const Stage*> stages_by_func_;
   int names_ = 0;
-  size_t max_questions_ = 3;  // Each doubles the variants of a kernel.
+  size_t max_predicates_ = 3;  // Each doubles the variants of a kernel.
 };
 
 /// Runs the algorithm of each node that `value` needs on the tensors of its producers. `source`

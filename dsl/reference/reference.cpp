@@ -126,10 +126,17 @@ Arrays repeat(const Node& node, const Dim::Bindings& sizes, Arrays operands) {
   return results;
 }
 
+/// By the symbol of each `count_runs`. The reference is the first call of a context.
+thread_local std::map<std::string, int64_t> earlier_runs;
+
 /// Adds the symbols that the node defines to `sizes`.
 Arrays evaluate_control(const Node& node, Dim::Bindings& sizes, const Arrays& operands) {
   const Control& control = node.control.value();
   require(control.kind != Control::exchange, "the part of one rank has no reference");
+  if (control.kind == Control::count_runs) {
+    sizes[control.defines[0]] = earlier_runs[control.defines[0]]++;
+    return {};
+  }
   if (control.kind == Control::measure) {
     const int64_t x = std::clamp(operands[0].integer(0), -runtime::max_extent, runtime::max_extent);
     sizes[control.defines[0]] = max(Dim(x), 0);
@@ -188,6 +195,7 @@ Arrays evaluate(const Graph& graph, const Dim::Bindings& given, const Arrays& in
 Arrays evaluate_feed(const Graph& graph, const Feed& feed, bool rounds,
                      const Arrays& substitutes = {}) {
   const Dim::Bindings sizes = bind_call(signature_of(graph), feed);
+  earlier_runs.clear();
   Arrays inputs;
   for (const Value& input : graph.inputs()) inputs.push_back(feed.at(input.label()));
   return evaluate(graph, sizes, inputs, rounds, substitutes);

@@ -36,7 +36,7 @@ Expr expand_products(size_t first, const Expr& value) {
   });
 }
 
-std::optional<Factors> regrouped(size_t first, const Stage& stage) {
+std::optional<Factors> regroup_factors(size_t first, const Stage& stage) {
   const Reduction& reduction = stage.reduction.value();
   const int rank = stage.type.rank();
   Index at = axis_vars(rank);
@@ -159,7 +159,7 @@ void restate_products(size_t first, Restated& restated) {
         as_contraction(*stage) || find_windowed(*stage) != nullptr) {
       continue;
     }
-    const std::optional<Factors> factors = regrouped(first, *stage);
+    const std::optional<Factors> factors = regroup_factors(first, *stage);
     if (!factors) continue;
     const Axes row_axes = axis_range(0, rank - 1);
     const Shape rows = only(stage->type.shape, row_axes);

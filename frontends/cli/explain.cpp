@@ -7,7 +7,7 @@
 namespace fusewright::cli {
 namespace {
 
-Json to_json(const FusionReport& report, const MemoryNeeds& needs) {
+Json report_json(const FusionReport& report, const MemoryNeeds& needs) {
   Json json{{"kernels", report.kernels},
             {"arena_bytes", needs.arena_bytes},
             {"weights_bytes", needs.weights_bytes},
@@ -75,7 +75,7 @@ int explain(const Arguments& arguments) {
   if (arguments.kernel) {
     fmt::print("{}", to_string(explain_group(graph, *arguments.kernel, options)));
   } else if (arguments.json) {
-    print(to_json(report, memory_needs(graph, options)));
+    print(report_json(report, memory_needs(graph, options)));
   } else {
     fmt::print("{}", arguments.graphviz ? to_graphviz(report) : to_string(report));
   }

@@ -80,12 +80,12 @@ Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& a
           "--ranks is {} but the world has {}; start it with `mpirun -n {}`", wanted.ranks, size(),
           wanted.ranks);
   wanted.dims = bind_call(signature_of(graph), feed, dims_for(graph, arguments));
-  if (ranks_) throw_unless_ok(ranks_->meet(0, runtime::out_of_step));
+  if (ranks_) throw_unless_ok(ranks_->all_gather_status(0, runtime::out_of_step));
   const sharding::ShardPlan plan = plan_shards(graph, wanted);
   const uint64_t identity = fingerprint_of(plan);
   if (ranks_) {
-    throw_unless_ok(ranks_->meet(digest_of(feed), "were given different inputs"));
-    throw_unless_ok(ranks_->meet(identity, runtime::different_models));
+    throw_unless_ok(ranks_->all_gather_status(digest_of(feed), "were given different inputs"));
+    throw_unless_ok(ranks_->all_gather_status(identity, runtime::different_models));
   }
   if (!leads()) options.progress = {};
   if (ranks_ && options.gpu && !options.gpu->emulated) take_gpu(*options.gpu, local_rank_);
@@ -123,7 +123,7 @@ std::vector<Array> Job::Started::run(const Graph& graph, const Feed& feed,
 
 std::vector<double> Job::gather(double value) {
   std::vector<double> values(size(), value);
-  if (ranks_) throw_unless_ok(ranks_->meet(0, runtime::out_of_step));
+  if (ranks_) throw_unless_ok(ranks_->all_gather_status(0, runtime::out_of_step));
   if (ranks_) throw_unless_ok(ranks_->all_gather(values.data(), sizeof value));
   return values;
 }

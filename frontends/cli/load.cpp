@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 #include <regex>
 #include <sstream>
 
 #include <fusewright/dsl/named_graph.h>
+#include <fusewright/frontends/cli/npz.h>
 #include <fusewright/frontends/onnx/import.h>
 #include <fusewright/frontends/tensor_file.h>
 #include <fusewright/generators/sparseflow/graphs.h>
@@ -38,6 +40,8 @@ std::map<std::string, std::string> split_pairs(const std::vector<std::string>& p
   }
   return map;
 }
+
+bool is_size(const std::string& text) { return text.find('=') == std::string::npos; }
 
 template <typename T>
 std::optional<T> parse_number(std::string_view text) {
@@ -70,6 +74,14 @@ Attr parse_attr(const std::string& text, const Attr& fallback) {
   if (const auto integer = parse_number<int64_t>(text)) return *integer;
   if (const auto number = parse_number<double>(text)) return *number;
   return text;
+}
+
+/// The array of that name in an .npz file, or else the only one.
+Array member_for(const std::string& name, const std::string& file) {
+  const Feed all = read_npz(file);
+  require(all.contains(name) || all.size() == 1, "{:?} has no array {:?}, but {}", file, name,
+          fmt::join(std::views::keys(all), ", "));
+  return all.size() == 1 ? all.begin()->second : all.at(name);
 }
 
 Graph single_op(const OpDef& op, const Arguments& arguments) {
@@ -130,8 +142,19 @@ Attrs parse_attrs(const std::vector<std::string>& pairs, Attrs defaults) {
 Feed read_feed(const std::vector<std::string>& pairs) {
   Feed feed;
   const auto is_file = [](const std::string& path) { return access(path.c_str(), F_OK) == 0; };
-  for (const auto& [name, file] : split_pairs(pairs, is_file))
-    feed.emplace(name, read_tensor(file).array);
+  const auto add = [&](const std::string& name, const Array& array) {
+    if (!feed.emplace(name, array).second) misuse("{:?} is given twice", name);
+  };
+  std::vector<std::string> named;
+  for (const std::string& word : pairs) {
+    if (!is_npz(word) || (word.find('=') != std::string::npos && !is_file(word))) {
+      named.push_back(word);
+      continue;
+    }
+    for (const auto& [name, array] : read_npz(word)) add(name, array);
+  }
+  for (const auto& [name, file] : split_pairs(named, is_file))
+    add(name, is_npz(file) ? member_for(name, file) : read_tensor(file).array);
   return feed;
 }
 
@@ -141,10 +164,13 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
     misuse("--shape and --attr are for op:NAME");
   }
   if (model.starts_with("graph:")) return build_named_graph(model.substr(6));
-  if (model == "sparseflow") return sparseflow::library_graph();
+  if (model == sparseflow::model_name) return sparseflow::library_graph();
   ImportOptions options{read_feed(arguments.binds), feed, arguments.bad_ids};
   std::set<std::filesystem::path> files{model};
   options.external_files = &files;
+  for (const auto& [name, text] : split_pairs(arguments.dims, is_size)) {
+    if (const auto size = parse_number<int32_t>(text)) options.expected_sizes[name] = *size;
+  }
   Graph graph = import_onnx(model, options);
   if (!arguments.depfile.empty()) write_depfile(arguments, files);
   // What the graph lacks as an input but has as a constant was bound. Any other name stays, to be
@@ -160,9 +186,8 @@ Graph load_graph(const std::string& model, const Arguments& arguments, Feed& fee
 
 std::vector<Dim::Bindings> all_dims_for(const Graph& graph, const Arguments& arguments) {
   constexpr size_t most = 1000;
-  std::vector all{arguments.models[0] == "sparseflow" ? sparseflow::usual_sizes()
-                                                      : Dim::Bindings{}};
-  const auto is_size = [](const std::string& text) { return text.find('=') == std::string::npos; };
+  std::vector all{arguments.models[0] == sparseflow::model_name ? sparseflow::usual_sizes()
+                                                                : Dim::Bindings{}};
   for (const auto& [name, text] : split_pairs(arguments.dims, is_size)) {
     std::vector<Dim::Bindings> longer;
     std::istringstream words(text + ',');

@@ -115,7 +115,7 @@ class CommandLine {
       return plans ? option : option->needs("--shard");
     };
     add("--ranks", arguments_.ranks, "How many there are")
-        ->check(CLI::Range(1, sharding::most_ranks));
+        ->check(CLI::Range(1, sharding::max_ranks));
     add("--memory", options.memory, "The budget of each, as in 16GB")
         ->transform(CLI::AsSizeValue(true))
         ->type_name("");
@@ -132,7 +132,8 @@ class CommandLine {
   }
 
   void add_inputs(CLI::App* command) {
-    repeatable(command, "--input", arguments_.inputs, "NAME=FILE", "An input, as .npy or ONNX .pb");
+    repeatable(command, "--input", arguments_.inputs, "NAME=FILE",
+               "An input, as .npy, .npz or ONNX .pb; or just an .npz file of several");
   }
 
   void add_dump_dir(CLI::App* command) {

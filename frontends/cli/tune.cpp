@@ -5,6 +5,7 @@
 #include <chrono>
 
 #include <fusewright/frontends/cli/load.h>
+#include <fusewright/generators/sparseflow/graphs.h>
 #include <fusewright/generators/support/files.h>
 
 namespace fusewright::cli {
@@ -60,7 +61,7 @@ int tune(const Arguments& arguments) {
   graph = one_ranks_part(std::move(graph), arguments, options.sizes[0]);
   options.trial_seconds = arguments.trial_seconds;
   // The library's kernels take any size, and an autoscheduler's only one.
-  if (!arguments.autoschedulers || arguments.models[0] == "sparseflow")
+  if (!arguments.autoschedulers || arguments.models[0] == sparseflow::model_name)
     options.autoschedulers.clear();
   if (!arguments.pack.empty()) {
     options.progress = [](const TunedKernel& kernel, double) {

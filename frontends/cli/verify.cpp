@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// What went wrong, if anything did.
-using Verdict = std::optional<std::string>;
+using Mismatch = std::optional<std::string>;
 
 /// What a test case's case.json says. The defaults are those of ONNX's own test runner.
 struct CaseFile {
@@ -65,16 +65,16 @@ std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) 
 }
 
 /// `differs(i)` says how output i is wrong, if it is.
-Verdict compare(const Graph& graph, const std::function<Verdict(size_t)>& differs) {
+Mismatch compare(const Graph& graph, const std::function<Mismatch(size_t)>& differs) {
   for (size_t i = 0; i < graph.outputs().size(); ++i) {
-    if (const Verdict problem = differs(i))
+    if (const Mismatch problem = differs(i))
       return fmt::format("output {:?}: {}", graph.outputs()[i].name, *problem);
   }
   return std::nullopt;
 }
 
-Verdict with_culprit(const Verdict& problem, const Graph& graph, const Feed& feed,
-                     const Arguments& arguments) {
+Mismatch with_culprit(const Mismatch& problem, const Graph& graph, const Feed& feed,
+                      const Arguments& arguments) {
   if (!problem || Job::current().size() > 1) return problem;
   return fmt::format("{}; {}", *problem,
                      first_departure(graph, feed, compile_options(arguments))
@@ -96,18 +96,18 @@ void print_errors(const Graph& graph, const std::vector<Array>& got,
   }
 }
 
-struct Outcome {
-  Verdict problem;
+struct CaseOutcome {
+  Mismatch problem;
   const char* success = "matches the unfused reference";
 };
 
-Outcome verify_model(const std::string& model, const Arguments& arguments) {
+CaseOutcome verify_model(const std::string& model, const Arguments& arguments) {
   Feed feed = read_feed(arguments.inputs);
   const Graph graph = load_graph(model, arguments, feed);
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
   const std::vector<Array> got = Job::current().start(graph, feed, arguments).run(graph, feed);
   const Reference reference(graph, feed, arguments.precision);
-  const Verdict problem = compare(graph, [&](size_t i) { return reference.departure(i, got[i]); });
+  const Mismatch problem = compare(graph, [&](size_t i) { return reference.departure(i, got[i]); });
   if (narrows(arguments) || reference.is_lossy()) print_errors(graph, got, reference.outputs());
   if (!problem || !(reference.is_lossy() || arguments.weights != WeightFormat::keep))
     return {with_culprit(problem, graph, feed, arguments)};
@@ -116,7 +116,7 @@ Outcome verify_model(const std::string& model, const Arguments& arguments) {
           "each kernel matches the unfused reference on its own inputs"};
 }
 
-Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Arguments& arguments) {
+Mismatch verify_data_set(const fs::path& folder, const CaseFile& file, const Arguments& arguments) {
   const std::string model = folder.parent_path() / "model.onnx";
   Feed feed;
   for (const fs::path& path : numbered(folder, "input_")) {
@@ -165,7 +165,8 @@ Verdict verify_data_set(const fs::path& folder, const CaseFile& file, const Argu
 
 int verify(const Arguments& arguments) {
   int status = 0;
-  const auto record = [&](const std::string& subject, const Verdict& problem, const char* success) {
+  const auto record = [&](const std::string& subject, const Mismatch& problem,
+                          const char* success) {
     fmt::print("{}: {}\n", subject, problem ? "FAILED" : success);
     std::fflush(stdout);
     if (problem && Job::current().leads())

@@ -17,10 +17,13 @@ struct ImportOptions {
   BadIds bad_ids = BadIds::error;
   /// If set, it is given the files of external data that were read.
   std::set<std::filesystem::path>* external_files = nullptr;
+  /// Where the rank of an output depends on the sizes, it is the rank that these give. The shapes
+  /// in `bind_if_needed` count too.
+  Dim::Bindings expected_sizes;
 };
 
 /// Reads an ONNX model as a high-level graph. Named and unknown extents of inputs become symbols,
-/// and arithmetic on shapes becomes dims. One error lists every node that cannot be imported.
+/// and arithmetic on shapes becomes dims. One error lists every op that cannot be imported.
 Graph import_onnx(const std::filesystem::path& path, const ImportOptions& options = {});
 
 /// The ops that `import_onnx` takes, as `Relu` or `domain::Name`, sorted.

@@ -149,6 +149,46 @@ Array KnownValues::constant(Value value) {
   bind(sources.inputs);
 }
 
+std::optional<Array> KnownValues::constant_if_bindable(Value value) {
+  if (std::optional<Array> array = find_constant(value)) return array;
+  const Sources sources = sources_of(value);
+  const auto is_bindable = [&](Value input) {
+    return bindable_.contains(input.label()) && is_small(input.type());
+  };
+  if (sources.inputs.empty() || sources.run_time ||
+      !std::ranges::all_of(sources.inputs, is_bindable))
+    return std::nullopt;
+  bind(sources.inputs);
+}
+
+Value KnownValues::element(Value list, int64_t position, int depth) {
+  constexpr int deepest = 8;
+  if (product(list.shape()) == 1) position = 0;
+  if (const std::optional<Elements> elements = find(list))
+    return scalar(graph_, elements->at(position), list.dtype());
+  const Node& node = list.node();
+  if (node.op != nullptr && list.rank() == 1 && depth < deepest) {
+    if (node.op->name == "concat") {
+      for (const Value& part : node.operands) {
+        const int64_t length = part.shape()[0].value();
+        if (position < length) return element(part, position, depth + 1);
+        position -= length;
+      }
+    }
+    if (std::set<std::string>{"cast", "divide", "multiply"}.contains(node.op->name)) {
+      std::vector<Value> operands;
+      for (const Value& each : node.operands)
+        operands.push_back(element(each, position, depth + 1));
+      const auto known = [&](size_t i) { return find(operands[i]); };
+      // The scale of an axis that keeps its extent is often that extent over itself.
+      if (node.op->name == "divide" && known(0) && known(0) == known(1))
+        return scalar_like(list, 1);
+      return graph_.apply(*node.op, operands, node.attrs)[0];
+    }
+  }
+  return reshape(slice(reshape(list, {-1}), 0, position, 1), {});
+}
+
 Shape KnownValues::dims(Value value, Sign sign) {
   require(is_integer(value.dtype()) && (value.rank() <= 1 || product(value.shape()) == 1),
           "{:?} is {} but must be a list of integers", value.label(), value.type());

@@ -44,8 +44,13 @@ class KnownValues {
   /// The elements of a value that must be the same in every call. Inputs that it depends on get
   /// fixed.
   Array constant(Value value);
+  /// The same, or none if that would take an input which has no value to fix it to.
+  std::optional<Array> constant_if_bindable(Value value);
   /// The same if it depends on no input and no symbol, and is little work.
   std::optional<Array> find_constant(Value value);
+
+  /// One element of a list, as a scalar that depends on no more than it must.
+  Value element(Value list, int64_t position, int depth = 0);
 
  private:
   struct Sources {

@@ -6,14 +6,38 @@ namespace fusewright::onnx {
 
 Value NodeView::operator[](size_t operand) const {
   require(has(operand), "operand {} is missing", operand);
-  return operands_[operand].value();
+  return tensors({operands_[operand].value()})[0];
 }
 
-Values NodeView::operands(size_t first) const {
+Values NodeView::tensors(Values values) const {
+  const auto is_other = [&](Value value) { return non_tensors().contains(value); };
+  require(std::ranges::none_of(values, is_other),
+          "a sequence or an empty optional is not supported here");
+  return values;
+}
+
+const Sequence& NodeView::sequence(size_t operand) const {
+  require(has(operand), "operand {} is missing", operand);
+  return non_tensors().sequence(operands_[operand].value());
+}
+
+bool NodeView::decide(Value condition) {
+  require(condition.dtype() == DType::boolean && product(condition.shape()) == 1,
+          "the condition {:?} is {} but must be one bool", condition.label(), condition.type());
+  if (const std::optional<Array> fixed = known().find_constant(condition))
+    return fixed->integer(0) != 0;
+  if (decided_ == context_.outcomes.size()) throw Fork(condition);
+  return context_.outcomes[decided_++];
+}
+
+Values NodeView::any_operands(size_t first) const {
   size_t count = operands_.size();
   while (count > 0 && !has(count - 1)) --count;
   Values values;
-  for (size_t i = first; i < count; ++i) values.push_back((*this)[i]);
+  for (size_t i = first; i < count; ++i) {
+    require(has(i), "operand {} is missing", i);
+    values.push_back(operands_[i].value());
+  }
   return values;
 }
 

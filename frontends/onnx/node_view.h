@@ -9,9 +9,17 @@
 #include <fusewright/dsl/control.h>
 #include <fusewright/frontends/onnx/known_values.h>
 #include <fusewright/frontends/onnx/narrow_types.h>
+#include <fusewright/frontends/onnx/sequence.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright::onnx {
+
+/// Ends the import of a node whose results have another rank or kind if `condition` holds. The
+/// importer then imports it once for each outcome.
+struct Fork : std::exception {
+  explicit Fork(Value value) : condition(value) {}
+  Value condition;
+};
 
 /// One ONNX node, as an import rule sees it. An attribute that the rule never asks for is an error
 /// afterwards, so that none is ignored by accident.
@@ -24,6 +32,8 @@ class NodeView {
     BadIds bad_ids;
     Graph& graph;
     KnownValues& known;
+    NonTensors& non_tensors;
+    std::vector<bool> outcomes;  ///< Of the forks that this node has made so far.
     /// Imports a graph that the node holds, on values for its inputs, and gives its outputs.
     std::function<Values(const GraphProto&, const Values&)> import;
     /// The narrow type of the value of that name, if it has one.
@@ -46,12 +56,24 @@ class NodeView {
   }
 
   [[nodiscard]] std::optional<Value> optional(size_t operand) const {
-    return operand < operands_.size() ? operands_[operand] : std::nullopt;
+    return has(operand) ? std::optional((*this)[operand]) : std::nullopt;
   }
-  [[nodiscard]] bool has(size_t operand) const { return optional(operand).has_value(); }
+  [[nodiscard]] bool has(size_t operand) const {
+    return operand < operands_.size() && operands_[operand];
+  }
   Value operator[](size_t operand) const;
   /// From `first` up to the last that is present.
-  [[nodiscard]] Values operands(size_t first = 0) const;
+  [[nodiscard]] Values operands(size_t first = 0) const { return tensors(any_operands(first)); }
+  /// The same for a rule that also takes sequences and optionals.
+  [[nodiscard]] Values any_operands(size_t first = 0) const;
+  /// Refuses values among which is one of those.
+  [[nodiscard]] Values tensors(Values values) const;
+  [[nodiscard]] NonTensors& non_tensors() const { return context_.non_tensors; }
+  [[nodiscard]] const Sequence& sequence(size_t operand) const;
+
+  /// Whether `condition` holds on the path that is being imported. It forks if that is open.
+  bool decide(Value condition);
+  [[nodiscard]] bool is_on_one_path() const { return !context_.outcomes.empty(); }
 
   [[nodiscard]] std::optional<NarrowType> narrow_type(size_t operand) const {
     return has(operand) ? context_.narrow_type(proto_.inputs[operand]) : std::nullopt;
@@ -116,6 +138,7 @@ class NodeView {
   const NodeProto& proto_;
   std::vector<std::optional<Value>> operands_;
   std::set<std::string> asked_;
+  size_t decided_ = 0;
   std::optional<NarrowType> narrow_result_;
 };
 

@@ -104,13 +104,27 @@ void read_tensor_type(Message message, ValueInfo& info) {
   }
 }
 
+/// An optional tensor is taken for a tensor.
+void read_type(Message message, ValueInfo& info, bool is_inner = false) {
+  while (message.next()) {
+    if (message.field() == 1) {
+      read_tensor_type(message.nested(), info);
+    } else if (message.field() == 9 && !is_inner) {
+      for (Message optional = message.nested(); optional.next(1);)
+        read_type(optional.nested(), info, true);
+    } else {
+      message.skip();
+    }
+  }
+}
+
 ValueInfo read_value_info(Message message) {
   ValueInfo info;
   while (message.next()) {
     if (message.field() == 1) {
       info.name = message.bytes();
     } else if (message.field() == 2) {
-      for (Message type = message.nested(); type.next(1);) read_tensor_type(type.nested(), info);
+      read_type(message.nested(), info);
     } else {
       message.skip();
     }

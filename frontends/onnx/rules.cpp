@@ -6,7 +6,8 @@ Rules import_rules() {
   Rules rules;
   for (const auto table :
        {shape_rules, indexing_rules, math_rules, image_rules, attention_rules, quantization_rules,
-        control_rules, recurrent_rules, microsoft_decoder_rules, microsoft_quantization_rules,
+        control_rules, recurrent_rules, resize_rules, detection_rules, signal_rules, random_rules,
+        sequence_rules, microsoft_decoder_rules, microsoft_quantization_rules,
         microsoft_transformer_rules}) {
     rules.merge(table());
   }

@@ -24,6 +24,11 @@ Rules attention_rules();
 Rules quantization_rules();
 Rules control_rules();
 Rules recurrent_rules();
+Rules resize_rules();
+Rules detection_rules();
+Rules signal_rules();
+Rules random_rules();
+Rules sequence_rules();
 // For the domain com.microsoft, which ONNX Runtime's quantizers and its optimizer write.
 Rules microsoft_decoder_rules();
 Rules microsoft_quantization_rules();

@@ -20,9 +20,12 @@ Feed copied(Feed feed) {
   return feed;
 }
 
-Graph load_graph(const std::string& model, const Arrays& bind, const Arrays& bind_if_needed) {
+Graph load_graph(const std::string& model, const Arrays& bind, const Arrays& bind_if_needed,
+                 const std::map<std::string, int64_t>& dims) {
   if (model.starts_with("graph:")) return build_named_graph(model.substr(6));
-  const ImportOptions options{copied(feed_of(bind)), copied(feed_of(bind_if_needed))};
+  const ImportOptions options{.bind = copied(feed_of(bind)),
+                              .bind_if_needed = copied(feed_of(bind_if_needed)),
+                              .expected_sizes = {dims.begin(), dims.end()}};
   const nb::gil_scoped_release released;
   return import_onnx(model, options);
 }

@@ -83,7 +83,7 @@ void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions
     if (options.trace_gather_concat_fusion) trace_gather_concat(group);
   }
   std::set<std::pair<std::vector<std::string>, std::string>> listed;
-  for (const auto& [producer, consumer, reason] : grouping.refusals) {
+  for (const auto& [producer, consumer, reason] : grouping.unfused_edges) {
     std::vector<std::string> names{producer->name};
     if (consumer->name != producer->name) names.push_back(consumer->name);
     if (listed.emplace(names, reason).second) report.refused.push_back({names, reason});

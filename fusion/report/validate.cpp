@@ -8,7 +8,7 @@
 namespace fusewright {
 namespace {
 
-using Variable = FusionIr::Variable;
+using IrVariable = FusionIr::Variable;
 using Users = std::vector<std::vector<const Node*>>;
 
 class Validator {
@@ -39,7 +39,7 @@ class Validator {
 
   bool refers_to_what_exists() {
     const auto exists = [&](int id) { return id >= 0 && id < std::ssize(graph_.nodes()); };
-    for (const Variable& variable : ir_.variables) {
+    for (const IrVariable& variable : ir_.variables) {
       if (!exists(variable.node) || variable.result < 0 ||
           variable.result >= std::ssize(node(variable.node).types)) {
         error("variable {:?} is no value of the graph", variable.name);
@@ -63,7 +63,7 @@ class Validator {
     std::set<int> reported;
     const auto check = [&](const std::vector<int>& variables, const std::vector<Value>& values) {
       for (size_t i = 0; i < values.size(); ++i) {
-        const Variable& variable = ir_.variables[variables[i]];
+        const IrVariable& variable = ir_.variables[variables[i]];
         if (variable.type != values[i].type() && reported.insert(variables[i]).second) {
           error("{:?} is {} in the graph but {} in the fusion", values[i].label(), values[i].type(),
                 variable.type);
@@ -80,8 +80,8 @@ class Validator {
     std::set<int> defined;
     for (const FusionIr::Operation& operation : ir_.operations) {
       for (const int operand : operation.operands) {
-        const Variable& variable = ir_.variables[operand];
-        if (variable.location != Variable::input && !defined.contains(operand)) {
+        const IrVariable& variable = ir_.variables[operand];
+        if (variable.location != IrVariable::input && !defined.contains(operand)) {
           error("{} uses {:?} before it is defined", node(operation.node).describe(),
                 variable.name);
         }
@@ -122,8 +122,8 @@ class Validator {
 
   void check_outside_uses() {
     std::set<Value> stored;
-    for (const Variable& variable : ir_.variables) {
-      if (variable.location == Variable::output)
+    for (const IrVariable& variable : ir_.variables) {
+      if (variable.location == IrVariable::output)
         stored.emplace(node(variable.node), variable.result);
     }
     for (const FusionIr::Operation& operation : ir_.operations) {
@@ -143,8 +143,8 @@ class Validator {
     if (members_.empty()) return;
     std::set<int> seen;
     std::vector<const Node*> open;
-    for (const Variable& variable : ir_.variables) {
-      if (variable.location == Variable::input) open.push_back(&node(variable.node));
+    for (const IrVariable& variable : ir_.variables) {
+      if (variable.location == IrVariable::input) open.push_back(&node(variable.node));
     }
     while (!open.empty()) {
       const Node& outside = *open.back();

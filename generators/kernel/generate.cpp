@@ -54,8 +54,8 @@ class GroupTrace {
   using Templates = std::vector<std::shared_ptr<const gpu::Template>>;
 
   GroupTrace(const Group& group, const std::vector<Value>& outputs, const Processor& processor,
-             std::optional<std::vector<bool>> answers, const Dim::Bindings& sizes = {})
-      : trace(std::move(answers)), origin_(group.anchor->describe()) {
+             std::optional<std::vector<bool>> outcomes, const Dim::Bindings& sizes = {})
+      : trace(std::move(outcomes)), origin_(group.anchor->describe()) {
     for (const auto& [symbol, size] : sizes) trace.bind(symbol, size);
     const GroupInputs inputs(group, processor);
     arguments_.insert(inputs.positions.begin(), inputs.positions.end());
@@ -174,23 +174,23 @@ class GroupTrace {
   std::map<std::string, std::variant<int, Prepack>> arguments_;
 };
 
-/// The answers for the next variant, in depth-first order with true before false. So each variant
+/// The outcomes for the next variant, in depth-first order with true before false. So each variant
 /// need only state what it assumed true: those before it took the other cases.
-std::optional<std::vector<bool>> next_answers(const std::vector<Trace::Question>& questions) {
-  std::vector<bool> answers;
-  std::ranges::transform(questions, std::back_inserter(answers), &Trace::Question::answer);
-  while (!answers.empty() && !answers.back()) answers.pop_back();
-  if (answers.empty()) return std::nullopt;
-  answers.back() = false;
-  return answers;
+std::optional<std::vector<bool>> next_outcomes(const std::vector<Trace::Predicate>& predicates) {
+  std::vector<bool> outcomes;
+  std::ranges::transform(predicates, std::back_inserter(outcomes), &Trace::Predicate::outcome);
+  while (!outcomes.empty() && !outcomes.back()) outcomes.pop_back();
+  if (outcomes.empty()) return std::nullopt;
+  outcomes.back() = false;
+  return outcomes;
 }
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
                                              const Processor& processor, const Config& config,
                                              Precision precision, PrepackCache& prepacks) {
   std::vector<GeneratedKernel> variants;
-  for (std::optional answers = std::vector<bool>{}; answers;) {
-    GroupTrace traced(group, outputs, processor, answers);
+  for (std::optional outcomes = std::vector<bool>{}; outcomes;) {
+    GroupTrace traced(group, outputs, processor, outcomes);
     int pieces = 1;
     const auto generate_piece = [&](int piece) {
       Kernel kernel(traced.trace, {.results = traced.results,
@@ -211,10 +211,10 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
     GeneratedKernel& variant = variants.emplace_back(generate_piece(0));
     for (int piece = 1; piece < pieces; ++piece)
       variant.later_pieces.push_back(generate_piece(piece));
-    for (const auto& [nonnegative, answer] : traced.trace.questions) {
-      if (answer) variant.nonnegative = min(variant.nonnegative, nonnegative);
+    for (const auto& [nonnegative, outcome] : traced.trace.predicates) {
+      if (outcome) variant.nonnegative = min(variant.nonnegative, nonnegative);
     }
-    answers = next_answers(traced.trace.questions);
+    outcomes = next_outcomes(traced.trace.predicates);
   }
   return variants;
 }
@@ -258,15 +258,15 @@ void append_variants(GeneratedGroup& all, const GeneratedGroup& more, const Dim&
 
 std::vector<GeneratedCheck> generate_checks(const Group& group,
                                             const std::vector<Processor>& processors) {
-  constexpr size_t most_in_a_kernel = 32;
+  constexpr size_t max_in_a_kernel = 32;
   // On a CPU checks are scalar loops, which gain nothing from a wider instruction set.
   const Processor& processor = processors.front();
   GroupTrace traced(group, {}, processor, std::nullopt);
   const std::vector<Check> all = traced.trace.checks;
   std::vector<GeneratedCheck> kernels;
-  for (size_t first = 0; first < all.size(); first += most_in_a_kernel) {
+  for (size_t first = 0; first < all.size(); first += max_in_a_kernel) {
     const std::vector checks(all.begin() + first,
-                             all.begin() + std::min(first + most_in_a_kernel, all.size()));
+                             all.begin() + std::min(first + max_in_a_kernel, all.size()));
     const Shape shape{checks.size(), 2};
     GeneratedCheck& check = kernels.emplace_back(
         processor.gpu

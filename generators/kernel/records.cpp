@@ -62,13 +62,13 @@ Record parse(const std::string& line) {
           field("version").dump(), version);
 
   Record record;
-  record.site.kernel = field("kernel");
-  record.site.target = field("target");
-  record.site.attributes = wholes(field("attributes"), INT64_MIN, INT64_MAX);
+  record.workload.kernel = field("kernel");
+  record.workload.target = field("target");
+  record.workload.attributes = wholes(field("attributes"), INT64_MIN, INT64_MAX);
   record.about = json.value("about", "");
   record.threads = static_cast<int>(whole(field("threads"), 1, INT32_MAX));
   for (const Json& shape : field("shapes"))
-    record.site.shapes.push_back(wholes(shape, 0, INT32_MAX));
+    record.workload.shapes.push_back(wholes(shape, 0, INT32_MAX));
   record.candidate.knobs = config_of(field("knobs"));
   if (json.contains("defaults")) record.defaults = config_of(json["defaults"]);
   record.candidate.autoscheduler = json.value("autoscheduler", "");
@@ -177,11 +177,11 @@ std::string to_json(const Record& record) {
   }
   if (!record.detail.empty()) json["detail"] = record.detail;
   json.update({{"defaults", record.defaults},
-               {"target", record.site.target},
+               {"target", record.workload.target},
                {"threads", record.threads},
-               {"kernel", record.site.kernel},
-               {"shapes", record.site.shapes},
-               {"attributes", record.site.attributes}});
+               {"kernel", record.workload.kernel},
+               {"shapes", record.workload.shapes},
+               {"attributes", record.workload.attributes}});
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -208,12 +208,12 @@ bool is_stale(const Record& record, const Knobs& knobs, const Warn& warn) {
   return cause.has_value();
 }
 
-const Record* winner_at(const Site& site, const std::vector<Record>& records) {
+const Record* winner_at(const WorkloadKey& workload, const std::vector<Record>& records) {
   const Record* best = nullptr;
   for (const Record& record : records) {
-    if (record.result != Record::confirmed || record.site != site) continue;
+    if (record.result != Record::confirmed || record.workload != workload) continue;
     const auto objects = [&](const Record& other) {
-      return !other.has_time() && other.site == site && other.candidate == record.candidate;
+      return !other.has_time() && other.workload == workload && other.candidate == record.candidate;
     };
     const auto rank = [](const Record& r) {
       return std::tie(r.relative, r.candidate, r.threads, r.microseconds);

@@ -26,13 +26,13 @@ struct Candidate {
 std::string to_string(const Candidate& candidate);
 
 /// One kernel, at one size, on one processor.
-struct Site {
+struct WorkloadKey {
   std::string kernel;  ///< A hash of its ops and how they are wired. It has no name and no size.
   std::vector<std::vector<int64_t>> shapes;  ///< Of its inputs, then of its outputs.
   std::vector<int64_t> attributes;           ///< The lists of integers that its ops have.
   std::string target;
 
-  auto operator<=>(const Site&) const = default;
+  auto operator<=>(const WorkloadKey&) const = default;
 };
 
 /// A smaller difference in time than this share is taken for noise.
@@ -49,7 +49,7 @@ struct Record {
     refused,
   };
 
-  Site site;
+  WorkloadKey workload;
   std::string about;  ///< The ops and their types, for people.
   int threads = 1;
   Config defaults;  ///< What the knobs were by default, when it was timed.
@@ -82,7 +82,7 @@ void append_record(const std::filesystem::path& path, const Record& record);
 /// it was a winner.
 bool is_stale(const Record& record, const Knobs& knobs, const Warn& warn);
 
-/// The fastest of the confirmed records of `site` that no other record speaks against, or null.
-const Record* winner_at(const Site& site, const std::vector<Record>& records);
+/// The fastest of the confirmed records of `workload` that no other record speaks against, or null.
+const Record* winner_at(const WorkloadKey& workload, const std::vector<Record>& records);
 
 }  // namespace fusewright

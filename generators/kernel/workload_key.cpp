@@ -10,7 +10,8 @@
 namespace fusewright {
 namespace {
 
-/// A site whose sizes may be symbolic. What goes into `kernel` is part of the format of records.
+/// A workload whose sizes may be symbolic. What goes into `kernel` is part of the format of
+/// records.
 struct Outline {
   explicit Outline(const Group& group) {
     std::map<Value, size_t> numbers;
@@ -44,7 +45,7 @@ struct Outline {
   Shape attributes;
 };
 
-/// All the sizes of a site or of an outline, in one list.
+/// All the sizes of a workload or of an outline, in one list.
 template <typename Either>
 auto sizes_of(const Either& either) {
   auto all = either.attributes;
@@ -79,16 +80,18 @@ std::vector<Record> records_of(const Group& group, const Processor& processor, c
   const std::string target = to_string(processor);
   std::vector<Record> own;
   for (const Record& record : records) {
-    const Site& site = record.site;
-    if (site.kernel != outline.kernel || site.target != target || !can_be(free, sizes_of(site)))
+    const WorkloadKey& workload = record.workload;
+    if (workload.kernel != outline.kernel || workload.target != target ||
+        !can_be(free, sizes_of(workload)))
       continue;
     if (!is_stale(record, knobs, warn)) own.push_back(record);
   }
   return own;
 }
 
-Tuned neighbourhood(const Record& winner, const Shape& free, const std::set<Site>& sites) {
-  const std::vector<int64_t> sizes = sizes_of(winner.site);
+Tuned neighbourhood(const Record& winner, const Shape& free,
+                    const std::set<WorkloadKey>& workloads) {
+  const std::vector<int64_t> sizes = sizes_of(winner.workload);
   const bool exact = !winner.candidate.autoscheduler.empty();
   Tuned tuned{winner};
   const auto keep = [&](const Dim& condition) {
@@ -101,7 +104,7 @@ Tuned neighbourhood(const Record& winner, const Shape& free, const std::set<Site
     keep(free[i] - (sizes[i] - reach / 3));
     keep(sizes[i] + reach / 2 - free[i]);
   }
-  for (const Site& other : sites) {
+  for (const WorkloadKey& other : workloads) {
     const std::vector<int64_t> theirs = sizes_of(other);
     const size_t i = std::ranges::mismatch(sizes, theirs).in1 - sizes.begin();
     if (i == sizes.size()) continue;
@@ -113,14 +116,16 @@ Tuned neighbourhood(const Record& winner, const Shape& free, const std::set<Site
 
 }  // namespace
 
-Site site_of(const Group& group, const Processor& processor, const Dim::Bindings& dims) {
+WorkloadKey workload_key_of(const Group& group, const Processor& processor,
+                            const Dim::Bindings& dims) {
   const Outline outline(group);
-  Site site{outline.kernel, {}, values_of(outline.attributes, dims), to_string(processor)};
-  for (const Shape& shape : outline.shapes) site.shapes.push_back(values_of(shape, dims));
-  return site;
+  WorkloadKey workload{
+      outline.kernel, {}, values_of(outline.attributes, dims), to_string(processor)};
+  for (const Shape& shape : outline.shapes) workload.shapes.push_back(values_of(shape, dims));
+  return workload;
 }
 
-std::string describe_site(const Group& group, const Dim::Bindings& dims) {
+std::string describe_workload(const Group& group, const Dim::Bindings& dims) {
   constexpr size_t most = 4;
   std::vector<std::string> ops;
   for (const Node* node : group.nodes) {
@@ -143,12 +148,12 @@ std::vector<Tuned> tuned_for(const Group& group, const Processor& processor, con
   if (records.empty()) return {};
   const std::vector<Record> own = records_of(group, processor, knobs, records, warn);
   const Shape free = sizes_of(Outline(group));
-  std::set<Site> sites;
-  for (const Record& record : own) sites.insert(record.site);
+  std::set<WorkloadKey> workloads;
+  for (const Record& record : own) workloads.insert(record.workload);
   std::vector<Tuned> all;
-  for (const Site& site : sites) {
-    if (const Record* winner = winner_at(site, own))
-      all.push_back(neighbourhood(*winner, free, sites));
+  for (const WorkloadKey& workload : workloads) {
+    if (const Record* winner = winner_at(workload, own))
+      all.push_back(neighbourhood(*winner, free, workloads));
   }
   return all;
 }

@@ -11,10 +11,11 @@
 namespace fusewright {
 
 /// `dims` must give every symbol of the group.
-Site site_of(const Group& group, const Processor& processor, const Dim::Bindings& dims);
+WorkloadKey workload_key_of(const Group& group, const Processor& processor,
+                            const Dim::Bindings& dims);
 
 /// Its ops and the types of its inputs, as in "batch_matmul, add of f32[8, 13], f32[13, 512]".
-std::string describe_site(const Group& group, const Dim::Bindings& dims);
+std::string describe_workload(const Group& group, const Dim::Bindings& dims);
 
 /// A winning record, and the sizes that it is used for.
 struct Tuned {

@@ -39,7 +39,7 @@ struct Slot {
 };
 
 // Looking for a gap takes time that grows with the square of this.
-constexpr size_t most_in_a_slot = 4;
+constexpr size_t max_in_a_slot = 4;
 
 /// The free slot that needs to grow least, and then the one that wastes least; but with `shares`, a
 /// gap in another rather than any growth.
@@ -50,7 +50,7 @@ Place find_place(std::vector<Slot>& slots, const Dim& bytes, bool shares) {
   });
   const bool is_free = best != slots.end() && best->live.empty();
   for (size_t i = 0; shares && !(is_free && best->typical >= typical) && i < slots.size(); ++i) {
-    if (slots[i].typical <= typical || slots[i].live.size() >= most_in_a_slot) continue;
+    if (slots[i].typical <= typical || slots[i].live.size() >= max_in_a_slot) continue;
     if (const std::optional<Dim> start = slots[i].gap_for(bytes))
       return {i, *start, *start + bytes};
   }

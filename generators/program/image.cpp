@@ -45,7 +45,7 @@ class ImageWriter {
                                  [&](int input) { return updated_into(plan_, input); });
     program.blocks = plan_.blocks;
     program.arena_bytes = dim(plan_.arena_bytes);
-    program.most_arguments = arguments_;
+    program.max_arguments = arguments_;
     program.fault_bytes = plan_.fault_bytes;
     program.first_overwrite = plan_.first_overwrite;
     if (plan_.gpu) {

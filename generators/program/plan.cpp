@@ -56,7 +56,8 @@ class Planner {
   void add_control(const Group& group) {
     const Node& node = *group.anchor;
     const Control& control = node.control.value();
-    constexpr std::array kinds{Step::measure, Step::branch, Step::loop, Step::exchange};
+    constexpr std::array kinds{Step::measure, Step::branch, Step::loop, Step::exchange,
+                               Step::count_runs};
     Plan::Step step{.kind = kinds.at(control.kind), .control = &node, .work = {node.describe()}};
     for (const Value& operand : node.operands) step.operands.push_back(buffer_of(operand));
     for (const Value& result : node.results()) step.results.push_back(buffer_of(result));

@@ -8,6 +8,9 @@
 
 namespace fusewright::sparseflow {
 
+/// What the command calls the graph of all these kernels.
+inline constexpr std::string_view model_name = "sparseflow";
+
 /// Takes M, K and N, and a, b and mask. The names of the tensors end in `suffix`.
 inline Graph matmul_graph(DType dtype, int n, int m, Graph graph = Graph(),
                           const std::string& suffix = "") {

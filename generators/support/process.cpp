@@ -118,7 +118,7 @@ void run_tool(const std::vector<std::string>& arguments) {
 }
 
 Finished ask_process(const std::vector<std::string>& arguments, const std::string& input,
-                     double seconds, size_t most_bytes) {
+                     double seconds, size_t max_bytes) {
   using Clock = std::chrono::steady_clock;
   const KeepExitStatuses keep;
   const ScratchDirectory scratch;
@@ -130,7 +130,7 @@ Finished ask_process(const std::vector<std::string>& arguments, const std::strin
   std::string output;
   pollfd pipe{child.output, POLLIN, 0};
   bool is_done = false;
-  while (!is_done && Clock::now() < deadline && output.size() <= most_bytes) {
+  while (!is_done && Clock::now() < deadline && output.size() <= max_bytes) {
     const bool had_ended = has_ended(child);
     if (poll(&pipe, 1, had_ended ? 0 : 20) <= 0) {
       is_done = had_ended;
@@ -140,7 +140,7 @@ Finished ask_process(const std::vector<std::string>& arguments, const std::strin
   }
   if (!is_done) kill(-child.id, SIGKILL);
   const Finished finished = finish(child, output);
-  require(output.size() <= most_bytes, "{:?} printed over {} bytes", arguments.back(), most_bytes);
+  require(output.size() <= max_bytes, "{:?} printed over {} bytes", arguments.back(), max_bytes);
   require(is_done, "{:?} timed out: it gave no answer in {} seconds", arguments.back(), seconds);
   return finished;
 }

@@ -26,8 +26,8 @@ Finished run_process(const std::vector<std::string>& arguments);
 void run_tool(const std::vector<std::string>& arguments);
 
 /// Runs a program on `input`, and gives its standard output alone. If it takes over `seconds` or
-/// prints over `most_bytes`, it is killed with all that it started, and that is an Error.
+/// prints over `max_bytes`, it is killed with all that it started, and that is an Error.
 Finished ask_process(const std::vector<std::string>& arguments, const std::string& input,
-                     double seconds, size_t most_bytes);
+                     double seconds, size_t max_bytes);
 
 }  // namespace fusewright

@@ -9,14 +9,14 @@ namespace fusewright {
 
 void pack_candidates(const Graph& graph, const TuneOptions& options,
                      const std::filesystem::path& folder) {
-  constexpr int most_candidates = 64;
+  constexpr int max_candidates = 64;
   require(options.compile.gpu.has_value(), "candidates can be packed only for a GPU target");
   Tasks tasks(graph, options);
   require(!tasks.all.empty(), "there is no kernel to tune");
   gpu::CaseWriter writer(folder);
   int number = 0;
   for (Task& task : tasks.all) {
-    const size_t count = std::clamp(options.most_trials, 1, most_candidates);
+    const size_t count = std::clamp(options.max_trials, 1, max_candidates);
     const Config usual = defaults_of(task.knobs);
     std::vector<Config> settings = settings_of(task.knobs, count, 0);
     std::erase(settings, usual);

@@ -23,7 +23,7 @@ CompileOptions for_this_machine(CompileOptions options) {
   return options;
 }
 
-Graph graph_of(const Group& group) {
+Graph task_graph(const Group& group) {
   Graph graph = group.anchor->graph->successor(Graph::Level::mid);
   std::map<Value, Value> copies;
   for (const Value& input : group.inputs) {
@@ -108,7 +108,7 @@ CompiledModel Task::compile(const Candidate& candidate, CompileOptions options) 
   record.result = Record::confirmed;
   record.origin = to_string(candidate);
   const Group own = fusewright::group(alone.graph, options.fusion, options.gpu).groups.at(0);
-  record.site = site_of(own, parse_processor(blank.site.target), dims);
+  record.workload = workload_key_of(own, parse_processor(blank.workload.target), dims);
   if (candidate != Candidate{defaults_of(knobs)}) options.records = {record};
   options.warn = [](const std::string& message) { throw Error(message); };
   options.progress = {};
@@ -136,12 +136,13 @@ Tasks::Tasks(const Graph& graph, const TuneOptions& given)
       const std::optional<Dim::Bindings> used =
           each.anchor->control ? std::nullopt : sizes_for(each, dims);
       if (!used || product(substitute(each.outputs.at(0).shape(), *used)) == 0) continue;
-      const Site site = site_of(each, processor, *used);
-      auto task = std::ranges::find_if(all, [&](const Task& t) { return t.blank.site == site; });
+      const WorkloadKey workload = workload_key_of(each, processor, *used);
+      auto task =
+          std::ranges::find_if(all, [&](const Task& t) { return t.blank.workload == workload; });
       if (task == all.end()) {
-        const Record blank{site, describe_site(each, *used), runtime::thread_count()};
+        const Record blank{workload, describe_workload(each, *used), runtime::thread_count()};
         const Knobs knobs = generator.generate(each).knobs();
-        task = all.insert(all.end(), {&each, {graph_of(each)}, *used, blank, knobs});
+        task = all.insert(all.end(), {&each, {task_graph(each)}, *used, blank, knobs});
         task->blank.defaults = defaults_of(task->knobs);
         task->known.about = blank.about;
       }

@@ -11,7 +11,7 @@
 
 namespace fusewright {
 
-/// One site, as a graph of its own that compiles to the very kernel that the whole graph has.
+/// One workload, as a graph of its own that compiles to the very kernel that the whole graph has.
 struct Task {
   const Group* group;
   Prepared alone;

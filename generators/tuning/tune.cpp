@@ -103,7 +103,7 @@ class Tuner {
     if (std::filesystem::exists(options_.records)) records_ = read_records(options_.records, warn);
     for (Task& task : tasks_.all) {
       std::erase_if(records_, [&](const Record& record) {
-        return record.site == task.blank.site && is_stale(record, task.knobs, warn);
+        return record.workload == task.blank.workload && is_stale(record, task.knobs, warn);
       });
       learn(task);
     }
@@ -117,12 +117,12 @@ class Tuner {
     TunedKernel& known = task.known;
     known.trials.clear();
     for (const Record& record : records_) {
-      if (record.site != task.blank.site || record.threads != task.blank.threads) continue;
+      if (record.workload != task.blank.workload || record.threads != task.blank.threads) continue;
       known.trials.push_back(record);
       if (record.candidate == Candidate{task.blank.defaults})
         known.default_us = record.microseconds;
     }
-    const Record* winner = winner_at(task.blank.site, records_);
+    const Record* winner = winner_at(task.blank.workload, records_);
     known.winner = winner != nullptr ? std::optional(*winner) : std::nullopt;
   }
 
@@ -141,7 +141,7 @@ class Tuner {
     if (task.known.default_us == 0) {
       return task.tried_default ? std::nullopt : std::optional(Candidate{task.blank.defaults});
     }
-    if (std::ssize(trials) >= options_.most_trials) return std::nullopt;
+    if (std::ssize(trials) >= options_.max_trials) return std::nullopt;
     std::vector<Observation> seen;
     std::vector<std::string> waiting = options_.autoschedulers;
     for (const Record& trial : trials) {

@@ -18,7 +18,7 @@ namespace {
 // With fewer channels or filters, the transforms cost more than the products that they save.
 constexpr int least_winograd_channels = 32;
 
-bool is_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
+bool has_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
 
 template <typename T>
 const T& attribute(const Node& node, const std::string& name) {
@@ -26,7 +26,7 @@ const T& attribute(const Node& node, const std::string& name) {
 }
 
 bool is_conv(const Node& node) {
-  return is_op(node, "unpadded_conv") || is_op(node, "integer_conv");
+  return has_op(node, "unpadded_conv") || has_op(node, "integer_conv");
 }
 
 /// With other groups, neighbouring filters would read channels that are not neighbours.
@@ -60,7 +60,7 @@ bool suits_winograd(const Node& conv) {
 std::optional<Axes> pooled_axes(const Node& node) {
   if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
       !std::ranges::any_of(std::array{"sum", "mean", "amax"},
-                           [&](auto op) { return is_op(node, op); })) {
+                           [&](auto op) { return has_op(node, op); })) {
     return std::nullopt;
   }
   const Axes& axes = node.access.rows->axes;
@@ -124,7 +124,7 @@ class Layout {
       operands[0] = moved(operands[0], last);
       operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
       attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
-      return Stored{apply(find_op(is_op(node, "integer_conv") ? "channels_last_integer_conv"
+      return Stored{apply(find_op(has_op(node, "integer_conv") ? "channels_last_integer_conv"
                                                               : "channels_last_conv")),
                     last};
     }
@@ -147,15 +147,15 @@ class Layout {
         if (axis <= channels && node.types[0].rank() < rank) --result_channels;
       }
       attrs["axes"] = placed;
-    } else if (is_op(node, "concat") || is_op(node, "slice")) {
+    } else if (has_op(node, "concat") || has_op(node, "slice")) {
       attrs["axis"] = int64_t{place(normalize_axis(attribute<int64_t>(node, "axis"), rank))};
-    } else if (is_op(node, "pad")) {
+    } else if (has_op(node, "pad")) {
       for (const char* name : {"before", "after", "between"}) {
         auto& list = std::get<Shape>(attrs.at(name));
         if (!list.empty())
           std::rotate(list.begin() + 1, list.begin() + 2, list.begin() + channels + 1);
       }
-    } else if (is_op(node, "sliding_windows") && channels == rank - 1) {
+    } else if (has_op(node, "sliding_windows") && channels == rank - 1) {
       // The channels are taken for one more spatial axis, with a window of 1.
       for (const char* name : {"kernel_shape", "strides", "dilations"}) {
         if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);

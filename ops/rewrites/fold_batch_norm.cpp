@@ -10,7 +10,7 @@
 namespace fusewright {
 namespace {
 
-constexpr size_t most_steps = 6;
+constexpr size_t max_steps = 6;
 
 struct Step {
   Value result;
@@ -86,7 +86,7 @@ std::optional<Value> fold_batch_norm(Match& match) {
   if (dtype != DType::f32 && dtype != DType::f64) return std::nullopt;
   std::vector<Step> steps;
   Value product = match.root;
-  for (auto step = as_step(product); step && steps.size() < most_steps; step = as_step(product)) {
+  for (auto step = as_step(product); step && steps.size() < max_steps; step = as_step(product)) {
     steps.push_back({product, step->first});
     product = step->second;
   }
@@ -123,7 +123,7 @@ std::optional<Value> fold_batch_norm(Match& match) {
   return y + per_channel(affine.each(&Affine::shift), y.rank() - 1 - axis);
 }
 
-const bool registered =
+const bool folding_rewrites =
     register_rewrite({"foldable batch norm", Rewrite::folding, fold_batch_norm});
 
 }  // namespace

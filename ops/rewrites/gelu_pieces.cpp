@@ -48,7 +48,7 @@ std::optional<Value> recognise_gelu(Match& match) {
   return std::nullopt;
 }
 
-const bool registered = register_rewrite({"GELU", Rewrite::rounding, recognise_gelu});
+const bool gelu_rewrites = register_rewrite({"GELU", Rewrite::rounding, recognise_gelu});
 
 }  // namespace
 }  // namespace fusewright

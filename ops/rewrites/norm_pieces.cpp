@@ -48,7 +48,7 @@ std::optional<Value> recognise_softmax(Match& match) {
   return x ? std::optional(softmax(match.keep(*x), axes->front())) : std::nullopt;
 }
 
-struct Norm {
+struct MatchedNorm {
   Value x;
   int axis;
   double epsilon;
@@ -56,7 +56,7 @@ struct Norm {
 };
 
 /// d / sqrt(mean(d²) + epsilon) over the last axes, where d is x or x less its mean.
-std::optional<Norm> as_norm(Value value) {
+std::optional<MatchedNorm> as_norm(Value value) {
   const auto quotient = as_quotient(value);
   if (!quotient || !is_op(quotient->second, "sqrt")) return std::nullopt;
   const Value d = quotient->first;
@@ -71,7 +71,7 @@ std::optional<Norm> as_norm(Value value) {
                                    square.node().attrs.at("exponent") == Attr(int64_t{2});
   if (!is_square) return std::nullopt;
   const std::optional<Value> x = less_its_own(d, "mean", *axes);
-  return Norm{x.value_or(d), axes->front(), epsilon, x.has_value()};
+  return MatchedNorm{x.value_or(d), axes->front(), epsilon, x.has_value()};
 }
 
 /// If `value` applies `op` to something and a broadcast parameter, steps to that something and
@@ -92,7 +92,7 @@ std::optional<Value> recognise_norm(Match& match) {
   Value core = match.root;
   const std::optional<Value> bias = peel(core, "add");
   const std::optional<Value> scale = peel(core, "multiply");
-  const std::optional<Norm> norm = as_norm(core);
+  const std::optional<MatchedNorm> norm = as_norm(core);
   if (!norm || (bias && !norm->centered)) return std::nullopt;
   const Value x = match.keep(norm->x);
   std::vector<Value> operands{x, scale ? match.keep(*scale) : scalar_like(x, 1)};
@@ -101,8 +101,8 @@ std::optional<Value> recognise_norm(Match& match) {
               {{"axis", norm->axis - x.rank()}, {"epsilon", norm->epsilon}});
 }
 
-const bool registered = register_rewrite({"softmax", Rewrite::rounding, recognise_softmax}) &&
-                        register_rewrite({"norm", Rewrite::rounding, recognise_norm});
+const bool norm_rewrites = register_rewrite({"softmax", Rewrite::rounding, recognise_softmax}) &&
+                           register_rewrite({"norm", Rewrite::rounding, recognise_norm});
 
 }  // namespace
 }  // namespace fusewright

@@ -57,13 +57,13 @@ bool is_about(double value, double expected, DType dtype) {
 }
 
 Factors factors_of(Value value) {
-  constexpr int most_steps = 16;
+  constexpr int max_steps = 16;
   Factors factors;
   std::vector<Value> open{value};
   for (int step = 0; !open.empty(); ++step) {
     const Value next = open.back();
     open.pop_back();
-    const bool opens = step < most_steps;
+    const bool opens = step < max_steps;
     if (const std::optional<double> number = number_in(next)) {
       factors.coefficient *= *number;
     } else if (opens && is_op(next, "multiply")) {

@@ -96,7 +96,7 @@ std::optional<Value> extreme_before_transpose(Match& match) {
   return reshape(is_max ? amax(x) : amin(x), match.root.shape());
 }
 
-const bool registered =
+const bool rearrangement_rewrites =
     register_rewrite({"softmax of rows", Rewrite::exact, softmax_before_reshape}) &&
     register_rewrite({"extreme in any order", Rewrite::rounding, extreme_before_transpose}) &&
     register_rewrite({"single concat", Rewrite::exact, flatten_concat}) &&

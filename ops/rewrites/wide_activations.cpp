@@ -17,7 +17,7 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op->name) > 0;
 }
 
-bool is_product(const Node& node) {
+bool is_contraction(const Node& node) {
   return is_one_of(node, {"batch_matmul", "gemm", "quantizing_batch_matmul", "unpadded_conv"});
 }
 
@@ -58,8 +58,8 @@ bool is_smooth(const Node& node) {
 
 /// Whether its result can overflow where its operands do not.
 bool can_grow(const Node& node) {
-  return is_product(node) || is_one_of(node, {"add", "divide", "fixed_power", "layer_norm",
-                                              "multiply", "rms_norm", "subtract", "sum"});
+  return is_contraction(node) || is_one_of(node, {"add", "divide", "fixed_power", "layer_norm",
+                                                  "multiply", "rms_norm", "subtract", "sum"});
 }
 
 class Widener {
@@ -72,7 +72,7 @@ class Widener {
     const auto is_wide = [&](Value x) { return unrounded_.contains(x); };
     // Widening a cache of keys or values would cost more than the product.
     const bool widens =
-        is_product(node)
+        is_contraction(node)
             ? is_wide(operands[1]) || is_constant_[unbroadcast(node.operands[1]).node().id]
             : is_smooth(node) && std::ranges::any_of(operands, is_wide);
     if (widen(dtype) == dtype || !widens) return {};

@@ -6,11 +6,11 @@
 namespace fusewright::torch {
 namespace {
 
-using Binary = Value (*)(Value, Value);
+using TorchBinary = Value (*)(Value, Value);
 
 /// The second operand is a tensor, or else the keyword argument of the same name.
-void binary(const std::vector<const char*>& names, const char* about, Binary function,
-            const char* second = "other") {
+void torch_binary(const std::vector<const char*>& names, const char* about, TorchBinary function,
+                  const char* second = "other") {
   define({.names = names,
           .about = about,
           .operands = {"input", std::string(second) + "?"},
@@ -23,18 +23,18 @@ void binary(const std::vector<const char*>& names, const char* about, Binary fun
 }
 
 void define_binaries() {
-  binary({"add"}, "Adds, with broadcasting.", operator+);
-  binary({"sub", "subtract"}, "Subtracts, with broadcasting.", operator-);
-  binary({"mul", "multiply"}, "Multiplies, with broadcasting.", operator*);
-  binary({"div", "divide", "true_divide"}, "Divides, with broadcasting.", operator/);
-  binary({"pow"}, "Raises to a power, with broadcasting.", pow, "exponent");
-  binary({"eq"}, "Tests for ==, with broadcasting.", equal);
-  binary({"ne", "not_equal"}, "Tests for !=, with broadcasting.",
-         [](Value a, Value b) { return logical_not(equal(a, b)); });
-  binary({"lt"}, "Tests for <, with broadcasting.", less);
-  binary({"le"}, "Tests for <=, with broadcasting.", less_equal);
-  binary({"gt"}, "Tests for >, with broadcasting.", greater);
-  binary({"ge"}, "Tests for >=, with broadcasting.", greater_equal);
+  torch_binary({"add"}, "Adds, with broadcasting.", operator+);
+  torch_binary({"sub", "subtract"}, "Subtracts, with broadcasting.", operator-);
+  torch_binary({"mul", "multiply"}, "Multiplies, with broadcasting.", operator*);
+  torch_binary({"div", "divide", "true_divide"}, "Divides, with broadcasting.", operator/);
+  torch_binary({"pow"}, "Raises to a power, with broadcasting.", pow, "exponent");
+  torch_binary({"eq"}, "Tests for ==, with broadcasting.", equal);
+  torch_binary({"ne", "not_equal"}, "Tests for !=, with broadcasting.",
+               [](Value a, Value b) { return logical_not(equal(a, b)); });
+  torch_binary({"lt"}, "Tests for <, with broadcasting.", less);
+  torch_binary({"le"}, "Tests for <=, with broadcasting.", less_equal);
+  torch_binary({"gt"}, "Tests for >, with broadcasting.", greater);
+  torch_binary({"ge"}, "Tests for >=, with broadcasting.", greater_equal);
 }
 
 void define_maps() {
@@ -144,7 +144,7 @@ void define_products() {
          [](const Call& c) { return cross(c[0], c[1], c.axis()); });
 }
 
-const bool defined = (define_binaries(), define_maps(), define_products(), true);
+const bool torch_arithmetic = (define_binaries(), define_maps(), define_products(), true);
 
 }  // namespace
 }  // namespace fusewright::torch

@@ -177,7 +177,7 @@ void define_layers() {
          });
 }
 
-const bool defined = (define_layers(), true);
+const bool torch_layers = (define_layers(), true);
 
 }  // namespace
 }  // namespace fusewright::torch

@@ -235,7 +235,7 @@ void define_indexing() {
          });
 }
 
-const bool defined = (define_reshapes(), define_rearrangements(), define_indexing(), true);
+const bool torch_layout = (define_reshapes(), define_rearrangements(), define_indexing(), true);
 
 }  // namespace
 }  // namespace fusewright::torch

@@ -6,7 +6,7 @@ namespace {
 
 using Reduction = Value (*)(Value, std::vector<int64_t>, bool);
 
-void reduction(const std::vector<const char*>& names, const char* about, Reduction function) {
+void torch_reduction(const std::vector<const char*>& names, const char* about, Reduction function) {
   define({.names = names, .about = about, .kwargs = {axes("dim"), flag("keepdim")}},
          [=](const Call& c) { return function(c[0], c.integers("dim"), c.flag("keepdim")); });
 }
@@ -46,13 +46,13 @@ void extreme(const char* name, const char* position_name, const char* about, Red
 }
 
 void define_reductions() {
-  reduction({"sum"}, "Sums along dim.", sum);
-  reduction({"mean"}, "Averages along dim.", mean);
-  reduction({"prod"}, "Multiplies along dim.", prod);
-  reduction({"amax"}, "Keeps the largest element along dim.", amax);
-  reduction({"amin"}, "Keeps the smallest element along dim.", amin);
-  reduction({"logsumexp"}, "The logarithm of the sum of exponentials along dim.", logsumexp);
-  reduction({"norm", "vector_norm"}, "The Euclidean length along dim.", l2_norm);
+  torch_reduction({"sum"}, "Sums along dim.", sum);
+  torch_reduction({"mean"}, "Averages along dim.", mean);
+  torch_reduction({"prod"}, "Multiplies along dim.", prod);
+  torch_reduction({"amax"}, "Keeps the largest element along dim.", amax);
+  torch_reduction({"amin"}, "Keeps the smallest element along dim.", amin);
+  torch_reduction({"logsumexp"}, "The logarithm of the sum of exponentials along dim.", logsumexp);
+  torch_reduction({"norm", "vector_norm"}, "The Euclidean length along dim.", l2_norm);
   extreme("max", "argmax", "The largest element along dim, and its position.", amax, argmax);
   extreme("min", "argmin", "The smallest element along dim, and its position.", amin, argmin);
   const std::vector kwargs{axes("dim"), flag("keepdim"), integer("correction", 1),
@@ -107,7 +107,7 @@ void define_rows() {
       });
 }
 
-const bool defined = (define_reductions(), define_rows(), true);
+const bool torch_reductions = (define_reductions(), define_rows(), true);
 
 }  // namespace
 }  // namespace fusewright::torch

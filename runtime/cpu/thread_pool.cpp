@@ -188,8 +188,8 @@ class Pool {
 
 constinit Pool pool;
 const int watches_forks = pthread_atfork(nullptr, nullptr, [] { pool.forget_workers(); });
-constinit std::atomic<int> chosen_threads{0};        // by the user, or else 0
-constinit std::atomic<int> most_default_threads{0};  // 0 until the quota has been read
+constinit std::atomic<int> chosen_threads{0};       // by the user, or else 0
+constinit std::atomic<int> max_default_threads{0};  // 0 until the quota has been read
 
 // After `dlclose` the workers' code is gone. This runs before the allocator's own destructor.
 [[gnu::destructor(102)]] void stop_workers() { pool.stop(); }
@@ -230,18 +230,18 @@ int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
 int thread_count() {
   if (callers_threads > 0) return callers_threads;
   if (const int count = chosen_threads.load(std::memory_order_relaxed); count > 0) return count;
-  int most = most_default_threads.load(std::memory_order_relaxed);
+  int most = max_default_threads.load(std::memory_order_relaxed);
   if (most == 0) {
     if (int unset = 0, asked = read_environment().threads; asked > 0)
       return chosen_threads.compare_exchange_strong(unset, asked) ? asked : unset;
     const int quota = cpus_in_quota();
-    most_default_threads = most = quota > 0 ? std::min(quota, max_threads) : max_threads;
+    max_default_threads = most = quota > 0 ? std::min(quota, max_threads) : max_threads;
   }
   return std::min(count_process_cpus(), most);
 }
 
 void set_thread_count(int count) {
-  most_default_threads = 0;
+  max_default_threads = 0;
   chosen_threads = std::clamp(count, 0, max_threads);
 }
 

@@ -193,7 +193,7 @@ Status Exchange::run(const Program& program, const Step& step, const int64_t* di
   const auto of_rank = [&](const Tensor& t, int rank) {
     return t.to == Placement{} ? part(t, t.between, rank).bytes() : 0;
   };
-  // Whatever can fail on one rank alone comes before the meeting.
+  // Whatever can fail on one rank alone comes before the status all-gather.
   then([&] { return lay_out(outgoing, to_rank, sent_); });
   then([&] { return lay_out(incoming, from_rank, received_); });
   then([&] { return lay_out(shared, of_rank, gathered_); });
@@ -208,7 +208,7 @@ Status Exchange::run(const Program& program, const Step& step, const int64_t* di
     scatters |= tensor.from != tensor.between;
     gathers |= tensor.to == Placement{};
   }
-  status = ranks_.meet(token, out_of_step);
+  status = ranks_.all_gather_status(token, out_of_step);
   if (scatters) then([&] { return all_to_all(); });
   if (gathers) then([&] { return all_gather(); });
   for (size_t i = 0; i < tensors_.size() && program.vendor != Vendor::none; ++i) {

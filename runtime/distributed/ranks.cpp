@@ -59,7 +59,7 @@ Status Ranks::compare(const Report& own, const char* mismatch) {
   return Status::ok;
 }
 
-Status Ranks::meet(uint64_t token, const char* mismatch) {
+Status Ranks::all_gather_status(uint64_t token, const char* mismatch) {
   return compare({token, step, 0}, mismatch);
 }
 

@@ -14,8 +14,8 @@ inline constexpr const char* out_of_step =
     "are out of step: they were given different sizes or inputs";
 
 /// Keeps the ranks of a job in step, so that a fault on one ends the work of all and none waits for
-/// ever. Every collective begins with a meeting, at which each rank says how it has fared. A rank
-/// that fails goes straight to `leave`, which is then the meeting that the others come to next.
+/// ever. Every collective begins with an all-gather of each rank's status. A rank that fails goes
+/// straight to `leave`, whose all-gather then matches the next one of the other ranks.
 class Ranks {
  public:
   /// What a rank has come to the end of.
@@ -28,7 +28,7 @@ class Ranks {
   [[nodiscard]] const fusewright_communicator& communicator() const { return communicator_; }
 
   /// Fails on all ranks if one has, or with `mismatch` unless all have the same `token`.
-  Status meet(uint64_t token, const char* mismatch);
+  Status all_gather_status(uint64_t token, const char* mismatch);
   /// Refuses a world that `program` was not compiled for, and ranks that have other models.
   Status join(const Program& program);
   /// Waits until all ranks have left `scope`. Each gets the status and the message of the first

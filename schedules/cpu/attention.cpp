@@ -1,7 +1,7 @@
 // Attention with any reductions between its products, or over few keys. Each block of queries has
 // all of its scores at once:
 //
-//   the strip of scores, in register tiles; each reduction; the strip of weights;
+//   the tile of scores, in register tiles; each reduction; the tile of weights;
 //   weights times values, in register tiles
 #include <algorithm>
 
@@ -23,21 +23,21 @@ class AttentionLoops : QueryBlocks {
       : QueryBlocks(k, first, second) {}
 
   void schedule(const std::vector<const Stage*>& middle) {
-    strips_.emplace(&first_, scores());
+    tiles_.emplace(&first_, scores());
     const Stage* first_reader = nullptr;
     for (const Stage* stage : middle) {
-      strips_.emplace(stage, stage->reduction ? reduced(*stage) : kept(*stage));
+      tiles_.emplace(stage, stage->reduction ? reduced(*stage) : kept(*stage));
       if (first_reader == nullptr && reads_of_scores_ > 0) first_reader = stage;
     }
     store(attended());
 
-    // Scores that only a scale or a mask reads need no strip of their own.
-    Halide::Func scores = strips_.at(&first_).func();
+    // Scores that only a scale or a mask reads need no tile of their own.
+    Halide::Func scores = tiles_.at(&first_).func();
     if (first_reader == nullptr || first_reader->reduction || reads_of_scores_ != 1) {
       scores.compute_at(block_);
       return;
     }
-    Halide::Func masked = strips_.at(first_reader).func();
+    Halide::Func masked = tiles_.at(first_reader).func();
     const Halide::Var tile("tile");
     masked.split(axis_var(position), tile, axis_var(position), height_,
                  Halide::TailStrategy::GuardWithIf);
@@ -45,11 +45,11 @@ class AttentionLoops : QueryBlocks {
   }
 
  private:
-  /// `value`, which is for the row at `i`, from the strips so far.
-  [[nodiscard]] Expr from_strips(const Expr& value, const Index& i) {
+  /// `value`, which is for the row at `i`, from the tiles so far.
+  [[nodiscard]] Expr from_tiles(const Expr& value, const Index& i) {
     return ir::expand(value, [&](const ir::Read& read) {
-      const auto found = strips_.find(k_.trace().find_stage(read.source));
-      if (found == strips_.end()) return Expr();
+      const auto found = tiles_.find(k_.trace().find_stage(read.source));
+      if (found == tiles_.end()) return Expr();
       if (found->first == &first_) ++reads_of_scores_;
       const bool is_statistic = std::ssize(read.index) < k_.rank();
       return found->second(with(i, position, is_statistic ? Expr(0) : read.index.back()));
@@ -60,28 +60,28 @@ class AttentionLoops : QueryBlocks {
     const Tensor keys = staged_keys();
     const Tensor queries = staged_queries();
     return sum_in_registers(
-        "scores", strip_shape(keys_), height_, depth_, [&](const Index& i, const Expr& d) {
+        "scores", tile_shape(keys_), height_, depth_, [&](const Index& i, const Expr& d) {
           return std::pair(queries(with(i, position, d)), keys({i[matrix], i[position], d}));
         });
   }
 
   [[nodiscard]] Tensor kept(const Stage& shared) {
-    Tensor strip = compute(shared.name, strip_shape(keys_), [&](const Index& i) {
-      return from_strips(shared.tensor()(joined(row_at(i), {i[position]})), i);
+    Tensor tile = compute(shared.name, tile_shape(keys_), [&](const Index& i) {
+      return from_tiles(shared.tensor()(joined(row_at(i), {i[position]})), i);
     });
-    place(strip, block_);
-    return strip;
+    place(tile, block_);
+    return tile;
   }
 
   [[nodiscard]] Tensor reduced(const Stage& reducer) {
     const Reduction& reduction = reducer.reduction.value();
     const Index i = axis_vars(lane + 1);
     const Halide::RDom key = domain({keys_});
-    Tensor total(stage(reducer.name), {reducer.type.dtype, strip_shape(1)});
+    Tensor total(stage(reducer.name), {reducer.type.dtype, tile_shape(1)});
     Halide::Func func = total.func();
     func(halide_order(i)) = identity_of(reduction.combiner, reducer.type.dtype);
     func(halide_order(i)) =
-        combine(reduction.combiner, from_strips(reduction.term(row_at(i), {key.x}), i), total(i));
+        combine(reduction.combiner, from_tiles(reduction.term(row_at(i), {key.x}), i), total(i));
     place(total, block_);
     func.update().reorder(axis_var(lane), axis_var(vector), key.x);
     func.update().vectorize(axis_var(lane), lanes_).unroll(axis_var(vector));
@@ -90,14 +90,14 @@ class AttentionLoops : QueryBlocks {
 
   [[nodiscard]] Tensor attended() {
     const Tensor values = staged_values(false);
-    const Tensor weights = compute("weights", strip_shape(keys_), [&](const Index& i) {
+    const Tensor weights = compute("weights", tile_shape(keys_), [&](const Index& i) {
       const Expr term = second_.reduction.value().term(joined(row_at(i), {0}), {i[position]});
-      const auto both = ir::as_product(from_strips(term, i)).value();
-      return as_contraction(second_).value().row_factor_first ? both.first : both.second;
+      const auto both = ir::as_product(from_tiles(term, i)).value();
+      return as_contraction(second_).value().lhs_first ? both.first : both.second;
     });
     place(weights, block_);
     Tensor sums = sum_in_registers(
-        "attended", strip_shape(columns_), height_, keys_, [&](const Index& i, const Expr& key) {
+        "attended", tile_shape(columns_), height_, keys_, [&](const Index& i, const Expr& key) {
           return std::pair(weights(with(i, position, key)),
                            values({i[matrix], key, column_at(i[position])}));
         });
@@ -105,7 +105,7 @@ class AttentionLoops : QueryBlocks {
     return sums;
   }
 
-  std::map<const Stage*, Tensor> strips_;
+  std::map<const Stage*, Tensor> tiles_;
   int reads_of_scores_ = 0;
 };
 

@@ -34,7 +34,7 @@ namespace {
 using Halide::TailStrategy;
 
 constexpr int64_t multiply_adds_per_task = 1 << 16;
-constexpr int most_chunk_blocks = 12;  // bounds the totals
+constexpr int max_chunk_blocks = 12;  // bounds the totals
 
 /// With so few rows, narrow weights are decoded in registers.
 constexpr int thin_rows = 4;
@@ -165,7 +165,7 @@ class TiledProducts {
                  const std::optional<Tensor>& totals = std::nullopt) {
     const Tensor panels = pack(product);
     const bool prepacked = is_prepacked(product);
-    const Tensor lines = row_factor(product);
+    const Tensor lines = staged_lhs(product);
     const bool staged = !is_in_place(product, lines);
     const bool is_stored = product.is_constant && !product.narrow;
     const Tensor sums = accumulate(product, lines, is_stored ? k_.precompute(panels) : panels,
@@ -250,7 +250,7 @@ class TiledProducts {
       const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
       if (tiles != least) group_tiles = max(min(parts_of(tiles, tasks), most), least);
       if (blocks != 1)
-        chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), most_chunk_blocks);
+        chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), max_chunk_blocks);
     }
     loops_ = {matrices_,
               parts_of(blocks, chunk_blocks),
@@ -323,7 +323,7 @@ class TiledProducts {
     return product.form.factors(*product.stage, at, in_slab(product, which_slab, depth));
   }
 
-  /// The column factor as [matrix, slab, panel, depth…, lane]. Spare lanes repeat the last column.
+  /// The rhs as [matrix, slab, panel, depth…, lane]. Spare lanes repeat the last column.
   [[nodiscard]] Tensor pack(const Product& product) const {
     const bool packs_choices = product.choices && !product.narrow;
     const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, slabs_, panel_count_};
@@ -383,8 +383,8 @@ class TiledProducts {
                          [&](const Expr& value) { return with_prefetch(k_, read[0], 0, value); });
   }
 
-  /// The row factor, over the loops down to `row` and then the depth. Spare rows repeat the last.
-  [[nodiscard]] Tensor row_factor(const Product& product) const {
+  /// The lhs, over the loops down to `row` and then the depth. Spare rows repeat the last.
+  [[nodiscard]] Tensor staged_lhs(const Product& product) const {
     const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
     return compute("lines", shape, [&](const Index& i) {
       const Expr j = Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);

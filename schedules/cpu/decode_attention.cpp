@@ -21,8 +21,8 @@ namespace {
 
 using Halide::TailStrategy;
 
-constexpr int most_queries = 2;
-constexpr int most_shared_heads = 4;
+constexpr int max_queries = 2;
+constexpr int max_shared_heads = 4;
 constexpr int block_keys = 64;
 constexpr int prefetched_keys = 32;
 // It does not depend on the threads, so neither do the results.
@@ -33,7 +33,7 @@ Dim depth_of(const Stage& product) { return product.reduction.value().extents()[
 /// The heads of a register tile. Each has its own expression, and equal loads merge.
 int heads_in_tile(const Stage& scores) {
   const int shared = count_shared_heads(scores);
-  int heads = std::min(shared, most_shared_heads);
+  int heads = std::min(shared, max_shared_heads);
   while (shared % heads != 0) --heads;
   return heads;
 }
@@ -205,22 +205,22 @@ class DecodeLoops {
     Tensor sums = compute("partial_sums", shape({pieces_, columns}),
                           [&](const Index& j) { return may_be_nan(running(halide_order(j))); });
 
-    // A strip is as many columns as the registers hold for all the heads of a group.
+    // A column block is as many columns as the registers hold for all the heads of a group.
     int vectors = std::max((k_.isa() >= Isa::avx512 ? 24 : 12) / heads_, 1);
     while (columns % (vectors * lanes_) != 0) --vectors;
-    const Halide::Var strip("strip");
+    const Halide::Var column_block("column_block");
     const Halide::Var column = axis_var(last_ + 1);
     Halide::Func func = sums.func().bound(column, 0, columns);
-    func.split(column, strip, column, vectors * lanes_);
-    distribute(func, {column, strip, isolated(func, last_)}, axis_var(last_),
+    func.split(column, column_block, column, vectors * lanes_);
+    distribute(func, {column, column_block, isolated(func, last_)}, axis_var(last_),
                {min(keys_, piece_keys), columns});
     std::vector<Halide::VarOrRVar> tile{column};
     if (heads_ > 1) {
-      func.reorder(in_group_, strip).unroll(in_group_);
+      func.reorder(in_group_, column_block).unroll(in_group_);
       running.unroll(head()).update().unroll(head());
       tile.emplace_back(head());
     }
-    running.compute_at(func, strip).bound_extent(column, vectors * lanes_);
+    running.compute_at(func, column_block).bound_extent(column, vectors * lanes_);
     running.update().reorder(joined(tile, {in_piece.x}));
     for (Halide::Stage stage : {Halide::Stage(func), Halide::Stage(running), running.update()})
       stage.split(column, column, lane_, lanes_).vectorize(lane_).unroll(column);
@@ -243,7 +243,7 @@ bool is_decoding(Kernel& k, const AttentionStages& stages) {
     return width.is_constant() && width != 0 && width % lanes == 0;
   };
   return fills_vectors(depth_of(stages.scores)) && fills_vectors(k.shape().back()) &&
-         k.trace().always_ask(most_queries - k.shape()[k.rank() - 2]);
+         k.trace().always_specialize(max_queries - k.shape()[k.rank() - 2]);
 }
 
 void schedule_decode_attention(Kernel& k, const AttentionStages& stages) {

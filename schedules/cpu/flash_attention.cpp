@@ -22,7 +22,7 @@ namespace {
 
 using Halide::TailStrategy;
 
-// The whole strip of so few keys stays in the L1 cache anyway.
+// The whole score tile of so few keys stays in the L1 cache anyway.
 constexpr int few_keys = 128;
 
 /// What is known of the mask over a block of queries and a block of keys.
@@ -30,8 +30,8 @@ struct Coverage {
   Expr all_masked, none_masked;
 };
 
-/// A stage of one block of keys has the axes of a strip, with the number of that block before the
-/// position.
+/// A stage of one block of keys has the axes of a score tile, with the number of that block before
+/// the position.
 class FlashLoops : QueryBlocks {
  public:
   FlashLoops(Kernel& k, const AttentionStages& stages)
@@ -64,7 +64,7 @@ class FlashLoops : QueryBlocks {
   [[nodiscard]] Shape block_shape(const Dim& positions) const {
     return joined(outer_, {key_blocks_, positions, vectors_, lanes_});
   }
-  static Index in_strip(const Index& i) { return without(i, {key_block}); }
+  static Index in_score_tile(const Index& i) { return without(i, {key_block}); }
   static Index first_of(const Index& i) { return with(i, in_block, 0); }
   [[nodiscard]] Expr key_at(const Index& i) const {
     return i[key_block] * block_keys_ + i[in_block];
@@ -143,13 +143,14 @@ class FlashLoops : QueryBlocks {
     const Tensor queries = staged_queries();
     const Tensor scores = sum_in_registers(
         "scores", block_shape(block_keys_), height_, depth_, [&](const Index& i, const Expr& d) {
-          return std::pair(queries(with(in_strip(i), position, d)),
+          return std::pair(queries(with(in_score_tile(i), position, d)),
                            keys({i[matrix], key_at(i), d}));
         });
     Tensor logits = compute("logits", scores.shape(), [&](const Index& i) {
       const Logit logit =
-          form_.logit(joined(row_at(in_strip(i)), {Halide::min(key_at(i), keys_ - 1)}));
-      const Expr score = ir::substitute(logit.score, {SoftmaxAttention::product_value()}, {scores(i)});
+          form_.logit(joined(row_at(in_score_tile(i)), {Halide::min(key_at(i), keys_ - 1)}));
+      const Expr score =
+          ir::substitute(logit.score, {SoftmaxAttention::product_value()}, {scores(i)});
       const Expr never = identity_of(Combiner::max, DType::f32);
       const Expr value = ir::branch(coverage(i, i[key_block]).none_masked, score,
                                     Halide::select(logit.masked, never, score));
@@ -194,8 +195,9 @@ class FlashLoops : QueryBlocks {
     const Tensor peaks = across_keys("block_peak", logits, Combiner::max, larger);
     const Expr never = identity_of(Combiner::max, DType::f32);
     const auto next = [&](const Exprs& last, const Index& i) {
-      const Expr before = ir::branch(i[key_block] == first(only(i, axis_range(0, key_block))),
-                                     form_.sink(row_at(in_strip(i))).value_or(never), last[peak]);
+      const Expr before =
+          ir::branch(i[key_block] == first(only(i, axis_range(0, key_block))),
+                     form_.sink(row_at(in_score_tile(i))).value_or(never), last[peak]);
       const Expr now = larger(before, peaks(i));
       const Expr shifted = Halide::select(now == never, 0, now);
       return Exprs{now, shifted, math::exp_of_nonpositive(before - shifted)};
@@ -210,7 +212,8 @@ class FlashLoops : QueryBlocks {
     return running;
   }
 
-  /// A strip over the columns, of the accumulator and the total. Each column has a copy of that.
+  /// A score tile over the columns, of the accumulator and the total. Each column has a copy of
+  /// that.
   [[nodiscard]] Halide::Func accumulate(const Tensor& weights, const Halide::Func& running) {
     const Tensor values = staged_values(keys_ % block_keys_ != 0);
     const Tensor totals = across_keys("block_total", weights, Combiner::sum,
@@ -239,7 +242,7 @@ class FlashLoops : QueryBlocks {
 
     const Halide::Var tile("tile");
     const Halide::Var column = axis_var(position);
-    place({sums, {DType::f32, strip_shape(columns_)}}, block_);
+    place({sums, {DType::f32, tile_shape(columns_)}}, block_);
     sums.bound(column, 0, ceil_div(columns_, height_) * height_);
     sums.update()
         .split(column, tile, column, height_, TailStrategy::RoundUp)
@@ -265,7 +268,7 @@ class FlashLoops : QueryBlocks {
 bool try_flash_attention(Kernel& k, const AttentionStages& stages) {
   const Dim spare = stages.scores.type.shape.back() - few_keys - 1;
   if (!stages.form || (-1 - spare).is_nonnegative() || k.knob("online_softmax", {1, 0}) == 0 ||
-      !k.trace().always_ask(spare)) {
+      !k.trace().always_specialize(spare)) {
     return false;
   }
   FlashLoops(k, stages).schedule();

@@ -12,7 +12,7 @@
 namespace fusewright {
 namespace {
 
-constexpr size_t most_parts_in_a_piece = 32;
+constexpr size_t max_parts_in_a_piece = 32;
 
 /// One Expr for each part, of which the unrolled loop picks one.
 class PerPart {
@@ -47,20 +47,20 @@ class JoinLoops {
  public:
   JoinLoops(Kernel& k, const Join& join)
       : k_(k), axis_(join.axis), inner_(innermost_axis(k.shape()).value_or(k.rank() - 1)) {
-    Dim most_lines = 0;
+    Dim max_lines = 0;
     for (const Join::Part& part : join.parts) {
       widest_ = max(widest_, part.tensor.extent(inner_));
-      most_lines = max(most_lines, product(lines_of(part.tensor)));
+      max_lines = max(max_lines, product(lines_of(part.tensor)));
     }
     width_ = vector_width(k, widest_);
     const Dim line_length = max(k.shape()[inner_], 1);
     task_lines_ = max(k.knob("task_elements", {task_grain, task_grain * 4}) / line_length, 1);
-    tasks_ = max(min(ceil_div(product(without(k.shape(), {inner_})), task_lines_), most_lines), 1);
+    tasks_ = max(min(ceil_div(product(without(k.shape(), {inner_})), task_lines_), max_lines), 1);
     lookahead_ = min(ceil_div(k.knob("prefetch_elements", {2048, 0, 8192}), line_length), 16);
 
     // Side by side, the parts of a line are adjacent in the output; stacked, the lines of a part
     // are.
-    Index middle{static_cast<int>(join.parts.size()), share_of(most_lines)};
+    Index middle{static_cast<int>(join.parts.size()), share_of(max_lines)};
     if (axis_ != inner_) std::swap(middle[0], middle[1]);
     loops_ = domain({width_, ceil_div(widest_, width_), middle[0], middle[1], tasks_});
     which_ = loops_[axis_ == inner_ ? 2 : 3];
@@ -129,7 +129,7 @@ class JoinLoops {
 void schedule_join(Kernel& k, const Stage& stage) {
   require(stage.join.has_value(), "stage {:?} is no join", stage.name);
   const std::vector<Join::Part>& parts = stage.join->parts;
-  const size_t pieces = (parts.size() + most_parts_in_a_piece - 1) / most_parts_in_a_piece;
+  const size_t pieces = (parts.size() + max_parts_in_a_piece - 1) / max_parts_in_a_piece;
   const size_t piece = k.cut_into_pieces(static_cast<int>(pieces));
   const auto start = [&](size_t n) { return parts.begin() + parts.size() * n / pieces; };
   const Join own{stage.join->axis, {start(piece), start(piece + 1)}};

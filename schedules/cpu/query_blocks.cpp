@@ -41,7 +41,7 @@ Index QueryBlocks::row_at(const Index& i) const {
 }
 
 Tensor QueryBlocks::staged_queries() const {
-  Tensor queries = compute("queries", strip_shape(depth_), [&](const Index& i) {
+  Tensor queries = compute("queries", tile_shape(depth_), [&](const Index& i) {
     return factors(first_, row_at(i), 0, i[position]).first;
   });
   queries.func().compute_at(block_).reorder_storage(axis_var(lane), axis_var(position),
@@ -76,11 +76,11 @@ Expr QueryBlocks::column_at(const Expr& position) const {
   return columns_ % height_ == 0 ? position : Halide::min(position, columns_ - 1);
 }
 
-void QueryBlocks::place(const Tensor& strip, const Halide::LoopLevel& level) const {
-  const Halide::Var vectors = axis_var(strip.rank() - 2);
-  const Halide::Var lanes = axis_var(strip.rank() - 1);
-  strip.func().compute_at(level).bound(vectors, 0, vectors_).bound(lanes, 0, lanes_);
-  strip.func().vectorize(lanes, lanes_).unroll(vectors);
+void QueryBlocks::place(const Tensor& tile, const Halide::LoopLevel& level) const {
+  const Halide::Var vectors = axis_var(tile.rank() - 2);
+  const Halide::Var lanes = axis_var(tile.rank() - 1);
+  tile.func().compute_at(level).bound(vectors, 0, vectors_).bound(lanes, 0, lanes_);
+  tile.func().vectorize(lanes, lanes_).unroll(vectors);
 }
 
 void QueryBlocks::store(const Body& attended) {

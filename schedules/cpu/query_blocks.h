@@ -16,7 +16,7 @@ namespace fusewright {
 
 class QueryBlocks {
  protected:
-  /// The axes of a strip. `position` is a key, or a column of the result.
+  /// The axes of a score tile. `position` is a key, or a column of the result.
   enum Axis : uint8_t { matrix, chunk, block, position, vector, lane };
 
   QueryBlocks(Kernel& k, const Stage& first, const Stage& second);
@@ -24,11 +24,11 @@ class QueryBlocks {
   [[nodiscard]] Expr first_query_at(const Index& i) const;
   /// The row of the scores that a lane holds. Spare lanes repeat the last.
   [[nodiscard]] Index row_at(const Index& i) const;
-  [[nodiscard]] Shape strip_shape(const Dim& positions) const {
+  [[nodiscard]] Shape tile_shape(const Dim& positions) const {
     return joined(outer_, {positions, vectors_, lanes_});
   }
 
-  /// The queries as a strip over the depth.
+  /// The queries as a score tile over the depth.
   [[nodiscard]] Tensor staged_queries() const;
   /// [matrix, key, depth]. Spare keys repeat the last.
   [[nodiscard]] Tensor staged_keys() const;
@@ -37,9 +37,9 @@ class QueryBlocks {
   /// The column of those for a position, where spare ones repeat the last.
   [[nodiscard]] Expr column_at(const Expr& position) const;
 
-  /// Vectorizes a stage whose last two axes are those of a strip, and computes it at `level`.
-  void place(const Tensor& strip, const Halide::LoopLevel& level) const;
-  /// Writes the output, given the second product as a strip over the columns.
+  /// Vectorizes a stage whose last two axes are those of a score tile, and computes it at `level`.
+  void place(const Tensor& tile, const Halide::LoopLevel& level) const;
+  /// Writes the output, given the second product as a score tile over the columns.
   void store(const Body& attended);
 
   Kernel& k_;
@@ -47,7 +47,7 @@ class QueryBlocks {
   Shape matrices_;
   Dim queries_, keys_, depth_, columns_;
   int lanes_, vectors_, height_;
-  Shape outer_;  // the extents of the first three axes of a strip
+  Shape outer_;  // the extents of the first three axes of a score tile
   Halide::LoopLevel task_, block_;
 
  private:

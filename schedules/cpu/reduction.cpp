@@ -14,7 +14,7 @@ namespace {
 
 using Halide::TailStrategy;
 
-constexpr int most_unrolled_taps = 9;
+constexpr int max_unrolled_taps = 9;
 
 /// What one row costs: the longest reduction, or the sweep over the output.
 Shape row_work(Kernel& k, const Axes& swept) {
@@ -60,7 +60,7 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
         .vectorize(lane);
     const Reduction& reduction = stage->reduction.value();
     if (!is_constant(reduction.extents()) || product(reduction.extents()) == 0 ||
-        product(reduction.extents()).value() > most_unrolled_taps)
+        product(reduction.extents()).value() > max_unrolled_taps)
       continue;
     for (int i = 0; i < reduction.domain.dimensions(); ++i)
       func.update().unroll(reduction.domain[i]);

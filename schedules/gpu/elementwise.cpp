@@ -30,7 +30,7 @@ struct Loops {
 };
 
 /// The elements of one thread. If the rows are of a fixed length, they divide it.
-int vector_width(Kernel& k, const Dim& extent) {
+int elements_per_thread(Kernel& k, const Dim& extent) {
   constexpr int max_lanes = 8;
   const int bytes = k.knob("thread_bytes", {16, 4, 8, 32});
   int width = std::clamp(bytes / size_of(k.results()[0].dtype()), 1, max_lanes);
@@ -87,7 +87,7 @@ void transpose_tiles(Kernel& k, int inner, int across) {
   const int columns = k.knob("transpose_columns", {8, 4, 16});
   const int rows = block_threads / columns;
   const Shape& shape = k.shape();
-  const int width = vector_width(k, shape[inner]);
+  const int width = elements_per_thread(k, shape[inner]);
   const Dim vectors = ceil_div(shape[inner], width);
   const Items tiles(
       with(with(shape, inner, ceil_div(vectors, columns)), across, ceil_div(shape[across], rows)),
@@ -112,7 +112,8 @@ void spread(Kernel& k, const Shape& shape, const Write& write, const Body& wante
     return;
   }
   const int axis = inner.value_or(static_cast<int>(shape.size()) - 1);
-  const int width = wanted && axis + 1 != std::ssize(shape) ? 1 : vector_width(k, shape[axis]);
+  const int width =
+      wanted && axis + 1 != std::ssize(shape) ? 1 : elements_per_thread(k, shape[axis]);
   const Items vectors(with(shape, axis, ceil_div(shape[axis], width)), block_threads);
   Loops loop(width, vectors);
   const Index at = vectors.at(loop.block, loop.thread);

@@ -45,7 +45,7 @@ class Reindexer : public IRMutator {
 };
 
 /// The most elements that `allocation` can need, if there is a bound that an array could have.
-std::optional<int> most_elements(const Allocate& allocation, const Lets& lets) {
+std::optional<int> max_elements(const Allocate& allocation, const Lets& lets) {
   constexpr int64_t too_many = 1 << 24;
   int64_t elements = 1;
   for (const Expr& extent : allocation.extents) {
@@ -73,7 +73,7 @@ class InsideThread : public IRMutator {
   }
 
   Stmt visit(const Allocate* allocation) override {
-    const std::optional<int> elements = most_elements(*allocation, {});
+    const std::optional<int> elements = max_elements(*allocation, {});
     require(elements.has_value(),
             "stage {:?} is computed inside one GPU thread, so its size there must be a constant",
             allocation->name);
@@ -138,7 +138,7 @@ class PhaseMaker {
   }
 
   Stmt allocate(const Allocate& allocation) {
-    const std::optional<int> most = most_elements(allocation, lets_);
+    const std::optional<int> most = max_elements(allocation, lets_);
     const Stmt body = divide(allocation.body);
     if (most && allocation.memory_type != MemoryType::Heap) {
       const bool divided = allocation.memory_type == MemoryType::Register;

@@ -6,7 +6,7 @@
 namespace fusewright::sharding {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using PlanJson = nlohmann::ordered_json;
 
 const char* collective_name(const Placement& from, const Placement& to) {
   const bool to_all = to == Placement{};
@@ -21,9 +21,9 @@ class Listing {
   explicit Listing(const ShardPlan& plan) : world_(plan.options.ranks) { add(plan.main, ""); }
 
   std::string text;
-  Json values = Json::array();
-  Json collectives = Json::array();
-  Json without_rules = Json::array();
+  PlanJson values = PlanJson::array();
+  PlanJson collectives = PlanJson::array();
+  PlanJson without_rules = PlanJson::array();
 
  private:
   void add(const GraphPlan& plan, const std::string& indent) {
@@ -117,14 +117,14 @@ std::string to_string(const ShardPlan& plan) {
 
 std::string to_json(const ShardPlan& plan) {
   const Listing listing(plan);
-  Json json{{"values", listing.values},
-            {"collectives", listing.collectives},
-            {"without_rules", listing.without_rules}};
+  PlanJson json{{"values", listing.values},
+                {"collectives", listing.collectives},
+                {"without_rules", listing.without_rules}};
   for (const auto& [weights, tensors, sent] : plan.usage) {
     json["ranks"].push_back(
         {{"weight_bytes", weights}, {"tensor_bytes", tensors}, {"sent_bytes", sent}});
   }
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  return json.dump(2, ' ', false, PlanJson::error_handler_t::replace) + "\n";
 }
 
 }  // namespace fusewright::sharding

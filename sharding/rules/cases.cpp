@@ -13,8 +13,8 @@ namespace fusewright::sharding {
 namespace {
 
 constexpr int steps = 500;
-constexpr size_t most_bases = 34;
-constexpr size_t most_variadic_operands = 5;
+constexpr size_t max_bases = 34;
+constexpr size_t max_variadic_operands = 5;
 
 /// A measure of how long the case takes to simulate.
 int64_t elements_of(const Case& use) {
@@ -137,7 +137,7 @@ std::vector<Case> in_order_of_coverage(const Operator& op, const std::vector<Cas
       covered.insert(settings[best.second].begin(), settings[best.second].end());
     }
   };
-  choose(most_bases - 2 - std::min(seeds, most_bases / 2), false);
+  choose(max_bases - 2 - std::min(seeds, max_bases / 2), false);
   choose(2, true);
   return chosen;
 }
@@ -156,14 +156,14 @@ std::vector<Case> seeds_of(const Operator& op) {
 CaseSource::CaseSource(const Operator& op, Hints hints)
     : op_(op), hints_(std::move(hints)), seeds_(seeds_of(op)) {
   const Case smallest = std::ranges::min(seeds_, {}, elements_of);
-  most_elements_ = std::max(most_elements_, elements_of(smallest) / 2);
-  std::erase_if(seeds_, [&](const Case& use) { return elements_of(use) > 4 * most_elements_; });
+  max_elements_ = std::max(max_elements_, elements_of(smallest) / 2);
+  std::erase_if(seeds_, [&](const Case& use) { return elements_of(use) > 4 * max_elements_; });
   for (const Case& use : seeds_) highest_rank_ = std::max(highest_rank_, rank_of(use));
   Example many = smallest;
   many.operands.resize(8, many.operands.back());
   variadic_ = admit(op_, many).has_value();
 
-  for (Case& use : seeds_) use = elements_of(use) > most_elements_ ? vary(use, 0) : use;
+  for (Case& use : seeds_) use = elements_of(use) > max_elements_ ? vary(use, 0) : use;
   pool_ = seeds_;
   std::set<std::vector<std::string>> seen;
   for (int i = 0; i < steps; ++i) {
@@ -249,7 +249,7 @@ Case CaseSource::vary(const Case& base, int twists) {
     Example changed = use;
     change(changed);
     const std::optional<Case> next = admit(op_, changed, variant);
-    const bool fits = next && elements_of(*next) <= std::max(most_elements_, elements_of(use));
+    const bool fits = next && elements_of(*next) <= std::max(max_elements_, elements_of(use));
     if (fits) use = *next;
     return fits;
   };
@@ -392,7 +392,7 @@ void CaseSource::change_arity(Example& use) {
     for (Dim& extent : added.shape)
       extent = extents.empty() ? extent : *extents[pick(extents.size())];
     use.operands.push_back(added);
-  } else if (use.operands.size() < most_variadic_operands) {
+  } else if (use.operands.size() < max_variadic_operands) {
     use.operands.push_back(use.operands.back());
   }
 }
@@ -434,8 +434,8 @@ std::optional<Case> CaseSource::step(const Case& from) {
   if (rank_of(use) > highest_rank_ + 1) return std::nullopt;
   std::optional<Case> next = repair(use, 16);
   if (!next || std::ssize(next->output) > highest_rank_ + 2) return std::nullopt;
-  if (elements_of(*next) > most_elements_) next = vary(*next, 0);
-  return elements_of(*next) <= 2 * most_elements_ ? next : std::nullopt;
+  if (elements_of(*next) > max_elements_) next = vary(*next, 0);
+  return elements_of(*next) <= 2 * max_elements_ ? next : std::nullopt;
 }
 
 }  // namespace fusewright::sharding

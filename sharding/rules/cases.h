@@ -59,7 +59,7 @@ class CaseSource {
   Random random_;
   std::vector<Case> seeds_, pool_, bases_;
   int highest_rank_ = 4;
-  int64_t most_elements_ = 1200;
+  int64_t max_elements_ = 1200;
   bool variadic_ = false;
 };
 

@@ -10,7 +10,7 @@
 namespace fusewright::sharding {
 namespace {
 
-using Kind = Expression::Kind;
+using TermKind = Expression::Kind;
 
 constexpr size_t longest_text = 4000;
 constexpr int deepest_nesting = 32;
@@ -64,7 +64,7 @@ class Parser {
     const Override depth(depth_, depth_ + 1);
     if (depth_ > deepest_nesting)
       refuse(next(), fmt::format("it nests over {} deep", deepest_nesting));
-    return joined_by(Kind::any, {"or", "||"}, &Parser::conjunction);
+    return joined_by(TermKind::any, {"or", "||"}, &Parser::conjunction);
   }
 
   Expression term() {
@@ -72,7 +72,8 @@ class Parser {
     while (!text_.substr(next()).starts_with("->")) {
       const bool adds = accept({"+"});
       if (!adds && !accept({"-", "−"})) break;
-      sum = arithmetic(adds ? Kind::add : Kind::subtract, std::move(sum), &Parser::remainder);
+      sum =
+          arithmetic(adds ? TermKind::add : TermKind::subtract, std::move(sum), &Parser::remainder);
     }
     return sum;
   }
@@ -151,49 +152,50 @@ class Parser {
     return {kind};
   }
 
-  Expression joined_by(Kind kind, Spellings spellings, Reader read) {
+  Expression joined_by(TermKind kind, Spellings spellings, Reader read) {
     Expression all{kind, {(this->*read)()}};
     while (accept(spellings)) all.operands.push_back((this->*read)());
     return all.operands.size() == 1 ? all.operands[0] : all;
   }
 
-  Expression conjunction() { return joined_by(Kind::all, {"and", "&&"}, &Parser::negation); }
+  Expression conjunction() { return joined_by(TermKind::all, {"and", "&&"}, &Parser::negation); }
 
   Expression negation() {
     bool negated = false;
     while (accept({"not"})) negated = !negated;
-    return negated ? Expression{Kind::negation, {comparison()}} : comparison();
+    return negated ? Expression{TermKind::negation, {comparison()}} : comparison();
   }
 
   /// Comparisons chain, as in `0 <= d < dim`.
   Expression comparison() {
-    static const std::array<std::pair<Kind, std::array<std::string_view, 2>>, 7> signs{
-        {{Kind::equal, {"==", "=="}},
-         {Kind::unequal, {"!=", "≠"}},
-         {Kind::less_equal, {"<=", "≤"}},
-         {Kind::greater_equal, {">=", "≥"}},
-         {Kind::less, {"<", "<"}},
-         {Kind::greater, {">", ">"}},
-         {Kind::member, {"in", "∈"}}}};
+    static const std::array<std::pair<TermKind, std::array<std::string_view, 2>>, 7> signs{
+        {{TermKind::equal, {"==", "=="}},
+         {TermKind::unequal, {"!=", "≠"}},
+         {TermKind::less_equal, {"<=", "≤"}},
+         {TermKind::greater_equal, {">=", "≥"}},
+         {TermKind::less, {"<", "<"}},
+         {TermKind::greater, {">", ">"}},
+         {TermKind::member, {"in", "∈"}}}};
     const size_t start = next();
     Expression left = term();
-    Expression chain{Kind::all};
+    Expression chain{TermKind::all};
     while (true) {
       const bool negated = accept({"not"});
       const auto sign = std::ranges::find_if(signs, [&](const auto& each) {
-        return (!negated || each.first == Kind::member) && accept({each.second[0], each.second[1]});
+        return (!negated || each.first == TermKind::member) &&
+               accept({each.second[0], each.second[1]});
       });
       if (negated && sign == signs.end()) expected("IN");
       if (sign == signs.end()) break;
       if (left.is_condition()) refuse(start, "a condition cannot be compared");
       const Expression right = as_term(&Parser::term);
       const Expression test{sign->first, {std::exchange(left, right), right}};
-      chain.operands.push_back(negated ? Expression{Kind::negation, {test}} : test);
+      chain.operands.push_back(negated ? Expression{TermKind::negation, {test}} : test);
     }
     if (!chain.operands.empty()) return chain.operands.size() == 1 ? chain.operands[0] : chain;
-    const bool is_flag = left.kind == Kind::kwarg
+    const bool is_flag = left.kind == TermKind::kwarg
                              ? names_.kwargs[left.position].kind == Attribute::flag
-                             : left.kind == Kind::number && !left.spelling.empty();
+                             : left.kind == TermKind::number && !left.spelling.empty();
     // A term in parentheses is read as a condition first.
     const bool is_enclosed = start == opened_ && text_.substr(next(), 1).find_first_of("),") == 0;
     if (!left.is_condition() && !is_flag && !is_enclosed) expected("==, !=, <, <=, >, >= or IN");
@@ -210,11 +212,12 @@ class Parser {
   Expression as_number(Reader read) {
     const size_t start = next();
     Expression term = as_term(read);
-    if (term.kind == Kind::text || term.kind == Kind::list) refuse(start, "expected a number");
+    if (term.kind == TermKind::text || term.kind == TermKind::list)
+      refuse(start, "expected a number");
     return term;
   }
 
-  Expression arithmetic(Kind kind, Expression left, Reader read) {
+  Expression arithmetic(TermKind kind, Expression left, Reader read) {
     if (left.is_condition()) refuse(at_ - 1, "a condition is no number");
     if (++operations_ > 200) refuse(at_ - 1, "it has over 200 operations");
     return {kind, {std::move(left), as_number(read)}};
@@ -222,7 +225,8 @@ class Parser {
 
   Expression remainder() {
     Expression result = primary();
-    while (accept({"%"})) result = arithmetic(Kind::modulo, std::move(result), &Parser::primary);
+    while (accept({"%"}))
+      result = arithmetic(TermKind::modulo, std::move(result), &Parser::primary);
     return result;
   }
 
@@ -244,7 +248,7 @@ class Parser {
       const size_t end = text_.find(text_[start], at_);
       if (end == std::string_view::npos) refuse(start, "the quotation does not end");
       at_ = end + 1;
-      return {.kind = Kind::text,
+      return {.kind = TermKind::text,
               .spelling = std::string(text_.substr(start + 1, end - start - 1))};
     }
     if (const bool truth = accept({"true"}); truth || accept({"false"})) {
@@ -258,7 +262,7 @@ class Parser {
       at_ = end - text_.begin();
       return {.value = sign * value};
     }
-    if (sign < 0) return arithmetic(Kind::subtract, {}, &Parser::primary);
+    if (sign < 0) return arithmetic(TermKind::subtract, {}, &Parser::primary);
     return named();
   }
 
@@ -269,7 +273,7 @@ class Parser {
       expect(closing);
       break;
     }
-    return {Kind::list, std::move(entries)};
+    return {TermKind::list, std::move(entries)};
   }
 
   Expression index(std::string_view closing) {
@@ -299,26 +303,30 @@ class Parser {
       if (!operand && !is_list) refuse(start, unknown("operand", name));
       if (accept({"ndim", "dim", "rank"})) {
         if (accept({"("})) expect(")");
-        return {operand ? Kind::ndim : Kind::length, {}, 0, name, operand.value_or(position)};
+        return {
+            operand ? TermKind::ndim : TermKind::length, {}, 0, name, operand.value_or(position)};
       }
       const bool is_extent = operand && accept({"shape", "size"});
       if (!is_extent && !(operand && accept({"before"})))
         expected(operand ? "ndim or shape" : "ndim");
       const bool is_call = accept({"("});
       if (!is_call) expect("[");
-      return {
-          is_extent ? Kind::extent : Kind::before, {index(is_call ? ")" : "]")}, 0, name, *operand};
+      return {is_extent ? TermKind::extent : TermKind::before,
+              {index(is_call ? ")" : "]")},
+              0,
+              name,
+              *operand};
     }
     if (name == "d") {
       // Directly after the name, an apostrophe is a prime and opens no quotation.
-      return {next() == start + 1 && accept({"'", "′", "’"}) ? Kind::d_prime : Kind::d};
+      return {next() == start + 1 && accept({"'", "′", "’"}) ? TermKind::d_prime : TermKind::d};
     }
-    if (name == "e") return {Kind::e};
-    if (name == "world" || name == "world_size") return {Kind::world};
-    if (kwarg == nullptr && name == "ndim") return {Kind::ndim, {}, 0, names_.operand(0)};
+    if (name == "e") return {TermKind::e};
+    if (name == "world" || name == "world_size") return {TermKind::world};
+    if (kwarg == nullptr && name == "ndim") return {TermKind::ndim, {}, 0, names_.operand(0)};
     if (kwarg == nullptr) refuse(start, unknown("term", name));
-    if (is_list && accept({"["})) return {Kind::entry, {index("]")}, 0, name, position};
-    return {Kind::kwarg, {}, 0, name, position};
+    if (is_list && accept({"["})) return {TermKind::entry, {index("]")}, 0, name, position};
+    return {TermKind::kwarg, {}, 0, name, position};
   }
 
   /// `dim` is the op's own dim, whatever the op calls it.

@@ -11,7 +11,7 @@
 namespace fusewright::sharding {
 namespace {
 
-constexpr size_t most_rules = 200;
+constexpr size_t max_rules = 200;
 // The standard library's regular expressions recurse once for each character.
 constexpr size_t longest_line = 8000;
 
@@ -41,7 +41,7 @@ Lines lines_of(std::string_view text) {
   return lines;
 }
 
-bool matches(const std::string& line, std::smatch& match, const std::regex& pattern) {
+bool is_match(const std::string& line, std::smatch& match, const std::regex& pattern) {
   return line.size() <= longest_line && std::regex_match(line, match, pattern);
 }
 
@@ -57,7 +57,7 @@ Lines with_prose_quoted(Lines lines) {
       R"((\s*(?:- )?(?:justification|reason|output|condition):\s+)([^|>\s].*))");
   for (std::string& line : lines) {
     std::smatch match;
-    if (!matches(line, match, prose)) continue;
+    if (!is_match(line, match, prose)) continue;
     try {
       if (YAML::Load("key: " + match.str(2))["key"].Type() <= YAML::NodeType::Sequence) continue;
     } catch (const YAML::Exception&) {  // NOLINT(bugprone-empty-catch): so it needs the quotes
@@ -102,7 +102,7 @@ std::map<std::string, YAML::Node> sections_of(std::string_view text) {
   std::map<std::string, std::pair<size_t, size_t>> spans;
   for (size_t i = 0; i < lines.size(); ++i) {
     std::smatch match;
-    if (!matches(lines[i], match, key)) continue;
+    if (!is_match(lines[i], match, key)) continue;
     spans[match.str(2)] = {i, end_of_section(lines, i, match.length(1))};
     i = spans[match.str(2)].second - 1;
   }
@@ -244,7 +244,7 @@ Proposal read_proposal(std::string_view text, const Operator* op) try {
   const YAML::Node sweeps = sections["kwargs_to_sweep"];
   require(rules.IsSequence() || sweeps.IsSequence() || sweeps.IsMap(),
           "it has no list under `conditional_rules` or `kwargs_to_sweep`");
-  require(rules.size() <= most_rules, "it has over {} rules", most_rules);
+  require(rules.size() <= max_rules, "it has over {} rules", max_rules);
   const std::string name = words_of(sections["operator"]);
   require(op != nullptr || !name.empty(), "it names no `operator`");
 

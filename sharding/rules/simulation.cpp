@@ -8,8 +8,8 @@
 namespace fusewright::sharding {
 namespace {
 
-constexpr int64_t most_elements = int64_t{1} << 22U;
-constexpr int64_t most_combinations = 1'000'000;
+constexpr int64_t max_elements = int64_t{1} << 22U;
+constexpr int64_t max_combinations = 1'000'000;
 const Placements partials{{Placement::sum}, {Placement::avg}, {Placement::max}, {Placement::min}};
 
 /// In [0, 1), by a formula that does not depend on the standard library.
@@ -130,8 +130,8 @@ Simulation::Simulation(const Operator& op, Case use, int world, Program program)
       results_(world, Array(f64({0}))) {
   require(unsplit_.refusal.empty(), "{}", unsplit_.refusal);
   for (const TensorType& type : joined(case_.operands, {unsplit_.result})) {
-    require(product(type.shape).value() <= most_elements,
-            "{} is too large to simulate: the limit is {} elements", type.shape, most_elements);
+    require(product(type.shape).value() <= max_elements,
+            "{} is too large to simulate: the limit is {} elements", type.shape, max_elements);
     tolerance_ = std::max(tolerance_, tolerance_of(type.dtype));
   }
   const auto shape = std::ranges::find(op.kwargs, Attribute::result_shape, &Attribute::kind);
@@ -358,9 +358,9 @@ std::vector<Strategy> Simulation::strategies() {
   std::vector<Placements> combinations{{}};
   for (const TensorType& type : case_.operands) {
     const Placements choices = placements_for(type);
-    require(std::ssize(combinations) * std::ssize(choices) <= most_combinations,
+    require(std::ssize(combinations) * std::ssize(choices) <= max_combinations,
             "{} operands have over {} combinations of placements", case_.operands.size(),
-            most_combinations);
+            max_combinations);
     std::vector<Placements> longer;
     for (const Placements& start : combinations) {
       for (const Placement& next : choices) longer.push_back(joined(start, {next}));

@@ -10,7 +10,7 @@
 namespace fusewright::sharding {
 namespace {
 
-constexpr size_t most_listed = 40;
+constexpr size_t max_listed = 40;
 
 constexpr const char* background = R"(# Task
 
@@ -149,7 +149,7 @@ class Conversation {
       report(fmt::format("swept {} combinations of keyword arguments", swept_->dependent.size()));
       results_ = "\n# Sweep results\n\nValid beside the unconditional strategies:\n";
       for (const Discovery& each :
-           std::span(swept_->dependent).first(std::min(most_listed, swept_->dependent.size()))) {
+           std::span(swept_->dependent).first(std::min(max_listed, swept_->dependent.size()))) {
         results_ += fmt::format("- {}: {}\n", describe(op_, each.use), listed(each.valid));
       }
     }
@@ -210,7 +210,7 @@ class Conversation {
       const auto covers = [&](const StatedRule& stated) {
         return claims(stated.rule, seen.facts, strategy);
       };
-      if (lines.size() < most_listed && std::ranges::none_of(accepted_, covers)) {
+      if (lines.size() < max_listed && std::ranges::none_of(accepted_, covers)) {
         lines.push_back(fmt::format("- {}: `{}`\n", describe(op_, seen.use), strategy));
       }
     });

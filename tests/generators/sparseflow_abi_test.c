@@ -191,10 +191,10 @@ static void gather(Type type, const sparseflow_segment* s, int count, void* out,
 
 static float table_at(int64_t row, int x) { return (float)(1 + (row * 13 + x) % 200); }
 
-static sparseflow_segment draw_segment(Type type, int batch, int most_lookups, int with_bad_id) {
+static sparseflow_segment draw_segment(Type type, int batch, int max_lookups, int with_bad_id) {
   static const int widths[] = {0, 1, 7, 15, 16, 17, 32, 64, 100, 128};
   sparseflow_segment s = {NULL, NULL, 1 + draw(40), widths[draw(COUNT(widths))],
-                          with_bad_id + draw(most_lookups + 1)};
+                          with_bad_id + draw(max_lookups + 1)};
   void* table = allocate(size_of(type) * s.rows * s.width);
   int64_t* ids = allocate(sizeof(int64_t) * batch * s.lookups);
   for (int i = 0; i < s.rows * s.width; ++i) {
@@ -208,12 +208,12 @@ static sparseflow_segment draw_segment(Type type, int batch, int most_lookups, i
   return s;
 }
 
-static void test_gather(Type type, int count, int batch, int most_lookups, int with_bad_id) {
+static void test_gather(Type type, int count, int batch, int max_lookups, int with_bad_id) {
   snprintf(context, sizeof context, "gather, type %d, %d segments, batch %d", type, count, batch);
   sparseflow_segment s[26];
   size_t row = 0;
   for (int i = 0; i < count; ++i) {
-    s[i] = draw_segment(type, batch, most_lookups, with_bad_id && i == count - 1);
+    s[i] = draw_segment(type, batch, max_lookups, with_bad_id && i == count - 1);
     row += (size_t)s[i].lookups * s[i].width;
   }
   void* out = allocate(size_of(type) * batch * row);

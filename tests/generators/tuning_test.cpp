@@ -84,7 +84,7 @@ struct Fixture {
 
   /// A confirmed record of `telltale` at that length.
   Record mark(int value, int length) {
-    options.most_trials = 1;
+    options.max_trials = 1;
     options.cost = [](const Candidate&) { return 1; };
     Record record = tune(graph_of(telltale, length), options).kernels.at(0).trials.at(0);
     record.candidate.knobs["mark"] = value;
@@ -139,7 +139,7 @@ TEST_SUITE("tuning") {
   }
 
   TEST_CASE_FIXTURE(Fixture, "a win that does not happen twice is not taken") {
-    options.most_trials = 2;
+    options.max_trials = 2;
     options.cost = [&](const Candidate& candidate) {
       if (candidate.knobs == Config{{"lanes", 1}, {"runs", 1}}) return 10;
       return std::filesystem::create_directory(folder / "lucky once") ? 5 : 10;
@@ -180,7 +180,7 @@ TEST_SUITE("tuning") {
     tuned.records.back().result = Record::withdrawn;
     CHECK(mark_at(600, symbolic, tuned) == 0);
     tuned.records = {mark(1, 60)};
-    tuned.records[0].site.target = "cuda:sm_90";
+    tuned.records[0].workload.target = "cuda:sm_90";
     CHECK(mark_at(60, symbolic, tuned) == 0);
   }
 
@@ -227,7 +227,7 @@ TEST_SUITE("tuning") {
     CHECK_CONTAINS(warning, "is not this kernel's default");
 
     append_record(options.records, tuned.records[1]);
-    options.most_trials = 9;
+    options.max_trials = 9;
     CHECK(!tune(graph_of(telltale, 60), options).kernels.at(0).winner);
   }
 
@@ -238,7 +238,7 @@ TEST_SUITE("tuning") {
       g.output("y", matmul(a, g.input("b", f32({24, columns}))));
       return g;
     };
-    options.most_trials = 1;
+    options.max_trials = 1;
     options.cost = [](const Candidate&) { return 1; };
     Record record = tune(product(20, 64), options).kernels.at(0).trials.at(0);
     record.candidate.knobs["unroll"] = 2;  // No CPU has this default.
@@ -273,7 +273,7 @@ TEST_SUITE("tuning") {
     g.output("y", relu(matmul(g.input("a", f32({"m", 24})), g.input("b", f32({24, 32})))));
     for (const char* name : {"Adams2019", "Mullapudi2016"}) {
       options.sizes = {{{"m", 20}}};
-      options.most_trials = 1;
+      options.max_trials = 1;
       options.cost = [](const Candidate&) { return 1; };
       Record record = tune(g, options).kernels.at(0).trials.at(0);
       record.candidate = {{}, name};

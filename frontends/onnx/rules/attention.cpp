@@ -106,12 +106,41 @@ Values causal_conv(NodeView& n) {
   return {cast(activated ? call("swish", {y}) : y, n[0].dtype()), state};
 }
 
+Values linear_attention_rule(NodeView& n) {
+  n.ignore({"chunk_size"});
+  const std::string rule = n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  require(n.has(4) == rule.starts_with("gated") && n.has(5) == rule.ends_with("delta"),
+          "decay goes with the gated rules, and beta with the delta rules");
+  const auto key_heads = n.get<int64_t>("kv_num_heads");
+  const int64_t value_heads = n.integer("v_num_heads", 0);
+  const int64_t heads = value_heads == 0 ? key_heads : value_heads;
+  const auto repeated = [&](Value x) {
+    const Shape& s = x.shape();
+    const Value copies =
+        broadcast_to(expand_dims(x, 3), {s[0], s[1], s[2], heads / key_heads, s[3]});
+    return heads == key_heads ? x : reshape(copies, with(s, 2, heads));
+  };
+  const Value keys = repeated(split_heads(n[1], key_heads));
+  const Value queries = repeated(split_heads(n[0], n.get<int64_t>("q_num_heads")));
+  const Value values = split_heads(n[2], heads);
+  const Shape state{values.shape()[0], heads, keys.shape()[3], values.shape()[3]};
+
+  LinearAttentionOptions options{.scale = n.number("scale", 0), .keeps_states = n.wants(2)};
+  if (n.has(4)) options.decay = split_heads(n[4], heads);
+  if (n.has(5)) options.beta = expand_dims(n[5], 3);
+  const auto [y, last, all] = linear_attention(
+      queries, keys, values, broadcast_to(n.has(3) ? n[3] : scalar_like(n[0], 0), state), options);
+  const Shape& shape = y.shape();
+  return with_optional({reshape(y, {shape[0], shape[1], shape[2] * shape[3]}), last}, all);
+}
+
 }  // namespace
 
 Rules attention_rules() {
   return {
       {"Attention", attention_rule},
       {"CausalConvWithState", causal_conv},
+      {"LinearAttention", linear_attention_rule},
       {"RotaryEmbedding", rotary_rule},
   };
 }

@@ -1,7 +1,6 @@
-// Rules for pools, norms and resizing.
+// Rules for pools, norms and blocks of pixels.
 #include <algorithm>
 #include <array>
-#include <cmath>
 
 #include <fusewright/frontends/onnx/rules.h>
 #include <fusewright/ops/nn.h>
@@ -100,121 +99,26 @@ Values space_to_depth(NodeView& n) {
   return {reshape(moved, {batch, c * b * b, h / b, w / b})};
 }
 
-/// The simple fraction that an f32 scale such as 0.7 rounds, if there is one.
-std::optional<std::pair<int64_t, int64_t>> as_fraction(double scale) {
-  constexpr int64_t largest_denominator = 1024;
-  for (int64_t q = 1; q <= largest_denominator; ++q) {
-    const double p = std::round(scale * static_cast<double>(q));
-    if (static_cast<float>(p / static_cast<double>(q)) == static_cast<float>(scale)) {
-      return {{static_cast<int64_t>(p), q}};
-    }
-  }
-  return std::nullopt;
+Values col2im_rule(NodeView& n) {
+  Attrs attrs = n.attrs();
+  attrs["image_shape"] = n.sizes(1);
+  attrs["block_shape"] = n.sizes(2);
+  return {call("col2im", {n[0]}, attrs)};
 }
 
-/// The new extents of some axes, and for each the scale, or 0 where the extents imply it.
-struct Target {
-  Shape extents;
-  std::vector<double> scales;
-};
-
-Target from_scales(const Shape& from, std::vector<double> scales) {
-  require(scales.size() == from.size(), "{} are no scales for {}", scales, from);
-  Target target{{}, std::move(scales)};
-  for (const Dim& extent : from) {
-    double& scale = target.scales[target.extents.size()];
-    require(scale > 0 && scale < INT32_MAX, "a scale cannot be {}", scale);
-    if (const auto fraction = as_fraction(scale)) {
-      target.extents.push_back(extent * fraction->first / fraction->second);
-      scale = static_cast<double>(fraction->first) / static_cast<double>(fraction->second);
-    } else {
-      require(extent.is_constant(),
-              "the scale {} is no simple fraction, so the extent {} must be fixed", scale, extent);
-      target.extents.emplace_back(
-          static_cast<int64_t>(static_cast<double>(extent.value()) * scale));
-    }
-  }
-  return target;
-}
-
-Target from_sizes(const Shape& from, const Shape& sizes, const std::string& policy) {
-  require(sizes.size() == from.size(), "{} are no sizes for {}", sizes, from);
-  if (policy == "stretch" || sizes.empty()) return {sizes, std::vector<double>(sizes.size())};
-  require(is_constant(joined(from, sizes)),
-          "keep_aspect_ratio_policy needs fixed extents, not {} and {}", from, sizes);
-  const auto real = [](const Dim& dim) { return static_cast<double>(dim.value()); };
-  std::vector<double> ratios(from.size());
-  for (size_t i = 0; i < from.size(); ++i) ratios[i] = real(sizes[i]) / real(max(from[i], 1));
-  const double scale = policy == "not_larger" ? std::ranges::min(ratios) : std::ranges::max(ratios);
-  Target target{{}, std::vector<double>(sizes.size(), scale)};
-  for (const Dim& extent : from) target.extents.emplace_back(std::llround(scale * real(extent)));
-  return target;
-}
-
-Value resize_axes(Value x, const Axes& axes, const Target& target, Resampling how,
-                  const std::vector<double>& roi = {}) {
-  const DType dtype = x.dtype();
-  const bool blends = how.mode != "nearest";
-  if (blends && dtype != DType::f64) x = cast(x, DType::f32);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    how.scale = target.scales[i];
-    how.roi_start = roi.empty() ? 0 : roi[i];
-    how.roi_end = roi.empty() ? 1 : roi[i + axes.size()];
-    const bool same = target.extents[i] == x.shape()[axes[i]] &&
-                      (how.scale == 0 || how.scale == 1) && how.roi_start == 0 && how.roi_end == 1;
-    if (!same) x = resize(x, axes[i], target.extents[i], how);
-  }
-  if (!blends || is_float(dtype) || size_of(dtype) > 4) return cast(x, dtype);
-  return quantize(x, scalar_like(x, 1), scalar(x.graph(), 0, dtype));
-}
-
-/// Upsample, and Resize before opset 11.
-Values upsample(NodeView& n) {
-  const auto listed = n.find<std::vector<double>>("scales");
-  const Target target = from_scales(n[0].shape(), listed ? *listed : n.constant(1).numbers());
-  const std::string mode = n.choice("mode", {"nearest", "linear"});
-  if (mode == "linear") {
-    return {resize_axes(n[0], axis_range(0, n[0].rank()), target, {mode, "asymmetric"})};
-  }
-  Value x = n[0];
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const double scale = target.scales[axis];
-    x = resize_axes(x, {axis}, {{target.extents[axis]}, {scale}},
-                    {mode, "asymmetric", scale < 1 ? "ceil" : "floor"});
-  }
-  return {x};
-}
-
-Values resize_rule(NodeView& n) {
-  if (n.opset() < 11) return upsample(n);
-  Resampling how;
-  const auto read = [&](const char* name, std::string& field) {
-    field = n.find<std::string>(name).value_or(field);
-  };
-  read("mode", how.mode);
-  read("coordinate_transformation_mode", how.coordinate_transformation_mode);
-  read("nearest_mode", how.nearest_mode);
-  how.cubic_coeff_a = n.number("cubic_coeff_a", how.cubic_coeff_a);
-  how.exclude_outside = n.flag("exclude_outside");
-  how.antialias = n.flag("antialias");
-  how.extrapolation_value = n.number("extrapolation_value", 0);
-
-  const auto chosen = n.find<std::vector<int64_t>>("axes");
-  const Axes axes = chosen ? normalize_axes(*chosen, n[0].rank()) : axis_range(0, n[0].rank());
-  const Shape from = only(n[0].shape(), axes);
-  const std::string policy =
-      n.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  const auto is_given = [&](size_t operand) {
-    return n.has(operand) && n[operand].shape() != Shape{0};
-  };
-  const Target target = is_given(3) ? from_sizes(from, n.sizes(3), policy)
-                                    : from_scales(from, n.constant(2).numbers());
-  std::vector<double> roi;
-  if (how.coordinate_transformation_mode == "tf_crop_and_resize") {
-    roi = n.constant(1).numbers();
-    require(roi.size() == 2 * axes.size(), "{} is no region for {} axes", roi, axes.size());
-  }
-  return {resize_axes(n[0], axes, target, how, roi)};
+Values max_unpool(NodeView& n) {
+  const auto kernel = n.get<std::vector<int64_t>>("kernel_shape");
+  const size_t count = spatial_axes(n[0]).size();
+  const Shape strides = n.list("strides", 3).value_or(Shape(count, 1));
+  const Shape pads = n.list("pads", 3).value_or(Shape(2 * count));
+  require(kernel.size() == count, "a window of {} does not fit {}", kernel, n[0].type());
+  Shape shape = n[0].shape();
+  for (size_t i = 0; i < count; ++i)
+    shape[2 + i] = (shape[2 + i] - 1) * strides[i] - pads[i] - pads[count + i] + kernel[i];
+  if (n.has(2)) shape = n.sizes(2);
+  const Shape flat{product(n[0].shape())};
+  const Value zeros = broadcast_to(scalar_like(n[0], 0), {product(shape)});
+  return {reshape(scatter_elements(zeros, reshape(n[1], flat), reshape(n[0], flat)), shape)};
 }
 
 }  // namespace
@@ -222,6 +126,7 @@ Values resize_rule(NodeView& n) {
 Rules image_rules() {
   return {
       {"BatchNormalization", batch_normalization},
+      {"Col2Im", col2im_rule},
       {"DepthToSpace", depth_to_space},
       {"GlobalAveragePool",
        [](NodeView& n) { return Values{mean(n[0], spatial_axes(n[0]), true)}; }},
@@ -230,9 +135,8 @@ Rules image_rules() {
       {"GroupNormalization", group_normalization},
       {"LRN", local_response},
       {"MaxPool", max_pool_rule},
-      {"Resize", resize_rule},
+      {"MaxUnpool", max_unpool},
       {"SpaceToDepth", space_to_depth},
-      {"Upsample", upsample},
   };
 }
 

@@ -20,16 +20,12 @@ Values one_hot_rule(NodeView& n) {
   return {where(hot, slice(n[2], 0, 1, 1), slice(n[2], 0, 0, 1))};
 }
 
-/// The positions of the true elements of a vector. The false ones all go to one place past the end.
-Value true_positions(Value mask) {
-  Graph& graph = mask.graph();
-  const Value ones = cast(mask, DType::i64);
-  const Value total = sum(ones);
-  graph.set_label(total, "count of " + mask.label());
-  const Dim count = measure_extent(total);
-  const Value places = where(mask, cumsum(ones, 0) - ones, total);
-  const Value room = broadcast_to(scalar(graph, 0), {count + 1});
-  return slice(scatter_elements(room, places, arange(graph, mask.shape()[0])), 0, 0, count);
+Values unique_rule(NodeView& n) {
+  const bool has_axis = n.find<int64_t>("axis").has_value();
+  const auto [values, first, inverse, counts] =
+      unique(has_axis ? n[0] : reshape(n[0], {product(n[0].shape())}), has_axis ? n.axis(0) : 0,
+             n.flag("sorted", true));
+  return {values, first, inverse, counts};
 }
 
 Values nonzero(NodeView& n) {
@@ -99,6 +95,7 @@ Rules indexing_rules() {
        [](NodeView& n) { return Values{scatter_elements(n[0], n[1], n[2], n.axis(0))}; }},
       {"TensorScatter", tensor_scatter},
       {"TopK", top_k_rule},
+      {"Unique", unique_rule},
   };
 }
 

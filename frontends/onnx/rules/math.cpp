@@ -159,6 +159,7 @@ Rules math_rules() {
       {"Clip", clip},
       {"CumProd", cumulative("cumprod")},
       {"CumSum", cumulative("cumsum")},
+      {"Det", [](NodeView& n) { return Values{det(n[0])}; }},
       {"GeGLU", gated(gelu_of)},
       {"Gelu", [](NodeView& n) { return Values{gelu_of(n, n[0])}; }},
       {"Hardmax", along_axis(hardmax)},

@@ -23,7 +23,7 @@ Value rotated(Value x, Value positions, Value cos, Value sin, bool interleaved) 
   return rotary_embedding(x, angles(cos), angles(sin), interleaved);
 }
 
-Values rotary_rule(NodeView& n) {
+Values microsoft_rotary_rule(NodeView& n) {
   require(n.number("scale", 1) == 1 && !n.flag("is_packed_batching"),
           "scale and is_packed_batching are not supported");
   require(n[0].rank() >= 3 && n[2].rank() == 2, "cannot rotate {} by angles of {}", n[0].shape(),
@@ -133,7 +133,7 @@ Rules microsoft_decoder_rules() {
   return {
       {"com.microsoft::GroupQueryAttention",
        [](NodeView& n) { return GroupQueryAttention(n).results(); }},
-      {"com.microsoft::RotaryEmbedding", rotary_rule},
+      {"com.microsoft::RotaryEmbedding", microsoft_rotary_rule},
   };
 }
 

@@ -75,7 +75,7 @@ Values self_attention(NodeView& n, Value projected, std::optional<Value> mask,
   return {y, concat({expand_dims(parts[1], 0), expand_dims(parts[2], 0)}, 0)};
 }
 
-Values attention_rule(NodeView& n) {
+Values packed_attention_rule(NodeView& n) {
   const Value projected = matmul(n[0], n[1]);
   return self_attention(n, n.has(2) ? projected + n[2] : projected, n.optional(3), n.optional(4),
                         n.optional(5));
@@ -230,7 +230,7 @@ Values fused_gemm(NodeView& n) {
 
 Rules microsoft_transformer_rules() {
   return {
-      {"com.microsoft::Attention", attention_rule},
+      {"com.microsoft::Attention", packed_attention_rule},
       {"com.microsoft::BiasAdd", [](NodeView& n) { return Values{n[0] + n[1] + n[2]}; }},
       {"com.microsoft::BiasGelu", biased(gelu)},
       {"com.microsoft::BiasSplitGelu", biased(split_gelu)},

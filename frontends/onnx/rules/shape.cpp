@@ -65,7 +65,7 @@ Shape resolve_at_run_time(Value x, Shape target, bool zero_copies) {
 }
 
 Values reshape_rule(NodeView& n) {
-  Shape target = n.dims(1);
+  Shape target = n.opset() < 5 ? n.list("shape", 1).value_or(Shape{}) : n.dims(1);
   const bool zero_copies = !n.flag("allowzero");
   for (int axis = 0; axis < std::ssize(target); ++axis) {
     if (zero_copies && target[axis] == 0) {
@@ -73,7 +73,7 @@ Values reshape_rule(NodeView& n) {
     }
   }
   const auto is_data = [&](const Dim& extent) { return !n.graph().definers(extent).empty(); };
-  if (!n.known().find(n[1]) && std::ranges::any_of(target, is_data)) {
+  if (n.has(1) && !n.known().find(n[1]) && std::ranges::any_of(target, is_data)) {
     target = resolve_at_run_time(n[0], target, zero_copies);
   }
   return {reshape(n[0], target)};
@@ -92,12 +92,12 @@ Values squeeze(NodeView& n) {
   if (const auto axes = n.fixed_list("axes", 1)) {
     return {reshape(n[0], without(target, normalize_axes(*axes, n[0].rank())))};
   }
-  std::erase(target, 1);
-  for (const Dim& extent : target) {
-    n.graph().add_guard(
-        {max(extent - 1, 1 - extent) - 1,
-         fmt::format("a Squeeze without axes would change its rank if {} were 1", extent)});
-  }
+  std::map<std::string, bool> is_one;
+  std::erase_if(target, [&](const Dim& extent) {
+    const auto [entry, is_new] = is_one.try_emplace(to_string(extent));
+    if (is_new) entry->second = n.decide(equal(scalar(n.graph(), extent), scalar(n.graph(), 1)));
+    return entry->second;
+  });
   return {reshape(n[0], target)};
 }
 
@@ -117,6 +117,37 @@ Dim slice_bound(const Dim& bound, const Dim& extent) {
   return bound + min(max(-bound, 0), 1) * extent;
 }
 
+/// Where a slice starts, and how far it is from there to its end.
+std::pair<Dim, Dim> slice_span(const Dim& from, const Dim& to, const Dim& extent, bool forwards) {
+  // A bound past the far end needs no clamp, since the slice is then empty. Each clamp that is
+  // spared keeps the extent of a slice of a slice from doubling in size.
+  const Dim first = max(slice_bound(from, extent), 0);
+  if (forwards) return {first, min(slice_bound(to, extent), extent) - first};
+  const Dim start = min(first, extent - 1);
+  return {start, start - max(slice_bound(to, extent), -1)};
+}
+
+Value slice_by_computed_steps(NodeView& n, const Axes& axes, const Shape& starts,
+                              const Shape& ends) {
+  Graph& graph = n.graph();
+  Value x = n[0];
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Value step = cast(n.known().element(n[4], static_cast<int64_t>(i)), DType::i64);
+    const auto span = [&](bool forwards) {
+      const auto [start, distance] = slice_span(starts[i], ends[i], x.shape()[axes[i]], forwards);
+      return extents(graph, {start, distance});
+    };
+    const Value zero = scalar(graph, 0);
+    const Value both = where(less(step, zero), span(false), span(true));
+    const Value distance = slice(both, 0, 1, 1);
+    const Value count = where(equal(step, zero), zero - 1,
+                              where(greater(distance, zero), (distance - 1) / abs(step) + 1, zero));
+    graph.set_label(count, "the length of a Slice, whose step must not be 0");
+    x = gather(x, arange(graph, measure_extent(count)) * step + slice(both, 0, 0, 1), axes[i]);
+  }
+  return x;
+}
+
 Values slice_rule(NodeView& n) {
   const Shape starts = n.list("starts", 1).value_or(Shape{});
   const Shape ends = n.list("ends", 2).value_or(Shape{});
@@ -124,6 +155,8 @@ Values slice_rule(NodeView& n) {
   const Axes axes = normalize_axes(
       n.fixed_list("axes", 3).value_or(std::vector<int64_t>(leading.begin(), leading.end())),
       n[0].rank());
+  if (n.has(4) && !n.known().constant_if_bindable(n[4]))
+    return {slice_by_computed_steps(n, axes, starts, ends)};
   const std::vector<int64_t> steps =
       n.fixed_list("steps", 4).value_or(std::vector<int64_t>(starts.size(), 1));
   require(
@@ -133,14 +166,8 @@ Values slice_rule(NodeView& n) {
   for (size_t i = 0; i < axes.size(); ++i) {
     require(steps[i] != 0, "a step is 0");
     const int64_t step = std::clamp(steps[i], -runtime::max_extent, runtime::max_extent);
-    const Dim extent = x.shape()[axes[i]];
-    // A bound past the far end needs no clamp, since the slice is then empty. Each clamp that is
-    // spared keeps the extent of a slice of a slice from doubling in size.
-    const Dim first = max(slice_bound(starts[i], extent), 0);
-    const Dim start = step > 0 ? first : min(first, extent - 1);
-    const Dim end = step > 0 ? min(slice_bound(ends[i], extent), extent)
-                             : max(slice_bound(ends[i], extent), -1);
-    const Dim count = max(ceil_div(step > 0 ? end - start : start - end, std::abs(step)), 0);
+    const auto [start, distance] = slice_span(starts[i], ends[i], x.shape()[axes[i]], step > 0);
+    const Dim count = max(ceil_div(distance, std::abs(step)), 0);
     x = slice(x, axes[i], start, count, step);
   }
   return {x};
@@ -276,7 +303,7 @@ Rules shape_rules() {
       {"Expand", expand},
       {"EyeLike", eye_like},
       {"Flatten", flatten},
-      {"Identity", [](NodeView& n) { return Values{n[0]}; }},
+      {"Identity", [](NodeView& n) { return n.any_operands(); }},
       {"Pad", pad_rule},
       {"Range", range},
       {"Reshape", reshape_rule},

@@ -118,7 +118,11 @@ class Operator:
     ) -> list[str]: ...
 
 def load_graph(
-    model: str, bind: Mapping[str, Raw], bind_if_needed: Mapping[str, Raw], /
+    model: str,
+    bind: Mapping[str, Raw],
+    bind_if_needed: Mapping[str, Raw],
+    dims: Mapping[str, int],
+    /,
 ) -> Graph: ...
 def load(stem: str, /) -> Model: ...
 def compile(

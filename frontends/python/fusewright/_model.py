@@ -131,7 +131,9 @@ class Recipe:
 
     def compile(self) -> _core.Model:
         bound = {name: to_raw(value) for name, value in self.bind.items()}
-        return self.options.compile(_core.load_graph(self.source.path, bound, {}))
+        return self.options.compile(
+            _core.load_graph(self.source.path, bound, {}, self.options.dims)
+        )
 
 
 class Model:

@@ -46,7 +46,7 @@ class Prepared:
         )
         feed = {name: to_raw(value) for name, value in pairs}
         if self._compiled is None or self._bound(self._compiled[0], feed) != self._compiled[1]:
-            model = Options().compile(_core.load_graph(self._source.path, {}, feed))
+            model = Options().compile(_core.load_graph(self._source.path, {}, feed, {}))
             self._compiled = model, self._bound(model, feed)
         model = self._compiled[0]
         results = model.run({name: feed[name] for name, _ in model.inputs() if name in feed})

@@ -101,13 +101,13 @@ def main() -> int:
         sys.exit(f"{outcome['result']}: {outcome.get('detail', '')}")
     path: Path = arguments.records
     known = read(path.read_text("utf-8-sig", "replace")) if path.exists() else {}
-    best: dict[str, tuple[str, float]] = {}  # for each site; its first case is the default
+    best: dict[str, tuple[str, float]] = {}  # for each workload; its first case is the default
     for name, case in cases.items():
         blank = {
             key: value for key, value in case["record"].items() if key not in ("us", "relative")
         }
-        site = identity(blank | {"knobs": None})
-        incumbent, relative = best.setdefault(site, (name, 1.0))
+        workload = identity(blank | {"knobs": None})
+        incumbent, relative = best.setdefault(workload, (name, 1.0))
         record = known.get(identity(blank))
         if record is None:
             outcome = trial(incumbent, name, arguments.seconds)
@@ -125,7 +125,7 @@ def main() -> int:
         if name == incumbent and "relative" not in record:
             sys.exit(f"the default schedule of {blank['about']} does not run")
         if record["result"] == "confirmed" and record["relative"] < relative:
-            best[site] = (name, record["relative"])
+            best[workload] = (name, record["relative"])
     return 0
 
 

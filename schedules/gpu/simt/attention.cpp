@@ -17,9 +17,9 @@ namespace {
 constexpr int height = Tile::side;
 constexpr int row_threads = block_threads / height;
 
-class Attention {
+class SimtAttention {
  public:
-  Attention(Kernel& k, const Stage& first, const Stage& second)
+  SimtAttention(Kernel& k, const Stage& first, const Stage& second)
       : k_(k),
         first_(first),
         second_(second),
@@ -109,7 +109,7 @@ class Attention {
     const int room = keys_that_fit(tile);
     const bool fits = k_.trace().when(room - keys_);
     const Dim length = fits && !keys_.is_constant() ? Dim(room) : max(tiles, 1) * tile.width();
-    const Tensor scores(stage("strip"), {dtype, {product(grid_), height, length}});
+    const Tensor scores(stage("score_tile"), {dtype, {product(grid_), height, length}});
     const Tile::Sweep sweep = tile.sweep(tiles);
     const Expr block = axis_var(0);
     Halide::Func func = scores.func();
@@ -153,7 +153,7 @@ class Attention {
 }  // namespace
 
 void schedule_simt_attention(Kernel& k, const Stage& first, const Stage& second) {
-  Attention(k, first, second).schedule();
+  SimtAttention(k, first, second).schedule();
 }
 
 }  // namespace fusewright::gpu

@@ -38,10 +38,10 @@ Tile choose_tile(Kernel& k, const std::vector<const Stage*>& stages, const Matri
   return tile;
 }
 
-class TiledProducts {
+class SimtGemm {
  public:
-  TiledProducts(Kernel& k, const std::vector<const Stage*>& stages, const MatrixView& view,
-                const std::optional<GatheredRows>& rows)
+  SimtGemm(Kernel& k, const std::vector<const Stage*>& stages, const MatrixView& view,
+           const std::optional<GatheredRows>& rows)
       : k_(k),
         stages_(stages),
         view_(view),
@@ -195,7 +195,7 @@ void schedule_simt_gemm(Kernel& k, const std::vector<const Stage*>& stages, cons
   if (rows && k.style() == GpuStyle::any_geometry) {
     schedule_without_sharing(k, *stages[0], view, rows->blocks(1));
   } else {
-    TiledProducts(k, stages, view, rows).schedule();
+    SimtGemm(k, stages, view, rows).schedule();
   }
   if (!rows) return;
   const Expr zero = literal(stages[0]->type.dtype, 0);

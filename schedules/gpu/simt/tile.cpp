@@ -38,7 +38,7 @@ Tensor shared_tile_of(const Tile& tile, const Shape& tiles, const Dim& length,
                       const OperandLoader& operand, int mn_extent) {
   const Axes outer = axis_range(0, static_cast<int>(tiles.size()));
   const Shape shape = joined(tiles, {ceil_div(length, tile.block_k), tile.block_k, mn_extent});
-  return compute("slab", shape, [&](const Index& i) {
+  return compute("shared_tile", shape, [&](const Index& i) {
     const Index which = only(i, outer);
     const Expr first = i[outer.size()] * tile.block_k;
     const Expr k_index = first + i[outer.size() + 1];

@@ -19,7 +19,7 @@ namespace {
 // saves.
 constexpr int min_keys_for_block_mask = 1024;
 // With one query, each block of threads has so many keys.
-constexpr int piece_keys = 256;
+constexpr int split_keys = 256;
 constexpr int widest_head = 256;
 constexpr int widest_symbolic_head = 128;
 
@@ -150,7 +150,7 @@ class Flash {
     Problem trial(k_, divisibility);
     for (Operand& operand : operands_) operand.analyze(trial);
     build(trial, {});
-    k_.trace().allow_questions(1);
+    k_.trace().allow_predicates(1);
     divisibility.settle(k_.trace());
 
     Problem problem(k_, divisibility);
@@ -279,8 +279,8 @@ class Flash {
 
     const Dim tiles = ceil_div(attention_.queries(), config.block_m);
     const Dim pieces =
-        attention_.has_one_query() ? max(ceil_div(attention_.keys(), piece_keys), 1) : 1;
-    problem.constant("piece_keys", attention_.has_one_query() ? piece_keys : 0);
+        attention_.has_one_query() ? max(ceil_div(attention_.keys(), split_keys), 1) : 1;
+    problem.constant("piece_keys", attention_.has_one_query() ? split_keys : 0);
     problem.add("pieces", pieces);
     const Dim together =
         skips ? min(max(batches_ * tiles / (2 * gpu_.multiprocessors()) + 1, 1), 2) : 1;
@@ -410,7 +410,7 @@ bool try_flash_attention(Kernel& k, const Stage& first, const Stage& second) {
   const Dim& queries = k.shape()[k.rank() - 2];
   const bool may_decode = !(queries - first.type.shape.back()).is_nonnegative();
   const Attention attention(k, first, second, *form,
-                            may_decode && k.trace().always_ask(1 - queries));
+                            may_decode && k.trace().always_specialize(1 - queries));
   if (!attention.has_plain_operands()) return false;
   const Element element = element_for(k, attention.samples());
   if (!uses_tensor_cores(k, element)) return false;
@@ -422,7 +422,7 @@ bool try_flash_attention(Kernel& k, const Stage& first, const Stage& second) {
         min(min(slack, head - 1), (head.is_constant() ? widest_head : widest_symbolic_head) - head);
   }
   Flash flash(k, attention, element);
-  k.trace().allow_questions(1);
+  k.trace().allow_predicates(1);
   if (!flash.fits() || !k.trace().when(slack)) return false;
   flash.schedule();
   return true;

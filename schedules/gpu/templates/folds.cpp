@@ -24,7 +24,7 @@ struct Fold {
 };
 
 Dim columns_of(const Kernel& k) { return k.rank() == 0 ? Dim(1) : k.shape().back(); }
-Dim rows_of(const Kernel& k) {
+Dim fold_rows_of(const Kernel& k) {
   return k.rank() == 0 ? Dim(1) : product(without(k.shape(), {k.rank() - 1}));
 }
 
@@ -41,7 +41,7 @@ void add_fold(Problem& problem, const Fold& fold, const char* routine) {
   const Kernel& k = problem.kernel();
   const DType dtype = fold.stage->type.dtype;
   problem.constant("unroll", fold.unroll);
-  problem.add("m", rows_of(k));
+  problem.add("m", fold_rows_of(k));
   problem.add("n", columns_of(k));
 
   FunctorLowering start = problem.lowering(fold.lanes);
@@ -60,7 +60,7 @@ void add_fold(Problem& problem, const Fold& fold, const char* routine) {
   const auto element = [&](const Expr& /*batch*/, const Expr& m, const Expr& n) {
     return element_of(k, m, n);
   };
-  problem.add_epilogue({{fold.stage}, element, rows_of(k), columns_of(k), 1, 1, fold.lanes});
+  problem.add_epilogue({{fold.stage}, element, fold_rows_of(k), columns_of(k), 1, 1, fold.lanes});
   problem.instance().launches.push_back(
       {routine, blocks_for(product(k.shape()), fold_threads * fold.lanes), fold_threads});
 }
@@ -177,15 +177,14 @@ bool try_window(Kernel& k) {
 
   const WindowTerm term(k, stage);
   // A small output gets shorter vectors, and so more threads.
-  int most_lanes =
+  int max_lanes =
       std::max(k.knob("thread_bytes", {16, 4, 8, 32}) / size_of(k.results()[0].dtype()), 1);
-  while (most_lanes > 2 && (8192 * most_lanes - product(k.shape())).is_nonnegative())
-    most_lanes /= 2;
+  while (max_lanes > 2 && (8192 * max_lanes - product(k.shape())).is_nonnegative()) max_lanes /= 2;
   instantiate(k, [&](Problem& problem) {
     problem.add("taps", taps);
     add_fold(problem,
              {&stage,
-              problem.lanes_for(columns_of(k), std::min(most_lanes, 8)),
+              problem.lanes_for(columns_of(k), std::min(max_lanes, 8)),
               taps.value() <= max_unrolled ? std::max(static_cast<int>(taps.value()), 1) : 4,
               {},
               [&](const Index&) { return identity_of(reduction.combiner, stage.type.dtype); },

@@ -66,7 +66,7 @@ class Gemm {
     Problem trial(k_, divisibility);
     for (Operand& operand : operands_) operand.analyze(trial);
     build(trial, {.block_m = 64, .block_n = 64, .block_k = 64});
-    k_.trace().allow_questions(1);
+    k_.trace().allow_predicates(1);
     divisibility.settle(k_.trace());
 
     Problem problem(k_, divisibility);

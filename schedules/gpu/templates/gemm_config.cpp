@@ -80,7 +80,7 @@ class Chooser {
   GemmConfig for_this_variant() {
     const int64_t one_wave = int64_t{gpu_.multiprocessors()} * 128 * 128;
     Trace& trace = k_.trace();
-    trace.allow_questions(2);
+    trace.allow_predicates(2);
     if (sizes_at(1).m <= skinny_rows && trace.when(skinny_rows - shape_.m)) {
       Sizes sizes = sizes_at(4096);
       sizes.batches = sizes_at(1).batches;
@@ -134,9 +134,9 @@ class Chooser {
 
     const double tiles =
         sizes.batches * std::ceil(sizes.m / config.block_m) * std::ceil(sizes.n / config.block_n);
-    const double most_splits = std::floor(sizes.k / (config.block_k * min_blocks_in_split));
+    const double max_splits = std::floor(sizes.k / (config.block_k * min_blocks_in_split));
     const double splits =
-        may_split ? std::max(std::min(std::floor(gpu_.multiprocessors() / tiles), most_splits), 1.0)
+        may_split ? std::max(std::min(std::floor(gpu_.multiprocessors() / tiles), max_splits), 1.0)
                   : 1;
     const double waves = std::ceil(tiles * splits / gpu_.multiprocessors());
     const double resident = std::min<double>(waves, config.blocks_per_sm);

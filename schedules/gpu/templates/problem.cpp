@@ -94,7 +94,7 @@ void instantiate(Kernel& k, const std::function<void(Problem&)>& build) {
   Divisibility divisibility;
   Problem trial(k, divisibility);
   build(trial);
-  k.trace().allow_questions(1);
+  k.trace().allow_predicates(1);
   divisibility.settle(k.trace());
   Problem problem(k, divisibility);
   build(problem);

@@ -1,28 +1,9 @@
-// Tensors that repeat another, or that are shaped by comparing positions.
+// Tensors that are shaped by comparing positions.
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright {
 namespace {
-
-struct Tile {
-  Shape repeats;
-  void attributes(Attributes& a) { a.dims("repeats", repeats); }
-
-  [[nodiscard]] Value lower(Value x) const {
-    require(std::ssize(repeats) == x.rank(), "{} are no repeats for {}", repeats, x.type());
-    for (int axis = 0; axis < x.rank(); ++axis) {
-      if (repeats[axis] == 1) continue;
-      const Value copy = expand_dims(x, axis);
-      x = reshape(broadcast_to(copy, with(copy.shape(), axis, repeats[axis])),
-                  with(x.shape(), axis, x.shape()[axis] * repeats[axis]));
-    }
-    return x;
-  }
-};
-
-const Op<Tile> tile_op{
-    {.name = "tile", .examples = {{{f32({"n", 5})}, {{"repeats", Shape{2, 7}}}}}}};
 
 struct Triangle {
   bool upper = true;
@@ -59,7 +40,6 @@ const Op<OneHot> one_hot_op{{.name = "one_hot", .examples = {{{i32({"n"})}, {{"d
 
 }  // namespace
 
-Value tile(Value x, Shape repeats) { return tile_op({std::move(repeats)}, x); }
 Value triu(Value x, Value k) { return triangle_op({true}, x, k); }
 Value tril(Value x, Value k) { return triangle_op({false}, x, k); }
 Value one_hot(Value ids, Dim depth) { return one_hot_op({std::move(depth)}, ids); }
