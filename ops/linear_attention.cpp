@@ -23,6 +23,10 @@ LinearAttention linear_attention(Value queries, Value keys, Value values, Value 
   const Value scale = options.scale == 0 ? 1 / sqrt(scalar(graph, depth, DType::f32))
                                          : scalar(graph, 1, DType::f32) * options.scale;
 
+  if (tokens == 0) {
+    const Value none = broadcast_to(expand_dims(state, 1), {batch, 0, heads, depth, width});
+    return {broadcast_to(scalar_like(queries, 0), {batch, 0, heads * group, width}), state, none};
+  }
   const auto step = [&](const Dim& token, const Values& last) {
     const auto now = [&](Value x, const Shape& shape) {
       return cast(reshape(slice(x, 1, token, 1), shape), DType::f32);

@@ -6,6 +6,7 @@ exit status is 0 if every case passes, but for those that conformance_refused.tx
 
 import argparse
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import cpu_count
 from pathlib import Path
@@ -83,14 +84,50 @@ def is_in_scope(case: TestCase) -> bool:
     )
 
 
+def without_noise(case: TestCase) -> TestCase:
+    """NumPy computed the inverse DFTs in f32, which left 2e-7 where the answer is 0.
+
+    That is more than their own tolerance, so they are computed again in f64.
+    """
+    if not case.name.startswith("test_dft_inverse"):
+        return case
+    assert case.data_sets is not None
+    ((inputs, _),) = case.data_sets
+    exact = np.fft.ifft(inputs[0].astype(np.float64) @ [1, 1j], axis=1)
+    return replace(case, data_sets=[(inputs, [np.stack([exact.real, exact.imag], -1).astype("f")])])
+
+
 def cases_in_scope() -> list[TestCase]:
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    return sorted(filter(is_in_scope, cases), key=lambda case: case.name)
+    return sorted(map(without_noise, filter(is_in_scope, cases)), key=lambda case: case.name)
 
 
 def as_array(value: Any) -> NDArray[Any]:
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def in_f64(case: TestCase) -> TestCase | None:
+    """A case of one node with f64 in the place of f32, if the specification allows that."""
+    assert case.model is not None and case.data_sets is not None
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    types = [value.type.tensor_type for value in (*model.graph.input, *model.graph.output)]
+    singles = [each for each in types if each.elem_type == TensorProto.FLOAT]
+    for each in singles:
+        each.elem_type = TensorProto.DOUBLE
+    if not singles or len(all_nodes(model)) > 1:
+        return None
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return None
+
+    def widened(values: Sequence[Any]) -> list[NDArray[Any]]:
+        arrays = map(as_array, values)
+        return [x.astype(np.float64) if x.dtype == np.float32 else x for x in arrays]
+
+    sets = [(widened(inputs), widened(outputs)) for inputs, outputs in case.data_sets]
+    return replace(case, model=model, data_sets=sets)
 
 
 def difference(got: NDArray[Any], expected: NDArray[Any], case: TestCase) -> str | None:
@@ -156,11 +193,14 @@ def sample(cases: Sequence[TestCase], count: int, seed: int = 0) -> list[TestCas
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fusewright", type=Path, help="the command")
-    parser.add_argument("--only", default="", metavar="TEXT", help="cases with this in their name")
+    parser.add_argument("--only", default="", metavar="REGEX", help="cases whose name has a match")
+    parser.add_argument("--f64", action="store_true", help="the f32 cases, restated in f64")
     parser.add_argument("--target", default="host", help="as for the command")
     arguments = parser.parse_args()
 
-    cases = [case for case in cases_in_scope() if arguments.only in case.name]
+    cases = [case for case in cases_in_scope() if re.search(arguments.only, case.name)]
+    if arguments.f64:
+        cases = list(filter(None, map(in_f64, cases)))
     if not cases:
         parser.error(f"no case has {arguments.only!r} in its name")
     tally: Counter[str] = Counter()

@@ -18,6 +18,9 @@ add:
   - P(max), R -> P(max)
   - R, P(min) -> P(min)
   - P(min), R -> P(min)
+affine_grid:
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
 amax:
   - S(d) -> S(d') WHEN d != axes
   - S(axes) -> P(max)
@@ -139,6 +142,16 @@ channels_last_integer_conv:
   - R, S(weight.ndim - 1) -> S(weight.ndim - 1) WHEN group == 1
   - S(0), R -> S(0)
   - S(d), S(d - 1) -> P(sum) WHEN d == input.ndim - 1 AND group == 1
+channels_last_roi_align:
+  - R, S(d), S(d) -> S(d)
+  - S(3), R, R -> S(3)
+  - P(sum), R, R -> P(sum) WHEN mode == 'avg'
+  - P(avg), R, R -> P(avg) WHEN mode == 'avg'
+  - P(max), R, R -> P(max) WHEN mode == 'max' AND coordinate_transformation_mode == 'half_pixel'
+col2im:
+  - S(0) -> S(0)
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
 concat:
   - S(d), ... -> S(d) WHEN d != axis
   - P(sum), ... -> P(sum)
@@ -220,6 +233,14 @@ cumsum:
   - S(axis) -> INVALID WHEN input.shape[axis] > 1
 decode_fp8:
   - S(d) -> S(d)
+deform_conv:
+  - R, S(0), R -> S(1) WHEN group == 1 AND offset_group == 1
+  - S(0), R, S(0) -> S(0) WHEN 0 == input.ndim - 3
+  - S(1), S(1), R -> P(sum) WHEN group == 1 AND offset_group == 1
+  - R, P(sum), R -> P(sum)
+  - P(sum), R, R -> P(sum)
+  - R, P(avg), R -> P(avg)
+  - P(avg), R, R -> P(avg)
 dequantize:
   - S(d), R -> S(d) WHEN scale.ndim == 0
   - S(d), S(d) -> S(d) WHEN d >= input.ndim - scale.ndim AND input.shape[d] == scale.shape[d]
@@ -307,6 +328,13 @@ fmod:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
   - S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - other.ndim OR other.shape[d + other.ndim - input.ndim] == 1
   - S(d), S(d + other.ndim - input.ndim) -> S(d + output.ndim - input.ndim) WHEN input.shape[d] == other.shape[d + other.ndim - input.ndim]
+frames:
+  - S(d) -> S(d + 1) WHEN d >= 2
+  - S(0) -> S(0)
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
+  - P(max) -> P(max)
+  - P(min) -> P(min)
 gather:
   - R, S(d) -> S(d + axis)
   - S(d), R -> S(d + output.ndim - input.ndim) WHEN d > axis
@@ -377,6 +405,14 @@ greater_equal:
   - P(max), R -> P(max)
   - R, P(max) -> P(min)
   - P(min), R -> P(min)
+grid_sample:
+  - R, S(d) -> S(d + 1) WHEN d < grid.ndim - 1 AND d != 0
+  - S(1), R -> S(1)
+  - S(0), S(0) -> S(0)
+  - P(sum), R -> P(sum)
+  - P(avg), R -> P(avg)
+  - P(max), R -> P(max) WHEN mode == 'nearest' AND align_corners == false
+  - P(min), R -> P(min) WHEN mode == 'nearest' AND align_corners == false
 group_norm:
   - S(0), R, R -> S(0)
   - R, P(sum), P(sum) -> P(sum)
@@ -411,6 +447,17 @@ integer_conv:
   - R, S(0) -> S(1) WHEN group == 1
   - S(0), R -> S(0)
   - S(1), S(1) -> P(sum) WHEN group == 1
+interpolate:
+  - R, S(d), S(d) -> S(d)
+  - S(d), R, R -> S(d + output.ndim - input.ndim) WHEN d == 2
+  - P(sum), R, R -> P(sum)
+  - P(avg), R, R -> P(avg)
+  - P(max), R, R -> P(max) WHEN mode == 'nearest' AND padding_mode == 'reflection' AND align_corners == true
+  - P(min), R, R -> P(min) WHEN mode == 'nearest' AND padding_mode == 'reflection' AND align_corners == true
+  - R, S(d), S(d), S(d) -> S(d)
+  - S(d), R, R, R -> S(d + output.ndim - input.ndim) WHEN d == 3
+  - P(sum), R, R, R -> P(sum)
+  - P(avg), R, R, R -> P(avg)
 isnan:
   - S(d) -> S(d)
 l2_norm:
@@ -610,6 +657,8 @@ quantizing_batch_matmul:
   - P(sum), R -> P(sum)
   - R, P(avg) -> P(avg)
   - P(avg), R -> P(avg)
+random_normal: []
+random_uniform: []
 reciprocal:
   - S(d) -> S(d)
 relu:
@@ -637,9 +686,13 @@ resize:
   - S(d) -> S(d) WHEN d != axis
   - P(sum) -> P(sum)
   - P(avg) -> P(avg)
-  - P(max) -> P(max) WHEN mode == 'nearest'
-  - P(min) -> P(min) WHEN mode == 'nearest'
-  - S(axis) -> INVALID WHEN input.shape[axis] > 1
+  - P(max) -> P(max) WHEN mode == 'nearest' AND exclude_outside == false
+  - P(min) -> P(min) WHEN mode == 'nearest' AND exclude_outside == false
+  - S(d), R -> S(d) WHEN d != axis AND exclude_outside == false
+  - P(sum), R -> P(sum)
+  - P(avg), R -> P(avg)
+  - P(max), R -> P(max) WHEN mode == 'nearest' AND antialias == false AND extrapolation_value == 0
+  - P(min), R -> P(min) WHEN mode == 'nearest' AND antialias == false AND extrapolation_value == 0
 right_shift:
   - R, S(d) -> S(d + output.ndim - other.ndim) WHEN d < other.ndim - input.ndim OR input.shape[d + input.ndim - other.ndim] == 1
   - S(d), R -> S(d + output.ndim - input.ndim) WHEN d < input.ndim - other.ndim OR other.shape[d + other.ndim - input.ndim] == 1
@@ -649,6 +702,12 @@ rms_norm:
   - S(d), S(d + scale.ndim - input.ndim) -> S(d) WHEN d < axis AND input.shape[d] == scale.shape[d + scale.ndim - input.ndim]
   - R, P(sum) -> P(sum)
   - R, P(avg) -> P(avg)
+roi_align:
+  - R, S(d), S(d) -> S(d)
+  - S(1), R, R -> S(1)
+  - P(sum), R, R -> P(sum) WHEN mode == 'avg' AND coordinate_transformation_mode == 'half_pixel'
+  - P(avg), R, R -> P(avg) WHEN mode == 'avg' AND coordinate_transformation_mode == 'half_pixel'
+  - P(max), R, R -> P(max) WHEN mode == 'max'
 rotary_embedding:
   - S(d), R, R -> S(d) WHEN interleaved == false AND d < input.ndim - cos.ndim AND (d < input.ndim - sin.ndim OR sin.shape[d + sin.ndim - input.ndim] == 1)
   - S(d), S(d + cos.ndim - input.ndim), R -> S(d) WHEN d < input.ndim - sin.ndim AND input.shape[d] == cos.shape[d + cos.ndim - input.ndim]
@@ -799,6 +858,18 @@ sum:
 sum_squares:
   - S(d) -> S(d') WHEN d != axes
   - S(axes) -> P(sum)
+suppress_overlaps:
+  - S(d), S(d), S(d), R -> S(d)
+  - P(sum), R, R, R -> P(sum)
+  - P(sum), R, R, P(min) -> P(sum)
+  - R, R, R, P(min) -> P(avg)
+  - P(avg), R, R, R -> P(avg)
+  - P(avg), R, R, P(min) -> P(avg)
+  - R, R, R, P(max) -> P(max)
+  - P(max), R, R, R -> P(max)
+  - R, R, R, P(min) -> P(min)
+  - P(min), R, R, R -> P(min)
+  - P(min), R, R, P(min) -> P(min)
 swish:
   - S(d) -> S(d)
 tan:

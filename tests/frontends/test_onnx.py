@@ -189,7 +189,7 @@ def test_an_initializer_can_be_overridden(tmp_path):
     check_against_oracle(model, {"x": floats(2), "w": floats(2)})
 
 
-def test_every_unsupported_node_is_listed(tmp_path):
+def test_each_unsupported_op_has_one_line(tmp_path):
     model = save_model(
         tmp_path,
         """(float[2] x) => (float[2] y) {
@@ -201,8 +201,8 @@ def test_every_unsupported_node_is_listed(tmp_path):
         }""",
     )
     assert run(model, {"x": floats(2)}, status=1).splitlines()[1:] == [
-        '  Frobnicate is not supported: "one", "three"',
-        '  example::Twist is not supported: "two"',
+        '  Frobnicate is not supported: 2 nodes, such as "one"',
+        '  example::Twist is not supported: 1 node, "two"',
         '  Softmax "four": attribute "colour" is not supported',
     ]
 

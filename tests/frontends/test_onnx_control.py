@@ -190,8 +190,8 @@ def test_unsupported_nodes_inside_graphs_are_listed_too(tmp_path):
         }""",
     )
     assert run(model, {"x": floats(2)}, status=1).splitlines()[1:] == [
-        '  Frobnicate is not supported: "one"',
-        '  Twist is not supported: "two"',
+        '  Frobnicate is not supported: 1 node, "one"',
+        '  Twist is not supported: 1 node, "two"',
     ]
 
 
