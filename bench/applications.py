@@ -59,7 +59,7 @@ class YoloHead(nn.Module):  # type: ignore[misc]
         for i, (level, x) in enumerate(zip(self.levels, features, strict=True)):
             y = 8 * level(x)[0].flatten(1).T
             reach = y[:, :64].reshape(-1, 4, 16).softmax(-1) @ torch.arange(16.0)
-            cells = torch.cartesian_prod(torch.arange(x.shape[2]), torch.arange(x.shape[3])) + 0.5
+            cells = torch.ones(80 >> i, 80 >> i).nonzero() + 0.5
             boxes.append(torch.cat([cells - reach[:, :2], cells + reach[:, 2:]], 1) * (8 << i))
             scores.append((y[:, 64:] - 5).sigmoid())
         score, label = torch.cat(scores).max(1)
@@ -98,7 +98,7 @@ class DeformableAttention(nn.Module):  # type: ignore[misc]
 
 
 class StreamingVad(nn.Module):  # type: ignore[misc]
-    """Silero's layout: an STFT by convolution, a small encoder and an LSTM cell. It is scripted."""
+    """Silero's layout: an STFT by convolution, a small encoder and an LSTM cell."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -112,8 +112,6 @@ class StreamingVad(nn.Module):  # type: ignore[misc]
     def forward(
         self, audio: torch.Tensor, state: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        if audio.shape[1] > 576:
-            audio = audio[:, -576:]
         parts = self.stft(functional.pad(audio[:, None], [0, 64], "reflect"))
         x = self.encoder((parts[:, :129] ** 2 + parts[:, 129:] ** 2).sqrt()).squeeze(-1)
         _, (h, c) = self.cell(x[None], (state[:1], state[1:]))
@@ -171,7 +169,7 @@ APPLICATIONS = {
         (1,),
     ),
     "Streaming VAD": lambda: Architecture(
-        torch.jit.script(StreamingVad().eval()),
+        StreamingVad(),
         lambda _: [torch.randn(1, 576), torch.randn(2, 1, 128)],
         (),
         dynamo=False,

@@ -35,16 +35,43 @@ struct InstanceNorm {
   double epsilon = 1e-5;
   void attributes(Attributes& a) { a.number("epsilon", epsilon); }
 
+  /// The mean and the variance are those of each channel first, and are then merged over a group.
+  /// So the image is never reshaped, and may have any layout.
   [[nodiscard]] Value in_groups(const Dim& groups, Value x, Value scale, Value bias) const {
-    const Dim size = x.shape()[1] / groups * product(without(x.shape(), {0, 1}));
-    const Value rows = reshape(widened(x, x), {x.shape()[0], groups, size});
-    const Value normal = layer_norm(rows, scalar_like(rows, 1), scalar_like(rows, 0), -1, epsilon);
-    return scale_and_shift(reshape(normal, x.shape()), scale, bias, x);
+    const Value image = widened(x, x);
+    const Axes axes = axis_range(2, x.rank());
+    const Shape channels{x.shape()[0], x.shape()[1]};
+    const Shape grouped{channels[0], groups, channels[1] / groups};
+    const auto over_pixels = [&](Value y) {
+      return axes.empty() ? y : mean(y, {axes.begin(), axes.end()}, true);
+    };
+    const auto over_group = [&](Value y) {
+      if (groups == channels[1]) return y;
+      return reshape(broadcast_to(mean(reshape(y, grouped), {2}, true), grouped), y.shape());
+    };
+    const Value own_mean = over_pixels(image);
+    const Value spread = image - own_mean;
+    const Value center = over_group(own_mean);
+    const Value variance =
+        over_group(over_pixels(spread * spread) + (own_mean - center) * (own_mean - center));
+    const Value factor = along_channels(widened(scale, x), x) / sqrt(variance + epsilon);
+    return cast((image - center) * factor + along_channels(widened(bias, x), x), x.dtype());
   }
 
   [[nodiscard]] Value lower(Value x, Value scale, Value bias) const {
     require(x.rank() >= 2, "{} has no channel axis", x.type());
-    return in_groups(x.shape()[1], x, scale, bias);
+    // Exporters write a group norm as the instance norm of an image that is reshaped to its groups.
+    const Value image = storage_of(x);
+    const Dim groups = x.shape()[1];
+    if (image == x || image.rank() < 3 || image.shape()[0] != x.shape()[0] ||
+        !groups.is_constant() || groups == 0 || image.shape()[1] % groups != 0) {
+      return in_groups(groups, x, scale, bias);
+    }
+    const auto per_channel = [&](Value values) {
+      const Value column = reshape(along_channels(values, x), {groups, 1});
+      return reshape(broadcast_to(column, {groups, image.shape()[1] / groups}), {image.shape()[1]});
+    };
+    return reshape(in_groups(groups, image, per_channel(scale), per_channel(bias)), x.shape());
   }
 };
 

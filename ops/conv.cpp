@@ -1,7 +1,8 @@
+#include <fusewright/ops/conv.h>
+
 #include <algorithm>
 
 #include <fusewright/ops/pointwise.h>
-#include <fusewright/ops/window.h>
 #include <fusewright/schedules/families.h>
 
 namespace fusewright {
@@ -135,13 +136,15 @@ struct ChannelsLastConv : UnpaddedConv {
         are_ones(window.dilations)) {
       return schedule_winograd(k, k.stage("sums"));
     }
+    const Stage& sums = k.stage("sums");
+    const Dim& depth = taps.type.shape[k.rank() - 2];
+    if (groups == 1) return schedule_family(k, Family::contraction);
+    if (depth != 1 && !wide.of_bytes) return schedule_grouped_contraction(k, sums, groups);
     // A product packs its weights by itself.
-    if (groups > 1 && k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
-    if (groups > 1 && wide.of_bytes && k.rank() == 4 && taps.type.shape[2] == 1 &&
-        taps.type.shape[3] == groups) {
-      return schedule_depthwise(k, k.stage("sums"));
-    }
-    schedule_family(k, groups > 1 ? Family::reduction : Family::contraction);
+    if (k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
+    if (k.rank() == 4 && depth == 1 && taps.type.shape[3] == groups)
+      return schedule_depthwise(k, sums);
+    schedule_family(k, Family::reduction);
   }
 };
 
@@ -150,7 +153,8 @@ const Op<ChannelsLastConv> channels_last_conv_op{
      .operands = {"input", "weight", "bias"},
      .examples = {{{f32({"n", 9, 8, 3}), f32({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
                   {{f32({2, 7, 5, 5}), f32({3, 3, 5, 35})}, {{"winograd", 1}}},
-                  {{f32({"n", 7, 20}), f32({3, 1, 20})}, {{"group", 20}}}}}};
+                  {{f32({"n", 7, 20}), f32({3, 1, 20})}, {{"group", 20}}},
+                  {{f32({2, 7, "n", 6}), f32({3, 1, 2, 21})}, {{"group", 3}}}}}};
 
 const Op<ChannelsLastConv> channels_last_integer_conv_op{
     {.name = "channels_last_integer_conv",
@@ -159,39 +163,7 @@ const Op<ChannelsLastConv> channels_last_integer_conv_op{
                   {{u8({2, 7, "n", 20}), i8({3, 1, 1, 20})}, {{"group", 20}}}}},
     {{.wide = {.of_bytes = true}}}};
 
-struct Conv {
-  Window window;
-  int64_t groups = 1;
-  std::vector<int64_t> kernel_shape;  // optional, since the weights tell it
-  void attributes(Attributes& a) {
-    list_attributes(a, window);
-    a.integer("group", groups);
-    a.integers("kernel_shape", kernel_shape);
-  }
-
-  [[nodiscard]] std::vector<WindowAxis> axes_of(Value x, Value weights) const {
-    const Shape taps = spatial(weights.shape());
-    const std::string mismatch =
-        fmt::format("kernel_shape is {} but the weights are {}", kernel_shape, weights.shape());
-    require(kernel_shape.empty() || kernel_shape.size() == taps.size(), "{}", mismatch);
-    for (size_t i = 0; i < kernel_shape.size(); ++i) {
-      for (const int sign : {1, -1})
-        x.graph().add_guard({(taps[i] - kernel_shape[i]) * sign, mismatch});
-    }
-    return window_axes(window, x.type(), taps);
-  }
-
-  [[nodiscard]] Value padded_conv(Value x, const Padding& padding, Value weights,
-                                  std::optional<Value> bias, std::vector<int64_t> strides) const {
-    const UnpaddedConv unpadded{{std::move(strides), window.dilations}, groups};
-    const Value padded = pad(x, padding, scalar_like(x, 0));
-    // In 16 bits, an add of its own would round a second time.
-    if (bias && widen(x.dtype()) != x.dtype())
-      return unpadded_conv_op(unpadded, padded, weights, *bias);
-    const Value y = unpadded_conv_op(unpadded, padded, weights);
-    return bias ? y + along_channels(*bias, y) : y;
-  }
-
+struct Conv : ConvSettings {
   [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
     return padded_conv(x, padding_of(axes_of(x, weights)), weights, bias, window.strides);
   }
@@ -205,67 +177,33 @@ const Op<Conv> conv_op{{.name = "conv",
                                      {{f16({"n", 4, 37}), f16({8, 1, 5})},
                                       {{"group", 4}, {"dilations", 2}, {"pads", Shape{3, 1}}}}}}};
 
-/// A convolution, with the filters mirrored, of the input spread out by the strides.
-struct ConvTranspose : Conv {
-  std::vector<int64_t> output_padding;
-  Shape output_shape;  // decides the pads, if it is given
-  void attributes(Attributes& a) {
-    Conv::attributes(a);
-    a.integers("output_padding", output_padding);
-    a.dims("output_shape", output_shape);
-  }
-
-  [[nodiscard]] Value mirrored(Value weights) const {
-    const Shape shape = weights.shape();
-    require(groups > 0, "there cannot be {} groups", groups);
-    const Shape taps = spatial(shape);
-    weights =
-        moveaxis(reshape(weights, joined(Shape{groups, shape[0] / groups, shape[1]}, taps)), 1, 2);
-    weights = reshape(weights, joined(Shape{groups * shape[1], shape[0] / groups}, taps));
-    for (int axis = 2; axis < weights.rank(); ++axis) weights = flip(weights, axis);
-    return weights;
-  }
-
-  [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
-    const std::vector<WindowAxis> axes = axes_of(x, weights);
-    const Shape wanted =
-        output_shape.size() == x.shape().size() ? spatial(output_shape) : output_shape;
-    require((wanted.empty() || wanted.size() == axes.size()) &&
-                (output_padding.empty() || output_padding.size() == axes.size()),
-            "output_shape and output_padding must have one entry for each spatial axis");
-    Padding padding{{0, 0}, {0, 0}, {0, 0}};
-    for (size_t i = 0; i < axes.size(); ++i) {
-      WindowAxis axis = axes[i];
-      const Dim extra = output_padding.empty() ? 0 : output_padding[i];
-      if (!wanted.empty() || window.auto_pad.starts_with("SAME")) {
-        const Dim whole = (axis.extent - 1) * axis.stride + axis.reach() + extra;
-        const Dim total = whole - (wanted.empty() ? axis.extent * axis.stride : wanted[i]);
-        axis.before = (max(total, 0) + (window.auto_pad == "SAME_UPPER" ? 0 : 1)) / 2;
-        axis.after = total - axis.before;
-      }
-      padding.before.push_back(axis.reach() - 1 - axis.before);
-      padding.after.push_back(axis.reach() - 1 - axis.after + extra);
-      padding.between.push_back(axis.stride - 1);
-    }
-    return padded_conv(x, padding, mirrored(weights), bias, {});
-  }
-};
-
-const Op<ConvTranspose> conv_transpose_op{
-    {.name = "conv_transpose",
-     .onnx = "ConvTranspose",
-     .operands = {"input", "weight", "bias"},
-     .examples = {{{f32({"n", 4, 5, 6}), f32({4, 3, 3, 2}), f32({6})},
-                   {{"strides", Shape{2, 3}}, {"group", 2}, {"pads", Shape{1, 0, 0, 1}}}}}}};
-
 }  // namespace
 
-Value conv(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
-  return conv_op.all({std::move(window), groups}, with_optional({x, weights}, bias))[0];
+std::vector<WindowAxis> ConvSettings::axes_of(Value x, Value weights) const {
+  const Shape taps = spatial(weights.shape());
+  const std::string mismatch =
+      fmt::format("kernel_shape is {} but the weights are {}", kernel_shape, weights.shape());
+  require(kernel_shape.empty() || kernel_shape.size() == taps.size(), "{}", mismatch);
+  for (size_t i = 0; i < kernel_shape.size(); ++i) {
+    for (const int sign : {1, -1})
+      x.graph().add_guard({(taps[i] - kernel_shape[i]) * sign, mismatch});
+  }
+  return window_axes(window, x.type(), taps);
 }
 
-Value conv_transpose(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
-  return conv_transpose_op.all({{std::move(window), groups}}, with_optional({x, weights}, bias))[0];
+Value ConvSettings::padded_conv(Value x, const Padding& padding, Value weights,
+                                std::optional<Value> bias, std::vector<int64_t> strides) const {
+  const UnpaddedConv unpadded{{std::move(strides), window.dilations}, groups};
+  const Value padded = pad(x, padding, scalar_like(x, 0));
+  // In 16 bits, an add of its own would round a second time.
+  if (bias && widen(x.dtype()) != x.dtype())
+    return unpadded_conv_op(unpadded, padded, weights, *bias);
+  const Value y = unpadded_conv_op(unpadded, padded, weights);
+  return bias ? y + along_channels(*bias, y) : y;
+}
+
+Value conv(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
+  return conv_op.all({{std::move(window), groups}}, with_optional({x, weights}, bias))[0];
 }
 
 }  // namespace fusewright

@@ -4,6 +4,7 @@
 
 #include <fusewright/ops/ids.h>
 #include <fusewright/ops/ops.h>
+#include <fusewright/schedules/families.h>
 
 namespace fusewright {
 namespace {
@@ -57,13 +58,21 @@ struct Interpolate : Interpolation {
       require_shape(each, images.shape(), "the coordinates must have the shape of the images");
     require_at_least(product(x.shape()), min(product(images.shape()) * x.extent(-1), 1),
                      "the image is empty");
+    const Tensor pixels = compute("pixels", x.shape(), x);
     return compute("y", joined(images.shape(), {x.extent(-1)}), [&](const Index& i) {
       const Index at = without(i, {images.rank()});
       Exprs position;
       for (const Tensor& each : coordinates) position.push_back(cast(widen(x.dtype()), each(at)));
-      const Exprs terms = weighted_pixels(x, row_of(images(at), x.extent(0)), position, i.back());
+      const Exprs terms =
+          weighted_pixels(pixels, row_of(images(at), x.extent(0)), position, i.back());
       return cast(x.dtype(), std::accumulate(terms.begin() + 1, terms.end(), terms[0]));
     });
+  }
+
+  /// With the channels of a pixel side by side, each tap is a load of whole vectors.
+  void schedule(Kernel& k) const {
+    stage_operand(k, k.stage("pixels"), true);
+    schedule_elementwise(k);
   }
 };
 

@@ -45,20 +45,26 @@ struct Reshape {
   Shape shape;
   void attributes(Attributes& a) { a.result_shape("shape", shape); }
 
-  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
-    const std::string mismatch = fmt::format("cannot reshape {} to {}", x.shape(), shape);
+  /// The shape with any -1 worked out.
+  [[nodiscard]] Shape resolved(const Shape& from) const {
     Shape to = shape;
     if (const auto open = std::ranges::find(to, -1); open != to.end()) {
       require(std::ranges::count(to, -1) == 1 && std::ranges::count(to, 0) == 0,
-              "{}: the -1 is ambiguous", mismatch);
-      *open = product(x.shape()) / -product(to);
+              "cannot reshape {} to {}: the -1 is ambiguous", from, shape);
+      *open = product(from) / -product(to);
     }
-    require_equal(product(x.shape()), product(to), mismatch);
+    return to;
+  }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    const Shape to = resolved(x.shape());
+    require_equal(product(x.shape()), product(to),
+                  fmt::format("cannot reshape {} to {}", x.shape(), shape));
     return compute("y", to, [&](const Index& i) { return x(source_of(i, to, x.shape())); });
   }
 
   [[nodiscard]] std::optional<Value> lower(Value x) const {
-    if (x.node().is_view()) return reshape(storage_of(x), shape);
+    if (x.node().is_view()) return reshape(storage_of(x), resolved(x.shape()));
     return x.shape() == shape ? std::optional(x) : std::nullopt;
   }
 };

@@ -1,3 +1,4 @@
+#include <fusewright/dsl/control.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
@@ -5,6 +6,21 @@
 
 namespace fusewright {
 namespace {
+
+/// An i32 or an i64 that has the order of `x`, or the opposite. NaN is greatest, and the zeros are
+/// equal.
+Expr ordered_key(const Expr& x, bool descending) {
+  const Halide::Type type = Halide::Int(std::max(x.type().bits(), 32));
+  Expr key = Halide::cast(type, x);
+  if (x.type().is_float()) {
+    const Expr bits = Halide::reinterpret(type, widen(x));
+    const Expr size = bits & type.max();
+    key = Halide::select(x != x, type.max(), bits < 0, -size, size);
+  } else if (x.type() == type.with_code(halide_type_uint)) {
+    key = key ^ type.min();
+  }
+  return descending ? ~key : key;
+}
 
 /// A bitonic network, which takes n log² n steps whatever the data. In this form every comparison
 /// sends the earlier element down, so the length need not be a power of two.
@@ -16,12 +32,16 @@ struct Sort {
     a.flag("descending", descending);
   }
 
-  /// Of two pairs of a value and its position.
-  [[nodiscard]] Expr precedes(const Halide::Tuple& a, const Halide::Tuple& b) const {
-    const auto below = [](const Expr& x, const Expr& y) { return x < y || (x == x && y != y); };
-    const Expr& low = descending ? b[0] : a[0];
-    const Expr& high = descending ? a[0] : b[0];
-    return below(low, high) || (!below(high, low) && a[1] < b[1]);
+  /// A key of up to 32 bits shares a word with its position, so that one comparison orders two
+  /// entries.
+  [[nodiscard]] Halide::Tuple entry(const Expr& x, const Expr& position) const {
+    const Expr key = ordered_key(x, descending);
+    if (key.type().bits() == 64) return {key, position};
+    return Halide::Tuple(std::vector{cast(DType::i64, key) << 32 | cast(DType::i64, position)});
+  }
+
+  static Expr precedes(const Halide::Tuple& a, const Halide::Tuple& b) {
+    return a.size() == 1 ? a[0] < b[0] : a[0] < b[0] || (a[0] == b[0] && a[1] < b[1]);
   }
 
   [[nodiscard]] std::vector<Tensor> algorithm(const Tensor& x) const {
@@ -38,7 +58,7 @@ struct Sort {
       return pairs(joined(Index{position, copy}, halide_order(without(i, {along}))));
     };
     const Index all = axis_vars(x.rank());
-    at(all, all[along], Halide::Var("copy")) = Halide::Tuple(widen(x(all)), all[along]);
+    at(all, all[along], Halide::Var("copy")) = entry(x(all), all[along]);
 
     Halide::RDom loop = domain({length, levels, levels});
     const Expr mine = loop.x;
@@ -49,17 +69,23 @@ struct Sort {
     const Expr distance = Expr(1U) << cast(DType::u32, Halide::max(level - step, 0));
     const Expr partner = cast(
         DType::i32, cast(DType::u32, mine) ^ Halide::select(step == 0, 2 * distance - 1, distance));
-    const Halide::Tuple own(at(all, mine, pass % 2));
-    const Halide::Tuple other(at(all, Halide::clamp(partner, 0, length - 1), pass % 2));
+    const auto read = [&](const Index& i, const Expr& position, const Expr& copy) {
+      return Halide::Tuple(fields_of(
+          pairs, halide_order(joined(Index{position, copy}, halide_order(without(i, {along}))))));
+    };
+    const Halide::Tuple own = read(all, mine, pass % 2);
+    const Halide::Tuple other = read(all, Halide::clamp(partner, 0, length - 1), pass % 2);
     const Expr swap = partner < length && (mine < partner) == precedes(other, own);
     at(all, mine, 1 - pass % 2) = Halide::select(swap, other, own);
 
-    const auto result = [&](const char* name, int field, DType dtype) {
-      return compute(name, x.shape(), [&](const Index& i) {
-        return cast(dtype, at(i, i[along], levels * (levels + 1) / 2 % 2)[field]);
-      });
+    const auto source = [&](const Index& i) {
+      const Halide::Tuple last = read(i, i[along], levels * (levels + 1) / 2 % 2);
+      return Halide::clamp(cast(DType::i32, last[last.size() - 1]), 0, max(x.extent(along) - 1, 0));
     };
-    return {result("values", 0, x.dtype()), result("positions", 1, DType::i64)};
+    return {
+        compute("values", x.shape(), [&](const Index& i) { return x(with(i, along, source(i))); }),
+        compute("positions", x.shape(),
+                [&](const Index& i) { return cast(DType::i64, source(i)); })};
   }
 
   /// A pass is one launch, with a thread for each element. By default a row would have one.
@@ -82,6 +108,48 @@ const Op<Sort> sort_op{
      .results = {"values", "indices"},
      .examples = {{{f32({"m", "n"})}}, {{i8({37, 3})}, {{"axis", 0}, {"descending", 1}}}}}};
 
+struct SortKeys {
+  bool descending = false;
+  void attributes(Attributes& a) { a.flag("descending", descending); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    require(x.dtype() != DType::boolean, "takes numbers, not bool");
+    return compute("y", x.shape(), [&](const Index& i) { return ordered_key(x(i), descending); });
+  }
+};
+
+const Op<SortKeys> sort_keys_op{{.name = "sort_keys", .examples = {{{f32({"n"})}}}}};
+
+/// The positions of the `k` greatest keys along the last axis, in the order in which they lie. This
+/// is a radix select: each sweep over the keys finds one more bit of the k-th.
+Value select_greatest(Value keys, const Dim& k) {
+  Graph& graph = keys.graph();
+  const int bits = 8 * size_of(keys.dtype());
+  const Value wanted = scalar(graph, k, DType::i32);
+  const auto ones = [](Value mask) { return cast(mask, DType::i32); };
+  const auto bit = [&](const Dim& place) {
+    return left_shift(scalar_like(keys, 1), scalar(graph, place, keys.dtype()));
+  };
+  const auto refine = [&](const Dim& step, const Values& bound) {
+    const Value higher = bound[0] + bit(bits - 1 - step);
+    const Value count = sum(ones(greater_equal(keys, higher)), {-1}, true);
+    return LoopValues{{where(greater_equal(count, wanted), higher, bound[0])}};
+  };
+  const int last = keys.rank() - 1;
+  const Value lowest = broadcast_to(bit(bits - 1), with(keys.shape(), last, 1));
+  const Value bound = loop(graph, {bits}, {lowest}, refine).state[0];
+
+  const Value above = greater(keys, bound);
+  const Value tied = equal(keys, bound);
+  const Value room_for_ties = wanted - sum(ones(above), {-1}, true);
+  const Value taken =
+      logical_or(above, logical_and(tied, less_equal(cumsum(ones(tied), -1), room_for_ties)));
+  const Value places = where(taken, cumsum(ones(taken), -1) - 1, wanted);
+  const Value positions = broadcast_to(arange(graph, keys.shape().back()), keys.shape());
+  const Value room = broadcast_to(scalar(graph, 0), with(keys.shape(), last, k + 1));
+  return slice(scatter_elements(room, places, positions, -1), -1, 0, k);
+}
+
 struct TopK {
   Dim k = 1;
   int64_t axis = -1;
@@ -96,6 +164,13 @@ struct TopK {
     const int along = normalize_axis(axis, x.rank());
     x.graph().add_guard({x.shape()[along] - k,
                          fmt::format("k is {} but axis {} of {} is shorter", k, along, x.shape())});
+    constexpr int long_row = 1024;
+    if ((x.shape()[along] - max(2 * k, long_row)).is_nonnegative()) {
+      const Value keys = sort_keys_op({!largest}, moveaxis(x, along, -1));
+      const Value chosen = moveaxis(select_greatest(keys, k), -1, along);
+      const auto [values, order] = sort(gather_elements(x, chosen, along), along, largest);
+      return {values, gather_elements(chosen, order, along)};
+    }
     const auto [values, positions] = sort(x, along, largest);
     return {slice(values, along, 0, k), slice(positions, along, 0, k)};
   }

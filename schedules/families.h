@@ -55,6 +55,10 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 /// unless it is in memory. So the tests of a padding are not repeated for each tap.
 void stage_windowed_operands(Kernel& k);
 
+/// Computes a stage whole, before the kernel's main loops, unless it is a plain load. With
+/// `needs_rows`, that load must also be contiguous along the last axis.
+void stage_operand(const Kernel& k, const Stage& source, bool needs_rows = false);
+
 /// Computes each `reduce_spans` stage that has no place yet at `level`, in vectors along its rows.
 void place_spans(Kernel& k, const Halide::LoopLevel& level);
 
@@ -68,6 +72,10 @@ void schedule_winograd(Kernel& k, const Stage& sums);
 /// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
 /// [y, x, one channel]. Neighbours along x share their loads.
 void schedule_depthwise(Kernel& k, const Stage& sums);
+
+/// For a grouped convolution: the last axis of `stage` is its filters, and the lhs is the same for
+/// each of `groups` equal runs of those.
+void schedule_grouped_contraction(Kernel& k, const Stage& stage, int64_t groups);
 
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
 /// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide

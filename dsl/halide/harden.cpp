@@ -142,7 +142,7 @@ class ClampIndices : public DataAwareMutator {
     for (const ReductionVariable& each : definition_.schedule().rvars())
       ranges.push(each.var, {each.min, each.min + each.extent - 1});
     const Interval range = bounds_of_expr_in_scope(common_subexpression_elimination(index), ranges);
-    return range.is_bounded() && can_prove(range.min >= 0 && range.max <= last);
+    return range.is_bounded() && can_prove(range.min >= 0 && range.max <= Halide::max(last, 0));
   }
 
   const Trace& trace_;

@@ -30,15 +30,21 @@ std::vector<double> time_calls(Session& session, Session::Call& call, double sec
 
 Json to_json(const std::vector<StepProfile>& steps, const MachineLimits& limits) {
   Json listed = Json::array();
+  double seconds = 0;
+  double at_the_limits = 0;
   for (const StepProfile& step : steps) {
+    seconds += step.seconds;
+    at_the_limits += step.seconds * std::min(step.share_of(limits), 1.0);
     listed.push_back({{"about", step.about},
                       {"median_us", step.seconds * 1e6},
                       {"flops", step.flops},
                       {"bytes", step.bytes},
                       {"share_of_limit", step.share_of(limits)}});
   }
-  return {
-      {"peak_gflops", limits.flops / 1e9}, {"copy_gbps", limits.bytes / 1e9}, {"steps", listed}};
+  return {{"peak_gflops", limits.flops / 1e9},
+          {"copy_gbps", limits.bytes / 1e9},
+          {"share_of_roofline", at_the_limits / seconds},
+          {"steps", listed}};
 }
 
 void print_profile(const std::vector<StepProfile>& steps, const MachineLimits& limits) {

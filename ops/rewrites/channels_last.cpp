@@ -29,12 +29,14 @@ bool is_conv(const Node& node) {
   return has_op(node, "unpadded_conv") || has_op(node, "integer_conv");
 }
 
-/// With other groups, neighbouring filters would read channels that are not neighbours.
-bool is_dense_or_depthwise(const Node& node) {
+/// Whether a schedule puts its filters in the lanes. Other groups have too few filters for that.
+bool suits_channels_last(const Node& node) {
   if (!is_conv(node)) return false;
   const int64_t groups = attribute<int64_t>(node, "group");
   const Shape& weights = node.operands[1].shape();
-  return groups == 1 || (weights[0] == groups && weights[1] == 1);
+  if (groups == 1 || (weights[0] == groups && weights[1] == 1)) return true;
+  return is_float(node.types[0].dtype) && weights[1] != 1 &&
+         (weights[0] - 4 * groups).is_nonnegative();
 }
 
 /// Whether the transform of the weights stays finite, with room for that of any usual input.
@@ -73,11 +75,14 @@ bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) =
 /// that. Any other would only have to be transposed back.
 std::vector<bool> find_wanted(const Graph& graph) {
   std::vector<bool> wanted(graph.nodes().size());
+  // Among several convolutions, the transposes at the borders cost less than the layout gains.
+  const bool has_several = std::ranges::count_if(graph.nodes(), suits_channels_last) > 1;
   for (const Node& node : std::views::reverse(graph.nodes())) {
     if (node.op == nullptr || node.control || node.pin || node.is_view()) continue;
     if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
-    if (is_dense_or_depthwise(node)) {
+    if (suits_channels_last(node)) {
       wanted[node.operands[0].node().id] = true;
+      if (has_several) wanted[node.id] = true;
     } else if (wanted[node.id] && node.access.family != Family::contraction && !is_conv(node)) {
       for (const Value& operand : node.operands) wanted[operand.node().id] = true;
     }
@@ -92,7 +97,7 @@ class Layout {
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
     if (node.op == nullptr || node.control || node.pin || node.types.size() != 1 ||
-        !wanted_[node.id]) {
+        !(wanted_[node.id] || is_epilogue(node, operands))) {
       return {};
     }
     const size_t first_new = target.nodes().size();
@@ -114,18 +119,26 @@ class Layout {
     int channels;
   };
 
+  /// An elementwise op is done before the transpose back, where it can share a kernel with its
+  /// producer.
+  [[nodiscard]] bool is_epilogue(const Node& node, const std::vector<Value>& operands) const {
+    return node.access.family == Family::elementwise && !node.is_view() &&
+           std::ranges::all_of(operands,
+                               [&](Value x) { return stored_.contains(x) || unbroadcast(x) != x; });
+  }
+
   [[nodiscard]] std::optional<Stored> convert(const Node& node, std::vector<Value> operands) const {
     Attrs attrs = node.attrs;
     const auto apply = [&](const OpDef& op) {
       return operands[0].graph().apply(op, operands, attrs)[0];
     };
-    if (is_dense_or_depthwise(node)) {
+    if (suits_channels_last(node)) {
       const int last = operands[0].rank() - 1;
       operands[0] = moved(operands[0], last);
       operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
       attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
       return Stored{apply(find_op(has_op(node, "integer_conv") ? "channels_last_integer_conv"
-                                                              : "channels_last_conv")),
+                                                               : "channels_last_conv")),
                     last};
     }
     const auto first = std::ranges::find_if(operands, [&](Value v) { return stored_.contains(v); });
@@ -147,8 +160,14 @@ class Layout {
         if (axis <= channels && node.types[0].rank() < rank) --result_channels;
       }
       attrs["axes"] = placed;
-    } else if (has_op(node, "concat") || has_op(node, "slice")) {
+    } else if (has_op(node, "concat") || has_op(node, "slice") ||
+               has_op(node, "interleave_phases")) {
       attrs["axis"] = int64_t{place(normalize_axis(attribute<int64_t>(node, "axis"), rank))};
+    } else if (has_op(node, "sample")) {
+      const int axis = normalize_axis(attribute<int64_t>(node, "axis"), rank);
+      if (axis < 2 || channels != rank - 1 || operands[1].rank() == rank) return std::nullopt;
+      attrs["axis"] = int64_t{place(axis)};
+      result_channels = node.types[0].rank() - 1;
     } else if (has_op(node, "pad")) {
       for (const char* name : {"before", "after", "between"}) {
         auto& list = std::get<Shape>(attrs.at(name));

@@ -55,10 +55,9 @@ enum Loop : uint8_t {
 };
 
 /// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
-bool is_transposed(const Stage& stage) {
+bool is_transposed(const Stage& stage, const Contraction& form) {
   const Index depth = stage.reduction.value().variables();
-  const Expr factor =
-      as_contraction(stage).value().factors(stage, axis_vars(stage.type.rank()), depth).second;
+  const Expr factor = form.factors(stage, axis_vars(stage.type.rank()), depth).second;
   return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
     return !read.index.empty() &&
            ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
@@ -67,10 +66,17 @@ bool is_transposed(const Stage& stage) {
 
 /// One of the products in the loop nest.
 struct Product {
-  Product(Kernel& k, const Stage* stage, const Contraction& common)
+  Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups = 1)
       : stage(stage),
-        form(as_contraction(*stage).value()),
+        form(groups == 1 ? as_contraction(*stage).value() : common),
         depth(stage->reduction.value().extents()) {
+    if (groups > 1) {
+      const Expr rhs =
+          form.factors(*stage, axis_vars(stage->type.rank()), Index(depth.size(), 0)).second;
+      is_constant =
+          k.is_constant(compute("rhs", stage->type.shape, [&](const Index&) { return rhs; }));
+      return;
+    }
     Tensor rhs = rhs_of(*stage, common);
     is_constant = k.is_constant(rhs);
     if (!is_constant) find_choices(k, rhs);
@@ -120,17 +126,17 @@ struct Levels {
 class TiledProducts {
  public:
   TiledProducts(Kernel& k, const std::vector<const Stage*>& stages, Contraction form,
-                const std::optional<RowBlocks>& rows)
+                const std::optional<RowBlocks>& rows, int64_t groups = 1)
       : k_(k),
         type_(stages[0]->type),
         form_(std::move(form)),
-        matrices_(product(only(type_.shape, form_.batch))),
+        groups_(groups),
+        matrices_(groups * product(only(type_.shape, form_.batch))),
         rows_(product(only(type_.shape, form_.rows))),
-        columns_(type_.shape[form_.column]),
-        // A panel is one line wide on every instruction set, so all share one copy of the weights.
-        lanes_(line_bytes / size_of(type_.dtype)),
+        columns_(type_.shape[form_.column] / groups),
+        lanes_(panel_lanes()),
         panel_count_(ceil_div(columns_, lanes_)) {
-    for (const Stage* stage : stages) products_.emplace_back(k, stage, form_);
+    for (const Stage* stage : stages) products_.emplace_back(k, stage, form_, groups);
     const auto is_narrow = [](const Product& each) {
       return each.narrow && each.depth.size() == 1;
     };
@@ -177,36 +183,46 @@ class TiledProducts {
     });
     // Only inside the tile's own loops is Halide sure to see that the sums fit in registers.
     tile.func().compute_at(levels.tile);
-    sums.func().compute_at(tile.func(), axis_var(tile_in_group));
+    sums.func().compute_at(tile.func(), axis_var(takes_panels_in_turn_ ? panel : tile_in_group));
     for (Halide::Func func : {tile.func(), sums.func()}) {
-      for (const int axis : {row, panel, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
-      func.vectorize(axis_var(lane)).unroll(axis_var(panel)).unroll(axis_var(row));
+      for (const int axis : {row, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.vectorize(axis_var(lane)).unroll(axis_var(row));
+      if (takes_panels_in_turn_) {
+        func.reorder(axis_var(row), axis_var(panel));
+      } else {
+        func.bound(axis_var(panel), 0, width_).unroll(axis_var(panel));
+      }
     }
     if (!prepacked) place_panels(product, panels, levels.pack);
     if (staged) place_lines(lines, levels.rows);
     return tile;
   }
 
-  // The accumulators must leave registers for one row of the panels and a broadcast.
+  /// A panel is one line wide on every instruction set, so all share one copy of the weights.
+  /// Narrow groups have half that.
+  [[nodiscard]] int panel_lanes() const {
+    const int line = line_bytes / size_of(type_.dtype);
+    const Dim spare = ceil_div(columns_, line) * line - columns_;
+    return groups_ != 1 && (spare - line / 2).is_nonnegative() ? line / 2 : line;
+  }
+
+  [[nodiscard]] bool has_long_epilogue() const {
+    return gains_by_interleaving(ir::expand(k_.results()[0](axis_vars(k_.rank()))));
+  }
+
   void choose_tile() {
-    using Choices = std::vector<int>;
-    Choices heights = k_.isa() == Isa::baseline ? Choices{2, 3} : Choices{6, 4, 8};
-    Choices widths = k_.isa() >= Isa::avx512 ? Choices{4, 2, 3, 1} : Choices{1, 2, 4};
-    // One panel of so few rows has too few sums to hide the latency of a multiply-add.
-    if (k_.isa() == Isa::avx2 && (2 - rows_).is_nonnegative()) std::swap(widths[0], widths[1]);
-    // A few panels may divide better by three. A narrow tile has registers for more rows.
-    if (k_.isa() >= Isa::avx512 && panel_count_.is_constant()) {
-      const auto computed = [&](int width) {
-        return ceil_div(panel_count_, width).value() * width;
-      };
-      if (computed(3) * 21 < computed(4) * 20) std::swap(widths[0], widths[2]);
-      if (at_most(widths[0], panel_count_) < 4) std::swap(heights[0], heights[2]);
+    const auto [height, width] =
+        choose_register_tile(k_, rows_, panel_count_, std::max(lanes_ / k_.lanes(type_.dtype), 1));
+    height_ = height;
+    width_ = width;
+    if (is_thin_) {
+      height_ = std::min(height_, k_.isa() >= Isa::avx512 ? thin_rows : 2);
+      width_ = at_most(k_.lanes() / 4, panel_count_);
+    } else if (k_.isa() == Isa::avx2 && width_ == 1 && has_long_epilogue()) {
+      // On the two vectors of one panel, such an epilogue would wait for its own results.
+      for (const int count : {3, 2}) width_ = columns_ % (count * lanes_) == 0 ? count : width_;
+      takes_panels_in_turn_ = width_ > 1;
     }
-    height_ = at_most(k_.knob("tile_rows", heights), rows_);
-    width_ = at_most(k_.knob("tile_panels", widths), panel_count_);
-    if (!is_thin_) return;
-    height_ = std::min(height_, k_.isa() >= Isa::avx512 ? thin_rows : 2);
-    width_ = at_most(k_.lanes() / 4, panel_count_);
   }
 
   /// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
@@ -298,7 +314,8 @@ class TiledProducts {
   }
 
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const {
-    return form_.element(type_.shape, which, line, column);
+    return form_.element(type_.shape, which, line,
+                         groups_ == 1 ? column : which * columns_ + column);
   }
 
   /// The slabs are equal, and a whole number of unrolled steps. The last also takes what is left.
@@ -345,7 +362,7 @@ class TiledProducts {
           const Expr column = i[2] * lanes_ + i.back();
           if (columns_ % lanes_ == 0) return factor(column);
           const Expr clamped = factor(Halide::min(column, columns_ - 1));
-          return product.is_constant || is_transposed(*product.stage)
+          return product.is_constant || is_transposed(*product.stage, product.form)
                      ? clamped
                      : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
         });
@@ -366,7 +383,8 @@ class TiledProducts {
       }
       return;
     }
-    if (is_transposed(*product.stage)) return transpose_in_registers(k_, panels, last - 1);
+    if (is_transposed(*product.stage, product.form))
+      return transpose_in_registers(k_, panels, last - 1);
     std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
     for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
     func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
@@ -434,18 +452,20 @@ class TiledProducts {
     const Index start = joined(Index{product.choose(at[matrix])}, Index(source.rank() - 1, 0));
     const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
     if (!read || !may_be_large(k_, *read)) return value;
-    const int count = width_ > 2 ? 2 : 1;  // lines at each step
+    const int width = takes_panels_in_turn_ ? 1 : width_;
+    const int count = width > 2 ? 2 : 1;  // lines at each step
 
     Expr step = cast(DType::i64, at[row_tile] * loops_[tile_in_group] + at[tile_in_group]);
+    if (takes_panels_in_turn_) step = step * width_ + at[panel];
     for (size_t axis = 0; axis < depth.size(); ++axis) {
       step = step * product.depth[axis] + cast(DType::i64, depth[axis]);
     }
-    const Dim pace = min(ceil_div(width_ * lanes_, max(loops_[row_tile], 1) * count), lanes_);
+    const Dim pace = min(ceil_div(width * lanes_, max(loops_[row_tile], 1) * count), lanes_);
     const Dim stretch =
         loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
     const Expr offset =
         (at[group] + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
-    return ir::branch(at[row] < count && at[panel] == 0,
+    return ir::branch(at[row] < count && at[panel] % width == 0,
                       with_prefetch(k_, *read, offset / k_pack, value), value);
   }
 
@@ -558,12 +578,27 @@ class TiledProducts {
 
   void store() {
     Levels levels;
-    LoopNest nest(loops_, without(axis_range(0, loop_count), {slab}));
-    const Index i = with(nest.index, slab, 0);
-    const Expr column = (first_panel_at(i) + i[panel]) * lanes_ + i[lane];
+    // Before AVX-512 a masked store is slow. So each vector of a ragged panel has two unrolled
+    // forms, of which the one that is not masked runs if it can.
+    const bool avoids_masks = k_.isa() == Isa::avx2 && columns_ % lanes_ != 0;
+    const int width = avoids_masks ? k_.lanes(type_.dtype) : lanes_;
+    const Shape forms{lanes_ / width, columns_ % width == 0 ? 1 : 2, width};
+    const Shape extents = avoids_masks ? joined(without(loops_, {lane}), forms) : loops_;
+    const int last = static_cast<int>(extents.size()) - 1;
+    LoopNest nest(extents, without(axis_range(0, last + 1), {slab}));
+    Index i = with(only(nest.index, axis_range(0, loop_count)), slab, 0);
+    if (avoids_masks) i[lane] = i[lane] * width + nest[last];
+    const Expr first_column = (first_panel_at(i) + i[panel]) * lanes_;
+    const Expr column = first_column + i[lane];
     skip_empty_tiles(nest);
     nest.loops.where(has_row(i, i[row]));
-    if (columns_ % lanes_ != 0) {
+    if (avoids_masks) {
+      const Expr start = first_column + nest[lane] * width;
+      const Expr is_masked = nest[lane + 1] == 1;
+      nest.loops.where(is_below(start, columns_));
+      nest.loops.where(is_masked != is_below(start + width - 1, columns_));
+      nest.loops.where(!is_masked || is_below(column, columns_));
+    } else if (columns_ % lanes_ != 0) {
       nest.loops.where(is_below(column, columns_));
     } else if (panel_count_ % width_ != 0) {
       nest.loops.where(is_below(first_panel_at(i) + i[panel], panel_count_));
@@ -576,10 +611,10 @@ class TiledProducts {
       values[each.stage] = tile_of(each, levels, true, totals)(i);
     }
     Halide::Stage update = k_.write(element(i[matrix], line, column), values);
-    update.vectorize(nest[lane]).never_partition_all();
-    const Expr epilogue = ir::expand(k_.results()[0](axis_vars(k_.rank())));
-    if (k_.isa() >= Isa::avx512 && columns_ % (width_ * lanes_) == 0 &&
-        gains_by_interleaving(epilogue)) {
+    update.vectorize(nest[last]).never_partition_all();
+    if (avoids_masks) update.unroll(nest[lane + 1]);
+    if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
+        has_long_epilogue()) {
       update.vectorize(nest[panel]);
     }
     const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
@@ -593,12 +628,14 @@ class TiledProducts {
   std::vector<Product> products_;
   TensorType type_;
   Contraction form_;
+  int64_t groups_;  // of the columns, each with an lhs of its own
   Dim matrices_, rows_, columns_;
   int lanes_;
   Dim panel_count_;
   bool is_thin_ = false;
-  int height_ = 1;  // of a tile, in rows
-  int width_ = 1;   // of a tile, in panels
+  bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
+  int height_ = 1;                     // of a tile, in rows
+  int width_ = 1;                      // of a tile, in panels
   Dim slabs_ = 1;
   RowBlocks blocks_{};
   Expr discards_;  // of a row of the tile that starts at `any_column`
@@ -626,7 +663,8 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
   // Packing a transposed rhs for one row would cost more than its dot products.
   const auto has_rows_in_memory = [&](const Stage* stage) {
     const Shape depth = stage->reduction.value().extents();
-    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() && is_transposed(*stage) &&
+    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
+           is_transposed(*stage, as_contraction(*stage).value()) &&
            !Product(k, stage, form).is_constant;
   };
   if (std::ranges::all_of(stages, has_rows_in_memory) &&
@@ -634,6 +672,13 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
     return schedule_reductions(k);
   }
   TiledProducts(k, stages, form, std::nullopt).schedule();
+}
+
+void schedule_grouped_contraction(Kernel& k, const Stage& stage, int64_t groups) {
+  if (const Stage* image = find_windowed(stage)) stage_operand(k, *image);
+  const int last = stage.type.rank() - 1;
+  const Contraction form{.column = last, .rows = axis_range(0, last), .windowed = true};
+  TiledProducts(k, {&stage}, form, std::nullopt, groups).schedule();
 }
 
 void schedule_contraction(Kernel& k, const Stage& stage, const std::optional<RowBlocks>& rows) {

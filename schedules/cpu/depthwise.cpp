@@ -1,96 +1,119 @@
-// sums[image, y, x, c] = sum over (i, j) of input[image, y * stride + i, x * stride + j, c] * w[i,
-// j, c]
+// sums[image, y, x, c] = sum over i, j of input[image, s y + i, s x + j, c] * weights[i, j, c]
 //
 //   task (parallel): one band of rows of the output
-//     pad the band's input, with any prologue, unless it can be read in place
-//     row, and vector of channels, whose weights stay in registers
-//       run of pixels, unrolled with the taps: accumulate, then run the epilogue and store
+//     row: stage the new rows of the input, padded and with any prologue, in a ring buffer
+//       run of pixels, block of channels
+//         vector of channels: accumulate the run in registers, so that neighbours share their loads
+//         pixel: run the epilogue on the whole block, and store
+#include <algorithm>
+
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
-
 namespace {
 
-constexpr int max_band_rows = 16;
+constexpr int max_unrolled_taps = 11;
 
-/// The pixels at the ends of a row have loops of their own, so that the others test no padding.
-void stage_band(Kernel& k, const Stage& sums, const Halide::LoopLevel& level) {
-  const Stage* source = find_windowed(sums);
-  if (source == nullptr) return;
-  const Tensor image = source->tensor();
-  const Index i = axis_vars(4);
-  if (ir::as_read(ir::expand(image(i)))) return;
-  const Tensor band(stage("band"), image.type());
-  Halide::Func func = band.func();
-  func(halide_order(i)) = Halide::undef(halide_type(image.dtype()));
-  const Dim& width = image.extent(2);
-  const Dim edge =
-      width.is_constant() ? min(sums.reduction.value().extents()[1] / 2, width / 2) : 0;
-  for (const auto& [first, count] :
-       {std::pair(Dim(0), edge), {edge, width - 2 * edge}, {width - edge, edge}}) {
-    if (count == 0) continue;
-    const Halide::RDom pixels = domain({count});
-    const Index at = with(i, 2, pixels.x + first);
-    func(halide_order(at)) = ir::expand(image(at));
-    const Halide::Var channel = axis_var(3);
-    const Halide::Var lane("lane");
-    const Dim& channels = image.extent(3);
-    int lanes = k.lanes(image.dtype());
-    while (lanes > 8 && channels % lanes != 0) lanes /= 2;
-    last_update(func)
-        .split(channel, channel, lane, lanes, Halide::TailStrategy::GuardWithIf)
-        .vectorize(lane)
-        .reorder(lane, channel, pixels.x);
-  }
-  func.compute_at(level).bound(axis_var(2), 0, width).bound(axis_var(3), 0, image.extent(3));
-  k.replace(*source, band);
+/// The choices in the order of how much they compute past the end of `extent`, in steps of `unit`.
+std::vector<int> by_waste(std::vector<int> counts, int unit, const Dim& extent) {
+  if (!extent.is_constant()) return counts;
+  std::ranges::stable_sort(counts, {}, [&](int count) {
+    return ceil_div(extent, count * unit).value() * count * unit * 10 / extent.value();
+  });
+  return counts;
+}
+
+/// The input, where a column past the end repeats the last.
+Tensor ring_buffer(const Kernel& k, const Stage& image, const Halide::LoopLevel& band,
+                   const Halide::LoopLevel& row) {
+  const Shape& shape = image.type.shape;
+  Tensor rows = compute("rows", shape, [&](const Index& i) {
+    return ir::expand(image.tensor()(with(i, 2, Halide::min(i[2], shape[2] - 1))));
+  });
+  const int line = line_bytes / size_of(image.type.dtype);
+  rows.func()
+      .store_at(band)
+      .compute_at(row)
+      .bound(axis_var(3), 0, shape[3])
+      .bound_storage(axis_var(3), odd(ceil_div(shape[3], line)) * line)
+      .never_partition_all();
+  vectorize_axis(rows.func(), 3, shape[3], k.lanes(image.type.dtype));
+  return rows;
 }
 
 }  // namespace
 
 void schedule_depthwise(Kernel& k, const Stage& sums) {
-  constexpr int max_unrolled_taps = 25;
   const Reduction& reduction = sums.reduction.value();
   const Shape taps = reduction.extents();
   const Shape& shape = k.shape();
-  if (!is_constant(taps) || product(taps).value() > max_unrolled_taps || product(shape) == 0)
+  const Stage* image = find_windowed(sums);
+  if (image == nullptr || !(max_unrolled_taps - taps[1]).is_nonnegative() || !is_constant(taps) ||
+      !shape[3].is_constant() || product(shape) == 0) {
     return schedule_family(k, Family::reduction);
+  }
+  const int pixels =
+      at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, 1, shape[2])), shape[2]);
+  const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);
+  const int width = lanes * at_most(k.knob("vectors", by_waste({4, 3, 5, 2, 1}, lanes, shape[3])),
+                                    shape[3] / lanes);
 
+  Halide::LoopLevel band_level;
+  Halide::LoopLevel row_level;
+  const Tensor rows = ring_buffer(k, *image, band_level, row_level);
+  const Index i = axis_vars(4);
+  const auto from_rows = [&](const ir::Read& read) {
+    return read.source == image->func.name() ? rows(read.index) : Expr();
+  };
+  const auto [a, b] = ir::as_product(ir::expand(reduction.term(i), from_rows)).value();
+  const Tensor accumulator(stage("accumulator"), sums.type);
+  Halide::Func sum = accumulator.func();
+  sum(halide_order(i)) = literal(sums.type.dtype, 0);
+  sum(halide_order(i)) = chained_mul_add(a, b, accumulator(i));
+  const Tensor tile =
+      compute("tile", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
+  k.replace(sums, tile);
+
+  using Halide::TailStrategy;
+  const Halide::Var y = axis_var(1);
   const Halide::Var x = axis_var(2);
   const Halide::Var channel = axis_var(3);
+  const Halide::Var in_band("in_band");
   const Halide::Var pixel("pixel");
   const Halide::Var lane("lane");
-  const int pixels = at_most(k.knob("tile_pixels", {4, 2, 7, 1}), shape[2]);
-  const int width = fit_width(k.lanes() * k.knob("vectors", {1, 2, 4}), shape[3]);
+  const Dim band = max(parts_of(shape[1], parts_of(k.threads(), shape[0])), 1);
   Halide::Func out = k.output();
-  vectorize_axis(out, 3, shape[3], width);
-  out.split(x, x, pixel, pixels,
-            shape[2].is_constant() ? Halide::TailStrategy::ShiftInwards
-                                   : Halide::TailStrategy::GuardWithIf)
-      .reorder(lane, pixel, x, channel)
-      .unroll(pixel)
+  out.split(channel, channel, lane, width, TailStrategy::ShiftInwards)
+      .split(x, x, pixel, pixels,
+             shape[2].is_constant() ? TailStrategy::ShiftInwards : TailStrategy::GuardWithIf)
+      .split(y, y, in_band, band, TailStrategy::GuardWithIf)
+      .reorder(lane, pixel, channel, x)
+      .vectorize(lane)
       .never_partition_all();
-  // A band's input should stay in the L2 cache, and there should be bands for every thread.
-  const Halide::Var y = axis_var(1);
-  const Halide::Var in_band("in_band");
-  const Dim band = parts_of(
-      shape[1], max(ceil_div(shape[1], max_band_rows), parts_of(wanted_tasks(k), shape[0])));
-  out.split(y, y, in_band, max(band, 1), Halide::TailStrategy::GuardWithIf).never_partition_all();
-  const Halide::VarOrRVar task =
-      parallelize(out, {y, axis_var(0)}, joined(taps, {band, shape[2], shape[3]}), 4 * task_grain);
-  stage_band(k, sums, {out, task});
+  band_level.set({out, parallelize(out, {y, axis_var(0)}, joined(taps, {band, shape[2], shape[3]}),
+                                   4 * task_grain)});
+  row_level.set({out, in_band});
 
-  Halide::Func func = sums.func;
-  func.compute_at(out, shape[2].is_constant() ? x : pixel);
-  func.update().reorder(joined(inside(channel, reduction.domain), {Halide::VarOrRVar(x)}));
-  for (Halide::Stage definition : {Halide::Stage(func), func.update()}) {
-    vectorize_rows(definition, channel, width);
-    if (shape[2].is_constant()) definition.unroll(x);
-  }
-  for (int i = 0; i < reduction.domain.dimensions(); ++i) func.update().unroll(reduction.domain[i]);
+  tile.func()
+      .compute_at(out, channel)
+      .bound_extent(x, pixels)
+      .bound_extent(channel, width)
+      .split(channel, channel, lane, lanes)
+      .reorder(lane, x, channel)
+      .vectorize(lane)
+      .unroll(x);
+  sum.compute_at(tile.func(), channel).bound_extent(x, pixels).bound_extent(channel, lanes);
+  sum.vectorize(channel).unroll(x);
+  sum.update()
+      .reorder(channel, x, reduction.domain[0], reduction.domain[1], reduction.domain[2])
+      .vectorize(channel)
+      .unroll(x)
+      .unroll(reduction.domain[1]);
 }
 
 }  // namespace fusewright

@@ -27,11 +27,17 @@ bool slides_along_memory(const Stage& stage, const Stage& windowed) {
   return slides;
 }
 
-void stage_whole(const Kernel& k, const Stage* source) {
-  const Shape& shape = source->type.shape;
-  const int last = source->type.rank() - 1;
-  if (product(shape) == 0 || ir::as_read(ir::expand(source->tensor()(axis_vars(last + 1))))) return;
-  Halide::Func func = source->func;
+}  // namespace
+
+void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
+  const Shape& shape = source.type.shape;
+  const int last = source.type.rank() - 1;
+  const std::optional<ir::Read> read =
+      ir::as_read(ir::expand(source.tensor()(axis_vars(last + 1))));
+  if (product(shape) == 0 ||
+      (read && !(needs_rows && ir::as_variable(read->index.back()) != axis_var(last).name())))
+    return;
+  Halide::Func func = source.func;
   func.compute_root();
   for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
   // The few channels of a picture are interleaved from its planes.
@@ -40,15 +46,13 @@ void stage_whole(const Kernel& k, const Stage* source) {
   if (inner < last) func.unroll(axis_var(last));
   vectorize_axis(
       func, inner, shape[inner],
-      k.lanes(size_of(source->type.dtype) == 1 && inner == last ? DType::u8 : DType::f32));
+      k.lanes(size_of(source.type.dtype) == 1 && inner == last ? DType::u8 : DType::f32));
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
   if (inner > 0) {
     parallelize(func, outer_loops(func, last + 1 - inner),
                 only(shape, axis_range(inner, last + 1)));
   }
 }
-
-}  // namespace
 
 void stage_windowed_operands(Kernel& k) {
   for (const Stage& stage : k.trace().stages) {
@@ -58,7 +62,7 @@ void stage_windowed_operands(Kernel& k) {
     // Across the channels of an image, the test of a padding is one for a whole vector.
     const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
                           !slides_along_memory(stage, *source);
-    if (!is_cheap) stage_whole(k, source);
+    if (!is_cheap) stage_operand(k, *source);
   }
 }
 

@@ -90,12 +90,6 @@ def test_rule(tmp_path, name):
         check_against_oracle(model, {"x": floats(n, 4, 6)})
 
 
-def test_a_squeeze_without_axes_keeps_the_symbols(tmp_path):
-    model = save_model(tmp_path, "(float[n, 1] x) => (float[] y) {y = Squeeze(x)}")
-    check_against_oracle(model, {"x": floats(3, 1)})
-    assert "would change its rank if n were 1" in run(model, {"x": floats(1, 1)}, status=1)
-
-
 def test_the_highest_of_two_opsets_counts(tmp_path):
     path = save_model(tmp_path, "(float[2, 3, 4] x) => (float[] y) {y = Softmax(x)}")
     feed = {"x": floats(2, 3, 4)}

@@ -1,9 +1,11 @@
 """Ranks, sizes and sequences that depend on the call. Each model is compiled once for all sizes."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
-from harness import check_against_oracle, floats, fusewright, run, save_model
+from harness import check_against_oracle, floats, fusewright, link_model, run, save_model
 
 CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 last = {-1}, int64[1] first = {0},
     int64[1] second = {1}, int64[1] flat = {-1}, bool yes = {1}, float half = {0.5}>"""
@@ -68,6 +70,11 @@ def test_the_rank_of_an_output_is_that_for_the_sizes_at_hand(tmp_path):
     for flags, declared in ((), "f32[n, 3]"), (("--dim", "n=1"), "f32[3]"):
         fusewright("compile", model, "-o", tmp_path, "--name", "m", *flags)
         assert declared in (tmp_path / "m.h").read_text()
+    library, handle, context = link_model(model), ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.m_open(None, ctypes.byref(handle)) == 0
+    assert library.m_create_context(handle, ctypes.byref(context)) == 0
+    assert library.m_run(context, np.int64([1]).ctypes, floats(3).ctypes, floats(3).ctypes) != 0
+    assert b"gives another rank for these values of n" in library.m_error()
 
 
 def test_a_sequence_is_no_operand_of_other_ops(tmp_path):
