@@ -114,6 +114,10 @@ std::optional<std::pair<int64_t, int64_t>> bounds_within(
   return std::pair(as_integer(bounds.min).value(), as_integer(bounds.max).value());
 }
 
-bool is_never(const Expr& condition) { return is_const_zero(condition); }
+bool is_never(const Expr& condition) {
+  if (const auto* both = condition.as<And>()) return is_never(both->a) || is_never(both->b);
+  if (const auto* either = condition.as<Or>()) return is_never(either->a) && is_never(either->b);
+  return is_const_zero(condition);
+}
 
 }  // namespace fusewright::ir

@@ -27,7 +27,7 @@ Expr unclamped(const Expr& coordinate);
 std::optional<std::pair<int64_t, int64_t>> bounds_within(const Expr& coordinate,
                                                          const std::map<std::string, Span>& ranges);
 
-/// Whether it is the constant false.
+/// Whether its constants alone make it false.
 bool is_never(const Expr& condition);
 
 }  // namespace fusewright::ir

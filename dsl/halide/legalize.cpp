@@ -232,7 +232,8 @@ class HideComparisonsWithCounter : public IRGraphMutator {
   }
 
   Uses uses_of(const Expr& value) {
-    if (is_read(value)) return {.own_value = value.as<Call>()->name == func_};
+    // Any other Func may be inlined, and be nothing but its index.
+    if (is_read(value) && value.as<Call>()->name == func_) return {.own_value = true};
     if (const auto* variable = value.as<Variable>())
       return {.counter = variable->reduction_domain.defined()};
     if (const auto known = uses_.find(value); known != uses_.end()) return known->second;

@@ -192,6 +192,59 @@ class TrimGuardedLoops : public IRMutator {
   }
 };
 
+class UnswitchLoops : public IRMutator {
+  using IRMutator::visit;
+
+  /// The statements under `condition`, if that guards each statement of `body`.
+  static std::optional<Stmt> unguarded(const Stmt& body, Expr& condition) {
+    if (const auto* block = body.as<Block>()) {
+      const std::optional<Stmt> first = unguarded(block->first, condition);
+      const std::optional<Stmt> rest = first ? unguarded(block->rest, condition) : std::nullopt;
+      return rest ? std::optional(Block::make(*first, *rest)) : std::nullopt;
+    }
+    const auto* guard = body.as<IfThenElse>();
+    if (guard == nullptr || guard->else_case.defined()) return std::nullopt;
+    if (!condition.defined()) condition = guard->condition;
+    return equal(condition, guard->condition) ? std::optional(guard->then_case) : std::nullopt;
+  }
+
+  /// Only a fixed element is loaded, since the loop may have no iteration that would vouch for
+  /// another.
+  static bool is_invariant(const Expr& condition, const For& loop) {
+    struct Accesses : IRVisitor {
+      using IRVisitor::visit;
+      void visit(const Load* load) override {
+        loaded.insert(load->name);
+        is_fixed &= is_const(load->index) && !load->param.defined();
+      }
+      void visit(const Store* store) override { stored.insert(store->name); }
+      void visit(const Call* call) override {
+        is_fixed &= call->is_intrinsic();
+        IRVisitor::visit(call);
+      }
+      std::set<std::string> loaded, stored;
+      bool is_fixed = true;
+    } test, body;
+    condition.accept(&test);
+    loop.body.accept(&body);
+    const auto is_stored = [&](const std::string& name) { return body.stored.contains(name); };
+    return test.is_fixed && !expr_uses_var(condition, loop.name) &&
+           std::ranges::none_of(test.loaded, is_stored);
+  }
+
+  static Stmt unswitched(const Stmt& statement) {
+    const For& loop = *statement.as<For>();
+    Expr condition;
+    const std::optional<Stmt> body = unguarded(loop.body, condition);
+    if (!body || !is_invariant(condition, loop)) return statement;
+    return IfThenElse::make(condition,
+                            unswitched(For::make(loop.name, loop.min, loop.extent, loop.for_type,
+                                                 loop.partition_policy, loop.device_api, *body)));
+  }
+
+  Stmt visit(const For* loop) override { return unswitched(IRMutator::visit(loop)); }
+};
+
 class PrefetchStores : public IRMutator {
   using IRMutator::visit;
 
@@ -246,6 +299,7 @@ class PrefetchStores : public IRMutator {
 }  // namespace
 
 IRMutator* prefetch_stores() { return new PrefetchStores; }
+IRMutator* unswitch_loops() { return new UnswitchLoops; }
 IRMutator* recombine_indices() { return new RecombineIndices; }
 IRMutator* trim_guarded_loops() { return new TrimGuardedLoops; }
 

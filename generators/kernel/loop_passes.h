@@ -14,6 +14,10 @@ Halide::Internal::IRMutator* recombine_indices();
 /// load out of a conditional, and Halide's `trim_no_ops` solves only signed tests, slowly.
 Halide::Internal::IRMutator* trim_guarded_loops();
 
+/// Moves a test that guards the whole body of a loop out of it, if it loads only what the loop does
+/// not store. Halide's `hoist_loop_invariant_if_statements` leaves any test that has a load.
+Halide::Internal::IRMutator* unswitch_loops();
+
 /// Carries out `prefetch_stores_ahead` of schedules/cpu/traffic.h.
 Halide::Internal::IRMutator* prefetch_stores();
 

@@ -236,6 +236,29 @@ class TiledProducts {
         [size](const Expr& block, const Expr& j) { return block * size + j; }};
   }
 
+  /// Every row tile reads a group's panels again, so they should stay in the L2 cache, beside the
+  /// next group's. An lhs that is staged costs more to stage again.
+  int group_panels(bool prepacked) {
+    std::vector choices{4, 8, 16, 2, 1};
+    const Product& first = products_[0];
+    if (prepacked && is_constant(first.depth) && rows_ != 1 && has_plain_lhs(first)) {
+      const double bytes =
+          typical_value(product(first.depth)) * line_bytes * static_cast<double>(products_.size());
+      const auto fits = [&](int panels) {
+        return panels == 1 || 2.5 * panels * bytes <= l2_bytes(k_.isa());
+      };
+      const auto best = std::ranges::find_if(choices, fits);
+      std::rotate(choices.begin(), best, best + 1);
+    }
+    return k_.knob("group_panels", choices);
+  }
+
+  [[nodiscard]] bool has_plain_lhs(const Product& product) const {
+    const Index depth = product.stage->reduction.value().variables();
+    return ir::as_read(product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first)
+        .has_value();
+  }
+
   void choose_loops() {
     const bool prepacked =
         std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
@@ -255,7 +278,7 @@ class TiledProducts {
     const Dim blocks = ceil_div(rows_, blocks_.size);
     // A wider group reads and writes longer runs. Shallow panels are so small that it can have
     // more.
-    const int least = at_most(std::max(k_.knob("group_panels", {4, 8, 16}) / width_, 1), tiles);
+    const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
     const Dim shallow = 1024 / width_ / max(product(depth), 1);
     Dim group_tiles = max(min(shallow, tiles), least);
     Dim chunk_blocks = 1;

@@ -23,7 +23,9 @@ QueryBlocks::QueryBlocks(Kernel& k, const Stage& first, const Stage& second)
       columns_(k.shape().back()),
       lanes_(k.lanes(first.type.dtype)),
       vectors_(at_most(k.knob("query_vectors", {2, 1}), ceil_div(queries_, lanes_))),
-      height_(k.knob("tile_rows", k.isa() >= Isa::avx512 ? std::vector{8, 4} : std::vector{4, 6})) {
+      height_(k.knob("tile_rows", k.isa() >= Isa::avx512             ? std::vector{8, 4}
+                                  : (columns_ - 24).is_nonnegative() ? std::vector{6, 4}
+                                                                     : std::vector{4, 6})) {
   // Each chunk stages its keys again, so queries are split only as far as the threads need.
   const Dim blocks = ceil_div(queries_, vectors_ * lanes_);
   const Dim chunk_blocks =

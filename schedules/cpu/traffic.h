@@ -10,6 +10,9 @@ namespace fusewright {
 
 inline constexpr int line_bytes = 64;
 
+/// That of one core, on the smaller of the server CPUs that have this instruction set.
+constexpr int l2_bytes(Isa isa) { return isa >= Isa::avx512 ? 1 << 20 : 1 << 19; }
+
 /// `count` or one more. Rows that lie an odd number of lines apart use all the sets of a cache.
 inline Dim odd(const Dim& count) { return count + 1 - count % 2; }
 
