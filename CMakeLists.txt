@@ -60,7 +60,7 @@ target_link_libraries(fusewright
           fusewright_dsl fusewright_schedules fusewright_ops fusewright_fusion
           fusewright_sharding fusewright_derived_rules
           fusewright_generators fusewright_frontends fusewright_gpu_lowering
-          fusewright_gpu_printer fusewright_kernel_abi fusewright_processes fusewright_processor
+          fusewright_gpu_printer fusewright_lowering_passes fusewright_processes fusewright_processor
           yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 # Workers of the thread pool outlive every call, so the library must never be unloaded.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)

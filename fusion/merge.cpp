@@ -10,8 +10,11 @@ namespace {
 /// Null unless it is to be a literal.
 const Array* literal_in(const Group& group, Value input, const Processor& processor) {
   const std::optional<Array>& constant = storage_of(input).node().constant;
-  if (!processor.gpu || !constant || constant->size() != 1) return nullptr;
+  if (!constant || constant->size() != 1) return nullptr;
   const double value = constant->number(0);
+  // A CPU needs to see only the numbers that mask a logit or clear a weight.
+  if (!processor.gpu && (group.nest != Nest::attention || (value != 0 && !std::isinf(value))))
+    return nullptr;
   const bool is_padding =
       group.anchor->access.family == Family::contraction && input.rank() == 0 && value == 0;
   // Halide takes a constant to be no NaN, and the two zeros to be equal.

@@ -5,8 +5,8 @@ add_library(fusewright_processes OBJECT support/files.cpp support/process.cpp su
 target_include_directories(fusewright_processes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
-fusewright_layer(kernel_abi HALIDE SOURCES kernel/kernel_abi.cpp kernel/loop_passes.cpp)
-target_include_directories(fusewright_kernel_abi PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
+fusewright_layer(lowering_passes HALIDE SOURCES kernel/loop_passes.cpp kernel/lowering_passes.cpp)
+target_include_directories(fusewright_lowering_passes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES
   c_api.cpp check.cpp compile.cpp library.cpp model_file.cpp session.cpp sharded.cpp
@@ -28,7 +28,7 @@ endforeach()
 
 add_executable(fusewright_kernel_worker kernel/kernel_worker.cpp)
 target_link_libraries(fusewright_kernel_worker PRIVATE
-  fusewright_gpu_lowering fusewright_gpu_printer fusewright_kernel_abi fusewright_processes
+  fusewright_gpu_lowering fusewright_gpu_printer fusewright_lowering_passes fusewright_processes
   fusewright_processor Halide::Halide ${CMAKE_DL_LIBS})
 set_target_properties(fusewright_kernel_worker PROPERTIES
   OUTPUT_NAME kernel-worker RUNTIME_OUTPUT_DIRECTORY ${FUSEWRIGHT_SUPPORT_DIR})

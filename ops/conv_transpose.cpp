@@ -56,8 +56,11 @@ struct InterleavePhases {
 
 const Op<InterleavePhases> interleave_phases_op{
     {.name = "interleave_phases",
-     .examples = {{{f32({"n", 38, 5})},
-                   {{"strides", Shape{2}}, {"offsets", Shape{1}}, {"extents", Shape{8}}}}}}};
+     .examples = {
+         {{f32({"n", 38, 5})},
+          {{"strides", Shape{2}}, {"offsets", Shape{1}}, {"extents", Shape{8}}}},
+         {{f32({"n", 4, 57})},
+          {{"axis", 2}, {"strides", Shape{3}}, {"offsets", Shape{0}}, {"extents", Shape{12}}}}}}};
 
 struct ConvTranspose : ConvSettings {
   std::vector<int64_t> output_padding;

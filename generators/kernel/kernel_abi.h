@@ -24,10 +24,4 @@ inline Halide::Target halide_target(Isa isa) {
 /// The kernel worker's exit status after a `SystemError`.
 inline constexpr int worker_system_fault = 4;
 
-/// The passes that every kernel needs after Halide's own.
-void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor);
-
-/// For a target with asserts: leaves only those that come after lowering, as for an allocation.
-void drop_shape_checks(Halide::Pipeline pipeline);
-
 }  // namespace fusewright

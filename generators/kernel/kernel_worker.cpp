@@ -30,6 +30,7 @@
 #include <fusewright/dsl/processor.h>
 #include <fusewright/generators/gpu/host.h>
 #include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/kernel/lowering_passes.h>
 #include <fusewright/generators/support/files.h>
 #include <fusewright/generators/support/process.h>
 #include <fusewright/generators/support/scratch_on_signal.h>

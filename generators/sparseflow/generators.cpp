@@ -9,6 +9,7 @@
 #include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/kernel/generate.h>
 #include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/kernel/lowering_passes.h>
 #include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/sparseflow/graphs.h>
 

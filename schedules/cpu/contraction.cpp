@@ -71,10 +71,10 @@ struct Product {
         form(groups == 1 ? as_contraction(*stage).value() : common),
         depth(stage->reduction.value().extents()) {
     if (groups > 1) {
-      const Expr rhs =
-          form.factors(*stage, axis_vars(stage->type.rank()), Index(depth.size(), 0)).second;
-      is_constant =
-          k.is_constant(compute("rhs", stage->type.shape, [&](const Index&) { return rhs; }));
+      const Body first_tap = [&](const Index& i) {
+        return form.factors(*stage, Index(stage->type.rank(), i[0]), Index(depth.size(), 0)).second;
+      };
+      is_constant = k.is_constant(compute("rhs", {stage->type.shape.back()}, first_tap));
       return;
     }
     Tensor rhs = rhs_of(*stage, common);

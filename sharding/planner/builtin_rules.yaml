@@ -133,7 +133,7 @@ celu:
 channels_last_conv:
   - R, S(weight.ndim - 1) -> S(weight.ndim - 1) WHEN group == 1
   - S(0), R -> S(0)
-  - S(d), S(d - 1) -> P(sum) WHEN input.shape[d] == weight.shape[d - 1]
+  - S(d), S(d - 1) -> P(sum) WHEN d == input.ndim - 1 AND group == 1
   - R, P(sum) -> P(sum)
   - P(sum), R -> P(sum)
   - R, P(avg) -> P(avg)
@@ -447,6 +447,12 @@ integer_conv:
   - R, S(0) -> S(1) WHEN group == 1
   - S(0), R -> S(0)
   - S(1), S(1) -> P(sum) WHEN group == 1
+interleave_phases:
+  - S(d) -> S(d) WHEN d <= axis AND d < input.ndim - 1 AND d != 1 OR input.ndim == 2
+  - P(sum) -> P(sum)
+  - P(avg) -> P(avg)
+  - P(max) -> P(max)
+  - P(min) -> P(min)
 interpolate:
   - R, S(d), S(d) -> S(d)
   - S(d), R, R -> S(d + output.ndim - input.ndim) WHEN d == 2
@@ -828,6 +834,12 @@ softsign:
 sort:
   - S(d) -> S(d) WHEN d != axis
   - S(axis) -> INVALID WHEN input.shape[axis] > 1
+sort_keys:
+  - S(d) -> S(d)
+  - P(max) -> P(max) WHEN descending == false
+  - P(min) -> P(max) WHEN descending == true
+  - P(max) -> P(min) WHEN descending == true
+  - P(min) -> P(min) WHEN descending == false
 split:
   - S(d) -> S(d) WHEN d != axis
   - P(sum) -> P(sum)

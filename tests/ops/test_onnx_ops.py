@@ -154,3 +154,40 @@ def test_sine_and_cosine_are_within_three_ulps_everywhere(tmp_path, op):
     assert np.isnan(y[~finite]).all()
     assert (abs(y - exact) <= 3 * np.spacing(abs(exact).astype(np.float32)))[finite].all()
     assert (np.signbit(y) == np.signbit(exact))[finite].all()
+
+
+@pytest.mark.parametrize(
+    ("taps", "attributes"),
+    [
+        ("4, 6", "strides = [2, 3], pads = [1, 4, 3, 0]"),
+        ("3, 5", "strides = [2, 3], pads = [1, 0, 1, 2], output_padding = [1, 2]"),
+        ("3, 2", "strides = [2, 1], group = 2"),
+    ],
+)
+def test_a_transposed_convolution_by_phases(tmp_path, taps, attributes):
+    filters = 6 if "group" in attributes else 3
+    model = save_model(
+        tmp_path,
+        f"""(float[n, 4, h, w] x, float[4, 3, {taps}] k, float[{filters}] b) => (float[] y)
+        {{y = ConvTranspose<{attributes}>(x, k, b)}}""",
+    )
+    weights = floats(4, 3, *map(int, taps.split(",")))
+    for shape in (2, 4, 5, 7), (1, 4, 2, 1):
+        check_against_oracle(model, {"x": floats(*shape), "k": weights, "b": floats(filters)})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "largest", "target"),
+    [("float", 1, "host"), ("double", 0, "host"), ("float", 0, "gpu-emulator")],
+)
+def test_the_top_k_of_long_rows_keeps_the_order_of_ties(tmp_path, dtype, largest, target):
+    model = save_model(
+        tmp_path,
+        f"""({dtype}[3000, n] x) => ({dtype}[] y, int64[] at) <int64[1] k = {{700}}>
+        {{y, at = TopK<axis = 0, largest = {largest}>(x, k)}}""",
+    )
+    x = floats(3000, 2).round(1).astype({"float": np.float32, "double": np.float64}[dtype])
+    x[[5, 77], 0] = np.inf, -np.inf
+    y, at = run(model, {"x": x}, "--target", target)
+    np.testing.assert_array_equal(at, np.argsort(-x if largest else x, 0, kind="stable")[:700])
+    np.testing.assert_array_equal(y, np.take_along_axis(x, at, 0))

@@ -59,6 +59,41 @@ TEST_SUITE("schedules") {
                    {.fusion = {.aggressiveness = Aggressiveness::conservative}}) == 0);
   }
 
+  TEST_CASE("grouped and depthwise layers are right for ragged channels, pixels and strides") {
+    for (const Dim& width : {Dim("w"), Dim(13)}) {
+      Graph g;
+      Value x = layer(g.input("x", f32({"n", 3, "h", width})), 58, 1);
+      x = layer(layer(x, 58, 5, 2, 58), 96, 1);
+      x = layer(x * sigmoid(x), 96, 3, 1, 96);
+      g.output("y", layer(relu(layer(x, 72, 3, 1, 3)), 20, 1, 2, 4));
+      const auto sizes = [&](int n, int h, int w) {
+        Dim::Bindings all{{"n", n}, {"h", h}};
+        if (!width.is_constant()) all["w"] = w;
+        return all;
+      };
+      CHECK(count_of("channels_last_conv", g) == 6);
+      check_against_reference(g, {sizes(1, 1, 1), sizes(2, 23, 19)},
+                              width.is_constant() ? every_isa() : std::vector<CompileOptions>(1));
+    }
+  }
+
+  TEST_CASE("channels stay last through group norms, resizes and transposed convolutions") {
+    Graph g;
+    const Value scale = g.constant(random_array(f32({8})));
+    Value x = group_norm(layer(g.input("x", f32({"n", 3, 6, 5})), 8), scale, scale, 2);
+    x = layer(resize(resize(x, 2, 12), 3, 9, {.mode = "linear"}), 8);
+    x = conv_transpose(x, g.constant(random_array(f32({8, 4, 2, 2}))), {}, {.strides = {2, 2}});
+    g.output("y", layer(x, 2));
+    // The only images that are transposed are the input and the output.
+    const Prepared prepared = prepare(g, {});
+    CHECK(std::ranges::count_if(prepared.graph.nodes(), [](const Node& node) {
+            return node.op != nullptr && node.op->name == "transpose" &&
+                   !product(node.types[0].shape).is_constant() &&
+                   typical_value(product(node.types[0].shape)) > 8 * typical_extent;
+          }) == 2);
+    check_against_reference(g, {{{"n", 2}}});
+  }
+
   TEST_CASE("channels stay last through pools, gates, slices, joins and depthwise layers") {
     for (const Shape& picture : {Shape{45}, Shape{21, 18}, Shape{9, 8, 10}}) {
       Graph g;

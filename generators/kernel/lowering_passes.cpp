@@ -1,4 +1,4 @@
-#include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/kernel/lowering_passes.h>
 
 #include <ranges>
 #include <utility>
