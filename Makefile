@@ -70,6 +70,7 @@ check-install: all .venv/wheel.installed
 
 conformance: all
 	python tools/conformance.py $(FUSEWRIGHT)
+	python tools/conformance.py $(FUSEWRIGHT) --f64
 
 rules: all
 	$(FUSEWRIGHT) shard table --synthesize > build/builtin_rules.yaml
@@ -90,7 +91,10 @@ format: .venv/lint.installed
 
 bench: all test-packages .venv/bench.installed $(DLRM)
 	cmake --build build --target kernel_benchmarks example_ops
-	python bench/run.py --build build --json build/bench.json --chart build/speed.svg
+	python bench/run.py --build build --json build/bench.json
+	python bench/wide.py $(FUSEWRIGHT) build/models --json build/wide.json --chart build/speed.svg
+	python bench/wide.py $(FUSEWRIGHT) build/models --suite applications
+	! grep -q avx512 /proc/cpuinfo || python bench/wide.py $(FUSEWRIGHT) build/models --avx2
 	python bench/quantized.py $(FUSEWRIGHT) build/models
 	python bench/gemv.py $(FUSEWRIGHT)
 	python bench/decode.py $(FUSEWRIGHT) build/models

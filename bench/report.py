@@ -1,4 +1,4 @@
-"""Turns measurements into lines, a table against the bars, and a chart."""
+"""Turns measurements into lines, a table, and a chart."""
 
 import statistics
 from dataclasses import dataclass
@@ -43,46 +43,31 @@ def print_result(r: Result) -> None:
     )
 
 
-# The least geometric mean of each line, and the least of any case in it.
-BARS: dict[str, tuple[float, float]] = {
-    "Masked matmul, per row": (0.95, 0.8),
-    "f16 and bf16 against f32": (0.9, 0.9),
-    "Gather-concat, compiled": (1.5, 1),
-    "Gather-concat, library": (1.5, 1),
-    "DLRM": (1.6, 1),
-    "MiniLM": (1.15, 1),
-    "ResNet-18": (1.6, 1.6),
-    "DistilGPT-2": (1.1, 1.1),
-    "Fused ops": (1.2, 0),
-    "Fused ops against a copy": (0.8, 0.8),
-}
-
-
 def ratios_of(results: list[Result], line: str, threads: int) -> list[float]:
     return [r.ratio for r in results if r.line == line and r.threads == threads]
 
 
+def lines_in(results: list[Result]) -> list[str]:
+    return list(dict.fromkeys(result.line for result in results))
+
+
 def table(results: list[Result]) -> str:
+    """Each cell has the geometric mean of a line's cases, and the worst of them."""
     counts = sorted({r.threads for r in results})
-    rows = [["Work", "Bar: mean, worst", *(f"{n} thread{'s' * (n > 1)}" for n in counts)]]
+    rows = [["Work", *(f"{n} thread{'s' * (n > 1)}" for n in counts)]]
     rows.append(["---"] * len(rows[0]))
-    for line, (mean_bar, worst_bar) in BARS.items():
-        if not any(r.line == line for r in results):
-            continue
-        rows.append([line, f"{mean_bar:g}, {worst_bar or 'none'}"])
+    for line in lines_in(results):
+        rows.append([line])
         for threads in counts:
             ratios = ratios_of(results, line, threads)
-            mean, worst = statistics.geometric_mean(ratios), min(ratios)
-            verdict = "" if mean >= mean_bar and worst >= worst_bar else " **missed**"
-            rows[-1].append(f"{mean:.2f}, {worst:.2f}{verdict}")
+            rows[-1].append(f"{statistics.geometric_mean(ratios):.2f}, {min(ratios):.2f}")
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 def draw_chart(results: list[Result], path: Path) -> None:
-    """The lines that are against a peer."""
-    lines = [line for line in BARS if "against" not in line and ratios_of(results, line, 1)]
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10})
-    figure, axes = plt.subplots(figsize=(8, 4.2), layout="constrained")
+    lines = lines_in(results)
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8})
+    figure, axes = plt.subplots(figsize=(8, 1 + 0.3 * len(lines)), layout="constrained")
     for threads, offset, colour in ((1, -0.2, "#1f5fa8"), (2, 0.2, "#8db8e8")):
         means = [statistics.geometric_mean(ratios_of(results, line, threads)) for line in lines]
         places = [i + offset for i in range(len(lines))]

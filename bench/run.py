@@ -19,7 +19,7 @@ import models
 from compiled import Compiled
 from libraries import SparseFlow, choose_openblas_core, memcpy, openblas
 from peers import PEERS
-from report import Result, compare, draw_chart, print_result, table
+from report import Result, compare, print_result, table
 from timing import Call, race
 from work import Work, aligned
 
@@ -240,7 +240,6 @@ def main() -> None:
     parser.add_argument("--peers", choices=PEERS, nargs="+", default=list(PEERS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--json", type=Path, help="where to write every result")
-    parser.add_argument("--chart", type=Path, help="where to draw those on 1 and 2 threads, as SVG")
     arguments = parser.parse_args()
     choose_openblas_core()
     results: list[Result] = []
@@ -253,8 +252,6 @@ def main() -> None:
     print(table(results))
     if arguments.json:
         arguments.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))
-    if arguments.chart:
-        draw_chart(results, arguments.chart)
 
 
 if __name__ == "__main__":

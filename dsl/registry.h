@@ -40,6 +40,9 @@ struct OpInfo {
   /// when the kernel starts, so the op's own schedule need write only those elements. The operand
   /// is copied there only if something else still needs it.
   bool in_place = false;
+  /// Its CPU schedule for a depthwise use can also compute, by tiles, a pointwise use that feeds
+  /// it.
+  bool chains_by_tiles = false;
   /// What sharding rules call the operands and the results. By default the operands are `input`,
   /// `other`, `input2`, `input3` and so on, and the results have only their numbers.
   std::vector<std::string> operands, results;

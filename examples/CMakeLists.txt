@@ -8,6 +8,8 @@ foreach(program layer grow steer)
   target_link_libraries(${program} PRIVATE fusewright::fusewright)
 endforeach()
 
+add_subdirectory(tutorial)
+
 fusewright_add_plugin(own_op own_op.cpp)
 fusewright_add_plugin(rms_rope project/rms_rope.cpp project/norm_graph.cpp)
 fusewright_add_plugin(example_ops

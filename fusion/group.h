@@ -16,6 +16,7 @@ enum class Nest : uint8_t {
   rows,       ///< Reductions along the same rows, and what sweeps those rows.
   siblings,   ///< Products of one operand.
   attention,  ///< A product, reductions along its rows, and a product with the result.
+  tiles,      ///< A pointwise convolution, computed a few rows at a time for a depthwise one.
 };
 
 struct Grouping;

@@ -198,6 +198,58 @@ bool is_attention(const Nodes& anchors, const Group& group) {
          });
 }
 
+/// Whether the first is a pointwise convolution and the second a depthwise one, both with their
+/// channels last, and the image between them is too large for the L2 cache while the weights are
+/// small.
+bool suit_tiles(const Node& first, const Node& second) {
+  constexpr int least_image = 1 << 16;
+  constexpr int max_weights = 1 << 14;
+  if (first.op != second.op || !first.op->chains_by_tiles || first.types[0].dtype != DType::f32 ||
+      first.types[0].rank() != 4 || second.types[0].rank() != 4) {
+    return false;
+  }
+  const Shape& image = first.types[0].shape;
+  const Shape& matrix = first.operands[1].shape();
+  const Shape& taps = second.operands[1].shape();
+  return is_constant(joined(matrix, taps)) && is_weight(first.operands[1]) &&
+         matrix == Shape{1, 1, first.operands[0].shape()[3], image[3]} &&
+         product(matrix).value() <= max_weights && taps[2] == 1 && taps[3] == image[3] &&
+         second.operands[0].shape()[3] == image[3] && image[3] != 1 && taps[0].value() > 1 &&
+         taps[1].value() > 1 && taps[1].value() <= max_depthwise_taps &&
+         typical_value(product(without(image, {0}))) > least_image;
+}
+
+/// Between the anchors may lie elementwise ops and a pad, which nothing else may read.
+bool is_chain_of_tiles(const Nodes& anchors, const Group& group) {
+  if (anchors.size() != 2 || !suit_tiles(*anchors[0], *anchors[1])) return false;
+  const Node& second = *anchors[1];
+  const NodeSet epilogue = downstream(group, {&second});
+  NodeSet middle = downstream(group, {anchors[0]});
+  std::erase_if(middle,
+                [&](const Node* node) { return node == &second || epilogue.contains(node); });
+  const auto is_local = [&](const Node* node) {
+    const auto keeps_channel = [&](const Access& access) {
+      return access.axes.empty() ||
+             (access.axes.size() == 4 && access.axes[3].kind == AxisAccess::output &&
+              access.axes[3].axes == Axes{3} && access.axes[1].axes == Axes{1} &&
+              access.axes[2].axes == Axes{2});
+    };
+    return is_pointwise(*node) ||
+           (node == &second.operands[0].node() && node->access.family == Family::reindex &&
+            std::ranges::all_of(node->access.accesses, keeps_channel));
+  };
+  const bool is_by_pixel = std::ranges::all_of(middle, is_local);
+  middle.insert(anchors[0]);
+  const auto in_middle = [&](Value value) { return middle.contains(&value.node()); };
+  return is_by_pixel && in_middle(second.operands[0]) &&
+         std::ranges::count_if(second.operands, in_middle) == 1 &&
+         !check_epilogue(epilogue, second, group) &&
+         std::ranges::none_of(group.outputs, in_middle) &&
+         std::ranges::none_of(epilogue, [&](const Node* node) {
+           return std::ranges::any_of(node->operands, in_middle);
+         });
+}
+
 WhyNot choose_among_anchors(const Nodes& anchors, Group& group) {
   const Node& first = *anchors[0];
   NodeSet after = downstream(group, {anchors.begin(), anchors.end()});
@@ -215,6 +267,11 @@ WhyNot choose_among_anchors(const Nodes& anchors, Group& group) {
   }
   if (is_attention(anchors, group)) {
     group.nest = Nest::attention;
+    group.anchor = anchors.back();
+    return std::nullopt;
+  }
+  if (is_chain_of_tiles(anchors, group)) {
+    group.nest = Nest::tiles;
     group.anchor = anchors.back();
     return std::nullopt;
   }

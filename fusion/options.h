@@ -32,6 +32,11 @@ struct FusionOptions {
   bool enable_gather_concat_fusion = !runtime::read_environment().no_gather_concat;
   /// Prints a line to standard error for each gather-concat.
   bool trace_gather_concat_fusion = runtime::read_environment().trace_gather_concat;
+  /// Between convolutions, images are stored with their channels last.
+  bool enable_channels_last = true;
+  /// On a CPU, the expansion of an inverted residual shares a kernel with its depthwise
+  /// convolution.
+  bool enable_tile_fusion = true;
 };
 
 }  // namespace fusewright

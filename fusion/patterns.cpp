@@ -25,6 +25,7 @@ std::vector<Pattern> built_in_patterns() {
       {"convolution", [](const Group& g) { return is_convolution(*g.anchor); }},
       {"row-reductions", nested(Nest::rows)},
       {"sibling-contractions", nested(Nest::siblings)},
+      {"inverted-residual", nested(Nest::tiles)},
       {"attention", nested(Nest::attention)},
   };
 }

@@ -59,6 +59,9 @@ bool only_broadcasts(const Group& group, const std::set<int>& producer) {
 
 std::string FusionPolicy::why_illegal(Group& group) const {
   if (std::optional<std::string> reason = choose_nest(group)) return *reason;
+  if (group.nest == Nest::tiles &&
+      (is_for_gpu_ || !options_.enable_tile_fusion || !options_.enable_conv_activation_fusion))
+    return "the convolutions each need a loop nest of their own, as fusion by tiles is off";
   const auto pinned =
       std::ranges::find_if(group.nodes, [](const Node* n) { return n->pin.has_value(); });
   if (pinned != group.nodes.end()) {

@@ -25,7 +25,10 @@ class FusionPolicy {
 
   FusionPolicy(const Graph& graph, const Clustering& clustering, const FusionOptions& options,
                const std::optional<Gpu>& gpu)
-      : clustering_(clustering), options_(options), cost_(graph, gpu) {}
+      : clustering_(clustering),
+        options_(options),
+        cost_(graph, gpu),
+        is_for_gpu_(gpu.has_value()) {}
 
   /// Of making `clusters` one. With more than two, the caller must know that it makes no cycle.
   [[nodiscard]] FusionDecision merging(const Clusters& clusters) const;
@@ -45,6 +48,7 @@ class FusionPolicy {
   const Clustering& clustering_;
   const FusionOptions& options_;
   CostModel cost_;
+  bool is_for_gpu_;
   std::vector<Pattern> patterns_ = registered_patterns();
 };
 

@@ -12,12 +12,14 @@ fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_jso
   c_api.cpp check.cpp compile.cpp library.cpp model_file.cpp session.cpp sharded.cpp
   checking/first_departure.cpp checking/guarded.cpp checking/profile.cpp checking/sample_inputs.cpp
   gpu/device_memory.cpp gpu/toolchain.cpp
-  kernel/compile_kernels.cpp kernel/generate.cpp kernel/loaded_kernel.cpp kernel/records.cpp
+  kernel/compile_kernels.cpp kernel/generate.cpp kernel/graph_knobs.cpp kernel/loaded_kernel.cpp
+  kernel/records.cpp
   kernel/progress.cpp kernel/workload_key.cpp
   program/arena.cpp program/dump.cpp program/image.cpp program/in_place.cpp program/plan.cpp
   program/weights.cpp program/work.cpp
   support/cache_folder.cpp support/digest.cpp
-  tuning/cases.cpp tuning/child.cpp tuning/pack.cpp tuning/report.cpp tuning/tasks.cpp
+  tuning/cases.cpp tuning/child.cpp tuning/graph_search.cpp tuning/race.cpp
+  tuning/pack.cpp tuning/report.cpp tuning/tasks.cpp
   tuning/tune.cpp)
 set_source_files_properties(gpu/toolchain.cpp PROPERTIES
   COMPILE_DEFINITIONS FUSEWRIGHT_HOST_COMPILER="${CMAKE_CXX_COMPILER}")

@@ -4,6 +4,7 @@
 #include <set>
 
 #include <fusewright/fusion/cost.h>
+#include <fusewright/generators/kernel/graph_knobs.h>
 #include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/program/arena.h>
 #include <fusewright/generators/program/dump.h>
@@ -61,9 +62,11 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
                         [](const Graph& graph, auto&) { return with_wide_activations(graph); }});
     }
     const bool winograd = fusion.enable_winograd && !options.gpu;
-    passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
-                        return with_channels_last(graph, winograd);
-                      }});
+    if (fusion.enable_channels_last) {
+      passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
+                          return with_channels_last(graph, winograd);
+                        }});
+    }
   }
   if (!options.state.empty()) {
     passes.insert(passes.begin(), {"state", [state = options.state](const Graph& graph, auto&) {
@@ -87,6 +90,18 @@ Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileO
 
 Grouping group(const Prepared& prepared, const CompileOptions& options) {
   return group(prepared.graph, options.fusion, options.gpu);
+}
+
+/// With what the records say of the graph as a whole, for the most capable processor that has any.
+CompileOptions tuned(const Graph& graph, CompileOptions options) {
+  if (options.records.empty()) return options;
+  const FusionOptions given = options.fusion;
+  for (const Processor& processor : processors_of(options)) {
+    const WorkloadKey key = graph_key(fingerprint_of(graph), processor);
+    if (std::ranges::count(options.records, key, &Record::workload) > 0)
+      options.fusion = tuned_fusion(given, key, options.records, options.warn);
+  }
+  return options;
 }
 
 }  // namespace
@@ -146,11 +161,13 @@ void set_target(CompileOptions& options, const std::string& target) {
   }
 }
 
-CompiledModel compile(const Graph& graph, const CompileOptions& options) {
+CompiledModel compile(const Graph& graph, const CompileOptions& given) {
+  const CompileOptions options = tuned(graph, given);
   return compile(prepare(graph, options), options);
 }
 
-FusionReport explain(const Graph& graph, const CompileOptions& options) {
+FusionReport explain(const Graph& graph, const CompileOptions& given) {
+  const CompileOptions options = tuned(graph, given);
   const Prepared prepared = prepare(graph, options);
   const Grouping grouping = group(prepared, options);
   FusionReport result =
@@ -166,13 +183,15 @@ FusionReport explain(const Graph& graph, const CompileOptions& options) {
   return result;
 }
 
-MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {
+MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& given) {
+  const CompileOptions options = tuned(graph, given);
   const Prepared prepared = prepare(graph, options);
   Plan plan = plan_for(prepared, group(prepared, options), options);
   return {typical_size(plan.arena_bytes), lay_out_weights(plan, prepared).bytes};
 }
 
-FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {
+FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& given) {
+  const CompileOptions options = tuned(graph, given);
   const Prepared prepared = prepare(graph, options);
   const Grouping grouping = group(prepared, options);
   const std::vector<const Group*> groups = kernel_groups(grouping);
@@ -182,10 +201,10 @@ FusedOperation explain_group(const Graph& graph, int number, const CompileOption
   const Processor processor = processors_of(options).back();
   FusedOperation fused = describe(chosen);
   add_schedule(fused, chosen, processor, options.knobs, options.precision);
-  for (const Tuned& tuned :
+  for (const Tuned& winner :
        tuned_for(chosen, processor, fused.kernel.knobs, options.records, options.warn)) {
-    if (typical_value(tuned.nonnegative) < 0) continue;
-    const auto& [knobs, autoscheduler] = tuned.record.candidate;
+    if (typical_value(winner.nonnegative) < 0) continue;
+    const auto& [knobs, autoscheduler] = winner.record.candidate;
     fused = describe(chosen);
     add_schedule(fused, chosen, processor, knobs, options.precision);
     if (!autoscheduler.empty()) fused.kernel.loop_nest = autoscheduler + " schedules it.\n";

@@ -150,6 +150,7 @@ struct ChannelsLastConv : UnpaddedConv {
 
 const Op<ChannelsLastConv> channels_last_conv_op{
     {.name = "channels_last_conv",
+     .chains_by_tiles = true,
      .operands = {"input", "weight", "bias"},
      .examples = {{{f32({"n", 9, 8, 3}), f32({3, 2, 3, 19})}, {{"strides", Shape{2, 1}}}},
                   {{f32({2, 7, 5, 5}), f32({3, 3, 5, 35})}, {{"winograd", 1}}},

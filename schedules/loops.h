@@ -14,6 +14,8 @@ namespace fusewright {
 inline constexpr int task_grain = 1 << 14;
 
 inline constexpr int longest_unrolled_row = 256;
+/// The widest window that the depthwise schedule unrolls.
+inline constexpr int max_depthwise_taps = 11;
 
 /// `ceil_div`, with a `size` of 0 taken as 1. It names each operand once: Halide takes many seconds
 /// over the bounds of loops whose extents are long.

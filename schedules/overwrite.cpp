@@ -1,3 +1,6 @@
+// out[target(u)] = merge(out[target(u)], updates[u]), where `out` already holds the operand.
+//
+//   each update u, and no other element of the output
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/loops.h>

@@ -147,7 +147,8 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
     offset += Halide::cast<int64_t>(coordinate) * buffer.stride_constraint(--d);
   }
   const Expr base = Variable::make(Halide::Handle(), buffer.name(), buffer);
-  // Halide would not mask a vector that has an impure call in it, but compute it lane by lane.
+  // `vectorize_loops` would not mask a vector that has an impure call in it, but compute it lane by
+  // lane.
   const Expr hint =
       Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::PureIntrinsic);
   return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);

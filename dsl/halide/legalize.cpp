@@ -17,7 +17,8 @@ Expr through_variable(const Expr& value, const std::function<Expr(const Expr&)>&
   return Let::make(name, value, use(Variable::make(value.type(), name)));
 }
 
-// Halide's own conversions lose NaN. These round to even, on the bits of an f32.
+// The conversions of Halide's `EmulateFloat16Math` lose NaN. These round to even, on the bits of an
+// f32.
 
 Expr round_to_bf16(const Expr& x) {
   const Expr bits = reinterpret<uint32_t>(x);
@@ -174,9 +175,9 @@ class RenameLets : public IRMutator {
   int count_ = 0;
 };
 
-/// Halide stores the fields of a tuple one after another, unless it sees that one is computed from
-/// another; and it does not look inside calls, which all strict arithmetic is. A read that is used
-/// twice becomes a `let`, where it does look.
+/// `split_tuples` stores the fields of a tuple one after another, unless it sees that one is
+/// computed from another; and it does not look inside calls, which all strict arithmetic is. A read
+/// that is used twice becomes a `let`, where it does look.
 void expose_own_reads(Definition& update, const std::string& name) {
   for (int field = 0; field < std::ssize(update.values()); ++field) {
     Expr& value = update.values()[field];

@@ -14,15 +14,6 @@
 namespace fusewright {
 namespace {
 
-CompileOptions for_this_machine(CompileOptions options) {
-  std::erase_if(options.isas, [](Isa isa) { return isa > host_isa(); });
-  require(!options.isas.empty(), "this CPU has none of the instruction sets to tune for");
-  options.isas = {std::ranges::max(options.isas)};
-  options.records.clear();
-  options.knobs.clear();
-  return options;
-}
-
 Graph task_graph(const Group& group) {
   Graph graph = group.anchor->graph->successor(Graph::Level::mid);
   std::map<Value, Value> copies;
@@ -65,6 +56,15 @@ std::optional<Dim::Bindings> sizes_for(const Group& group, const Dim::Bindings& 
 }
 
 }  // namespace
+
+CompileOptions for_this_machine(CompileOptions options) {
+  std::erase_if(options.isas, [](Isa isa) { return isa > host_isa(); });
+  require(!options.isas.empty(), "this CPU has none of the instruction sets to tune for");
+  options.isas = {std::ranges::max(options.isas)};
+  options.records.clear();
+  options.knobs.clear();
+  return options;
+}
 
 const Reference& Task::reference(Precision precision, const ChildLimits& limits) {
   if (data) return *data;

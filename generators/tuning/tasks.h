@@ -33,6 +33,9 @@ struct Task {
   [[nodiscard]] CompiledModel compile(const Candidate& candidate, CompileOptions options) const;
 };
 
+/// With only the widest instruction set that this CPU has, and no records or knobs.
+CompileOptions for_this_machine(CompileOptions options);
+
 /// The reference is far slower than any kernel, so it may take the whole budget.
 inline ChildLimits reference_limits(const TuneOptions& options) {
   return {std::max(options.trial_seconds, options.budget), options.trial_bytes};

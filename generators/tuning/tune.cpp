@@ -1,64 +1,21 @@
 #include <fusewright/generators/tune.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstring>
 #include <limits>
 #include <map>
-#include <sstream>
 
 #include <fusewright/dsl/reference/reference.h>
 #include <fusewright/generators/checking/sample_inputs.h>
-#include <fusewright/generators/tuning/child.h>
+#include <fusewright/generators/tuning/graph_search.h>
+#include <fusewright/generators/tuning/race.h>
 #include <fusewright/generators/tuning/tasks.h>
 #include <fusewright/schedules/search.h>
 
 namespace fusewright {
 namespace {
-
-/// The medians of rounds in which an incumbent and a challenger take turns.
-struct Race {
-  double microseconds = 0;  ///< The challenger's.
-  double ratio = 0;         ///< Of that to the incumbent's.
-};
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
-Race race(Session& incumbent, Session& challenger, Session::Call& call, double seconds) {
-  constexpr double batch_seconds = 0.002;
-  incumbent.time(call, 1);
-  challenger.time(call, 1);
-  const int repeats =
-      static_cast<int>(std::clamp(batch_seconds / incumbent.time(call, 1), 1.0, 1e4));
-  std::vector<double> times;
-  std::vector<double> ratios;
-  for (double spent = 0; spent < seconds || ratios.size() < 7;) {
-    const bool swapped = ratios.size() % 2 == 1;
-    const double first = (swapped ? challenger : incumbent).time(call, repeats);
-    const double second = (swapped ? incumbent : challenger).time(call, repeats);
-    times.push_back(swapped ? first : second);
-    ratios.push_back(swapped ? first / second : second / first);
-    spent += (first + second) * repeats;
-    if (ratios.size() > 1 && std::ranges::min(ratios) > 2) break;
-  }
-  return {median(times) * 1e6, median(ratios)};
-}
-
-// A child answers with a race, or with how a result is wrong.
-std::string encode(const Race& race) { return fmt::format("{} {}", race.microseconds, race.ratio); }
-
-std::optional<Race> decode(const ChildResult& answer) {
-  Race race;
-  std::istringstream text(answer.text);
-  text.imbue(std::locale::classic());
-  const bool read = answer.end == ChildResult::returned && text >> race.microseconds >> race.ratio;
-  return read ? std::optional(race) : std::nullopt;
-}
 
 double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -71,7 +28,6 @@ class Tuner {
         clock_(options.clock ? options.clock : steady_seconds),
         end_(clock_() + options.budget),
         tasks_(graph, options) {
-    require(!options.records.empty(), "tuning needs a file for its records");
     reload(options.compile.warn);
   }
 
@@ -220,11 +176,7 @@ class Tuner {
       record.relative =
           is_default ? 1 : timed->ratio * (task.known.winner ? task.known.winner->relative : 1);
     } else {
-      constexpr std::array failures{Record::wrong, Record::refused, Record::crashed,
-                                    Record::timed_out};
-      constexpr size_t longest = 300;
-      record.result = failures.at(answer.end);
-      record.detail = answer.text.substr(0, longest);
+      note_failure(answer, record);
     }
     return record;
   }
@@ -322,7 +274,17 @@ class Tuner {
 }  // namespace
 
 TuneResult tune(const Graph& graph, const TuneOptions& options) {
-  return Tuner(graph, options).run();
+  require(!options.records.empty(), "tuning needs a file for its records");
+  const double start = steady_seconds();
+  TuneOptions rest = options;
+  const std::optional<TunedKernel> whole =
+      options.cost ? std::nullopt : search_graph_knobs(graph, rest, [&] {
+        return steady_seconds() < start + options.budget / 2;
+      });
+  if (whole) rest.budget -= steady_seconds() - start;
+  TuneResult result = Tuner(graph, rest).run();
+  if (whole) result.kernels.insert(result.kernels.begin(), *whole);
+  return result;
 }
 
 }  // namespace fusewright

@@ -1,4 +1,4 @@
-// The loop nest, outermost first:
+// out[m, n] = epilogue(sum over k of lhs[m, k] * rhs[k, n]). The GEMM main loop is `accumulate`.
 //
 //   task (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
 //     pack the group's columns into panels, unless that was done at compile time
@@ -12,9 +12,9 @@
 // A tile skips the rows that its epilogue discards. Where data chooses the rhs among constant
 // matrices, all of those are packed.
 //
-// Deep panels would not stay in the cache. Then the depth is cut into slabs, and a task first runs
-// the same loops for all slabs but the last, adding to totals. The order in which an element is
-// summed depends on the slabs alone, and not on the tiles or the threads.
+// Deep panels would not stay in the cache. Then the depth is cut into K blocks, and a task first
+// runs the same loops for all K blocks but the last, adding to totals. The order in which an
+// element is summed depends on the K blocks alone, and not on the tiles or the threads.
 #include <algorithm>
 
 #include <fusewright/dsl/halide/conditions.h>
@@ -44,7 +44,7 @@ enum Loop : uint8_t {
   matrix,
   chunk,
   group,
-  slab,
+  k_block,
   block_in_chunk,
   row_tile,
   tile_in_group,
@@ -165,21 +165,21 @@ class TiledProducts {
     return product.is_constant && (!product.narrow || is_thin_);
   }
 
-  /// One tile of sums over one slab, plus any `totals` of the earlier ones. Passing through the
+  /// One tile of sums over one K block, plus any `totals` of the earlier ones. Passing through the
   /// stack lets the epilogue be a loop, which compiles much faster.
-  Tensor tile_of(const Product& product, const Levels& levels, bool is_last_slab,
+  Tensor tile_of(const Product& product, const Levels& levels, bool is_last_k_block,
                  const std::optional<Tensor>& totals = std::nullopt) {
     const Tensor panels = pack(product);
     const bool prepacked = is_prepacked(product);
-    const Tensor lines = staged_lhs(product);
-    const bool staged = !is_in_place(product, lines);
+    const Tensor lhs = staged_lhs(product);
+    const bool staged = !is_in_place(product, lhs);
     const bool is_stored = product.is_constant && !product.narrow;
-    const Tensor sums = accumulate(product, lines, is_stored ? k_.precompute(panels) : panels,
-                                   rows_needed(levels.tile), is_last_slab);
+    const Tensor sums = accumulate(product, lhs, is_stored ? k_.precompute(panels) : panels,
+                                   rows_needed(levels.tile), is_last_k_block);
     Tensor tile = compute("tile", loops_, [&](const Index& i) {
-      Expr own = may_be_nan(sums(is_last_slab ? with(i, slab, slabs_ - 1) : i));
+      Expr own = may_be_nan(sums(is_last_k_block ? with(i, k_block, k_blocks_ - 1) : i));
       if (!totals) return own;
-      return ir::branch(Expr(slabs_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
+      return ir::branch(Expr(k_blocks_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
     });
     // Only inside the tile's own loops is Halide sure to see that the sums fit in registers.
     tile.func().compute_at(levels.tile);
@@ -194,7 +194,7 @@ class TiledProducts {
       }
     }
     if (!prepacked) place_panels(product, panels, levels.pack);
-    if (staged) place_lines(lines, levels.rows);
+    if (staged) place_lhs(lhs, levels.rows);
     return tile;
   }
 
@@ -264,7 +264,7 @@ class TiledProducts {
         std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
     const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
     const Shape& depth = products_[0].depth;
-    // Packed weights need no slabs, unless one running sum over them would drift.
+    // Packed weights need no K blocks, unless one running sum over them would drift.
     const bool is_long = (depth[0] - 8 * max_f32_chain - 1).is_nonnegative();
     if ((!is_constant || is_long) && products_.size() == 1 && depth.size() == 1 &&
         !(512 - depth[0]).is_nonnegative()) {
@@ -272,7 +272,7 @@ class TiledProducts {
                                     : k_.knob("slab_depth", k_.isa() >= Isa::avx512
                                                                 ? std::vector{512, 256, 1024}
                                                                 : std::vector{256, 512, 1024});
-      slabs_ = max((depth[0] + usual / 2) / usual, 1);
+      k_blocks_ = max((depth[0] + usual / 2) / usual, 1);
     }
     const Dim tiles = ceil_div(columns_, width_ * lanes_);
     const Dim blocks = ceil_div(rows_, blocks_.size);
@@ -294,7 +294,7 @@ class TiledProducts {
     loops_ = {matrices_,
               parts_of(blocks, chunk_blocks),
               parts_of(tiles, group_tiles),
-              slabs_,
+              k_blocks_,
               chunk_blocks,
               ceil_div(min(rows_, blocks_.size), height_),
               group_tiles,
@@ -341,54 +341,57 @@ class TiledProducts {
                          groups_ == 1 ? column : which * columns_ + column);
   }
 
-  /// The slabs are equal, and a whole number of unrolled steps. The last also takes what is left.
-  [[nodiscard]] Shape slab_depth(const Product& product) const {
-    return slabs_ == 1 ? product.depth : Shape{product.depth[0] / (4 * slabs_) * 4};
+  /// The K blocks are equal, and a whole number of unrolled steps. The last also takes what is
+  /// left.
+  [[nodiscard]] Shape block_k(const Product& product) const {
+    return k_blocks_ == 1 ? product.depth : Shape{product.depth[0] / (4 * k_blocks_) * 4};
   }
   [[nodiscard]] Dim left_over(const Product& product) const {
-    return slabs_ == 1 ? 0 : product.depth[0] % (4 * slabs_);
+    return k_blocks_ == 1 ? 0 : product.depth[0] % (4 * k_blocks_);
   }
   [[nodiscard]] Shape staged_depth(const Product& product) const {
-    const Shape depth = slab_depth(product);
+    const Shape depth = block_k(product);
     return with(depth, 0, depth[0] + left_over(product));
   }
 
-  [[nodiscard]] Index in_slab(const Product& product, const Expr& which, Index depth) const {
-    if (slabs_ != 1) depth[0] += which * slab_depth(product)[0];
+  [[nodiscard]] Index in_k_block(const Product& product, const Expr& which, Index depth) const {
+    if (k_blocks_ != 1) depth[0] += which * block_k(product)[0];
     return depth;
   }
 
   [[nodiscard]] std::pair<Expr, Expr> factors(const Product& product, const Index& at,
-                                              const Expr& which_slab, const Index& depth) const {
-    return product.form.factors(*product.stage, at, in_slab(product, which_slab, depth));
+                                              const Expr& which_k_block, const Index& depth) const {
+    return product.form.factors(*product.stage, at, in_k_block(product, which_k_block, depth));
   }
 
-  /// The rhs as [matrix, slab, panel, depth…, lane]. Spare lanes repeat the last column.
+  /// The rhs as [matrix, K block, panel, depth…, lane]. Spare lanes repeat the last column.
   [[nodiscard]] Tensor pack(const Product& product) const {
     const bool packs_choices = product.choices && !product.narrow;
-    const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, slabs_, panel_count_};
-    return compute(
-        "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
-          if (product.narrow) {
-            Expr position = i[1];
-            for (size_t axis = 0; axis < product.depth.size(); ++axis)
-              position = position * slab_depth(product)[axis] + i[3 + axis];
-            return product.narrow->at(product.choose(i[0]), position, i[2], i.back());
-          }
-          const auto factor = [&](const Expr& column) {
-            const Index depth(i.begin() + 3, i.end() - 1);
-            if (!packs_choices)
-              return factors(product, element(i[0], 0, column), i[1], depth).second;
-            const Index at = joined(joined(Index{i[0]}, in_slab(product, i[1], depth)), {column});
-            return ir::expand((*product.choices)(at));
-          };
-          const Expr column = i[2] * lanes_ + i.back();
-          if (columns_ % lanes_ == 0) return factor(column);
-          const Expr clamped = factor(Halide::min(column, columns_ - 1));
-          return product.is_constant || is_transposed(*product.stage, product.form)
-                     ? clamped
-                     : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
-        });
+    const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, k_blocks_,
+                      panel_count_};
+    return compute("panels", joined(joined(outer, staged_depth(product)), {lanes_}),
+                   [&](const Index& i) {
+                     if (product.narrow) {
+                       Expr position = i[1];
+                       for (size_t axis = 0; axis < product.depth.size(); ++axis)
+                         position = position * block_k(product)[axis] + i[3 + axis];
+                       return product.narrow->at(product.choose(i[0]), position, i[2], i.back());
+                     }
+                     const auto factor = [&](const Expr& column) {
+                       const Index depth(i.begin() + 3, i.end() - 1);
+                       if (!packs_choices)
+                         return factors(product, element(i[0], 0, column), i[1], depth).second;
+                       const Index at =
+                           joined(joined(Index{i[0]}, in_k_block(product, i[1], depth)), {column});
+                       return ir::expand((*product.choices)(at));
+                     };
+                     const Expr column = i[2] * lanes_ + i.back();
+                     if (columns_ % lanes_ == 0) return factor(column);
+                     const Expr clamped = factor(Halide::min(column, columns_ - 1));
+                     return product.is_constant || is_transposed(*product.stage, product.form)
+                                ? clamped
+                                : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
+                   });
   }
 
   void place_panels(const Product& product, const Tensor& panels,
@@ -412,7 +415,7 @@ class TiledProducts {
     for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
     func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
     func.bound_storage(axis_var(last - 1), odd(panels.extent(last - 1)));
-    if (slabs_ == 1) return;
+    if (k_blocks_ == 1) return;
 
     // The runs that it reads are too short for the CPU to see the next coming.
     const Index i = axis_vars(last + 1);
@@ -427,31 +430,30 @@ class TiledProducts {
   /// The lhs, over the loops down to `row` and then the depth. Spare rows repeat the last.
   [[nodiscard]] Tensor staged_lhs(const Product& product) const {
     const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
-    return compute("lines", shape, [&](const Index& i) {
+    return compute("lhs", shape, [&](const Index& i) {
       const Expr j = Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);
       const Index at = element(i[matrix], blocks_.row(block_at(i), j), 0);
-      return factors(product, at, i[slab], {i.begin() + panel, i.end()}).first;
+      return factors(product, at, i[k_block], {i.begin() + panel, i.end()}).first;
     });
   }
 
   /// Staging one tile of rows fetches the next.
-  void place_lines(const Tensor& lines, const Halide::LoopLevel& level) const {
-    const Index i = axis_vars(lines.rank());
-    for (const ir::Read& read :
-         ir::reads_in(ir::expand(lines(with(i, row_tile, i[row_tile] + 1))))) {
+  void place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const {
+    const Index i = axis_vars(lhs.rank());
+    for (const ir::Read& read : ir::reads_in(ir::expand(lhs(with(i, row_tile, i[row_tile] + 1))))) {
       if (!may_be_large(k_, read) || read.index.empty() ||
           !ir::variables_in(read.index.back()).contains(ir::as_variable(i.back()))) {
         continue;
       }
-      ir::edit_first_value(lines.func(),
+      ir::edit_first_value(lhs.func(),
                            [&](const Expr& value) { return with_prefetch(k_, read, 0, value); });
     }
-    vectorize_rows(k_, lines.func().compute_at(level), axis_var(lines.rank() - 1));
+    vectorize_rows(k_, lhs.func().compute_at(level), axis_var(lhs.rank() - 1));
   }
 
   /// Whether the rows are plain loads at a fixed stride along the depth.
-  [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lines) const {
-    const std::optional<ir::Read> read = ir::as_read(ir::expand(lines(axis_vars(lines.rank()))));
+  [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lhs) const {
+    const std::optional<ir::Read> read = ir::as_read(ir::expand(lhs(axis_vars(lhs.rank()))));
     if (!read || product.form.windowed) return read.has_value();
     const Index depth = product.stage->reduction.value().variables();
     const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first;
@@ -468,7 +470,7 @@ class TiledProducts {
   /// come those of the next kernel.
   [[nodiscard]] Expr fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
                                     const Index& depth, const Expr& value) const {
-    if (!product.is_constant && (matrices_ == 1 || slabs_ != 1)) return value;
+    if (!product.is_constant && (matrices_ == 1 || k_blocks_ != 1)) return value;
     const Tensor& source =
         product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
     const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
@@ -497,7 +499,7 @@ class TiledProducts {
                                const Expr& depth, const Expr& value) const {
     const PackedOperand& narrow = product.narrow.value();
     const Tensor& source = narrow.stored(narrow.largest_part());
-    const Expr position = (at[slab] * slab_depth(product)[0] + depth) / narrow.k_pack();
+    const Expr position = (at[k_block] * block_k(product)[0] + depth) / narrow.k_pack();
     const ir::Read read =
         ir::as_read(ir::expand(source({product.choose(at[matrix]), which_panel, position, 0})))
             .value();
@@ -512,10 +514,10 @@ class TiledProducts {
   }
 
   /// The last tile of a block may have few rows, so there is a loop for every other height.
-  [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lines, const Tensor& panels,
-                                  const Expr& rows_left, bool is_last_slab) const {
+  [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lhs, const Tensor& panels,
+                                  const Expr& rows_left, bool is_last_k_block) const {
     const Index i = axis_vars(loop_count);
-    Tensor sums(stage("sums"), {type_.dtype, loops_});
+    Tensor sums(stage("accumulator"), {type_.dtype, loops_});
     Halide::Func func = sums.func();
     func(halide_order(i)) = literal(type_.dtype, 0);
 
@@ -533,13 +535,13 @@ class TiledProducts {
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
       const Expr which = product.narrow ? i[matrix] : product.choose(i[matrix]);
-      Expr column = panels(joined(joined(Index{which, i[slab], which_panel}, depth), {i[lane]}));
+      Expr column = panels(joined(joined(Index{which, i[k_block], which_panel}, depth), {i[lane]}));
       if (decodes) {
         column = streaming(product, at, which_panel, depth[0], column);
       } else if (height > 2) {
         column = fetching_ahead(product, panels, at, depth, column);
       }
-      func(halide_order(at)) = chained_mul_add(lines(joined(line, depth)), column, sums(at));
+      func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
       last_update(func)
           .reorder(
               joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop)))
@@ -550,7 +552,7 @@ class TiledProducts {
     };
 
     const int last = static_cast<int>(product.depth.size()) - 1;
-    const Shape extents = slab_depth(product);
+    const Shape extents = block_k(product);
     // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
     const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
     const int usual = k_.knob("unroll", steps);
@@ -569,7 +571,7 @@ class TiledProducts {
           .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
           .unroll(step);
     }
-    if (const Dim rest = left_over(product); is_last_slab && rest != 0) {
+    if (const Dim rest = left_over(product); is_last_k_block && rest != 0) {
       add(height_, {rest}, extents[last], Halide::cast<bool>(1));
     }
     return sums;
@@ -580,22 +582,23 @@ class TiledProducts {
     nest.loops.where(is_below(first_panel_at(nest.index), panel_count_));
   }
 
-  /// The sums of all slabs but the last, for the tiles of a task.
-  Tensor earlier_slabs(const Product& product) {
+  /// The sums of all K blocks but the last, for the tiles of a task.
+  Tensor earlier_k_blocks(const Product& product) {
     Levels levels;
     const Tensor tile = tile_of(product, levels, false);
-    LoopNest nest(with(loops_, slab, slabs_ - 1), axis_range(slab, loop_count));
+    LoopNest nest(with(loops_, k_block, k_blocks_ - 1), axis_range(k_block, loop_count));
     skip_empty_tiles(nest);
     const Index& i = nest.index;
     Tensor totals(stage("totals"), tile.type());
     Halide::Func func = totals.func();
     func(halide_order(axis_vars(loop_count))) = Halide::undef(halide_type(type_.dtype));
-    const Index at = with(i, slab, 0);
+    const Index at = with(i, k_block, 0);
     const Expr sum = tile(i);
-    func(halide_order(at)) = ir::branch(i[slab] == 0, sum, combine(Combiner::sum, totals(at), sum));
+    func(halide_order(at)) =
+        ir::branch(i[k_block] == 0, sum, combine(Combiner::sum, totals(at), sum));
     func.compute_at(task_level_).update().allow_race_conditions();
     func.update().vectorize(nest[lane]).unroll(nest[panel]).unroll(nest[row]).never_partition_all();
-    levels.set(func, nest, nest[slab]);
+    levels.set(func, nest, nest[k_block]);
     return totals;
   }
 
@@ -608,8 +611,8 @@ class TiledProducts {
     const Shape forms{lanes_ / width, columns_ % width == 0 ? 1 : 2, width};
     const Shape extents = avoids_masks ? joined(without(loops_, {lane}), forms) : loops_;
     const int last = static_cast<int>(extents.size()) - 1;
-    LoopNest nest(extents, without(axis_range(0, last + 1), {slab}));
-    Index i = with(only(nest.index, axis_range(0, loop_count)), slab, 0);
+    LoopNest nest(extents, without(axis_range(0, last + 1), {k_block}));
+    Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
     if (avoids_masks) i[lane] = i[lane] * width + nest[last];
     const Expr first_column = (first_panel_at(i) + i[panel]) * lanes_;
     const Expr column = first_column + i[lane];
@@ -630,7 +633,8 @@ class TiledProducts {
     const Expr line = blocks_.row(block_at(i), i[row_tile] * height_ + i[row]);
     std::map<const Stage*, Expr> values;
     for (const Product& each : products_) {
-      const std::optional totals = slabs_ == 1 ? std::nullopt : std::optional(earlier_slabs(each));
+      const std::optional totals =
+          k_blocks_ == 1 ? std::nullopt : std::optional(earlier_k_blocks(each));
       values[each.stage] = tile_of(each, levels, true, totals)(i);
     }
     Halide::Stage update = k_.write(element(i[matrix], line, column), values);
@@ -659,7 +663,7 @@ class TiledProducts {
   bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
   int height_ = 1;                     // of a tile, in rows
   int width_ = 1;                      // of a tile, in panels
-  Dim slabs_ = 1;
+  Dim k_blocks_ = 1;
   RowBlocks blocks_{};
   Expr discards_;  // of a row of the tile that starts at `any_column`
   Shape loops_;    // their extents

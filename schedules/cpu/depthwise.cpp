@@ -2,6 +2,7 @@
 //
 //   task (parallel): one band of rows of the output
 //     row: stage the new rows of the input, padded and with any prologue, in a ring buffer
+//         run of pixels: if the prologue has a pointwise convolution, compute it in register tiles
 //       run of pixels, block of channels
 //         vector of channels: accumulate the run in registers, so that neighbours share their loads
 //         pixel: run the epilogue on the whole block, and store
@@ -10,14 +11,13 @@
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
 namespace {
-
-constexpr int max_unrolled_taps = 11;
 
 /// The choices in the order of how much they compute past the end of `extent`, in steps of `unit`.
 std::vector<int> by_waste(std::vector<int> counts, int unit, const Dim& extent) {
@@ -28,21 +28,85 @@ std::vector<int> by_waste(std::vector<int> counts, int unit, const Dim& extent) 
   return counts;
 }
 
+/// `product` is [image, y, x, channel], and sums over the channels of a pixel. It is computed at
+/// `level`, for so many `pixels` at a time.
+Tensor pointwise_in_tiles(Kernel& k, const Stage& product, int pixels,
+                          const Halide::LoopLevel& level) {
+  const Shape& shape = product.type.shape;
+  const Dim depth = product.reduction.value().extents().back();
+  const auto factors = [&](const Index& at, const Expr& d) {
+    return ir::as_product(ir::expand(product.reduction.value().term(at, {0, 0, d}))).value();
+  };
+  // The padding is that of the widest tile, so that all instruction sets share the weights.
+  const Tensor weights =
+      k.precompute(compute("weights", {depth, ceil_div(shape[3], 32) * 32}, [&](const Index& i) {
+        return factors({0, 0, 0, Halide::min(i[1], shape[3] - 1)}, i[0]).second;
+      }));
+  const Tensor lhs = compute("lhs", with(shape, 3, depth), [&](const Index& i) {
+    return factors({i[0], i[1], Halide::min(i[2], shape[2] - 1), 0}, i[3]).first;
+  });
+  const Index i = axis_vars(4);
+  const Halide::Var x = axis_var(2);
+  const Halide::Var channel = axis_var(3);
+  if (!ir::as_read(ir::expand(lhs(i)))) vectorize_rows(k, lhs.func().compute_at(level), channel);
+
+  const Halide::RDom d = domain({depth});
+  const Tensor accumulator(stage("pointwise_accumulator"), product.type);
+  Halide::Func sum = accumulator.func();
+  sum(halide_order(i)) = 0.0F;
+  sum(halide_order(i)) =
+      chained_mul_add(lhs(with(i, 3, d.x)), weights({d.x, i[3]}), accumulator(i));
+  Tensor tile =
+      compute("pointwise", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
+
+  const int width = 2 * k.lanes();
+  const Halide::Var lane("lane");
+  tile.func()
+      .compute_at(level)
+      .bound_extent(x, pixels)
+      .bound(channel, 0, ceil_div(shape[3], width) * width)
+      .split(channel, channel, lane, width)
+      .reorder(lane, x, channel)
+      .vectorize(lane)
+      .unroll(x);
+  sum.compute_at(tile.func(), channel).bound_extent(x, pixels).bound_extent(channel, width);
+  sum.vectorize(channel).unroll(x);
+  sum.update().reorder(channel, x, d.x).vectorize(channel).unroll(x);
+  return tile;
+}
+
 /// The input, where a column past the end repeats the last.
-Tensor ring_buffer(const Kernel& k, const Stage& image, const Halide::LoopLevel& band,
+Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
                    const Halide::LoopLevel& row) {
+  const std::vector<const Stage*> reductions = reductions_in(k);
+  const int pixels = k.isa() >= Isa::avx512 ? 8 : 6;
+  Halide::LoopLevel run;
+  const std::optional<Tensor> product =
+      reductions.size() == 1 ? std::nullopt
+                             : std::optional(pointwise_in_tiles(k, *reductions[0], pixels, run));
+  const auto from_tiles = [&](const ir::Read& read) {
+    return product && read.source == reductions[0]->func.name() ? (*product)(read.index) : Expr();
+  };
   const Shape& shape = image.type.shape;
   Tensor rows = compute("rows", shape, [&](const Index& i) {
-    return ir::expand(image.tensor()(with(i, 2, Halide::min(i[2], shape[2] - 1))));
+    return ir::expand(image.tensor()(with(i, 2, Halide::min(i[2], shape[2] - 1))), from_tiles);
   });
   const int line = line_bytes / size_of(image.type.dtype);
-  rows.func()
-      .store_at(band)
+  Halide::Func func = rows.func();
+  func.store_at(band)
       .compute_at(row)
       .bound(axis_var(3), 0, shape[3])
       .bound_storage(axis_var(3), odd(ceil_div(shape[3], line)) * line)
       .never_partition_all();
-  vectorize_axis(rows.func(), 3, shape[3], k.lanes(image.type.dtype));
+  const int lanes = k.lanes(image.type.dtype);
+  const bool interleaves = gains_by_interleaving(func.value());
+  vectorize_axis(func, 3, shape[3],
+                 interleaves ? lanes * by_waste({4, 3, 2}, lanes, shape[3])[0] : lanes);
+  if (product) {
+    func.split(axis_var(2), axis_var(2), Halide::Var("in_run"), pixels,
+               Halide::TailStrategy::RoundUp);
+    run.set({func, axis_var(2)});
+  }
   return rows;
 }
 
@@ -53,7 +117,7 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const Shape taps = reduction.extents();
   const Shape& shape = k.shape();
   const Stage* image = find_windowed(sums);
-  if (image == nullptr || !(max_unrolled_taps - taps[1]).is_nonnegative() || !is_constant(taps) ||
+  if (image == nullptr || !(max_depthwise_taps - taps[1]).is_nonnegative() || !is_constant(taps) ||
       !shape[3].is_constant() || product(shape) == 0) {
     return schedule_family(k, Family::reduction);
   }

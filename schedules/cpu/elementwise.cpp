@@ -1,3 +1,8 @@
+// out[i] = f(operands at i)
+//
+//   task (parallel): some rows, or a run of one long row
+//     row; or where an operand is read across its rows, a square tile
+//       vector
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>

@@ -8,7 +8,7 @@
 
 namespace fusewright {
 
-/// For counts. Halide would solve a signed comparison for each loop, which takes it seconds.
+/// For counts. `trim_no_ops` would solve a signed comparison for each loop, which takes it seconds.
 inline Expr is_below(const Expr& a, const Expr& b) {
   return cast(DType::u32, a) < cast(DType::u32, b);
 }

@@ -1,3 +1,12 @@
+// out[row, …] = f(combine over k of term[row, k], …)
+//
+//   task (parallel): some rows
+//     row
+//       store what several passes would compute
+//       each reduction: a partial result in each lane, and then a tree over the lanes
+//       sweep the row of the output, in vectors
+//
+// If the rows lie across memory, each lane has a row of its own instead.
 #include <algorithm>
 #include <bit>
 #include <ranges>

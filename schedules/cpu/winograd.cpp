@@ -1,4 +1,4 @@
-// The loops of Winograd's algorithm:
+// Winograd's algorithm: Y = At ((G g Gt) * (Bt d B)) A, for a tile d of the input and a filter g.
 //
 //   task (parallel): one block of tiles, one chunk of the groups of filters
 //     transform the block's input

@@ -1,3 +1,7 @@
+// out[i] = f(operands at i)
+//
+//   block
+//     thread: 16 bytes of the output, next to those of the thread before it
 #include <algorithm>
 
 #include <fusewright/dsl/halide/ir.h>

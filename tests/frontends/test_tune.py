@@ -148,3 +148,21 @@ def test_the_sparseflow_library_is_built_with_its_records(tmp_path):
         return (tmp_path / "gather_rows.o").read_bytes()
 
     assert generate() == generate() != generate(f"records={records}")
+
+
+def test_the_layout_of_a_whole_graph_is_tuned_and_recorded(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[1, 2, 8, 8] x) => (float[] y) <float[2, 2, 1, 1] w = {1, 2, 3, 4}>
+        {a = Conv(x, w) b = Relu(a) y = Conv(b, w)}""",
+    )
+    records = tmp_path / "records.jsonl"
+    fusewright("tune", model, "--records", records, "--trials", 1, "--no-autoschedulers")
+    trial = json.loads(records.read_text().splitlines()[0])
+    assert trial["knobs"]["channels_last"] == 0
+    assert trial["us"] > 0
+    records.write_text(json.dumps(trial | {"result": "confirmed", "relative": 0.5}))
+    assert "channels_last_conv" in fusewright("explain", model, "--dump").stdout
+    tuned = fusewright("explain", model, "--dump", "--records", records).stdout
+    assert "channels_last_conv" not in tuned
+    fusewright("verify", model, "--records", records)

@@ -77,6 +77,24 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("an inverted residual keeps its expansion in tiles, unless something else reads that") {
+    const auto block = [](const Dim& width, int stride, bool is_read) {
+      Graph g;
+      const Value wide = layer(relu(g.input("x", f32({"n", 5, 41, width}))), 44, 1);
+      g.output("y", layer(relu(layer(wide * sigmoid(wide), 44, 3, stride, 44)), 3, 1));
+      if (is_read) g.output("z", mean(wide, {2, 3}));
+      return g;
+    };
+    const auto is_tiled = [](const Graph& graph, const CompileOptions& options = {}) {
+      return to_string(explain(graph, options)).find("inverted-residual") != std::string::npos;
+    };
+    CHECK(is_tiled(block(47, 1, false)));
+    CHECK(!is_tiled(block(47, 1, true)));
+    CHECK(!is_tiled(block(47, 1, false), {.gpu = parse_gpu("cuda:sm_90")}));
+    check_against_reference(block(47, 1, false), {{{"n", 2}}}, every_isa());
+    check_against_reference(block("w", 2, false), {{{"n", 1}, {"w", 1}}, {{"n", 2}, {"w", 20}}});
+  }
+
   TEST_CASE("channels stay last through group norms, resizes and transposed convolutions") {
     Graph g;
     const Value scale = g.constant(random_array(f32({8})));

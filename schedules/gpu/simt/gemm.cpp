@@ -1,3 +1,9 @@
+// out[m, n] = epilogue(sum over k of lhs[m, k] * rhs[k, n]), without tensor cores.
+//
+//   block: one tile of the output
+//     K block: stage the tiles of both operands in shared memory
+//       thread: accumulate up to 8 x 8 sums in registers
+//     run the epilogue, and store
 #include <algorithm>
 
 #include <fusewright/dsl/halide/ir.h>
