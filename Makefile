@@ -2,6 +2,7 @@
 #
 #   make         the command, the compiler's library, the Python module and SparseFlow, under build/
 #   make demo    compile a DLRM, show what was fused, check it and time it
+#   make tutorial      build what docs/tutorial.md runs
 #   make conformance   run the node test cases of the `onnx` package
 #   make gpu-bundle    an archive that tests and times the kernels on a machine with a GPU
 #   make gpu-models    check four models on this machine's GPU, or else on the emulator
@@ -30,7 +31,7 @@ DLRM := build/models/dlrm.onnx
 FUSEWRIGHT := build/bin/fusewright
 
 .PHONY: all demo test sanitize fuzz check-install conformance rules lint format bench gpu-bundle
-.PHONY: test-torch gpu-models clean packages test-packages
+.PHONY: tutorial test-torch gpu-models clean packages test-packages
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 
@@ -43,6 +44,9 @@ demo: build/build.ninja $(DLRM)
 	$(FUSEWRIGHT) verify $(DLRM) --dim batch=128
 	@printf 'unfused: ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128 --no-fusion
 	@printf 'fused:   ' && $(FUSEWRIGHT) bench $(DLRM) --dim batch=128
+
+tutorial: build/build.ninja
+	cmake --build build --target fusewright_cli tutorial service
 
 test: test-packages .venv/test.installed
 	cmake --build build

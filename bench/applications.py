@@ -185,7 +185,7 @@ APPLICATIONS = {
         "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
         [phonemes(), torch.tensor([50]), torch.tensor([0.0, 1, 0])],
     ),
-    # With a made-up voice its phases are chaotic, and ONNX Runtime's own optimisation levels disagree.
+    # With a made-up voice its phases are chaotic: ONNX Runtime's optimisation levels disagree.
     "Kokoro": lambda: published(
         "onnx-community/Kokoro-82M-v1.0-ONNX",
         "onnx/model.onnx",

@@ -105,7 +105,7 @@ def time_steps(
         for first in range(0, cached, PROMPT):
             step(first, TOKENS[:, first : min(first + PROMPT, cached)])
     calls = {name: partial(step, cached, TOKENS[:, :count]) for name, step in steps.items()}
-    own = {"ours": calls.pop("ours"), "read": read}
+    own: dict[str, Call] = {"ours": calls.pop("ours"), "read": read}
     times = race(own, calls, threads, lambda: None)
     return {name: statistics.median(each) for name, each in times.items()}
 

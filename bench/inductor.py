@@ -13,10 +13,10 @@ import tempfile
 import time
 from functools import partial
 
+import fusewright.torch  # noqa: F401 - it registers the back end
 import torch
 import torch._inductor.config
 
-import fusewright.torch  # noqa: F401 - it registers the back end
 from timing import Call, race
 from torch_models import MODELS
 
@@ -36,7 +36,7 @@ def measure(name: str) -> dict[str, float]:
     # What PyTorch does once in a process counts for neither.
     torch.compile(model.module.eval().forward, backend="aot_eager")
     torch.compile(lambda x: x + 1, backend="aot_eager")(torch.ones(1))
-    figures = {}
+    figures: dict[str, float] = {}
     # Inductor compiles for a number of threads.
     for threads in (2, 1):
         torch.compiler.reset()

@@ -48,7 +48,8 @@ def compiled(definition: Definition, *weights: Tensor, freezing: bool = True) ->
     module = torch.nn.Module()
     module.weights = torch.nn.ParameterList(torch.nn.Parameter(each, False) for each in weights)
     module.forward = lambda *inputs: definition(*inputs, *module.weights)
-    return torch.compile(module.eval(), dynamic=False, options={"freezing": freezing})
+    fast: Definition = torch.compile(module.eval(), dynamic=False, options={"freezing": freezing})
+    return fast
 
 
 def in_chunks(steps: Definition, state: Tensor, *sequences: Tensor) -> Tensor:

@@ -15,6 +15,8 @@ from work import Work
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
 
+open_vino_core = openvino.Core
+
 
 def onnx_runtime(work: Work, threads: int) -> Call:
     options = onnxruntime.SessionOptions()
@@ -34,7 +36,7 @@ def onnx_runtime(work: Work, threads: int) -> Call:
 
 
 def open_vino(work: Work, threads: int) -> Call:
-    core = openvino.Core()
+    core = open_vino_core()
     model = core.read_model(work.model)
     model.reshape({name: list(array.shape) for name, array in work.inputs.items()})
     settings = {

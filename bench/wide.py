@@ -17,14 +17,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fusewright
 import numpy as np
 import onnxruntime
 import torch
 
-import fusewright
 from applications import APPLICATIONS
 from architectures import ARCHITECTURES
-from peers import openvino
+from peers import open_vino_core
 from report import Result, compare, draw_chart, print_result
 from timing import Call, race
 
@@ -43,7 +43,7 @@ def onnx_runtime(path: Path, feed: Feed, threads: int, batch: int) -> Call:
 
 
 def open_vino(path: Path, feed: Feed, threads: int) -> Call:
-    core = openvino.Core()
+    core = open_vino_core()
     model = core.read_model(path)
     model.reshape({name: list(array.shape) for name, array in feed.items()})
     settings = {
@@ -63,7 +63,7 @@ def check(name: str, got: Any, expected: Any) -> None:
 
 
 def share_of_roofline(command: Path, path: Path, feed: Feed, threads: int) -> float:
-    """The time that the kernels' flops and bytes would take at the machine's limits, over theirs."""
+    """The time that the flops and bytes would take at the machine's limits, over the real time."""
     with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
         np.savez(inputs.name, **feed)
         words = [
@@ -154,7 +154,8 @@ def main() -> None:
         worst = min(own, key=lambda result: result.ratio)
         mean = statistics.geometric_mean(result.ratio for result in own)
         print(
-            f"{threads} thread(s): geometric mean {mean:.2f}; worst {worst.ratio:.2f}, {worst.line} at {worst.work}"
+            f"{threads} thread(s): geometric mean {mean:.2f};",
+            f"worst {worst.ratio:.2f}, {worst.line} at {worst.work}",
         )
     if arguments.json:
         arguments.json.write_text(json.dumps([dataclasses.asdict(r) for r in results], indent=1))

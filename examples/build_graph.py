@@ -1,8 +1,7 @@
 """Builds a layer as a graph, saves it compiled, and loads it again."""
 
-import numpy as np
-
 import fusewright
+import numpy as np
 
 graph = fusewright.Graph()
 x = graph.input("x", "f32", ["batch", 2])

@@ -5,10 +5,9 @@ Give it the path of libown_op.so, and it also uses the op of own_op.cpp.
 
 import sys
 
-import torch
-
 import fusewright
 import fusewright.torch
+import torch
 
 module = torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.GELU(), torch.nn.Linear(256, 8))
 x = torch.randn(32, 64)

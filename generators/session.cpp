@@ -238,6 +238,18 @@ void Session::run_prepared(Call& call, runtime::Observer* observer) {
   context_->collect(call);
 }
 
+Session::Call Session::prepare_with_state(Feed feed, const Dim::Bindings& dims) {
+  Dim::Bindings known = dims;
+  for (const State& state : context_->signature.states) {
+    const auto given = feed.extract(state.past);
+    if (!given) continue;
+    known =
+        bind_symbols({.inputs = {{state.past, state.type}}}, {{state.past, given.mapped()}}, known);
+    write_state(state.past, given.mapped());
+  }
+  return prepare(feed, known);
+}
+
 double Session::time(Call& call, int repeats) {
   using Clock = std::chrono::steady_clock;
   context_->bind(call);

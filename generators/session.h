@@ -70,6 +70,8 @@ class Session {
 
   /// `dims` gives the symbols that the shapes of the inputs do not.
   [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
+  /// The same, after it has written each state that `feed` has an array for.
+  [[nodiscard]] Call prepare_with_state(Feed feed, const Dim::Bindings& dims = {});
   /// The memory that the call needs for intermediates whose sizes are known beforehand.
   [[nodiscard]] int64_t intermediate_bytes(const Call& call) const;
   /// Allocates nothing, at sizes that the session has seen, except for an output whose shape

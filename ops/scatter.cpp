@@ -17,7 +17,7 @@ struct AnyScatter {
   /// Reductions in 16 bits are rounded once, at the end. A mean is composed of two sums.
   [[nodiscard]] std::optional<Value> lower_with(Value data, Value updates,
                                                 const Again& again) const {
-    if (product(updates.shape()) == 0) return data;
+    if (product(updates.shape()) == 0 && product(data.shape()) != 0) return data;
     if (reduction != "mean") {
       if (reduction == "none" || widen(data.dtype()) == data.dtype()) return std::nullopt;
       return cast(again(widen(data), widen(updates), reduction), data.dtype());

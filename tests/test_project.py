@@ -32,7 +32,7 @@ def test_each_folder_includes_only_those_below_it():
             assert used <= {layer, *below}, path
 
 
-# Within a layer, which subfolders each may include. The files of the layer itself tie them together.
+# Within a layer, which subfolders each may include. The layer's own files tie them together.
 SUBFOLDERS_MAY_USE = {
     "runtime/cpu/microkernels": ["runtime/cpu"],
     "runtime/sparseflow": ["runtime/cpu", "runtime/gpu"],
@@ -49,7 +49,12 @@ SUBFOLDERS_MAY_USE = {
     "generators/kernel": ["generators/support", "generators/gpu"],
     "generators/program": ["generators/support", "generators/kernel"],
     "generators/sparseflow": ["generators/support", "generators/gpu", "generators/kernel"],
-    "generators/tuning": ["generators/support", "generators/kernel", "generators/checking"],
+    "generators/tuning": [
+        "generators/support",
+        "generators/kernel",
+        "generators/checking",
+        "generators/program",
+    ],
     "frontends/onnx/rules": ["frontends/onnx"],
     "frontends/cli": ["frontends/onnx"],
     "frontends/python": ["frontends/onnx"],

@@ -49,8 +49,9 @@ def section(header: str) -> Iterator[str]:
 def page() -> str:
     parts = [
         "# C++ reference",
-        "`tools/make_reference.py` generates this page from the headers. All of it is in the namespace\n"
-        "`fusewright`, but for `math::` and `gpu::`. [Graphs and ops](ops.md) says how the parts fit.",
+        "`tools/make_reference.py` generates this page from the headers. All of it is in the\n"
+        "namespace `fusewright`, but for `math::` and `gpu::`.\n"
+        "[Graphs and ops](ops.md) says how the parts fit.",
     ]
     for title, headers in CHAPTERS.items():
         parts.append(f"## {title}")

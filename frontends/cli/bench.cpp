@@ -71,7 +71,7 @@ int bench(const Arguments& arguments) {
   feed = sample_inputs(graph, feed, dims_for(graph, arguments));
   Job::Started started = Job::current().start(graph, feed, arguments);
   auto& [model, session] = started;
-  Session::Call call = started.prepare(feed);
+  Session::Call call = started.session.prepare_with_state(feed);
   session.time(call, 1);
   const std::vector<double> sent = Job::current().gather(static_cast<double>(session.bytes_sent()));
   const std::vector<double> times =

@@ -94,23 +94,11 @@ Job::Started Job::start(const Graph& graph, const Feed& feed, const Arguments& a
   return {model, ranks_ ? Session(model, ranks_->communicator()) : Session(model)};
 }
 
-Session::Call Job::Started::prepare(Feed feed, const Dim::Bindings& dims) {
-  Dim::Bindings known = dims;
-  for (const State& state : model.signature.states) {
-    const auto given = feed.extract(state.past);
-    if (!given) continue;
-    known =
-        bind_symbols({.inputs = {{state.past, state.type}}}, {{state.past, given.mapped()}}, known);
-    session.write_state(state.past, given.mapped());
-  }
-  return session.prepare(feed, known);
-}
-
 std::vector<Array> Job::Started::run(const Graph& graph, const Feed& feed,
                                      const Dim::Bindings& dims) {
   const std::vector<State>& states = model.signature.states;
   if (states.empty() && dims.empty()) return session.run(feed);
-  Session::Call call = prepare(feed, dims);
+  Session::Call call = session.prepare_with_state(feed, dims);
   session.run_prepared(call);
   std::vector<Array> outputs;
   auto next = call.outputs.begin();

@@ -26,8 +26,6 @@ class Job {
     CompiledModel model;
     Session session;
 
-    /// What `feed` has for the inputs that are state becomes the state.
-    Session::Call prepare(Feed feed, const Dim::Bindings& dims = {});
     /// All the outputs of `graph`, with those that are state.
     std::vector<Array> run(const Graph& graph, const Feed& feed, const Dim::Bindings& dims = {});
   };

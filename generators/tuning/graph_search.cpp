@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/kernel/graph_knobs.h>
 #include <fusewright/generators/program/weights.h>
 #include <fusewright/generators/tuning/race.h>
@@ -96,8 +95,7 @@ class GraphSearch {
     Race mean{1, 1};
     double worst = 0;
     for (const Dim::Bindings& dims : options_.sizes) {
-      Session::Call call = challenger.prepare(sample_inputs(graph_, {}, dims), dims);
-      const Race own = race(incumbent, challenger, call, seconds);
+      const Race own = race(incumbent, challenger, graph_, dims, seconds);
       const double share = 1.0 / static_cast<double>(options_.sizes.size());
       mean = {mean.microseconds * std::pow(own.microseconds, share),
               mean.ratio * std::pow(own.ratio, share)};

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <sstream>
+#include <tuple>
+
+#include <fusewright/generators/checking/sample_inputs.h>
 
 namespace fusewright {
 namespace {
@@ -32,6 +35,14 @@ Race race(Session& incumbent, Session& challenger, Session::Call& call, double s
     if (ratios.size() > 1 && std::ranges::min(ratios) > 2) break;
   }
   return {median(times) * 1e6, median(ratios)};
+}
+
+Race race(Session& incumbent, Session& challenger, const Graph& graph, const Dim::Bindings& dims,
+          double seconds) {
+  const Feed feed = sample_inputs(graph, {}, dims);
+  std::ignore = incumbent.prepare_with_state(feed, dims);
+  Session::Call call = challenger.prepare_with_state(feed, dims);
+  return race(incumbent, challenger, call, seconds);
 }
 
 std::string encode(const Race& race) { return fmt::format("{} {}", race.microseconds, race.ratio); }

@@ -15,6 +15,9 @@ struct Race {
 };
 
 Race race(Session& incumbent, Session& challenger, Session::Call& call, double seconds);
+/// The same on made-up inputs and state for the graph that both were compiled from.
+Race race(Session& incumbent, Session& challenger, const Graph& graph, const Dim::Bindings& dims,
+          double seconds);
 
 // A child answers with a race, or with how a result is wrong.
 std::string encode(const Race& race);

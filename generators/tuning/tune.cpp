@@ -8,7 +8,6 @@
 #include <map>
 
 #include <fusewright/dsl/reference/reference.h>
-#include <fusewright/generators/checking/sample_inputs.h>
 #include <fusewright/generators/tuning/graph_search.h>
 #include <fusewright/generators/tuning/race.h>
 #include <fusewright/generators/tuning/tasks.h>
@@ -24,7 +23,8 @@ double steady_seconds() {
 class Tuner {
  public:
   Tuner(const Graph& graph, const TuneOptions& options)
-      : options_(options),
+      : graph_(graph),
+        options_(options),
         clock_(options.clock ? options.clock : steady_seconds),
         end_(clock_() + options.budget),
         tasks_(graph, options) {
@@ -226,8 +226,7 @@ class Tuner {
       Session untuned(compile(tasks_.prepared, options));
       options.records = records_;
       Session tuned(compile(tasks_.prepared, options));
-      Session::Call call = tuned.prepare(sample_inputs(tasks_.prepared.graph, {}, dims), dims);
-      return encode(race(untuned, tuned, call, 1));
+      return encode(race(untuned, tuned, graph_, dims, 1));
     };
     const ChildLimits generous = limits(options_.trial_seconds * std::ssize(tasks_.all) + 60);
     const auto is_slower = [](const ChildResult& answer) {
@@ -264,6 +263,7 @@ class Tuner {
                        loop_nest_of(*task.group, tasks_.processor, best.knobs, task.dims));
   }
 
+  const Graph& graph_;
   const TuneOptions& options_;
   std::function<double()> clock_;
   double end_;

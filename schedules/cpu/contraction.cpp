@@ -272,7 +272,8 @@ class TiledProducts {
                                     : k_.knob("slab_depth", k_.isa() >= Isa::avx512
                                                                 ? std::vector{512, 256, 1024}
                                                                 : std::vector{256, 512, 1024});
-      k_blocks_ = max((depth[0] + usual / 2) / usual, 1);
+      // The totals are a running sum too, so very deep products get deeper blocks.
+      k_blocks_ = min(max((depth[0] + usual / 2) / usual, 1), max_f32_chain);
     }
     const Dim tiles = ceil_div(columns_, width_ * lanes_);
     const Dim blocks = ceil_div(rows_, blocks_.size);
@@ -690,7 +691,8 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
   // Packing a transposed rhs for one row would cost more than its dot products.
   const auto has_rows_in_memory = [&](const Stage* stage) {
     const Shape depth = stage->reduction.value().extents();
-    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
+    const bool is_dot = stage->type.shape[form.column] == 1;
+    return depth.size() == 1 && (is_dot || (depth[0] - 256).is_nonnegative()) &&
            is_transposed(*stage, as_contraction(*stage).value()) &&
            !Product(k, stage, form).is_constant;
   };

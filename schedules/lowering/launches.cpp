@@ -17,8 +17,8 @@ constexpr size_t max_parameters = runtime::max_kernel_arguments;
 // Enough blocks to fill a GPU, if each needs scratch memory of its own.
 constexpr int max_slices = 1024;
 
-/// Halide leaves GPU loops alone if they are said to run on the host, except in one pass that wants
-/// them in a form of its own. That pass skips whatever is inside a loop of this name.
+/// Halide leaves GPU loops alone if they are said to run on the host, except in
+/// `canonicalize_gpu_vars`. That pass skips whatever is inside a loop of this name.
 std::string shield_name() {
   const std::string name = gpu_thread_name(0);
   return name.substr(name.find_first_not_of('.'));

@@ -7,8 +7,9 @@ import pytest
 
 from harness import check_against_oracle, floats, fusewright, link_model, run, save_model
 
-CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 last = {-1}, int64[1] first = {0},
-    int64[1] second = {1}, int64[1] flat = {-1}, bool yes = {1}, float half = {0.5}>"""
+CONSTANTS = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64 last = {-1},
+    int64[1] first = {0}, int64[1] second = {1},
+    int64[1] flat = {-1}, bool yes = {1}, float half = {0.5}>"""
 
 
 def appending(item, join):
@@ -38,8 +39,9 @@ CASES = {
         b = ConcatFromSequence<axis = 1, new_axis = 1>(s) c = Unsqueeze(a, second) y = Add(b, c)""",
     "chunks": """s = SplitToSequence<axis = 1>(x, two) a = SequenceAt(s, last) n = SequenceLength(s)
         f = Cast<to = 1>(n) y = Mul(a, f)""",
-    "edited list": """a = Neg(x) b = Exp(x) s = SequenceConstruct(x, a) t = SequenceInsert(s, b, one)
-        u = SequenceErase(t, zero) v = SequenceMap(u, half) <body = m (float[] p, float h) => (float[] q)
+    "edited list": """a = Neg(x) b = Exp(x) s = SequenceConstruct(x, a)
+        t = SequenceInsert(s, b, one) u = SequenceErase(t, zero)
+        v = SequenceMap(u, half) <body = m (float[] p, float h) => (float[] q)
         {q = Mul(p, h)}> y = ConcatFromSequence<axis = 1>(v)""",
     "stack in a loop": appending(
         "item = Gather(x, i)", "y = ConcatFromSequence<axis = 1, new_axis = 1>(all)"

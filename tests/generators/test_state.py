@@ -228,6 +228,11 @@ def test_the_other_commands_take_state(tmp_path):
     assert "matches" in fusewright("verify", model, *flags, "--weights", "int4").stdout
     records = tmp_path / "records.jsonl"
     fusewright("tune", model, *flags, "--records", records, "--trials", 1, "--no-autoschedulers")
+    assert {json.loads(line)["result"] for line in records.read_text().splitlines()} <= {
+        "timed",
+        "confirmed",
+        "withdrawn",
+    }
     assert records.read_text()
 
 

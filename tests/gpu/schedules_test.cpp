@@ -138,7 +138,7 @@ TEST_SUITE("gpu") {
     g.output("y", attention(queries, keys, g.input("v", f32({1, 2, "m", 70})),
                             g.input("mask", f32({"n", "m"}))));
     CHECK(only_kernel(g).pattern == "attention");
-    CHECK(only_kernel(g).kernel.launches == 1);
+    CHECK(explain_group(g, 1, simt()).kernel.launches == 1);
     check_against_reference(g,
                             {{{"n", 17}, {"m", 512}},
                              {{"n", 33}, {"m", 513}},

@@ -17,7 +17,8 @@ def test_tensors_go_in_and_come_out():
 
 
 def test_the_back_end_is_found_by_its_name_alone(shell):
-    script = "import torch; print(torch.compile(lambda x: x.exp().sum(), backend='fusewright')(torch.zeros(3)))"
+    script = "import torch; f = torch.compile(lambda x: x.exp().sum(), backend='fusewright')"
+    script += "; print(f(torch.zeros(3)))"
     assert "tensor(3.)" in shell(sys.executable, "-c", script)
 
 

@@ -79,6 +79,9 @@ def test_long_sums_do_not_drift(tmp_path):
     x = np.full(16_000_000, 0.1, np.float32)
     total, dot, product = run(model, {"x": x, "row": x[None, :200_000]})
     np.testing.assert_allclose([total, dot, *product[0]], [1.6e6, 1.6e5, 2e4, 2e4, 2e4], rtol=1e-4)
+    gram = "(float[n, 2] x) => (float[2, 2] y) {t = Transpose(x) y = MatMul(t, x)}"
+    (y,) = run(save_model(tmp_path, gram), {"x": x.reshape(-1, 2)})
+    np.testing.assert_allclose(y, 8e4, rtol=1e-4)
     flags = ("--shape", "f32[n]", "--dim", "n=3000000")
     assert "matches" in fusewright("verify", "op:sum_squares", *flags).stdout
 

@@ -14,8 +14,9 @@ TARGETS = pytest.mark.parametrize("target", ["host", "gpu-emulator"])
 def test_non_max_suppression(tmp_path, target):
     model = save_model(
         tmp_path,
-        """(float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] least) => (int64[] y)
-        <float[1] iou = {0.3}> {y = NonMaxSuppression(boxes, scores, most, iou, least)}""",
+        """(float[b, n, 4] boxes, float[b, c, n] scores, int64[1] most, float[1] least)
+        => (int64[] y) <float[1] iou = {0.3}>
+        {y = NonMaxSuppression(boxes, scores, most, iou, least)}""",
     )
     for count, most, least in (300, 2**62, 0), (300, 5, -9), (40, 9, 9), (1, 1, -9), (7, 0, 0):
         # Rounding makes ties.
@@ -52,8 +53,8 @@ def test_deform_conv_in_groups(tmp_path):
     model = save_model(
         tmp_path,
         """(float[n, 12, 9, 8] x, float[4, 6, 3, 2] w, float[n, 36, 5, 6] o, float[n, 18, 5, 6] m)
-        => (float[] y) {y = DeformConv<group = 2, offset_group = 3, strides = [2, 1], dilations = [1, 2],
-                                       pads = [1, 0, 1, 0]>(x, w, o, "", m)}""",
+        => (float[] y) {y = DeformConv<group = 2, offset_group = 3, strides = [2, 1],
+            dilations = [1, 2], pads = [1, 0, 1, 0]>(x, w, o, "", m)}""",
     )
     feed = {"x": floats(2, 12, 9, 8), "w": floats(4, 6, 3, 2)}
     check_against_oracle(model, feed | {"o": floats(2, 36, 5, 6), "m": floats(2, 18, 5, 6)})

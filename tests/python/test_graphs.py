@@ -85,7 +85,8 @@ def test_a_model_is_saved_and_pickled(tmp_path):
 
 
 def test_a_pickled_model_still_has_state(tmp_path):
-    text = "(float[n] x, float[past] old) => (float y, float[?] new) { new = Concat<axis = 0>(old, x) y = ReduceSum<keepdims = 0>(new) }"
+    text = """(float[n] x, float[past] old) => (float y, float[?] new)
+        { new = Concat<axis = 0>(old, x) y = ReduceSum<keepdims = 0>(new) }"""
     model = fusewright.compile(save_model(tmp_path, text), state={"old": "new"})
     context = pickle.loads(pickle.dumps(model)).context()
     assert [context(np.float32([1, 2])), context(np.float32([4]))] == [3, 7]

@@ -1,9 +1,8 @@
 """These need PyTorch, so `make test-torch` runs them and `make test` does not."""
 
+import fusewright.torch  # noqa: F401 - it registers the back end
 import pytest
 import torch
-
-import fusewright.torch  # noqa: F401 - it registers the back end
 
 
 @pytest.fixture(autouse=True)

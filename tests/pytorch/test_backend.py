@@ -2,12 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import fusewright.torch
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-import fusewright.torch
 from harness import BUILD, shell
 
 

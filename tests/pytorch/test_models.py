@@ -1,9 +1,9 @@
 """Unedited models, with dynamic shapes."""
 
+import fusewright.torch
 import pytest
 import torch
 
-import fusewright.torch
 from torch_models import MODELS
 
 

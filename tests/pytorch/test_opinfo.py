@@ -4,30 +4,33 @@ import contextlib
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
-
 from fusewright._model import Options
 from fusewright.torch.aten import decompositions
 from fusewright.torch.backend import compile_aten
 from fusewright.torch.lowering import RULES
 from fusewright.torch.partition import Partition
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 PACKETS = {name.split(".")[1] for name in RULES}
 # These reach rules whose ops have other names.
-ALSO = """__getitem__ __rmod__ __rpow__ all avg_pool2d batch_norm conv1d conv2d conv3d conv_transpose1d
-    conv_transpose2d double embedding_bag group_norm index_copy interpolate layer_norm linear
-    log_softmax masked_fill max_pool2d max_pool3d pad scaled_dot_product_attention softmax tril
-    rms_norm adaptive_avg_pool2d""".split()
+ALSO = """__getitem__ __rmod__ __rpow__ all avg_pool2d batch_norm conv1d conv2d conv3d
+    conv_transpose1d conv_transpose2d double embedding_bag group_norm index_copy interpolate
+    layer_norm linear log_softmax masked_fill max_pool2d max_pool3d pad softmax tril
+    scaled_dot_product_attention rms_norm adaptive_avg_pool2d"""
+NAMES = {*PACKETS, *ALSO.split()}
 # Their elements are unspecified, or the name is that of another function.
 NOT = ("empty", "masked.", "special.", "_refs", "linalg", "nn.functional.unfold", "sparse")
 # With other types there are this many samples of each op.
 SOME = 4
+WITHOUT_SAMPLES = set()
 
 
 def is_claimed(info):
-    return info.name.rpartition(".")[2] in {*PACKETS, *ALSO} and not info.name.startswith(NOT)
+    return info.name.rpartition(".")[2] in NAMES and not info.name.startswith(
+        NOT
+    )
 
 
 CASES = [
@@ -95,8 +98,8 @@ def test_samples(info, dtype):
                 own,
                 other,
                 equal_nan=True,
-                msg=lambda text: f"result {number}: {text}",
-                **bounds,  # noqa: B023
+                msg=lambda text, number=number: f"result {number}: {text}",
+                **bounds,
             )
 
 

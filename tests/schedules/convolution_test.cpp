@@ -53,8 +53,8 @@ TEST_SUITE("schedules") {
     const Graph block = residual_block({1, 3, 8, 8});
     CHECK(compile(block).knobs.contains("winograd_tile"));
     CHECK(!compile(block, {.fusion = {.enable_winograd = false}}).knobs.contains("winograd_tile"));
-    CHECK(count_of("channels_last_conv", block) == 2);
-    CHECK(count_of("channels_last_conv", block, {.gpu = parse_gpu("cuda:sm_90")}) == 2);
+    CHECK(count_of("channels_last_conv", block) == 3);
+    CHECK(count_of("channels_last_conv", block, {.gpu = parse_gpu("cuda:sm_90")}) == 3);
     CHECK(count_of("channels_last_conv", block,
                    {.fusion = {.aggressiveness = Aggressiveness::conservative}}) == 0);
   }
@@ -102,13 +102,11 @@ TEST_SUITE("schedules") {
     x = layer(resize(resize(x, 2, 12), 3, 9, {.mode = "linear"}), 8);
     x = conv_transpose(x, g.constant(random_array(f32({8, 4, 2, 2}))), {}, {.strides = {2, 2}});
     g.output("y", layer(x, 2));
-    // The only images that are transposed are the input and the output.
-    const Prepared prepared = prepare(g, {});
-    CHECK(std::ranges::count_if(prepared.graph.nodes(), [](const Node& node) {
-            return node.op != nullptr && node.op->name == "transpose" &&
-                   !product(node.types[0].shape).is_constant() &&
-                   typical_value(product(node.types[0].shape)) > 8 * typical_extent;
-          }) == 2);
+    const std::string kernels = to_string(explain(g));
+    for (const char* last : {"f32[n, 6, 5, 8]", "f32[n, 12, 9, 8]", "f32[n, 24, 18, 2]"})
+      CHECK(kernels.find(last) != std::string::npos);
+    for (const char* first : {"f32[n, 8, 6, ", "f32[n, 8, 12, ", "f32[n, 4, 24, "})
+      CHECK(kernels.find(first) == std::string::npos);
     check_against_reference(g, {{{"n", 2}}});
   }
 
@@ -126,7 +124,7 @@ TEST_SUITE("schedules") {
       x = layer(average_pool(x, std::vector<int64_t>(axes, 2), padded), 32);
       g.output("y", layer(layer(x, 8, 1), 8, 3, 1, 2));
       INFO(to_string(g));
-      CHECK(count_of("channels_last_conv", g) == 4);
+      CHECK(count_of("channels_last_conv", g) == 6);
       check_against_reference(g, {{{"n", 2}}});
     }
   }

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from ._arrays import Raw
 from ._devices import Place
@@ -8,11 +8,11 @@ version: str
 
 class Error(ValueError): ...
 
-_Extent = int | str | Dim
+_Extent: TypeAlias = int | str | Dim
 _Allocate = Callable[[int, str, list[int]], Any]
 
 class Dim:
-    """An extent: an integer expression over named symbols. `==` means equal for all their values."""
+    """An integer expression over named symbols. `==` means equal for all their values."""
 
     def __init__(self, value: int | str, /) -> None: ...
     def __add__(self, other: _Extent, /) -> Dim: ...

@@ -29,7 +29,8 @@ class Source:
             return
         if not isinstance(model, bytes) and not hasattr(model, "SerializeToString"):
             raise TypeError(
-                f"expected a path, a graph, or a model of ONNX's or PyTorch's, not {type(model).__name__}"
+                "expected a path, a graph, or a model of ONNX's or PyTorch's, "
+                f"not {type(model).__name__}"
             )
         data = model if isinstance(model, bytes) else model.SerializeToString()
         if b"location" in data:

@@ -16,8 +16,9 @@ from .symbolic import SYMBOLIC, Size, Sizes, UnsupportedError, dtype_of
 Rule = Callable[..., Any]
 """Takes a `Use`, and then all the arguments of the op's schema in order, with their defaults.
 
-A tensor is a `Value`. A symbolic number is a `Dim`, or else a value of rank 0. The rule gives a value
-that need only convert and broadcast to the result; or for each result a value, or None if it is unused.
+A tensor is a `Value`. A symbolic number is a `Dim`, or else a value of rank 0. The rule gives a
+value that need only convert and broadcast to the result; or for each result a value, or None if it
+is unused.
 """
 AnyRule = TypeVar("AnyRule", bound=Rule)
 

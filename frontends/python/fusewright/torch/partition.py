@@ -1,8 +1,9 @@
 """Decides which nodes of an FX graph we compute, and in which stages.
 
-In each stage one model of ours runs, and then the nodes of that stage that stay in PyTorch. Views and
-arithmetic on sizes float: they are computed again by whichever side needs them. So what passes between
-the sides is dense, and the outputs have the strides and the aliases that PyTorch would give them.
+In each stage one model of ours runs, and then the nodes of that stage that stay in PyTorch. Views
+and arithmetic on sizes float: they are computed again by whichever side needs them. So what passes
+between the sides is dense, and the outputs have the strides and the aliases that PyTorch would give
+them.
 """
 
 import operator

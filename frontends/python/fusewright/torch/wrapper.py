@@ -100,7 +100,7 @@ class Wrapper:
         return self._graph.call_method("contiguous", (given,))
 
     def _mutated_by(self, result: Node) -> Node | None:
-        """The input that `result` is only copied into, if our kernels may as well write it there."""
+        """The input that `result` is only copied into, if our kernels may write it there."""
         ours, stage = self.partition.ours, self.partition.ours[result]
         outside = [each for each in self.partition.readers_of(result) if ours.get(each) != stage]
         target = next((x for x, copy in self._mutations.items() if outside == [copy]), None)

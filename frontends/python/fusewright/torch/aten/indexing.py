@@ -76,7 +76,7 @@ def index(use: Use, x: Value, indices: Sequence[Value | None]) -> Value:
         return x.call("gather", found.ids[0], axis=found.axes[0])
     # Indices that each change along their own axis, as in a resize, are lookups one after another.
     rank = len(found.ids)
-    shapes = [[1] * (rank - ids.ndim) + list(ids.shape) for ids in found.ids]
+    shapes = [[*[1] * (rank - ids.ndim), *ids.shape] for ids in found.ids]
     if len(found.shape) == rank == found.axes[-1] - found.axes[0] + 1 and all(
         shape[:i] + shape[i + 1 :] == [1] * (rank - 1) for i, shape in enumerate(shapes)
     ):

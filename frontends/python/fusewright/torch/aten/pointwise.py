@@ -20,7 +20,7 @@ def where(condition: Value, a: Any, b: Any) -> Value:
 
 
 def elementwise(names: str, function: Callable[..., Value], operands: int = 1) -> None:
-    """`function` gets so many arguments as values of the result's type, and the others as they are."""
+    """`function` gets so many arguments as values of the result's type, and the rest unchanged."""
 
     @lowers(*names.split())
     def rule(use: Use, *arguments: Any) -> Value:
@@ -87,8 +87,8 @@ def softplus(x: Value, beta: float, threshold: float) -> Value:
     return where(times(x, beta) > threshold, x, times(times(x, beta).call("softplus"), 1 / beta))
 
 
-SAME_NAMES = """abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p mish reciprocal
-    relu sigmoid sin sinh sqrt tan tanh"""
+SAME_NAMES = """abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log1p mish
+    reciprocal relu sigmoid sin sinh sqrt tan tanh"""
 for name in SAME_NAMES.split():
     elementwise(name, named(name))
 

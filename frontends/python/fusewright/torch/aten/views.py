@@ -163,7 +163,7 @@ def slice_scatter(
     first = as_dim(start_of(start, use.fakes[3], x.shape[axis])).min(x.shape[axis])
     if part.shape == x.shape or part.shape[axis] == 0:
         return part if part.shape == x.shape else x
-    # Only the cache that a graph is given is worth updating in place. Anything else is better fused.
+    # Only the cache that a graph is given is worth updating in place. The rest is better fused.
     if step == 1 and use.updates_an_input:
         return x.call("update_slice", part, axis=axis, start=first)
     require(isinstance(step, int), "its step is symbolic")
