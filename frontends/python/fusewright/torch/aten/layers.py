@@ -125,6 +125,7 @@ def attention(q: Value, k: Value, v: Value, mask: Value | None, *rest: Any) -> l
 @lowers("_scaled_dot_product_flash_attention_for_cpu")
 def cpu_attention(use: Use, q: Value, k: Value, v: Value, *rest: Any) -> list[Value]:
     dropout, is_causal, mask, scale = rest
+    q, k, v = (x.cast(opmath(x.dtype)) for x in (q, k, v))
     return attention(q, k, v, mask, dropout, is_causal, scale)
 
 

@@ -65,8 +65,14 @@ def is_zero(x: Value) -> Value:
     return x.call("equal", 0)
 
 
-def divide(a: Value, b: Value, mode: str | None = None) -> Value:
-    return floor_divide(a, b) if mode == "floor" else truncate(a / b) if mode else a / b
+@lowers("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+def divide(use: Use, dividend: Any, divisor: Any, mode: str | None = None) -> Value:
+    a, b = (use.value(x, opmath(use.dtype)) for x in (dividend, divisor))
+    if mode != "trunc":
+        return floor_divide(a, b) if mode else a / b
+    # PyTorch truncates the rounded quotient, unless it divides by one number.
+    is_rounded = isinstance(divisor, Value) and any(extent != 1 for extent in divisor.shape)
+    return truncate((a / b).cast(use.dtype) if is_rounded else a / b)
 
 
 def power(x: Value, exponent: Any) -> Value:
@@ -116,7 +122,6 @@ elementwise("softplus", softplus)
 elementwise("add.Tensor add.Scalar", lambda a, b, alpha: a + times(b, alpha), 2)
 elementwise("sub.Tensor sub.Scalar", lambda a, b, alpha: a - times(b, alpha), 2)
 elementwise("mul.Tensor mul.Scalar", named("multiply"), 2)
-elementwise("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", divide, 2)
 elementwise("floor_divide", floor_divide, 2)
 elementwise("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", named("remainder"), 2)
 elementwise("fmod.Tensor fmod.Scalar", named("fmod"), 2)
