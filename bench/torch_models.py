@@ -116,7 +116,8 @@ def llama() -> TorchModel:
     """It has the sizes of SmolLM2-135M, but a third of the layers."""
     sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 10}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    module = transformers.LlamaForCausalLM(transformers.LlamaConfig(49152, **sizes, **heads))
+    sizes["vocab_size"] = 49152
+    module = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, **heads))
     config = transformers.GenerationConfig(
         min_new_tokens=16,
         max_new_tokens=16,

@@ -2,6 +2,7 @@
 
 #include <fusewright/frontends/onnx/embedding_bag.h>
 #include <fusewright/frontends/onnx/importer.h>
+#include <fusewright/frontends/onnx/merged_models.h>
 
 namespace fusewright {
 
@@ -9,6 +10,7 @@ Graph import_onnx(const std::filesystem::path& path, const ImportOptions& option
   onnx::ModelProto model = onnx::read_model(path);
   try {
     onnx::recognise_embedding_bags(model);
+    onnx::separate_dims_of_branches(model.graph);
     Dim::Bindings sizes;
     for (ImportOptions attempt = options;;) {
       try {

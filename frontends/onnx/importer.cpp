@@ -19,9 +19,7 @@ TensorType declared_type(const ValueInfo& info) try {
     if (number != nullptr && *number >= 0) {
       type.shape.emplace_back(*number);
     } else {
-      // Exporters write these for any size that they do not know.
-      const std::set<std::string> unknown{"", "?", "*", "-1", "None", "none", "null"};
-      const bool named = name != nullptr && !unknown.contains(*name);
+      const bool named = name != nullptr && !is_unknown_dim(*name);
       type.shape.emplace_back(named ? *name : fmt::format("{}_dim{}", info.name, type.rank()));
     }
   }

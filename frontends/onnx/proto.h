@@ -54,6 +54,11 @@ struct ValueInfo {
   std::optional<std::vector<std::variant<int64_t, std::string>>> shape;
 };
 
+/// Exporters write these names for any size that they do not know.
+inline bool is_unknown_dim(std::string_view name) {
+  return std::set<std::string_view>{"", "?", "*", "-1", "None", "none", "null"}.contains(name);
+}
+
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::map<std::string, TensorBytes> initializers;

@@ -111,3 +111,14 @@ def test_npz_inputs(tmp_path, save):
     data[len(data) // 4] ^= 1
     both.write_bytes(data)
     assert "damaged" in run(model, {}, "--input", both, status=1)
+
+
+@pytest.mark.parametrize("cached", [True, False])
+def test_the_inputs_of_the_other_branch_may_be_dummies(cached, tmp_path):
+    text = """(float[b, n] fresh, float[b, n] past, float[b, 1] x, bool cached) => (float[] y) {
+        y = If(cached) <then_branch = t () => (float[] p) {p = Add(past, x)},
+                        else_branch = e () => (float[] q) {q = Mul(fresh, x)}>}"""
+    model, x = save_model(tmp_path, text), floats(2, 1)
+    feed = {"fresh": floats(2, 5), "past": floats(2, 3 * cached), "cached": np.array(cached)}
+    (y,) = run(model, feed | {"x": x})
+    np.testing.assert_array_equal(y, feed["past"] + x if cached else feed["fresh"] * x)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ...graph import Value
-from ..lowering import Use, lowers, require
+from ..lowering import RULES, Use, lowers, require
 from ..symbolic import dtype_of
 
 
@@ -65,7 +65,14 @@ def is_zero(x: Value) -> Value:
     return x.call("equal", 0)
 
 
-@lowers("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+@lowers(
+    "div.Tensor",
+    "div.Scalar",
+    "div.Tensor_mode",
+    "div.Scalar_mode",
+    "true_divide.Tensor",
+    "true_divide",
+)
 def divide(use: Use, dividend: Any, divisor: Any, mode: str | None = None) -> Value:
     a, b = (use.value(x, opmath(use.dtype)) for x in (dividend, divisor))
     if mode != "trunc":
@@ -188,6 +195,10 @@ def select(use: Use, condition: Value, a: Any, b: Any) -> Value:
 @lowers("_to_copy", "clone", "lift_fresh_copy")
 def convert(use: Use, x: Value, *_: Any) -> Value:
     return x
+
+
+# With dynamic shapes PyTorch makes tensors of Python's floats, and converts them with this.
+RULES["prims.convert_element_type.default"] = convert
 
 
 @lowers("copy")
