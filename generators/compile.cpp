@@ -161,21 +161,21 @@ void set_target(CompileOptions& options, const std::string& target) {
   }
 }
 
-CompiledModel compile(const Graph& graph, const CompileOptions& given) {
-  const CompileOptions options = tuned(graph, given);
-  return compile(prepare(graph, options), options);
+CompiledModel compile(const Graph& graph, const CompileOptions& options) {
+  const CompileOptions settings = tuned(graph, options);
+  return compile(prepare(graph, settings), settings);
 }
 
-FusionReport explain(const Graph& graph, const CompileOptions& given) {
-  const CompileOptions options = tuned(graph, given);
-  const Prepared prepared = prepare(graph, options);
-  const Grouping grouping = group(prepared, options);
-  FusionReport result =
-      report(prepared, grouping, options.fusion, processors_of(options).back(), options.precision);
+FusionReport explain(const Graph& graph, const CompileOptions& options) {
+  const CompileOptions settings = tuned(graph, options);
+  const Prepared prepared = prepare(graph, settings);
+  const Grouping grouping = group(prepared, settings);
+  FusionReport result = report(prepared, grouping, settings.fusion, processors_of(settings).back(),
+                               settings.precision);
   const std::vector<const Group*> groups = kernel_groups(grouping);
-  const auto updates = [&](const Group* each) { return works_in_place(*each, options.gpu); };
-  if (options.dump_dir.empty() && std::ranges::none_of(groups, updates)) return result;
-  Plan plan = plan_for(prepared, grouping, options);
+  const auto updates = [&](const Group* each) { return works_in_place(*each, settings.gpu); };
+  if (settings.dump_dir.empty() && std::ranges::none_of(groups, updates)) return result;
+  Plan plan = plan_for(prepared, grouping, settings);
   for (const auto& [updater, reason] : remaining_copies(plan)) {
     const auto group = std::ranges::find(groups, updater, &Group::anchor);
     result.groups[group - groups.begin()].notes.push_back(reason);
@@ -183,30 +183,30 @@ FusionReport explain(const Graph& graph, const CompileOptions& given) {
   return result;
 }
 
-MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& given) {
-  const CompileOptions options = tuned(graph, given);
-  const Prepared prepared = prepare(graph, options);
-  Plan plan = plan_for(prepared, group(prepared, options), options);
+MemoryNeeds memory_needs(const Graph& graph, const CompileOptions& options) {
+  const CompileOptions settings = tuned(graph, options);
+  const Prepared prepared = prepare(graph, settings);
+  Plan plan = plan_for(prepared, group(prepared, settings), settings);
   return {typical_size(plan.arena_bytes), lay_out_weights(plan, prepared).bytes};
 }
 
-FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& given) {
-  const CompileOptions options = tuned(graph, given);
-  const Prepared prepared = prepare(graph, options);
-  const Grouping grouping = group(prepared, options);
+FusedOperation explain_group(const Graph& graph, int number, const CompileOptions& options) {
+  const CompileOptions settings = tuned(graph, options);
+  const Prepared prepared = prepare(graph, settings);
+  const Grouping grouping = group(prepared, settings);
   const std::vector<const Group*> groups = kernel_groups(grouping);
   require(number >= 1 && number <= std::ssize(groups), "there is no group {}; there are {}", number,
           groups.size());
   const Group& chosen = *groups[number - 1];
-  const Processor processor = processors_of(options).back();
+  const Processor processor = processors_of(settings).back();
   FusedOperation fused = describe(chosen);
-  add_schedule(fused, chosen, processor, options.knobs, options.precision);
+  add_schedule(fused, chosen, processor, settings.knobs, settings.precision);
   for (const Tuned& winner :
-       tuned_for(chosen, processor, fused.kernel.knobs, options.records, options.warn)) {
+       tuned_for(chosen, processor, fused.kernel.knobs, settings.records, settings.warn)) {
     if (typical_value(winner.nonnegative) < 0) continue;
     const auto& [knobs, autoscheduler] = winner.record.candidate;
     fused = describe(chosen);
-    add_schedule(fused, chosen, processor, knobs, options.precision);
+    add_schedule(fused, chosen, processor, knobs, settings.precision);
     if (!autoscheduler.empty()) fused.kernel.loop_nest = autoscheduler + " schedules it.\n";
     break;
   }

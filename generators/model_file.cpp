@@ -13,9 +13,10 @@ namespace fusewright {
 // NOLINTBEGIN(misc-use-internal-linkage)
 void to_json(nlohmann::json& json, const Dim& dim) {
   const auto leaf = [](const auto& value) { return nlohmann::json(value); };
-  json = dim.fold<nlohmann::json>(leaf, leaf, [](Dim::Operation operation, auto a, auto b) {
-    return nlohmann::json::array({operation, a, b});
-  });
+  json = dim.fold<nlohmann::json>(leaf, leaf,
+                                  [](Dim::Operation operation, const auto& a, const auto& b) {
+                                    return nlohmann::json::array({operation, a, b});
+                                  });
 }
 
 void from_json(const nlohmann::json& json, Dim& dim) {
@@ -73,7 +74,8 @@ StoredModel deserialize(std::string_view bytes, const std::string& origin) {
   json.at("signature").get_to(stored.model.signature);
   json.at("image").get_to(stored.model.image);
   json.at("kernels").get_to(stored.model.kernels);
-  if (json.at("target") != "") stored.model.gpu = parse_gpu(json.at("target"));
+  if (const std::string target = json.at("target"); !target.empty())
+    stored.model.gpu = parse_gpu(target);
   return stored;
 }
 

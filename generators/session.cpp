@@ -179,6 +179,7 @@ std::pair<Session::Call, std::vector<TensorType>> Session::check(const Feed& fee
   dims_of(context_->program(), call.symbols);
   for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
   std::vector<TensorType> types;
+  types.reserve(signature.outputs.size());
   for (const auto& [name, type] : signature.outputs) {
     types.push_back(
         {type.dtype, signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound)});

@@ -142,6 +142,7 @@ const Op<Dequantize> dequantize_op{
     {.name = "dequantize",
      .operands = {"input", "scale", "zero_point"},
      .examples = {{{i8({"n", 37}), f32({})}},
+                  {{i8({19}), f32({19})}, {{"axis", 0}}},
                   {{u8({5, 19}), f16({5}), u8({5})}, {{"axis", 0}}},
                   {{i8({"n", 19}), f32({"n", 3})}, {{"block_size", 8}}}}}};
 

@@ -46,7 +46,7 @@ struct Draw {
         return fraction(split_mix(seed({}), position * 2 + stream));
       });
     };
-    const Tensor u = uniform(0);
+    Tensor u = uniform(0);
     if (!is_normal) return u;
     const Tensor v = uniform(1);
     // This is the transform of Box and Muller.

@@ -51,9 +51,10 @@ struct PoolRegions {
                       number(span, static_cast<double>(bins));
     const Expr start = scaled(low) + Halide::cast(size.type(), bin) * size;
     const Expr zero = number(size, 0);
-    if (sampling_ratio > 0)
+    if (sampling_ratio > 0) {
       return {start, size, number(size, static_cast<double>(sampling_ratio)), zero,
               Dim(sampling_ratio)};
+    }
     const Expr all = maximum(Halide::ceil(size), zero);
     const Expr first = maximum(Halide::floor((-1 - start) * all / size) - 2, zero);
     const Expr count = minimum(all - first, Halide::cast(size.type(), max_samples(extent)));

@@ -79,9 +79,10 @@ Array evaluate_samples(const Associative& form) {
       compute("samples", {samples, int{row_count}, identity.size()}, [&](const Index& i) {
         Expr value = literal(DType::f64, 0);
         for (int row = 0; row < row_count; ++row) {
-          for (int field = 0; field < std::ssize(identity); ++field)
+          for (int field = 0; field < std::ssize(identity); ++field) {
             value = Halide::select(i[1] == row && i[2] == field, cast(DType::f64, rows[row][field]),
                                    value);
+          }
         }
         return value;
       });

@@ -177,6 +177,7 @@ Value KnownValues::element(Value list, int64_t position, int depth) {
     }
     if (std::set<std::string>{"cast", "divide", "multiply"}.contains(node.op->name)) {
       std::vector<Value> operands;
+      operands.reserve(node.operands.size());
       for (const Value& each : node.operands)
         operands.push_back(element(each, position, depth + 1));
       const auto known = [&](size_t i) { return find(operands[i]); };

@@ -40,7 +40,7 @@ class OpGenerator : public Halide::Generator<Derived> {
                                                           result.rank());
   }
 
-  /// Defines the output, dense unless `adjust` says otherwise.
+  /// Defines the output. `adjust` may add to its schedule.
   void define(bool scheduled, const std::function<void(Halide::Func)>& adjust = {}) {
     Trace trace;
     for (size_t i = 0; i < sizes_.size(); ++i) trace.bind(graph_.symbols()[i], *sizes_[i]);
@@ -96,25 +96,16 @@ class PlainMatmul : public OpGenerator<PlainMatmul> {
   void generate() { define(false); }
 };
 
-/// (rows, width, batch, lookups, table, ids, stride, out): one segment's lookups, into output rows
-/// that are `stride` elements apart.
+/// (rows, width, batch, lookups, table, ids, out): a run of one segment's lookups.
 class GatherRows : public OpGenerator<GatherRows> {
  public:
-  void configure() {
-    declare(sparseflow::gather_graph(element()));
-    stride_ = add_input<int32_t>("stride");
-  }
+  void configure() { declare(sparseflow::gather_graph(element())); }
 
   void generate() {
-    define(true, [&](Halide::Func out) {
-      out.output_buffer().dim(2).set_stride(*stride_);
-      Halide::Stage single = out.specialize(Expr(Dim("lookups")) == 1);
-      for (const int width : {16, 32, 64, 128}) single.specialize(Expr(Dim("width")) == width);
+    define(true, [](Halide::Func out) {
+      for (const int width : {16, 32, 64, 128}) out.specialize(Expr(Dim("width")) == width);
     });
   }
-
- private:
-  Input<int32_t>* stride_ = nullptr;
 };
 
 }  // namespace

@@ -1,11 +1,13 @@
-// Halide cannot take a run-time number of tables, so this driver loops over the segments, round the
-// generated row copy. Each task takes the same share of every segment's lookups, and so fills one
-// stretch of the output. It goes in small pieces, and fetches the rows of each a turn ahead.
+// Halide cannot take a run-time number of tables, so this driver loops over the segments. It goes
+// in the order of the output, which the CPU then prefetches by itself, and fetches the tables' rows
+// a few kilobytes ahead.
+//
+//   task (parallel): some rows of the output, or a share of one long row
+//     row, segment, run of lookups: prefetch a later run, and copy this one
 #include <algorithm>
+#include <array>
 #include <atomic>
-#include <cstring>
 #include <span>
-#include <utility>
 
 #include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/sparseflow/kernels.h>
@@ -14,9 +16,13 @@
 namespace fusewright::sparseflow {
 namespace {
 
-constexpr int64_t task_bytes = int64_t{1} << 17;
-constexpr int64_t piece_bytes = 1 << 12;
+constexpr int64_t task_bytes = int64_t{1} << 18;
+constexpr int64_t ahead_bytes = 1 << 12;
 constexpr int64_t line_bytes = 64;
+// A shorter run does not repay the call of the generated kernel.
+constexpr int64_t min_run = 8;
+constexpr int64_t max_run = 16;
+constexpr int64_t max_ahead = 32;  // lookups
 
 struct Job {
   std::span<const sparseflow_segment> segments;
@@ -24,95 +30,78 @@ struct Job {
   int64_t element_bytes;
   char* out;
   int64_t batch;
-  int64_t row_elements = 0;
-  int64_t tasks = 1;
+  int64_t row_bytes = 0;
+  int64_t rows_ahead = 1;
+  int64_t rows_in_task = 1;
+  int64_t tasks_in_row = 1;
   std::atomic<bool> saw_bad_id = false;
 };
 
-bool is_valid(int64_t id, int64_t rows) { return id >= -rows && id < rows; }
-
-/// `batch` x `lookups` ids of one segment, whose rows start at `out`.
-struct Piece {
-  const sparseflow_segment* segment = nullptr;
-  const int64_t* ids = nullptr;
-  int64_t batch = 0, lookups = 0;
-  char* out = nullptr;
-};
+/// Negative, or past the last row, if the id is out of range.
+int64_t row_of(int64_t id, int64_t rows) { return id < 0 ? id + rows : id; }
+bool is_valid(int64_t row, int64_t rows) { return row >= 0 && row < rows; }
 
 /// GCC drops the calls of a function that only prefetches, unless it is inlined first.
-[[gnu::always_inline]] inline void prefetch(const char* start, int64_t bytes) {
-  const int64_t length = std::min(bytes, piece_bytes);
-  for (int64_t offset = 0; offset < length; offset += line_bytes)
-    __builtin_prefetch(start + offset);
-  if (length > 0) __builtin_prefetch(start + length - 1);
-}
-
-/// Both where they come from and where they go, since a store reads its line first. It checks the
-/// ids on the way.
-void prefetch_rows(Job& job, const Piece& piece) {
-  const auto [table, ids, rows, width, lookups] = *piece.segment;
-  const int64_t bytes = width * job.element_bytes;
-  for (int64_t row = 0; row < piece.batch; ++row) {
-    prefetch(piece.out + row * job.row_elements * job.element_bytes, piece.lookups * bytes);
-    for (const int64_t id : std::span(piece.ids + row * piece.lookups, piece.lookups)) {
-      if (is_valid(id, rows)) {
-        prefetch(static_cast<const char*>(table) + (id < 0 ? id + rows : id) * bytes, bytes);
-      } else {
-        job.saw_bad_id.store(true, std::memory_order_relaxed);
-      }
-    }
+[[gnu::always_inline]] inline void prefetch(const sparseflow_segment& segment, int64_t id,
+                                            int64_t bytes) {
+  const int64_t row = row_of(id, segment.rows);
+  if (!is_valid(row, segment.rows)) return;
+  const char* start = static_cast<const char*>(segment.table) + row * bytes;
+  const char* end = start + std::min(bytes, ahead_bytes);
+  for (const char* line = start - reinterpret_cast<uintptr_t>(start) % line_bytes; line < end;
+       line += line_bytes) {
+    __builtin_prefetch(line);
   }
 }
 
-void copy_rows(const Job& job, const Piece& piece) {
-  if (piece.segment == nullptr || piece.segment->width == 0) return;
-  const auto& [from, ids, batch, lookups, out] = piece;
-  const sparseflow_segment& segment = *from;
-  if (segment.rows > 0 &&
-      std::max({segment.rows, job.row_elements, batch * lookups}) <= INT32_MAX) {
-    job.kernel(static_cast<int32_t>(segment.rows), segment.width, static_cast<int32_t>(batch),
-               static_cast<int32_t>(lookups), Address(segment.table), Address(ids),
-               static_cast<int32_t>(job.row_elements), Address(out));
-    return;
-  }
-  // The kernel needs a row to exist, and counts in 32 bits.
+/// Copies `count` lookups of a segment, from the `first` of all its ids, and prefetches as many.
+[[gnu::always_inline]] inline void copy_run(Job& job, const sparseflow_segment& segment,
+                                            int64_t first, int64_t count, char* out) {
   const int64_t bytes = segment.width * job.element_bytes;
-  for (int64_t i = 0; i < batch * lookups; ++i) {
-    char* target = out + i / lookups * job.row_elements * job.element_bytes + i % lookups * bytes;
-    if (is_valid(ids[i], segment.rows)) {
-      const int64_t row = ids[i] < 0 ? ids[i] + segment.rows : ids[i];
-      std::memcpy(target, static_cast<const char*>(segment.table) + row * bytes, bytes);
-    } else {
-      std::memset(target, 0, bytes);
+  const int64_t last = job.batch * segment.lookups - 1;
+  const int64_t ahead = std::min(job.rows_ahead * segment.lookups, max_ahead);
+  // The kernel needs a row to exist, and counts in 32 bits.
+  const bool by_kernel = count >= min_run && bytes > 0 && bytes * count <= max_run * ahead_bytes &&
+                         segment.rows > 0 && segment.rows <= INT32_MAX;
+  for (int64_t i = 0; i < count; ++i) {
+    prefetch(segment, segment.ids[std::min(first + i + ahead, last)], bytes);
+    const int64_t row = row_of(segment.ids[first + i], segment.rows);
+    if (!is_valid(row, segment.rows)) {
+      job.saw_bad_id.store(true, std::memory_order_relaxed);
+      std::fill_n(out + i * bytes, bytes, 0);
+    } else if (!by_kernel) {
+      std::copy_n(static_cast<const char*>(segment.table) + row * bytes, bytes, out + i * bytes);
     }
+  }
+  if (by_kernel) {
+    job.kernel(static_cast<int32_t>(segment.rows), segment.width, 1, static_cast<int32_t>(count),
+               Address(segment.table), Address(segment.ids + first), Address(out));
   }
 }
 
 int run_task(void* job_address, int task, uint8_t* /*closure*/) {
   Job& job = *static_cast<Job*>(job_address);
-  int64_t column = 0;
-  Piece waiting;
-  for (const sparseflow_segment& segment : job.segments) {
-    const int64_t lookups = segment.lookups;
-    const int64_t share = (job.batch * lookups + job.tasks - 1) / job.tasks;
-    const int64_t end = std::min(share * (task + 1), job.batch * lookups);
-    const int64_t most = piece_bytes / std::max(segment.width * job.element_bytes, line_bytes) + 1;
-    // A piece is part of one output row, or some whole rows.
-    for (int64_t next = std::min(share * task, end); next < end;) {
-      const int64_t first = next % lookups;
-      const int64_t room = std::min(end - next, most);
-      const int64_t count = std::min(lookups - first, room);
-      const int64_t rows = count == lookups ? room / lookups : 1;
-      const int64_t offset = next / lookups * job.row_elements + column + first * segment.width;
-      const Piece piece{&segment, segment.ids + next, rows, count,
-                        job.out + offset * job.element_bytes};
-      prefetch_rows(job, piece);
-      copy_rows(job, std::exchange(waiting, piece));
-      next += rows * count;
+  const int64_t parts = job.tasks_in_row;
+  const int64_t part = task % parts;
+  const int64_t first_row = task / parts * job.rows_in_task;
+  const int64_t end_row = std::min(first_row + job.rows_in_task, job.batch);
+  for (int64_t row = first_row; row < end_row; ++row) {
+    char* out = job.out + row * job.row_bytes;
+    for (const sparseflow_segment& segment : job.segments) {
+      const int64_t lookups = segment.lookups;
+      const int64_t bytes = segment.width * job.element_bytes;
+      if (lookups == 1 && parts == 1) {
+        copy_run(job, segment, row, 1, out);
+      } else {
+        const int64_t end = lookups * (part + 1) / parts;
+        for (int64_t next = lookups * part / parts; next < end; next += max_run) {
+          copy_run(job, segment, row * lookups + next, std::min(max_run, end - next),
+                   out + next * bytes);
+        }
+      }
+      out += lookups * bytes;
     }
-    column += lookups * segment.width;
   }
-  copy_rows(job, waiting);
   return 0;
 }
 
@@ -123,11 +112,13 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   Job job{segments, for_this_cpu(sizeof(T) == 4 ? gather_rows_u32 : gather_rows_u16), sizeof(T),
           reinterpret_cast<char*>(out), batch};
   for (const sparseflow_segment& segment : segments) {
-    job.row_elements += int64_t{segment.lookups} * segment.width;
+    job.row_bytes += int64_t{segment.lookups} * segment.width * job.element_bytes;
   }
-  const int64_t bytes = batch * job.row_elements * job.element_bytes;
-  job.tasks = std::clamp<int64_t>(bytes / task_bytes, 1, INT32_MAX);
-  runtime::parallel_for(&job, run_task, 0, static_cast<int>(job.tasks), nullptr);
+  job.rows_ahead = ahead_bytes / std::max(job.row_bytes, line_bytes) + 1;
+  job.tasks_in_row = std::max<int64_t>(job.row_bytes / task_bytes, 1);
+  job.rows_in_task = std::max<int64_t>(task_bytes / std::max<int64_t>(job.row_bytes, 1), 1);
+  const int64_t tasks = (batch + job.rows_in_task - 1) / job.rows_in_task * job.tasks_in_row;
+  runtime::parallel_for(&job, run_task, 0, static_cast<int>(tasks), nullptr);
   if (bad_id != nullptr && job.saw_bad_id) *bad_id = 1;
 }
 

@@ -13,8 +13,7 @@ namespace fusewright::sparseflow {
 using MatmulKernel = int(int32_t m, int32_t k, int32_t n, halide_buffer_t* a, halide_buffer_t* b,
                          halide_buffer_t* mask, halide_buffer_t* out);
 using GatherKernel = int(int32_t rows, int32_t width, int32_t batch, int32_t lookups,
-                         halide_buffer_t* table, halide_buffer_t* ids, int32_t stride,
-                         halide_buffer_t* out);
+                         halide_buffer_t* table, halide_buffer_t* ids, halide_buffer_t* out);
 
 /// Declares a kernel for each instruction set, and `name`, which lists them in the order of `Isa`.
 #define SPARSEFLOW_KERNEL(Type, name)                                                      \

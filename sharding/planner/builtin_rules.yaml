@@ -243,14 +243,11 @@ deform_conv:
   - P(avg), R, R -> P(avg)
 dequantize:
   - S(d), R -> S(d) WHEN scale.ndim == 0
-  - S(d), S(d) -> S(d) WHEN d >= input.ndim - scale.ndim AND input.shape[d] == scale.shape[d]
-  - S(axis), S(0) -> S(axis) WHEN block_size <= 0
+  - S(d), S(d) -> S(d) WHEN block_size > 0 AND scale.ndim > 2 AND input.shape[d] == scale.shape[d] OR d == axis AND d == 0 AND block_size == 0 OR d == input.ndim - 2 AND input.shape[d] % world == 0
   - R, P(sum) -> P(sum)
   - R, P(avg) -> P(avg)
-  - R, P(max) -> P(max) WHEN block_size <= 0 AND input.ndim == 1
-  - R, P(min) -> P(min) WHEN block_size <= 0 AND input.ndim == 1
-  - S(d), R, R -> S(d) WHEN scale.ndim == 0 AND zero_point.ndim == 0 OR d != axis AND block_size <= 0
-  - S(axis), S(0), S(0) -> S(axis) WHEN block_size <= 0
+  - S(d), R, R -> S(d) WHEN d != axis AND scale.ndim <= 1 OR zero_point.ndim == 0
+  - S(d), S(d), S(d) -> S(d) WHEN d == axis AND d >= block_size OR d != axis AND zero_point.ndim == 2
   - R, P(sum), R -> P(sum)
   - R, R, P(avg) -> P(avg)
   - R, P(avg), R -> P(avg)

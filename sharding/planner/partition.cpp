@@ -2,9 +2,9 @@
 #include <map>
 
 #include <fusewright/ops/ops.h>
+#include <fusewright/sharding/derived/segments.h>
 #include <fusewright/sharding/plan.h>
 #include <fusewright/sharding/planner/local.h>
-#include <fusewright/sharding/derived/segments.h>
 
 namespace fusewright::sharding {
 namespace {
@@ -82,6 +82,7 @@ class Partitioner {
     if (choice.method == Choice::segmented) {
       const Segment segment{node, choice, world_, rank_};
       std::vector<Transfer> transfers;
+      transfers.reserve(choice.totals.size());
       for (const TensorType& type : choice.totals) transfers.push_back({shard(0), {}, type.shape});
       return segment.finish(operands, exchange(node.name, segment.totals(operands), transfers));
     }

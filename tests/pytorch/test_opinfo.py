@@ -149,6 +149,6 @@ def test_the_samples_reach_every_rule():
             for module, _, _ in batches(*case.values):
                 partition = Partition(module.graph)
                 reached |= {str(node.target) for node in (*partition.ours, *partition.floating)}
-    # PyTorch adds these after tracing, for Python's floats. test_backend.py has such a call.
-    reached |= {"aten.true_divide.Tensor", "aten.true_divide.default"}
+    # PyTorch adds this after tracing, for Python's floats. test_backend.py has such a call.
+    reached.add("aten.true_divide.Tensor")
     assert set(RULES) - reached <= {f"aten.{name}.default" for name in WITHOUT_SAMPLES.split()}

@@ -71,7 +71,6 @@ def is_zero(x: Value) -> Value:
     "div.Tensor_mode",
     "div.Scalar_mode",
     "true_divide.Tensor",
-    "true_divide",
 )
 def divide(use: Use, dividend: Any, divisor: Any, mode: str | None = None) -> Value:
     a, b = (use.value(x, opmath(use.dtype)) for x in (dividend, divisor))
