@@ -43,6 +43,7 @@ class Compiled:
     ) -> Callable[[], None]:
         """A call on the inputs and then the outputs in `buffers`, which must outlive it."""
         self.library.m_set_threads(threads)
-        sizes = (ctypes.c_int64 * len(dims))(*dims)
+        # A model without symbolic dims has no parameter for them.
+        sizes = [(ctypes.c_int64 * len(dims))(*dims)] if dims else []
         addresses = [ctypes.c_void_p(buffer.ctypes.data) for buffer in buffers]
-        return lambda: self.check(self.library.m_run(self.context, sizes, *addresses))
+        return lambda: self.check(self.library.m_run(self.context, *sizes, *addresses))
