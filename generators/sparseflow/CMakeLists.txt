@@ -31,6 +31,7 @@ function(generate_kernels generator isas)
   set(kernels ${kernels} PARENT_SCOPE)
 endfunction()
 generate_kernels(masked_matmul "baseline;avx2;avx512" f32 f16 bf16)
+generate_kernels(streamed_matmul "baseline;avx2;avx512" f32 f16 bf16)
 generate_kernels(plain_matmul baseline f32 f16 bf16)
 generate_kernels(gather_rows "baseline;avx2;avx512" u32 u16)
 

@@ -40,9 +40,11 @@ class OpGenerator : public Halide::Generator<Derived> {
                                                           result.rank());
   }
 
-  /// Defines the output. `adjust` may add to its schedule.
-  void define(bool scheduled, const std::function<void(Halide::Func)>& adjust = {}) {
-    Trace trace;
+  /// Defines the output. `adjust` may add to its schedule. `outcomes` choose a variant, as for a
+  /// `Trace`.
+  void define(bool scheduled, const std::function<void(Halide::Func)>& adjust = {},
+              std::optional<std::vector<bool>> outcomes = std::nullopt) {
+    Trace trace(std::move(outcomes));
     for (size_t i = 0; i < sizes_.size(); ++i) trace.bind(graph_.symbols()[i], *sizes_[i]);
     const Group only = group(graph_).groups.at(0);
     std::vector<Tensor> tensors;
@@ -88,6 +90,14 @@ class MaskedMatmul : public OpGenerator<MaskedMatmul> {
   void generate() { define(true); }
 };
 
+/// Its variant for the sizes that `streaming_slack` allows.
+class StreamedMatmul : public OpGenerator<StreamedMatmul> {
+ public:
+  void configure() { declare(sparseflow::matmul_graph(element(), 2, 4)); }
+
+  void generate() { define(true, {}, std::vector{true}); }
+};
+
 /// The same with no schedule, and so with no scratch memory.
 class PlainMatmul : public OpGenerator<PlainMatmul> {
  public:
@@ -112,5 +122,6 @@ class GatherRows : public OpGenerator<GatherRows> {
 }  // namespace fusewright
 
 HALIDE_REGISTER_GENERATOR(fusewright::MaskedMatmul, masked_matmul)
+HALIDE_REGISTER_GENERATOR(fusewright::StreamedMatmul, streamed_matmul)
 HALIDE_REGISTER_GENERATOR(fusewright::PlainMatmul, plain_matmul)
 HALIDE_REGISTER_GENERATOR(fusewright::GatherRows, gather_rows)

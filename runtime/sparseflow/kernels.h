@@ -25,6 +25,9 @@ using GatherKernel = int(int32_t rows, int32_t width, int32_t batch, int32_t loo
 SPARSEFLOW_KERNEL(MatmulKernel, masked_matmul_f32)
 SPARSEFLOW_KERNEL(MatmulKernel, masked_matmul_f16)
 SPARSEFLOW_KERNEL(MatmulKernel, masked_matmul_bf16)
+SPARSEFLOW_KERNEL(MatmulKernel, streamed_matmul_f32)
+SPARSEFLOW_KERNEL(MatmulKernel, streamed_matmul_f16)
+SPARSEFLOW_KERNEL(MatmulKernel, streamed_matmul_bf16)
 extern "C" MatmulKernel fusewright_plain_matmul_f32_baseline, fusewright_plain_matmul_f16_baseline,
     fusewright_plain_matmul_bf16_baseline;
 SPARSEFLOW_KERNEL(GatherKernel, gather_rows_u32)

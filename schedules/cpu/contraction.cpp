@@ -23,6 +23,7 @@
 #include <fusewright/schedules/cpu/loop_nest.h>
 #include <fusewright/schedules/cpu/narrow_contraction.h>
 #include <fusewright/schedules/cpu/register_tile.h>
+#include <fusewright/schedules/cpu/streamed_contraction.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/packed_operand.h>
@@ -514,7 +515,14 @@ class TiledProducts {
                       with_prefetch(k_, read, distance, value), value);
   }
 
-  /// The last tile of a block may have few rows, so there is a loop for every other height.
+  /// The GEMM main loop, for one register tile and one K block:
+  ///
+  ///     for k in the K block
+  ///       for row, panel (unrolled), lane (a vector)
+  ///         sums[row, panel, lane] += lhs[row, k] * panels[panel, k, lane]
+  ///
+  /// `add` defines that loop for a tile of one height. The last tile of a block may have few rows,
+  /// so there is such a loop for every other height, and one more for the depth that is left over.
   [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lhs, const Tensor& panels,
                                   const Expr& rows_left, bool is_last_k_block) const {
     const Index i = axis_vars(loop_count);
@@ -688,6 +696,7 @@ Tensor rhs_of(const Stage& stage, const Contraction& form) {
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
                        const Contraction& form) {
   if (try_narrow_contraction(k, stages, form)) return;
+  if (stages.size() == 1 && try_streamed_contraction(k, *stages[0], form)) return;
   // Packing a transposed rhs for one row would cost more than its dot products.
   const auto has_rows_in_memory = [&](const Stage* stage) {
     const Shape depth = stage->reduction.value().extents();
@@ -713,6 +722,7 @@ void schedule_grouped_contraction(Kernel& k, const Stage& stage, int64_t groups)
 void schedule_contraction(Kernel& k, const Stage& stage, const std::optional<RowBlocks>& rows) {
   const std::optional<Contraction> form = as_contraction(stage);
   if (!form) fail("stage {:?} is no matrix product", stage.name);
+  if (try_streamed_contraction(k, stage, *form, rows)) return;
   TiledProducts(k, {&stage}, *form, rows).schedule();
 }
 

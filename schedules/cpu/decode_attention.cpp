@@ -81,8 +81,14 @@ class DecodeLoops {
   }
   [[nodiscard]] Halide::Var head() const { return axis_var(last_ - 2); }
 
-  /// An element of the keys or the values, after a prefetch for a later key.
-  [[nodiscard]] Expr prefetching(Expr element, const Dim& width) const {
+  /// `element_of(key)`, in the keys or the values, after a prefetch for a later key. Where a block
+  /// table chooses the place of that key, it is looked up.
+  [[nodiscard]] Expr prefetching(const std::function<Expr(const Expr&)>& element_of,
+                                 const Expr& key, const Dim& width) const {
+    Expr element = element_of(key);
+    const Expr later = element_of(Halide::min(key + prefetched_keys / 2, keys_ - 1));
+    if (Expr looked_up = prefetch_lookups(k_, later, element); !looked_up.same_as(element))
+      return looked_up;
     for (const ir::Read& read : ir::reads_in(element)) {
       if (may_be_large(k_, read))
         element = with_prefetch(k_, read, prefetched_keys * width, element);
@@ -141,7 +147,8 @@ class DecodeLoops {
       for (int first_lane = 0; first_lane < depth.value(); first_lane += lanes_) {
         const Expr d = first_lane + i[last] % lanes_;
         const Expr query = queries(joined(row_of(i), {d}));
-        const Expr element = prefetching(factors(first, row_of(i), key, d).second, depth);
+        const Expr element = prefetching(
+            [&](const Expr& at) { return factors(first, row_of(i), at, d).second; }, key, depth);
         total = total.defined() ? chained_mul_add(query, element, total) : query * element;
       }
       const Expr is_skipped = skips(row_of(i), i[last_] * block_keys, block_keys);
@@ -197,8 +204,9 @@ class DecodeLoops {
     in_piece.where(!skips(row_of(i), i[last_] * piece_keys, piece_keys));
     const Expr key = ir::promise_within(position, keys_ - 1);
     const Expr weight = weights(joined(row_of(i), {key}));
-    const Expr value =
-        prefetching(factors(stages_.attended, row_of(i), i.back(), key).second, columns);
+    const Expr value = prefetching(
+        [&](const Expr& at) { return factors(stages_.attended, row_of(i), i.back(), at).second; },
+        key, columns);
     Halide::Func running = stage("running");
     running(halide_order(i)) = number(weight, 0);
     running(halide_order(i)) = chained_mul_add(weight, value, running(halide_order(i)));

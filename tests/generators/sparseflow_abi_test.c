@@ -153,6 +153,11 @@ static void test_products(Type type) {
   }
   test_product(&patterns[1], type, 3500, 70, 40, NULL);
   test_product(&patterns[1], type, 100, 700, 300, NULL);
+  /* So few rows meet a B that is streamed. */
+  test_product(&patterns[1], type, 27, 1030, 513, NULL);
+  for (int i = 0; i < COUNT(lawless); ++i) {
+    test_product(&patterns[1], type, i == 1 ? 64 : 33, 257, 2050, &lawless[i]);
+  }
 }
 
 /* A row is a page here, and the inactive ones cannot be read at all. */

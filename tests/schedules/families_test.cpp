@@ -92,6 +92,21 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("few rows are right against a large rhs that is streamed") {
+    Graph g;
+    const Value a = g.input("a", f32({"m", "k"}));
+    g.output("y", relu(matmul(a, g.input("b", f32({"k", "n"}))) + g.input("bias", f32({"n"}))));
+    check_against_reference(g,
+                            {{{"m", 1}, {"k", 256}, {"n", 2100}},
+                             {{"m", 9}, {"k", 2049}, {"n", 257}},
+                             {{"m", 64}, {"k", 527}, {"n", 1030}}},
+                            every_isa());
+    Graph narrow;
+    narrow.output("y",
+                  matmul(narrow.input("a", f16({2, 3, 520})), narrow.input("b", f16({520, 1100}))));
+    check_against_reference(narrow);
+  }
+
   TEST_CASE("attention is right round every block of queries and tile of keys") {
     Graph g;
     const auto heads = [&](const char* name, const char* length, int width) {
@@ -234,6 +249,7 @@ TEST_SUITE("schedules") {
     const Value x = g.input("x", f32({400, 900}));
     const Value scores = matmul(x, transpose(x));
     g.output("deep", scores);
+    g.output("streamed", matmul(slice(x, 0, 0, 7), g.input("w", f32({900, 800}))));
     g.output("rows", softmax(scores));
     g.output("columns", sum(x, {0}));
     g.output("packed", gelu(matmul(x, g.constant(random_array(f32({900, 200}))))));
