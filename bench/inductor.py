@@ -17,7 +17,7 @@ import fusewright.torch  # noqa: F401 - it registers the back end
 import torch
 import torch._inductor.config
 
-from timing import Call, race
+from timing import FAIR_MEMORY, Call, race, restart_with
 from torch_models import MODELS
 
 BACKENDS = ("fusewright", "inductor")
@@ -63,6 +63,7 @@ def overhead() -> float:
 
 
 def main() -> None:
+    restart_with(FAIR_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
     parser.add_argument("--child", choices=MODELS, help=argparse.SUPPRESS)

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from compiled import Compiled
 from gemv import BYTES, readers
-from timing import Call, race
+from timing import FAIR_MEMORY, Call, race, restart_with
 
 HEADS, TOKENS, HEAD_WIDTH, WINDOW, PAGE = 16, 4096, 64, 256, 16
 STEPS, CHANNELS, STATES = 1024, 1536, 16
@@ -154,7 +154,7 @@ def int4_swiglu(rows: int) -> Case:
     for _ in range(2):
         weights += [torch.randint(256, (HIDDEN, WIDTH // 2), dtype=torch.uint8)]
         weights += [torch.rand(HIDDEN, WIDTH // 32) / 100]
-    peers = {"folded to f32": compiled(partial(swiglu, False), *weights)}
+    peers = {"decode and linear": compiled(partial(swiglu, False), *weights)}
     if rows == 1:
         peers["sums"] = compiled(partial(swiglu, True), *weights, freezing=False)
     return Case("Int4SwiGlu", [torch.randn(rows, WIDTH)], peers, weights)
@@ -261,6 +261,7 @@ def measure(build: Path, make: Callable[[], Case], scratch: Path) -> Iterator[st
 
 
 def main() -> None:
+    restart_with(FAIR_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path)
     parser.add_argument("--only", default="", help="a part of the names of the cases to run")

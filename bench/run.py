@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -20,7 +19,7 @@ from compiled import Compiled
 from libraries import SparseFlow, choose_openblas_core, memcpy, openblas
 from peers import PEERS
 from report import Result, compare, print_result, table
-from timing import Call, race
+from timing import FAIR_MEMORY, Call, race, restart_with
 from work import Work, aligned
 
 PATTERNS = [(1, 4), (2, 4), (2, 8), (4, 8), (4, 16), (8, 32)]
@@ -222,18 +221,9 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "scale": Bench.scale,
 }
 
-# With these glibc reuses freed memory, so PyTorch's fresh outputs cost it no page faults, and backs
-# it with huge pages, as our own is.
-FAIR_MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 34),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-}
-
 
 def main() -> None:
-    if not FAIR_MEMORY.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | FAIR_MEMORY)
+    restart_with(FAIR_MEMORY)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="the build folder")
     parser.add_argument("--only", choices=SUITES, nargs="+", default=list(SUITES))

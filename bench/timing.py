@@ -1,6 +1,8 @@
 """Times contenders side by side."""
 
+import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 
@@ -10,10 +12,23 @@ SECONDS_A_TURN = 0.1
 PAUSE_SECONDS = 0.15
 # A peer that is this much slower than another after two rounds takes no more turns.
 OUTCLASSED = 1.5
+# With these glibc reuses freed memory, so PyTorch's fresh outputs cost it no page faults, and backs
+# it with huge pages, as our own is.
+FAIR_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 34),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 Call = Callable[[], object]
 Times = dict[str, list[float]]
 """For each contender, the median microseconds of a call in each round."""
+
+
+def restart_with(environment: dict[str, str]) -> None:
+    """For settings that libraries read only when a process starts."""
+    if not environment.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | environment)
 
 
 def take_turn(call: Call, refresh: Call) -> float:

@@ -10,7 +10,6 @@ import os
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -26,7 +25,7 @@ from applications import APPLICATIONS
 from architectures import ARCHITECTURES
 from peers import open_vino_core
 from report import Result, compare, draw_chart, print_result
-from timing import Call, race
+from timing import FAIR_MEMORY, Call, race, restart_with
 
 SUITES = {"architectures": ARCHITECTURES, "applications": APPLICATIONS}
 AVX2 = {"FUSEWRIGHT_MAX_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -139,8 +138,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="where to write every result")
     parser.add_argument("--chart", type=Path, help="where to draw them, as SVG")
     arguments = parser.parse_args()
-    if arguments.avx2 and not AVX2.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | AVX2)
+    restart_with(FAIR_MEMORY | (AVX2 if arguments.avx2 else {}))
     arguments.folder.mkdir(parents=True, exist_ok=True)
 
     results = []
