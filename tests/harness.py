@@ -15,6 +15,12 @@ ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("FUSEWRIGHT_BUILD", ROOT / "build"))
 random = np.random.default_rng(0)
 
+# With these arguments, a C program has `int allocations`.
+COUNT_ALLOCATIONS = (
+    ROOT / "tests/generators/count_allocations.c",
+    "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=mmap",
+)
+
 # An RMSNorm in pieces, with places for its weights and its epsilon.
 NORM = """(float[2] x) => (float[2] y) <float[2] w = {%s}, float e = {%s}, int64[1] last = {-1}> {
     squares = Mul(x, x)

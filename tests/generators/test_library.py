@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from harness import BUILD, ROOT, fusewright, oracle, run, save_model, shell
+from harness import BUILD, COUNT_ALLOCATIONS, ROOT, fusewright, oracle, run, save_model, shell
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 
@@ -183,13 +183,7 @@ def test_a_call_at_known_sizes_allocates_nothing(dlrm, tmp_path):
     (tmp_path / "main.c").write_text(
         r"""#include <stdio.h>
         #include "m.h"
-        static int count;
-        #define COUNT(name, parameters, arguments) \
-          void* __real_##name parameters; \
-          void* __wrap_##name parameters { return ++count, __real_##name arguments; }
-        COUNT(malloc, (size_t n), (n))
-        COUNT(calloc, (size_t n, size_t size), (n, size))
-        COUNT(mmap, (void* at, size_t n, int a, int b, int c, long d), (at, n, a, b, c, d))
+        extern int allocations;
         static float dense[300 * 13], score[300];
         static int64_t ids[26 * 300];
         int main(int argc, char** argv) {
@@ -197,16 +191,16 @@ def test_a_call_at_known_sizes_allocates_nothing(dlrm, tmp_path):
           m_context* context;
           if (m_open(argv[argc - 1], &model) || m_create_context(model, &context)) return 1;
           for (m_dims dims = {300}; dims.batch > 0; dims.batch /= 3) {
-            count = 0;
+            allocations = 0;
             if (m_run(context, &dims, dense, ids, score)) return 2;
-            printf("%d", count > 0);
+            printf("%d", allocations > 0);
           }
           return 0;
         }
         """
     )
-    wraps = "-Wl,--wrap=malloc,--wrap=calloc,--wrap=mmap"
-    shell("cc", tmp_path / "main.c", f"-I{gen}", gen / "libm.a", wraps, "-lm", "-o", gen / "main")
+    sources = (tmp_path / "main.c", f"-I{gen}", gen / "libm.a", *COUNT_ALLOCATIONS)
+    shell("cc", *sources, "-lm", "-o", gen / "main")
     assert shell(gen / "main", gen / "m.weights", FUSEWRIGHT_NUM_THREADS=1).stdout == "100000"
 
 

@@ -6,7 +6,17 @@ import json
 import numpy as np
 import pytest
 
-from harness import ROOT, floats, fusewright, link_model, oracle, run, save_model, shell
+from harness import (
+    COUNT_ALLOCATIONS,
+    ROOT,
+    floats,
+    fusewright,
+    link_model,
+    oracle,
+    run,
+    save_model,
+    shell,
+)
 from small_decoder import continuation, save_decoder
 
 BAD_ARGUMENT, BAD_DIMS, BAD_DATA = 1, 2, 3
@@ -219,6 +229,39 @@ def test_the_example_generates_what_onnx_runtime_does(tmp_path):
     # Its checks come first, so it overwrites its caches with no copy.
     fusewright("explain", model, "--state", state, "--dump-dir", tmp_path / "dump")
     assert "copy" not in (tmp_path / "dump/steps.txt").read_text()
+
+
+def test_a_step_after_the_prompt_allocates_nothing(tmp_path):
+    model, state = save_decoder(tmp_path / "model.onnx"), "past_key_values.*=present.*"
+    fusewright("compile", model, "-o", tmp_path, "--name", "lm", "--state", state)
+    (tmp_path / "main.c").write_text(
+        r"""#include <stdio.h>
+        #include "lm.h"
+        extern int allocations;
+        static int64_t ids[100], mask[100];
+        static float logits[100 * 50];
+        int main(int argc, char** argv) {
+          lm_model* model;
+          lm_context* context;
+          if (lm_open(argv[argc - 1], &model) || lm_create_context(model, &context)) return 1;
+          if (lm_reserve_state(context, 100)) return 2;
+          for (int i = 0; i < 100; ++i) mask[i] = 1;
+          for (int length = 20; length <= 100; ++length) {
+            const lm_dims dims = {.batch_size = 1, .sequence_length = length > 20 ? 1 : 20,
+                                  .total_sequence_length = length};
+            allocations = 0;
+            if (lm_run(context, &dims, ids, mask, logits)) return 3;
+            if (allocations > 0) printf("%d ", length);
+          }
+          return 0;
+        }
+        """
+    )
+    sources = (tmp_path / "main.c", f"-I{tmp_path}", tmp_path / "liblm.a", *COUNT_ALLOCATIONS)
+    shell("cc", *sources, "-lm", "-o", tmp_path / "run")
+    assert (
+        shell(tmp_path / "run", tmp_path / "lm.weights", FUSEWRIGHT_NUM_THREADS=1).stdout == "20 "
+    )
 
 
 def test_the_other_commands_take_state(tmp_path):
