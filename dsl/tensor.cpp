@@ -340,7 +340,11 @@ void require_equal(const Dim& a, const Dim& b, const std::string& message) {
 }
 
 void require_shape(const Tensor& x, const Shape& shape, const std::string& message) {
-  require(x.shape().size() == shape.size(), "{}", message);
+  const auto may_be_equal = [](const Dim& a, const Dim& b) {
+    return !(a - b - 1).is_nonnegative() && !(b - a - 1).is_nonnegative();
+  };
+  require(std::ranges::equal(x.shape(), shape, may_be_equal), "{} ({} is not {})", message,
+          x.shape(), shape);
   for (int axis = 0; axis < x.rank(); ++axis) require_equal(x.extent(axis), shape[axis], message);
 }
 

@@ -12,6 +12,7 @@ CHAPTERS = {
         "dsl/math.h",
         "dsl/type.h",
         "dsl/attributes.h",
+        "dsl/registry.h",
     ],
     "Writing a schedule": [
         "schedules/kernel.h",

@@ -85,6 +85,10 @@ Array member_for(const std::string& name, const std::string& file) {
 }
 
 Graph single_op(const OpDef& op, const Arguments& arguments) {
+  if (arguments.shapes.empty() && !op.examples.empty() && !op.examples[0].operands.empty()) {
+    misuse("op:{} needs a --shape for each operand, such as: {}", op.name,
+           fmt::join(op.examples[0].operands, " "));
+  }
   const Feed bound = read_feed(arguments.binds);
   Graph graph;
   Signature declared;

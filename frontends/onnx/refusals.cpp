@@ -20,8 +20,10 @@ void Refusals::throw_any() const {
   lines.reserve(unsupported_.size() + problems_.size());
   for (const auto& [op, entry] : unsupported_) {
     const size_t count = entry.nodes.size();
-    lines.push_back(fmt::format("{} is not supported: {} {} {:?}", op, count,
-                                count == 1 ? "node," : "nodes, such as", entry.example));
+    const bool has_domain = op.find("::") != std::string::npos;
+    lines.push_back(fmt::format("{} is not supported: {} {} {:?}{}", op, count,
+                                count == 1 ? "node," : "nodes, such as", entry.example,
+                                has_domain ? "; a plug-in can define it" : ""));
   }
   for (const auto& [op, entry] : problems_) {
     const size_t others = entry.nodes.size() - 1;

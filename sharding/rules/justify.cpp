@@ -61,7 +61,7 @@ std::string phrase(const AxisAccess& axis) {
       return axis.axes.empty() ? "read whole" : "read at a position computed from the result's";
     case AxisAccess::constant: return "read at a fixed position";
     case AxisAccess::data: return "read at positions that are data";
-    default: return "read by a stage that updates in place";
+    default: return "read by a stage that is not analysed, such as a recurrence";
   }
 }
 
@@ -151,7 +151,9 @@ std::string justify(const Operator& op, const Case& use, const Claim& claim) {
     }
   }
   if (reads.empty()) reads.emplace_back("No input is indexed by the sharded dim of the result.");
-  return fmt::format("{} So {}.", fmt::join(reads, " "), consequence(claim, partial));
+  return fmt::format("{} {} {}.", fmt::join(reads, " "),
+                     map.has(AxisAccess::opaque) ? "On every case that was tried," : "So",
+                     consequence(claim, partial));
 }
 
 std::string describe_reads(const Operator& op, const Case& use) {

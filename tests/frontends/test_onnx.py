@@ -196,7 +196,7 @@ def test_each_unsupported_op_has_one_line(tmp_path):
     )
     assert run(model, {"x": floats(2)}, status=1).splitlines()[1:] == [
         '  Frobnicate is not supported: 2 nodes, such as "one"',
-        '  example::Twist is not supported: 1 node, "two"',
+        '  example::Twist is not supported: 1 node, "two"; a plug-in can define it',
         '  Softmax "four": attribute "colour" is not supported',
     ]
 
