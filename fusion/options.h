@@ -2,8 +2,6 @@
 
 #include <cstdint>
 
-#include <fusewright/runtime/environment.h>
-
 namespace fusewright {
 
 enum class Aggressiveness : uint8_t {
@@ -29,9 +27,9 @@ struct FusionOptions {
   /// On a CPU, 3 x 3 convolutions may use Winograd's algorithm, which rounds otherwise.
   bool enable_winograd = true;
   Aggressiveness aggressiveness = Aggressiveness::medium;
-  bool enable_gather_concat_fusion = !runtime::read_environment().no_gather_concat;
+  bool enable_gather_concat_fusion = true;
   /// Prints a line to standard error for each gather-concat.
-  bool trace_gather_concat_fusion = runtime::read_environment().trace_gather_concat;
+  bool trace_gather_concat_fusion = false;
   /// Between convolutions, images are stored with their channels last.
   bool enable_channels_last = true;
   /// On a CPU, the expansion of an inverted residual shares a kernel with its depthwise

@@ -32,8 +32,7 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
   // not depend on the machine.
   const auto evaluate = [progress = options.progress](Graph constants) {
     const CompileOptions plain{.isas = {Isa::baseline},
-                               .fusion = {.aggressiveness = Aggressiveness::conservative,
-                                          .trace_gather_concat_fusion = false},
+                               .fusion = {.aggressiveness = Aggressiveness::conservative},
                                .progress = progress};
     return Session(compile(Prepared{std::move(constants)}, plain)).run({});
   };

@@ -7,6 +7,7 @@
 #include <fusewright/fusion/cost.h>
 #include <fusewright/fusion/report/trace_gather_concat.h>
 #include <fusewright/fusion/report/validate.h>
+#include <fusewright/runtime/environment.h>
 #include <fusewright/runtime/gpu/limits.h>
 
 namespace fusewright {
@@ -80,7 +81,8 @@ void add_graph(const Graph& graph, const Grouping& grouping, const FusionOptions
     add_edges(group, homes, report);
     for (const Value& output : group.outputs)
       homes[output] = static_cast<int>(report.groups.size()) - 1;
-    if (options.trace_gather_concat_fusion) trace_gather_concat(group);
+    if (options.trace_gather_concat_fusion || runtime::read_environment().trace_gather_concat)
+      trace_gather_concat(group);
   }
   std::set<std::pair<std::vector<std::string>, std::string>> listed;
   for (const auto& [producer, consumer, reason] : grouping.unfused_edges) {
