@@ -21,7 +21,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from compiled import Compiled
-from gemv import BYTES, readers
+from gemv import BYTES, fastest_reader
 from llama_cpp_peer import FORMATS, LlamaCpp, write_gguf
 from timing import Call, race
 
@@ -122,9 +122,7 @@ def measure(
         steps["flash"] = LlamaCpp(gguf, threads, ROOM, PROMPT, flash=True)
         if threads == 1:
             compare(steps, exact)
-        reads = readers(scratch, threads)
-        times = race(reads, {}, threads, lambda: None)
-        read = reads[min(times, key=lambda name: statistics.median(times[name]))]
+        read = fastest_reader(scratch, threads)
         for cached, count in [(cached, 1) for cached in CACHED] + [(0, PROMPT)]:
             median = time_steps(steps, read, cached, count, threads)
             median["llama.cpp"] = min(median["llama.cpp"], median.pop("flash"))

@@ -85,6 +85,12 @@ def readers(folder: Path, threads: int) -> dict[str, Call]:
     return {f"{s} {p}": partial(read_all, s, p) for s in (1, 4, 8) for p in (0, 1)}
 
 
+def fastest_reader(folder: Path, threads: int) -> Call:
+    reads = readers(folder, threads)
+    times = race(reads, {}, threads, lambda: None)
+    return reads[min(times, key=lambda name: statistics.median(times[name]))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("fusewright", type=Path)

@@ -19,17 +19,15 @@ class Result:
     ours_us: float
     peer_us: float
     ratio: float
-    """The median over the rounds of the peer's time over ours, times the share of the work done."""
+    """The median over the rounds of the peer's time over ours."""
     spread: float
     """Half the distance between the quartiles of that, as a share of it."""
 
 
-def compare(
-    line: str, work: str, threads: int, ours: list[float], peers: Times, share: float = 1
-) -> Result:
+def compare(line: str, work: str, threads: int, ours: list[float], peers: Times) -> Result:
     """Against the fastest of the peers."""
     peer = min(peers, key=lambda name: statistics.median(peers[name]))
-    ratios = [share * theirs / own for theirs, own in zip(peers[peer], ours, strict=False)]
+    ratios = [theirs / own for theirs, own in zip(peers[peer], ours, strict=False)]
     low, middle, high = statistics.quantiles(ratios)
     medians = statistics.median(ours), statistics.median(peers[peer])
     return Result(line, work, threads, peer, *medians, middle, (high - low) / 2 / middle)

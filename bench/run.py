@@ -16,6 +16,7 @@ import numpy as np
 
 import models
 from compiled import Compiled
+from gemv import BYTES, fastest_reader
 from libraries import SparseFlow, choose_openblas_core, memcpy, openblas
 from peers import PEERS
 from report import Result, compare, print_result, table
@@ -95,22 +96,27 @@ class Bench:
         subprocess.run([program, "--benchmark_enable_random_interleaving=true"], check=True)
 
     def masked_matmul(self) -> None:
+        """Its roofline is the longer of n/m of the dense time, and that of reading its bytes."""
         kinds = [(n, m, "f32") for n, m in PATTERNS] + [(2, 4, "f16"), (2, 4, "bf16")]
+        reads = {threads: fastest_reader(self.scratch, threads) for threads in self.threads}
         for shape in PRODUCTS:
             work = models.dense_product(self.folder, *shape)
+            a, b = work.inputs.values()
             for threads in self.threads:
                 peers = {"OpenBLAS": openblas(work, threads), **self.rivals(work, threads)}
                 check(work, peers)
                 ours = {str(k): self.sparseflow.masked_matmul(work, threads, *k) for k in kinds}
-                times = race(ours, peers, threads, work.refresh)
-                dense, single = {p: times[p] for p in peers}, {"f32": times[str((2, 4, "f32"))]}
+                times = race(ours | {"read": reads[threads]}, peers, threads, work.refresh)
+                dense = times[min(peers, key=lambda name: statistics.median(times[name]))]
                 for n, m, dtype in kinds:
+                    size = (a.nbytes * n / m + b.nbytes + work.out.nbytes) / (1 + (dtype != "f32"))
+                    roofline = [
+                        max(product * n / m, read * size / BYTES)
+                        for product, read in zip(dense, times["read"], strict=False)
+                    ]
                     own = (f"{work.name}, {n}:{m} {dtype}", threads, times[str((n, m, dtype))])
-                    self.record(
-                        compare("Masked matmul, per row", *own, dense, n / m)
-                        if dtype == "f32"
-                        else compare("f16 and bf16 against f32", *own, single)
-                    )
+                    line = "Masked matmul, " + ("f32" if dtype == "f32" else "16 bits")
+                    self.record(compare(line, *own, {"roofline": roofline}))
 
     def gather_concat(self) -> None:
         for sizes in LOOKUPS:

@@ -1,7 +1,8 @@
 """Run clang-tidy on every source of the project, in parallel.
 
 It takes its flags from the build's compile_commands.json. It cannot read a header that GCC has
-precompiled, so it is told to make a module of that, which it then parses only once as well.
+precompiled, so it is told to make a module of that, which it then parses only once as well. Most of
+its time goes into headers, so it takes the files of a unity build together, unless they are named.
 """
 
 import argparse
@@ -20,13 +21,12 @@ PRECOMPILED = re.compile(r'-Winvalid-pch -include ("[^"]*"|\S+)')
 
 
 def sources_in(file: str) -> list[str]:
-    """Each file of a unity build is checked alone, which also shows that it compiles alone."""
     if Path(file).parent.name != "Unity":
         return [file]
     return re.findall(r'#include "(.*)"', Path(file).read_text())
 
 
-def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
+def project_commands(build: Path, scratch: Path, alone: bool) -> dict[str, dict[str, str]]:
     def as_module(precompiled: re.Match[str]) -> str:
         header = precompiled[1].strip('"')
         name = Path(header).parent.stem
@@ -36,13 +36,15 @@ def project_commands(build: Path, scratch: Path) -> dict[str, dict[str, str]]:
         flags += [f"-fmodules-cache-path={scratch}", "-Wno-ignored-gch"]
         return shlex.join([*flags, "-include", header])
 
+    def is_ours(file: str) -> bool:
+        return not any(Path(file).is_relative_to(other) for other in (build, ROOT / ".venv"))
+
     commands = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         command = PRECOMPILED.sub(as_module, entry["command"])
-        for file in sources_in(entry["file"]):
-            if not any(Path(file).is_relative_to(other) for other in (build, ROOT / ".venv")):
-                own = command.replace(entry["file"], file)
-                commands[file] = entry | {"file": file, "command": own}
+        sources = list(filter(is_ours, sources_in(entry["file"])))
+        for file in sources if alone or not sources else [entry["file"]]:
+            commands[file] = entry | {"file": file, "command": command.replace(entry["file"], file)}
     return commands
 
 
@@ -53,7 +55,9 @@ def main() -> int:
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(os.cpu_count()) as pool:
-        commands = project_commands(arguments.build.resolve(), Path(database))
+        commands = project_commands(
+            arguments.build.resolve(), Path(database), bool(arguments.files)
+        )
         files = [str(file.resolve()) for file in arguments.files] or list(commands)
         Path(database, "compile_commands.json").write_text(json.dumps(list(commands.values())))
 
@@ -65,7 +69,7 @@ def main() -> int:
             return result.returncode == 0
 
         clean = sum(pool.map(is_clean, files))
-    print(f"clang-tidy: {clean} of {len(files)} files are clean")
+    print(f"clang-tidy: {clean} of {len(files)} translation units are clean")
     return 0 if clean == len(files) else 1
 
 

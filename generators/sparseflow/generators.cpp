@@ -90,7 +90,7 @@ class MaskedMatmul : public OpGenerator<MaskedMatmul> {
   void generate() { define(true); }
 };
 
-/// Its variant for the sizes that `streaming_slack` allows.
+/// Its variant for the sizes that `streaming_slacks` allows.
 class StreamedMatmul : public OpGenerator<StreamedMatmul> {
  public:
   void configure() { declare(sparseflow::matmul_graph(element(), 2, 4)); }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <fusewright/runtime/cpu/enter_kernel.h>
 #include <fusewright/runtime/cpu/streamed_sizes.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
@@ -15,7 +17,8 @@ void multiply(MatmulKernel* tiled, MatmulKernel* streamed, MatmulKernel* plain, 
     return kernel(m, k, n, Address(a), Address(b), Address(mask), Address(c));
   };
   if (m <= 0 || n <= 0 || k < 0) return;
-  MatmulKernel* fast = fusewright::streaming_slack<int64_t>(m, n, k) >= 0 ? streamed : tiled;
+  MatmulKernel* fast =
+      std::ranges::min(fusewright::streaming_slacks<int64_t>(m, n, k)) >= 0 ? streamed : tiled;
   if (fusewright::runtime::enter_kernel([&] { return call(fast); }) == 0) return;
   const fusewright::runtime::IeeeMode mode;
   call(plain);

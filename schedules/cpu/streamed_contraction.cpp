@@ -194,8 +194,11 @@ bool try_streamed_contraction(Kernel& k, const Stage& stage, const Contraction& 
     return false;
   }
   const Dim count = product(only(shape, form.rows));
-  const Dim slack = streaming_slack(count, shape[form.column], depth[0]);
-  if ((-1 - slack).is_nonnegative()) return false;
+  Dim slack = 0;
+  for (const Dim& each : streaming_slacks(count, shape[form.column], depth[0])) {
+    if ((-1 - each).is_nonnegative()) return false;
+    slack = min(slack, each);
+  }
   const Tensor rhs = rhs_of(stage, form);
   if (k.is_constant(rhs) || !is_row_major_in_memory(k, rhs) || !k.trace().when(slack)) return false;
 
