@@ -200,11 +200,13 @@ class TiledProducts {
   }
 
   /// A panel is one line wide on every instruction set, so all share one copy of the weights.
-  /// Narrow groups have half that.
+  /// A group that would leave half a line empty has panels of half a line, or one of a line and a
+  /// half.
   [[nodiscard]] int panel_lanes() const {
     const int line = line_bytes / size_of(type_.dtype);
     const Dim spare = ceil_div(columns_, line) * line - columns_;
-    return groups_ != 1 && (spare - line / 2).is_nonnegative() ? line / 2 : line;
+    if (groups_ == 1 || !(spare - line / 2).is_nonnegative()) return line;
+    return columns_ == line * 3 / 2 ? line * 3 / 2 : line / 2;
   }
 
   [[nodiscard]] bool has_long_epilogue() const {
@@ -213,7 +215,7 @@ class TiledProducts {
 
   void choose_tile() {
     const auto [height, width] =
-        choose_register_tile(k_, rows_, panel_count_, std::max(lanes_ / k_.lanes(type_.dtype), 1));
+        choose_register_tile(k_, rows_, panel_count_, (lanes_ - 1) / k_.lanes(type_.dtype) + 1);
     height_ = height;
     width_ = width;
     if (is_thin_) {
