@@ -182,7 +182,8 @@ std::vector<Choice> segmented_choices(const Node& node, int world) {
   Choice choice{.method = Choice::segmented};
   for (const Tensor& term : form.terms) {
     if (!splits.add(term, form.axis)) return {};
-    choice.totals.push_back({term.dtype(), joined(Shape{world}, without(term.shape(), {form.axis}))});
+    choice.totals.push_back(
+        {term.dtype(), joined(Shape{world}, without(term.shape(), {form.axis}))});
   }
   for (const Tensor& result : results) {
     // One past its last axis stands for none, which leaves the result replicated.

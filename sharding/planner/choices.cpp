@@ -4,10 +4,10 @@
 #include <set>
 
 #include <fusewright/dsl/rewrite.h>
-#include <fusewright/sharding/planner/builtin_rules.h>
 #include <fusewright/sharding/derived/halo.h>
-#include <fusewright/sharding/planner/local.h>
 #include <fusewright/sharding/derived/segments.h>
+#include <fusewright/sharding/planner/builtin_rules.h>
+#include <fusewright/sharding/planner/local.h>
 #include <fusewright/sharding/planner/sharded_method.h>
 #include <fusewright/sharding/rules/justify.h>
 

@@ -31,7 +31,7 @@ def test_an_ignored_sigchld_hides_no_failure(model, tmp_path):
 def test_a_full_standard_output_is_a_failure(model, words):
     words = [model if word == "M" else word for word in words]
     result = shell("sh", "-c", '"$@" > /dev/full', "sh", COMMAND, *words, status=1)
-    assert result.stderr == "fusewright: cannot write to standard output\n"
+    assert result.stderr.endswith("fusewright: cannot write to standard output\n")
 
 
 def test_a_depfile_may_be_in_a_new_folder_a_link_or_a_pipe(model, tmp_path):

@@ -1,5 +1,6 @@
 """tools/check_install.py copies these tests beside examples/project, and runs them there."""
 
+import re
 import subprocess
 
 import onnx
@@ -21,6 +22,6 @@ def shell():
             list(map(str, command)), capture_output=True, text=True, check=False, **options
         )
         assert done.returncode == status, (done.stdout + done.stderr)[-4000:]
-        return done.stdout + done.stderr
+        return done.stdout + re.sub("compiling kernels.*\n", "", done.stderr)
 
     return run

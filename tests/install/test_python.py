@@ -27,6 +27,7 @@ def test_the_example(shell):
         "ranker.h",
         "libranker.a",
         "ranker.weights",
+        "ranker.model",
     }
 
 
@@ -115,7 +116,11 @@ def test_weights_and_arithmetic_are_narrowed_on_request(tmp_path):
     for name in ("exact", "stored"):
         compiled[name].save(tmp_path, name)
     size = {path.stem: path.stat().st_size for path in tmp_path.glob("*.weights")}
-    assert size["stored"] < 0.35 * size["exact"]
+    # Small matrices stay as they are. In the others an element takes a byte and its share of a
+    # scale, and the levels and the scales are each padded.
+    counts = [np.prod(each.dims) for each in onnx.load("ranker.onnx").graph.initializer]
+    saved = sum(count * (4 - 1 - 2 / 16) - 2 * 256 for count in counts if count > 1024)
+    assert size["exact"] - size["stored"] >= saved > size["exact"] / 2
     with pytest.raises(fusewright.Error, match="int3"):
         fusewright.compile("ranker.onnx", weights="int3")
 

@@ -212,7 +212,8 @@ class Chooser {
     int row_bytes = config.slices > 1 ? 256 : (64 / bytes_ - shape_.k).is_nonnegative() ? 64 : 128;
     // Without a ring all loads pass through registers, where a gathered byte takes a whole one.
     if (!has_ring && bytes_ == 1) row_bytes = std::min(row_bytes, 128);
-    if (row_bytes == 128 && config.slices == 1 && lines * row_bytes * (has_ring ? 3 : 2) > room) row_bytes = 64;
+    if (row_bytes == 128 && config.slices == 1 && lines * row_bytes * (has_ring ? 3 : 2) > room)
+      row_bytes = 64;
     config.block_k = row_bytes / bytes_;
     int warps = config.slices > 1 ? 4 : std::min(atoms, 4);
     const auto accumulators = [&] {
