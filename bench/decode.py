@@ -115,7 +115,8 @@ def measure(
 ) -> None:
     compiled = Compiled.build(fusewright, model, scratch, "--state", "past_key_values.*=present.*")
     gguf = write_gguf(MODEL, model.parent.name.split("-")[-1], scratch / "model.gguf")
-    files = {"ours": scratch / "m.weights", "llama.cpp": gguf}
+    # It holds each matrix once, and so has the fewest bytes that a step can read.
+    weights = gguf.stat().st_size
     for threads in (1, 2):
         steps = {"ours": ours(compiled, threads), "ONNX Runtime": onnx_runtime(model, threads)}
         steps["llama.cpp"] = LlamaCpp(gguf, threads, ROOM, PROMPT, flash=False)
@@ -129,7 +130,6 @@ def measure(
             reading = median.pop("read")
             print(f"  {count} after {cached}, {threads} threads")
             for name, time in median.items():
-                weights = files.get(name, files["ours"]).stat().st_size
                 floor = (weights + 60 * HEADS * cached * WIDTH * 4) / BYTES * reading
                 line = f"    {name:<14}{time / 1000:8.1f} ms{time / median['ours']:6.2f}"
                 print(line + f"{floor / time:6.0%} of the bandwidth" * (count == 1), flush=True)

@@ -116,10 +116,10 @@ def test_weights_and_arithmetic_are_narrowed_on_request(tmp_path):
     for name in ("exact", "stored"):
         compiled[name].save(tmp_path, name)
     size = {path.stem: path.stat().st_size for path in tmp_path.glob("*.weights")}
-    # Small matrices stay as they are. In the others an element takes a byte and its share of a
-    # scale, and the levels and the scales are each padded.
+    # Small matrices stay as they are. In the others an element takes a byte, and every 16 of them
+    # at most one f32 scale. The levels and the scales are each padded to 64 bytes.
     counts = [np.prod(each.dims) for each in onnx.load("ranker.onnx").graph.initializer]
-    saved = sum(count * (4 - 1 - 2 / 16) - 2 * 256 for count in counts if count > 1024)
+    saved = sum(count * (4 - 1 - 4 / 16) - 2 * 64 for count in counts if count > 1024)
     assert size["exact"] - size["stored"] >= saved > size["exact"] / 2
     with pytest.raises(fusewright.Error, match="int3"):
         fusewright.compile("ranker.onnx", weights="int3")
