@@ -4,7 +4,6 @@
 #include <map>
 
 #include <fusewright/fusion/nest.h>
-#include <fusewright/runtime/environment.h>
 
 namespace fusewright {
 namespace {
@@ -76,8 +75,7 @@ std::string FusionPolicy::why_illegal(Group& group) const {
     return fmt::format("the group would have {} ops, and max_fusion_ops is {}", ops,
                        options_.max_fusion_ops);
   }
-  if (is_gather_concat(group) &&
-      (!options_.enable_gather_concat_fusion || runtime::read_environment().no_gather_concat)) {
+  if (!fuses_gather_concat_ && is_gather_concat(group)) {
     return "gather-concat fusion is off";
   }
   if (!options_.enable_conv_activation_fusion && is_convolution(*group.anchor)) {

@@ -6,6 +6,7 @@
 #include <fusewright/fusion/clustering.h>
 #include <fusewright/fusion/cost.h>
 #include <fusewright/fusion/patterns.h>
+#include <fusewright/runtime/environment.h>
 
 namespace fusewright {
 
@@ -49,6 +50,8 @@ class FusionPolicy {
   const FusionOptions& options_;
   CostModel cost_;
   bool is_for_gpu_;
+  bool fuses_gather_concat_ =
+      options_.enable_gather_concat_fusion && !runtime::read_environment().no_gather_concat;
   std::vector<Pattern> patterns_ = registered_patterns();
 };
 
