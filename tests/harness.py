@@ -92,6 +92,10 @@ def input_flags(folder, feed, flag="--input"):
     return flags
 
 
+def without_progress(errors):
+    return re.sub("compiling kernels.*\n", "", errors)
+
+
 def run(model, feed, *flags, **options):
     """The outputs of `fusewright run`; or its message, if it is to fail."""
     out = model.parent / "out"
@@ -102,7 +106,7 @@ def run(model, feed, *flags, **options):
     if result.returncode != 0:
         assert not list(out.glob("*"))
         assert not result.stdout
-        return re.sub("compiling kernels.*\n", "", result.stderr)
+        return without_progress(result.stderr)
     assert all(line.startswith("compiling kernels") for line in result.stderr.splitlines())
     return [np.load(path) for path in sorted(out.glob("output_*.npy"))]
 

@@ -9,7 +9,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from harness import BUILD, floats, fusewright, run, save_model, shell
+from harness import BUILD, floats, fusewright, run, save_model, shell, without_progress
 
 COMMAND = BUILD / "bin/fusewright"
 SCALE = "(float[n] x) => (float[n] y) <float[1] w = {2}> { y = Mul(x, w) }"
@@ -31,7 +31,7 @@ def test_an_ignored_sigchld_hides_no_failure(model, tmp_path):
 def test_a_full_standard_output_is_a_failure(model, words):
     words = [model if word == "M" else word for word in words]
     result = shell("sh", "-c", '"$@" > /dev/full', "sh", COMMAND, *words, status=1)
-    assert result.stderr.endswith("fusewright: cannot write to standard output\n")
+    assert without_progress(result.stderr) == "fusewright: cannot write to standard output\n"
 
 
 def test_a_depfile_may_be_in_a_new_folder_a_link_or_a_pipe(model, tmp_path):
