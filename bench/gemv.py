@@ -19,7 +19,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from compiled import Compiled
-from timing import Call, race
+from timing import Call, fastest, race
 from work import aligned, normal, random
 
 DEPTH = 4096
@@ -87,8 +87,7 @@ def readers(folder: Path, threads: int) -> dict[str, Call]:
 
 def fastest_reader(folder: Path, threads: int) -> Call:
     reads = readers(folder, threads)
-    times = race(reads, {}, threads, lambda: None)
-    return reads[min(times, key=lambda name: statistics.median(times[name]))]
+    return reads[fastest(race(reads, {}, threads, lambda: None))]
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from timing import Times
+from timing import Times, fastest
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Result:
 
 def compare(line: str, work: str, threads: int, ours: list[float], peers: Times) -> Result:
     """Against the fastest of the peers."""
-    peer = min(peers, key=lambda name: statistics.median(peers[name]))
+    peer = fastest(peers)
     ratios = [theirs / own for theirs, own in zip(peers[peer], ours, strict=False)]
     low, middle, high = statistics.quantiles(ratios)
     medians = statistics.median(ours), statistics.median(peers[peer])

@@ -20,7 +20,7 @@ from gemv import BYTES, fastest_reader
 from libraries import SparseFlow, choose_openblas_core, memcpy, openblas
 from peers import PEERS
 from report import Result, compare, print_result, table
-from timing import FAIR_MEMORY, Call, race, restart_with
+from timing import FAIR_MEMORY, Call, fastest, race, restart_with
 from work import Work, aligned
 
 PATTERNS = [(1, 4), (2, 4), (2, 8), (4, 8), (4, 16), (8, 32)]
@@ -107,7 +107,7 @@ class Bench:
                 check(work, peers)
                 ours = {str(k): self.sparseflow.masked_matmul(work, threads, *k) for k in kinds}
                 times = race(ours | {"read": reads[threads]}, peers, threads, work.refresh)
-                dense = times[min(peers, key=lambda name: statistics.median(times[name]))]
+                dense = times[fastest({name: times[name] for name in peers})]
                 for n, m, dtype in kinds:
                     size = (a.nbytes * n / m + b.nbytes + work.out.nbytes) / (1 + (dtype != "f32"))
                     roofline = [

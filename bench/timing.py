@@ -25,6 +25,10 @@ Times = dict[str, list[float]]
 """For each contender, the median microseconds of a call in each round."""
 
 
+def fastest(times: Times) -> str:
+    return min(times, key=lambda name: statistics.median(times[name]))
+
+
 def restart_with(environment: dict[str, str]) -> None:
     """For settings that libraries read only when a process starts."""
     if not environment.items() <= os.environ.items():
