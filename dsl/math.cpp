@@ -97,14 +97,16 @@ Expr widen(const Expr& x) {
   return x.type().is_float() && x.type().bits() == 16 ? Halide::cast<float>(x) : x;
 }
 
+// The select passes a NaN in `a` by itself. So against a constant `b`, each is one instruction.
+
 Expr maximum(const Expr& a, const Expr& b) {
   if (a.type().is_bool()) return a || b;
-  return a.type().is_float() ? keep_nan(a, select(a > b, a, b)) : Halide::max(a, b);
+  return a.type().is_float() ? keep_nan(b, select(b > a, b, a)) : Halide::max(a, b);
 }
 
 Expr minimum(const Expr& a, const Expr& b) {
   if (a.type().is_bool()) return a && b;
-  return a.type().is_float() ? keep_nan(a, select(a < b, a, b)) : Halide::min(a, b);
+  return a.type().is_float() ? keep_nan(b, select(b < a, b, a)) : Halide::min(a, b);
 }
 
 Expr combine(Combiner combiner, const Expr& a, const Expr& b) {

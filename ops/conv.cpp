@@ -138,8 +138,7 @@ struct ChannelsLastConv : UnpaddedConv {
     }
     const Stage& sums = k.stage("sums");
     const Dim& depth = taps.type.shape[k.rank() - 2];
-    if (groups == 1) return schedule_family(k, Family::contraction);
-    if (depth != 1 && !wide.of_bytes) return schedule_grouped_contraction(k, sums, groups);
+    if (groups == 1 || (depth != 1 && !wide.of_bytes)) return schedule_convolution(k, sums, groups);
     // A product packs its weights by itself.
     if (k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
     if (k.rank() == 4 && depth == 1 && taps.type.shape[3] == groups)

@@ -135,7 +135,12 @@ struct MaskedMatmul {
           listed(Halide::clamp(position, 0, block_rows - 1), Halide::clamp(b, 0, blocks - 1));
       return Halide::clamp(found, 0, k.shape()[0] - 1);
     };
-    schedule_contraction(k, k.stage("sums"), RowBlocks{block_rows, count, nth});
+    // Each pass knows which kind of row it writes, so neither need test the mask.
+    const Stage& sums = k.stage("sums");
+    ir::edit_first_value(k.func("y"), [&](const Expr& y) {
+      return Halide::cast(y.type(), sums.tensor()(axis_vars(2)));
+    });
+    schedule_contraction(k, sums, RowBlocks{block_rows, count, nth});
     write_inactive_rows(k, words);
   }
 

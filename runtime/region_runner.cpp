@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <utility>
 
+#include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/dims.h>
 
 namespace fusewright::runtime {
@@ -90,7 +91,11 @@ Status RegionRunner::loop(const int64_t* dims) {
       return fail(Status::bad_data, "%s has not ended after %" PRId64 " iterations",
                   outer_.text(control_.name), iteration);
     }
+    // The weights of a recurrent cell may be a little larger than the cache, which would then miss
+    // on all of them if they were always read in one order.
+    const bool outer_order = run_backwards(iteration % 2 == 1);
     status = call(0, dims, iteration);
+    run_backwards(outer_order);
     for (int i = control_.carried; i < control_.results.count && status == Status::ok; ++i) {
       status = collect(i, iteration);
     }

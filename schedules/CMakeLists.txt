@@ -5,6 +5,7 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   cpu/elementwise.cpp cpu/families.cpp cpu/flash_attention.cpp cpu/join.cpp cpu/query_blocks.cpp
   cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/staging.cpp
   cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp cpu/winograd.cpp cpu/winograd_repair.cpp
+  cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
   gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp
   gpu/reduction.cpp gpu/simt/attention.cpp gpu/simt/gemm.cpp gpu/simt/tile.cpp
   gpu/templates/flash.cpp gpu/templates/folds.cpp gpu/templates/gemm.cpp
@@ -12,9 +13,8 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   gpu/templates/problem.cpp
   lowering/affine.cpp lowering/footprint.cpp lowering/functors.cpp)
 
-# Each of these numbers its loops with an enum of its own.
-set_source_files_properties(cpu/contraction.cpp cpu/narrow_contraction.cpp PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON)
+# It numbers its loops with an enum whose names other files use too.
+set_source_files_properties(cpu/narrow_contraction.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The kernel worker has this too, without the rest of us.
 fusewright_layer(gpu_lowering HALIDE SOURCES

@@ -73,4 +73,13 @@ Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, cons
              : literal(DType::boolean, 1);
 }
 
+Index window_index(const Stage& sums, const Stage& image, const Index& at, const Index& reduced) {
+  Index found;
+  ir::expand(sums.reduction.value().term(at, reduced), [&](const ir::Read& read) {
+    if (read.source == image.func.name()) found = read.index;
+    return Expr();
+  });
+  return found;
+}
+
 }  // namespace fusewright

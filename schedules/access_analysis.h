@@ -28,4 +28,7 @@ bool runs_along_memory(const Stage& stage);
 /// may discard it: beyond a length, say, or outside a band. The condition reads only arguments.
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at);
 
+/// Where the term of `sums` at these indices reads `image`, which is what `find_windowed` gives.
+Index window_index(const Stage& sums, const Stage& image, const Index& at, const Index& reduced);
+
 }  // namespace fusewright

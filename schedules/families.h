@@ -73,9 +73,9 @@ void schedule_winograd(Kernel& k, const Stage& sums);
 /// [y, x, one channel]. Neighbours along x share their loads.
 void schedule_depthwise(Kernel& k, const Stage& sums);
 
-/// For a grouped convolution: the last axis of `stage` is its filters, and the lhs is the same for
-/// each of `groups` equal runs of those.
-void schedule_grouped_contraction(Kernel& k, const Stage& stage, int64_t groups);
+/// For a direct convolution, as an implicit GEMM: the last axis of `sums` is its filters, and the
+/// lhs is the same for each of `groups` equal runs of those.
+void schedule_convolution(Kernel& k, const Stage& sums, int64_t groups);
 
 /// Which rows of a contraction to compute: `count(block)` from each block of `size` rows, the j-th
 /// being `row(block, j)`. Past the last block `count` is at most 0. It may read no Func, or Halide

@@ -127,6 +127,14 @@ class OperationCounter : public IRGraphVisitor {
   int count_ = 0;
 };
 
+Expr after_prefetch(const Expr& base, const Halide::Type& type, const Expr& offset,
+                    const Expr& value) {
+  // `vectorize_loops` would not mask a vector that has an impure call in it, but compute it lane by
+  // lane.
+  const Expr hint = Call::make(type, Call::prefetch, {base, offset, 1, 1}, Call::PureIntrinsic);
+  return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
+}
+
 }  // namespace
 
 Halide::Func func_named(const std::string& name) { return Halide::Func(Function(name)); }
@@ -146,12 +154,17 @@ Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Ex
   for (const Expr& coordinate : index) {
     offset += Halide::cast<int64_t>(coordinate) * buffer.stride_constraint(--d);
   }
-  const Expr base = Variable::make(Halide::Handle(), buffer.name(), buffer);
-  // `vectorize_loops` would not mask a vector that has an impure call in it, but compute it lane by
-  // lane.
-  const Expr hint =
-      Call::make(buffer.type(), Call::prefetch, {base, offset, 1, 1}, Call::PureIntrinsic);
-  return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
+  return after_prefetch(Variable::make(Halide::Handle(), buffer.name(), buffer), buffer.type(),
+                        offset, value);
+}
+
+Expr with_result_prefetch(int result, const TensorType& type, const Index& index,
+                          const Expr& value) {
+  Expr offset = Expr(int64_t{0});
+  for (int axis = 0; axis < type.rank(); ++axis)
+    offset = offset * dim_as(DType::i64, type.shape[axis]) + Halide::cast<int64_t>(index[axis]);
+  const Expr base = Call::make(Halide::Handle(), result_address_call, {result}, Call::PureExtern);
+  return after_prefetch(base, halide_type(type.dtype), offset, value);
 }
 
 Expr skip_loops_unless(const Expr& condition) {

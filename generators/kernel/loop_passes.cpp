@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
+#include <set>
 #include <vector>
-
-#include <fusewright/schedules/cpu/traffic.h>
 
 namespace fusewright {
 namespace {
@@ -136,16 +136,6 @@ class RecombineIndices : public IRMutator {
   Expr visit(const Let* let) override { return bind(let); }
   Stmt visit(const LetStmt* let) override { return bind(let); }
 
-  static bool reads_memory(const Expr& value) {
-    struct Loads : IRGraphVisitor {
-      using IRGraphVisitor::visit;
-      void visit(const Load* /*load*/) override { found = true; }
-      bool found = false;
-    } loads;
-    value.accept(&loads);
-    return loads.found;
-  }
-
   Expr recombined(const Expr& index) {
     if (const auto* ramp = index.as<Ramp>())
       return Ramp::make(recombined(ramp->base), ramp->stride, ramp->lanes);
@@ -245,60 +235,18 @@ class UnswitchLoops : public IRMutator {
   Stmt visit(const For* loop) override { return unswitched(IRMutator::visit(loop)); }
 };
 
-class PrefetchStores : public IRMutator {
-  using IRMutator::visit;
-
-  Expr visit(const Call* call) override {
-    if (call->name != prefetch_stores_call) return IRMutator::visit(call);
-    const auto* same = call->args[1].as<Broadcast>();
-    distance_ = same != nullptr ? same->value : call->args[1];
-    return mutate(call->args[0]);
-  }
-
-  Expr visit(const Load* load) override {
-    loads_.emplace_back(load);
-    return IRMutator::visit(load);
-  }
-
-  Stmt visit(const For* loop) override {
-    Stmt result = IRMutator::visit(loop);
-    distance_ = {};
-    loads_.clear();
-    return result;
-  }
-
-  Stmt visit(const Store* store) override {
-    Stmt result = IRMutator::visit(store);
-    const auto* ramp = store->index.as<Ramp>();
-    if (!distance_.defined() || distance_.type().is_vector() || ramp == nullptr ||
-        !is_const_one(ramp->stride))
-      return result;
-    const auto prefetch = [&](const std::string& name, const Halide::Parameter& buffer,
-                              const Halide::Type& type) {
-      constexpr int line_bytes = 64;
-      for (int first = 0; first < ramp->lanes; first += line_bytes / type.bytes()) {
-        const Index arguments{Variable::make(Halide::Handle(), name, buffer),
-                              ramp->base + distance_ + first, 1, 1};
-        result = Block::make(Evaluate::make(Call::make(type.element_of(), Call::prefetch, arguments,
-                                                       Call::Intrinsic)),
-                             result);
-      }
-    };
-    prefetch(store->name, store->param, store->value.type());
-    for (const Expr& each : std::exchange(loads_, {})) {
-      const auto* load = each.as<Load>();
-      if (equal(load->index, store->index)) prefetch(load->name, load->param, load->type);
-    }
-    return result;
-  }
-
-  Expr distance_;
-  std::vector<Expr> loads_;
-};
-
 }  // namespace
 
-IRMutator* prefetch_stores() { return new PrefetchStores; }
+bool reads_memory(const Expr& value) {
+  struct Loads : IRGraphVisitor {
+    using IRGraphVisitor::visit;
+    void visit(const Load* /*load*/) override { found = true; }
+    bool found = false;
+  } loads;
+  value.accept(&loads);
+  return loads.found;
+}
+
 IRMutator* unswitch_loops() { return new UnswitchLoops; }
 IRMutator* recombine_indices() { return new RecombineIndices; }
 IRMutator* trim_guarded_loops() { return new TrimGuardedLoops; }

@@ -5,6 +5,9 @@
 
 namespace fusewright {
 
+/// Whether a lowered value has a load in it.
+bool reads_memory(const Halide::Expr& value);
+
 /// A schedule that counts several axes together takes its counter apart, and the layout of a dense
 /// tensor puts the parts together again: t / w * w + t % w. This makes that t. Halide's simplifier
 /// does not see through the conversions to 64 bits in between.
@@ -17,8 +20,5 @@ Halide::Internal::IRMutator* trim_guarded_loops();
 /// Moves a test that guards the whole body of a loop out of it, if it loads only what the loop does
 /// not store. Halide's `hoist_loop_invariant_if_statements` leaves any test that has a load.
 Halide::Internal::IRMutator* unswitch_loops();
-
-/// Carries out `prefetch_stores_ahead` of schedules/cpu/traffic.h.
-Halide::Internal::IRMutator* prefetch_stores();
 
 }  // namespace fusewright

@@ -6,6 +6,7 @@
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/generators/kernel/loop_passes.h>
+#include <fusewright/generators/kernel/vector_passes.h>
 
 namespace fusewright {
 namespace {
@@ -59,20 +60,30 @@ class TakeAddresses : public IRMutator {
 /// before it leaves the first cache. It has declared LLVM's intrinsic, so a call by name finds
 /// that.
 class KeepPrefetchedLines : public IRMutator {
+ public:
+  explicit KeepPrefetchedLines(const Halide::Func& output) : results_(output.output_buffers()) {}
+
+ private:
   using IRMutator::visit;
 
   Expr visit(const Call* call) override {
+    if (call->name == ir::result_address_call) {
+      const Halide::Parameter result = results_.at(as_const_int(call->args[0]).value()).parameter();
+      return Variable::make(Halide::Handle(), result.name(), result);
+    }
     if (!call->is_intrinsic(Call::prefetch)) return IRMutator::visit(call);
     constexpr int for_reading = 0;
     constexpr int into_all_caches = 3;
     constexpr int of_data = 1;
-    const Expr address =
-        Halide::reinterpret(Halide::Handle(), address_in(call->args[0], call->args[1], call->type));
+    const Expr address = Halide::reinterpret(
+        Halide::Handle(), address_in(mutate(call->args[0]), call->args[1], call->type));
     const Expr hint = Call::make(Halide::Int(32), "llvm.prefetch.p0",
                                  {address, for_reading, into_all_caches, of_data}, Call::Extern);
     return Call::make(call->type, Call::return_second, {hint, make_zero(call->type)},
                       Call::Intrinsic);
   }
+
+  std::vector<Halide::OutputImageParam> results_;
 };
 
 /// Asks for the number of threads once, since it may change at any time.
@@ -177,9 +188,10 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(unswitch_loops());
   pipeline.add_custom_lowering_pass(trim_guarded_loops());
   pipeline.add_custom_lowering_pass(recombine_indices());
-  pipeline.add_custom_lowering_pass(prefetch_stores());
+  pipeline.add_custom_lowering_pass(load_densely());
+  pipeline.add_custom_lowering_pass(transpose_by_butterflies(vector_bytes(processor.isa) / 4));
   pipeline.add_custom_lowering_pass(new TakeAddresses);
-  pipeline.add_custom_lowering_pass(new KeepPrefetchedLines);
+  pipeline.add_custom_lowering_pass(new KeepPrefetchedLines(pipeline.outputs()[0]));
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);
   pipeline.add_custom_lowering_pass(new HideDivisions);
 }

@@ -71,10 +71,33 @@ std::optional<Axes> pooled_axes(const Node& node) {
 
 bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) == 1; }
 
+/// For each node, whether the graph itself goes on to put the channels of its result last, as a
+/// vision transformer does with its patches.
+std::vector<bool> find_transposed(const Graph& graph) {
+  std::vector<bool> transposed(graph.nodes().size());
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (node.op == nullptr || node.control || node.types.size() != 1 || node.types[0].rank() < 3)
+      continue;
+    const Shape& shape = node.types[0].shape;
+    const bool keeps_channels = node.is_view() || node.access.family == Family::elementwise;
+    for (const Value& operand : node.operands) {
+      if (has_op(node, "transpose")) {
+        const Shape& order = attribute<Shape>(node, "perm");
+        if (!order.empty() && order.back() == 1) transposed[operand.node().id] = true;
+      } else if (transposed[node.id] && keeps_channels && operand.rank() >= 3 &&
+                 operand.shape()[1] == shape[1]) {
+        transposed[operand.node().id] = true;
+      }
+    }
+  }
+  return transposed;
+}
+
 /// For each node, whether a convolution or a global pool will read its result, or what is made of
 /// that. Any other would only have to be transposed back.
 std::vector<bool> find_wanted(const Graph& graph) {
   std::vector<bool> wanted(graph.nodes().size());
+  const std::vector<bool> transposed = find_transposed(graph);
   // Among several convolutions, the transposes at the borders cost less than the layout gains.
   const bool has_several = std::ranges::count_if(graph.nodes(), suits_channels_last) > 1;
   for (const Node& node : std::views::reverse(graph.nodes())) {
@@ -82,7 +105,7 @@ std::vector<bool> find_wanted(const Graph& graph) {
     if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
     if (suits_channels_last(node)) {
       wanted[node.operands[0].node().id] = true;
-      if (has_several) wanted[node.id] = true;
+      if (has_several || transposed[node.id]) wanted[node.id] = true;
     } else if (wanted[node.id] && node.access.family != Family::contraction && !is_conv(node)) {
       for (const Value& operand : node.operands) wanted[operand.node().id] = true;
     }

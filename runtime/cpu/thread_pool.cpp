@@ -30,7 +30,7 @@ constexpr uint64_t spin_cycles = 300'000;
 
 struct alignas(64) Share {
   std::atomic<int64_t> next{0};
-  int64_t end = 0;
+  int64_t begin = 0, end = 0;
 };
 
 struct Loop {
@@ -38,6 +38,7 @@ struct Loop {
   Task task = nullptr;
   uint8_t* closure = nullptr;
   int threads = 0;
+  bool backwards = false;
 };
 
 class Pool {
@@ -50,7 +51,8 @@ class Pool {
     cpus_.store(count_process_cpus(), std::memory_order_relaxed);
     status_.store(0, std::memory_order_relaxed);
     for (int64_t t = 0; t < loop.threads; ++t) {
-      shares_[t].next.store(first + count * t / loop.threads, std::memory_order_relaxed);
+      shares_[t].begin = first + count * t / loop.threads;
+      shares_[t].next.store(shares_[t].begin, std::memory_order_relaxed);
       shares_[t].end = first + count * (t + 1) / loop.threads;
     }
     gate_.store(open, std::memory_order_release);
@@ -159,8 +161,9 @@ class Pool {
     for (int offset = 0; offset < loop_.threads; ++offset) {
       Share& share = shares_[(self + offset) % loop_.threads];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t index = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (index >= share.end) break;
+        const int64_t next = share.next.fetch_add(1, std::memory_order_relaxed);
+        if (next >= share.end) break;
+        const int64_t index = loop_.backwards ? share.begin + share.end - 1 - next : next;
         const int status = loop_.task(loop_.user_context, static_cast<int>(index), loop_.closure);
         if (status != 0) status_.store(status, std::memory_order_relaxed);
       }
@@ -196,6 +199,7 @@ constinit std::atomic<int> max_default_threads{0};  // 0 until the quota has bee
 
 constinit thread_local CallersPool callers_pool;
 constinit thread_local int callers_threads = 0;
+constinit thread_local bool runs_backwards = false;
 
 /// The pool learns of a call only at its first parallel loop, so a tiny call shares no cache line.
 constinit thread_local struct {
@@ -256,15 +260,18 @@ KeepWorkersAwake::~KeepWorkersAwake() {
 
 CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool); }
 
+bool run_backwards(bool backwards) { return std::exchange(runs_backwards, backwards); }
+
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure) {
-  const Loop loop{user_context, task, closure, std::min(count, thread_count())};
+  const Loop loop{user_context, task, closure, std::min(count, thread_count()), runs_backwards};
   if (callers_pool.run != nullptr && count > 0)
     return run_on(CallersPool(callers_pool), loop, first, count);
   if (loop.threads > 1 && current_call.depth > 0 && !std::exchange(current_call.is_counted, true))
     pool.count_call(1);
   int status = 0;
   if (loop.threads > 1 && pool.try_run(loop, first, count, status)) return status;
-  for (int i = 0; i < count && status == 0; ++i) status = task(user_context, first + i, closure);
+  for (int i = 0; i < count && status == 0; ++i)
+    status = task(user_context, first + (loop.backwards ? count - 1 - i : i), closure);
   return status;
 }
 

@@ -47,13 +47,14 @@ class AttentionLoops : QueryBlocks {
  private:
   /// `value`, which is for the row at `i`, from the tiles so far.
   [[nodiscard]] Expr from_tiles(const Expr& value, const Index& i) {
-    return ir::expand(value, [&](const ir::Read& read) {
+    const Expr tiled = ir::expand(value, [&](const ir::Read& read) {
       const auto found = tiles_.find(k_.trace().find_stage(read.source));
       if (found == tiles_.end()) return Expr();
       if (found->first == &first_) ++reads_of_scores_;
       const bool is_statistic = std::ssize(read.index) < k_.rank();
       return found->second(with(i, position, is_statistic ? Expr(0) : read.index.back()));
     });
+    return with_dense_operands(tiled, i, true);
   }
 
   [[nodiscard]] Tensor scores() const {
@@ -81,7 +82,7 @@ class AttentionLoops : QueryBlocks {
     Halide::Func func = total.func();
     func(halide_order(i)) = identity_of(reduction.combiner, reducer.type.dtype);
     func(halide_order(i)) =
-        combine(reduction.combiner, from_tiles(reduction.term(row_at(i), {key.x}), i), total(i));
+        combine(reduction.combiner, total(i), from_tiles(reduction.term(row_at(i), {key.x}), i));
     place(total, block_);
     func.update().reorder(axis_var(lane), axis_var(vector), key.x);
     func.update().vectorize(axis_var(lane), lanes_).unroll(axis_var(vector));

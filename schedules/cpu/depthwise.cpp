@@ -99,9 +99,9 @@ Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
       .bound_storage(axis_var(3), odd(ceil_div(shape[3], line)) * line)
       .never_partition_all();
   const int lanes = k.lanes(image.type.dtype);
-  const bool interleaves = gains_by_interleaving(func.value());
+  const bool interleaves = gains_by_interleaving(ir::expand(func.value()));
   vectorize_axis(func, 3, shape[3],
-                 interleaves ? lanes * by_waste({4, 3, 2}, lanes, shape[3])[0] : lanes);
+                 interleaves ? lanes * by_waste({4, 2}, lanes, shape[3])[0] : lanes);
   if (product) {
     func.split(axis_var(2), axis_var(2), Halide::Var("in_run"), pixels,
                Halide::TailStrategy::RoundUp);
@@ -124,8 +124,12 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const int pixels =
       at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, 1, shape[2])), shape[2]);
   const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);
-  const int width = lanes * at_most(k.knob("vectors", by_waste({4, 3, 5, 2, 1}, lanes, shape[3])),
-                                    shape[3] / lanes);
+  // A long epilogue takes the block as one vector, whose width LLVM needs to be a power of two.
+  const bool interleaves = gains_by_interleaving(ir::expand(k.results()[0](axis_vars(4))));
+  const std::vector counts = interleaves ? std::vector{4, 2} : std::vector{4, 3, 5, 2, 1};
+  const int wanted = lanes * k.knob("vectors", by_waste(counts, lanes, shape[3]));
+  const int width =
+      interleaves ? fit_width(wanted, shape[3]) : lanes * at_most(wanted / lanes, shape[3] / lanes);
 
   Halide::LoopLevel band_level;
   Halide::LoopLevel row_level;
@@ -139,8 +143,10 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   Halide::Func sum = accumulator.func();
   sum(halide_order(i)) = literal(sums.type.dtype, 0);
   sum(halide_order(i)) = chained_mul_add(a, b, accumulator(i));
-  const Tensor tile =
-      compute("tile", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
+  const Tensor tile = compute("tile", shape, [&](const Index& at) {
+    const Expr value = prefetch_epilogue(k, with(at, 1, at[1] + 1), may_be_nan(accumulator(at)));
+    return prefetch_next_windows(k, sums, at, value);
+  });
   k.replace(sums, tile);
 
   using Halide::TailStrategy;
@@ -157,7 +163,8 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
              shape[2].is_constant() ? TailStrategy::ShiftInwards : TailStrategy::GuardWithIf)
       .split(y, y, in_band, band, TailStrategy::GuardWithIf)
       .reorder(lane, pixel, channel, x)
-      .vectorize(lane)
+      .vectorize(lane, interleaves ? width : lanes)
+      .unroll(lane)
       .never_partition_all();
   band_level.set({out, parallelize(out, {y, axis_var(0)}, joined(taps, {band, shape[2], shape[3]}),
                                    4 * task_grain)});

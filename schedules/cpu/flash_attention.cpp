@@ -37,7 +37,7 @@ class FlashLoops : QueryBlocks {
   FlashLoops(Kernel& k, const AttentionStages& stages)
       : QueryBlocks(k, stages.scores, stages.attended),
         form_(stages.form.value()),
-        block_keys_(k.knob("block_keys", {32, 64, 128}) / height_ * height_),
+        block_keys_(choose_block_keys()),
         key_blocks_(ceil_div(keys_, block_keys_)),
         block_mask_(block_mask()) {}
 
@@ -60,6 +60,18 @@ class FlashLoops : QueryBlocks {
   static constexpr int key_block = position;
   static constexpr int in_block = position + 1;
   enum Running : uint8_t { peak, shift, decay };
+
+  /// The last block is computed whole, so a few hundred keys get the size that leaves least spare.
+  int choose_block_keys() {
+    std::vector sizes{32, 40, 48, 64, 128};
+    const auto rounded = [&](int size) { return size / height_ * height_; };
+    if (keys_.is_constant() && keys_ != 0) {
+      std::ranges::stable_sort(sizes, {}, [&](int size) {
+        return (ceil_div(keys_, rounded(size)) * rounded(size) * 25 / keys_).value();
+      });
+    }
+    return rounded(k_.knob("block_keys", sizes));
+  }
 
   [[nodiscard]] Shape block_shape(const Dim& positions) const {
     return joined(outer_, {key_blocks_, positions, vectors_, lanes_});
@@ -150,7 +162,8 @@ class FlashLoops : QueryBlocks {
       const Logit logit =
           form_.logit(joined(row_at(in_score_tile(i)), {Halide::min(key_at(i), keys_ - 1)}));
       const Expr score =
-          ir::substitute(logit.score, {SoftmaxAttention::product_value()}, {scores(i)});
+          ir::substitute(with_dense_operands(ir::expand(logit.score), in_score_tile(i), false),
+                         {SoftmaxAttention::product_value()}, {scores(i)});
       const Expr never = identity_of(Combiner::max, DType::f32);
       const Expr value = ir::branch(coverage(i, i[key_block]).none_masked, score,
                                     Halide::select(logit.masked, never, score));

@@ -428,20 +428,23 @@ class NarrowProducts {
     }
     nest.loops.where(is_below(i[row], rows_at(i)));
 
+    const auto element = [&](const Expr& in_block, const Expr& lanes) {
+      const Expr column = first_column + i[vector] * loops_[lane] + lanes;
+      return form_.element(type_.shape, matrix_at(i), first_row_at(i) + in_block, column);
+    };
     const Tensor shared = stage_lhs(products_[0]);
     std::map<const Stage*, Expr> values;
     for (const Product& each : products_) {
       const Tensor tile =
           multiply(each, have_one_lhs(products_[0], each) ? shared : stage_lhs(each));
       Expr bits = tile(joined(only(i, axis_range(0, vector)), {i[row], in_tile}));
-      // A tile touches a line or two of each row, which the CPU does not see coming.
-      if (!(block_rows - rows_).is_nonnegative())
-        bits = prefetch_stores_ahead(bits, block_size_ * columns_);
+      const int line = line_bytes / size_of(k_.results()[0].dtype());
+      const bool has_next = values.empty() && !(block_rows - rows_).is_nonnegative();
+      for (int lanes = 0; has_next && lanes < loops_[lane].value(); lanes += line)
+        bits = prefetch_epilogue(k_, element(i[row] + block_size_, lanes), bits);
       values[each.stage] = Halide::reinterpret(halide_type(type_.dtype), bits);
     }
-    Halide::Stage update = k_.write(
-        form_.element(type_.shape, matrix_at(i), first_row_at(i) + i[row], first_column + in_tile),
-        values);
+    Halide::Stage update = k_.write(element(i[row], i[lane]), values);
     update.vectorize(nest[lane]).never_partition_all();
     const Shape work{products_[0].depth + block_size, loops_[block_in_chunk], block_size_,
                      loops_[tile_in_group], tile_columns};

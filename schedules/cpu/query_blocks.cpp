@@ -1,11 +1,15 @@
 #include <fusewright/schedules/cpu/query_blocks.h>
 
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
+
+// The most that a block has on any instruction set, so that all of them share the weights.
+constexpr int max_block_queries = 32;
 
 std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
                               const Expr& depth) {
@@ -72,6 +76,49 @@ Tensor QueryBlocks::staged_values(bool padded) const {
     const Expr value = factors(second_, row, i[2], Halide::min(i[1], keys_ - 1)).second;
     return Halide::select(i[1] < keys_, value, number(value, 0));
   });
+}
+
+Expr QueryBlocks::with_dense_operands(Expr value, const Index& i, bool stages) const {
+  const Expr query = ir::expand(row_at(i).back());
+  for (const ir::Read& read : ir::reads_in(value)) {
+    const int keys = static_cast<int>(read.index.size()) - 1;
+    if (!read.from_buffer || keys < 1 || !ir::same_index({read.index[keys - 1]}, {query})) continue;
+    const Tensor source = k_.trace().arguments.at(read.source);
+    const Index batch = only(read.index, axis_range(0, keys - 1));
+    const auto is_of_matrix = [&](const Expr& coordinate) {
+      return ir::reads_in(coordinate).empty() &&
+             without(axes_in(coordinate, lane + 2), {matrix}).empty();
+    };
+    if (source.extent(keys) != keys_ || !std::ranges::all_of(batch, is_of_matrix)) continue;
+    Expr dense;
+    if (k_.is_constant(source) && queries_.is_constant()) {
+      const Shape shape =
+          joined(only(source.shape(), axis_range(0, keys - 1)),
+                 {keys_, ceil_div(queries_, max_block_queries) * max_block_queries});
+      if (!transposed_.contains(read.source)) {
+        transposed_.emplace(
+            read.source, k_.precompute(compute("transposed", shape, [&](const Index& j) {
+              return source(
+                  with(with(j, keys, j[keys - 1]), keys - 1, Halide::min(j[keys], queries_ - 1)));
+            })));
+      }
+      const Expr first = Halide::min(first_query_at(i), shape.back() - vectors_ * lanes_);
+      dense = transposed_.at(read.source)(
+          joined(batch, {read.index[keys], first + i[vector] * lanes_ + i[lane]}));
+    } else if (stages) {
+      const Tensor tile = compute("transposed", tile_shape(keys_), [&](const Index& j) {
+        return source(joined(batch, {row_at(j).back(), j[position]}));
+      });
+      tile.func().compute_at(block_).reorder_storage(axis_var(lane), axis_var(position),
+                                                     axis_var(vector));
+      transpose_in_registers(k_, tile, position);
+      dense = tile(with(i, position, read.index[keys]));
+    } else {
+      continue;
+    }
+    value = ir::replace(value, ir::expand(source(read.index)), ir::expand(dense));
+  }
+  return value;
 }
 
 Expr QueryBlocks::column_at(const Expr& position) const {

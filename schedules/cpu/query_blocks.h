@@ -7,6 +7,7 @@
 //     block: stage its queries; attend; transpose the results; the epilogue
 #pragma once
 
+#include <map>
 #include <string>
 #include <utility>
 
@@ -34,6 +35,10 @@ class QueryBlocks {
   [[nodiscard]] Tensor staged_keys() const;
   /// [matrix, key, column]. With `padded`, spare keys have zeros.
   [[nodiscard]] Tensor staged_values(bool padded) const;
+  /// `value`, which is expanded and for the rows at `i`. Where it reads a matrix of queries by
+  /// keys, such as a bias, each lane would load from another row, so it reads a transposed copy.
+  /// That is made at compile time for a constant. Any other is copied only if it `stages`.
+  [[nodiscard]] Expr with_dense_operands(Expr value, const Index& i, bool stages) const;
   /// The column of those for a position, where spare ones repeat the last.
   [[nodiscard]] Expr column_at(const Expr& position) const;
 
@@ -51,6 +56,8 @@ class QueryBlocks {
   Halide::LoopLevel task_, block_;
 
  private:
+  mutable std::map<std::string, Tensor> transposed_;  // by buffer
+
   [[nodiscard]] Tensor staged(const std::string& name, const Dim& width, const Body& body) const;
 };
 

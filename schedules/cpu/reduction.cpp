@@ -1,7 +1,7 @@
 // out[row, …] = f(combine over k of term[row, k], …)
 //
 //   task (parallel): some rows
-//     row
+//     row, or a block of short rows
 //       store what several passes would compute
 //       each reduction: a partial result in each lane, and then a tree over the lanes
 //       sweep the row of the output, in vectors
@@ -24,6 +24,7 @@ namespace {
 using Halide::TailStrategy;
 
 constexpr int max_unrolled_taps = 9;
+constexpr int max_short_row = 256;
 
 /// What one row costs: the longest reduction, or the sweep over the output.
 Shape row_work(Kernel& k, const Axes& swept) {
@@ -35,13 +36,21 @@ Shape row_work(Kernel& k, const Axes& swept) {
 }
 
 /// Orders the output's loops as `within`, the swept axes, then the others, which run in parallel.
+/// Returns the level of a `block` of rows.
 Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, const Axes& swept,
-                             const Shape& work) {
+                             Shape work, int block = 1) {
   Halide::Func out = k.output();
   for (const int axis : std::views::reverse(swept)) within.emplace_back(axis_var(axis));
   std::vector<Halide::VarOrRVar> rows;
   const Axes kept = without(axis_range(0, k.rank()), swept);
   for (const int axis : std::views::reverse(kept)) rows.emplace_back(axis_var(axis));
+  if (const std::optional<int> last = innermost_axis(only(k.shape(), kept)); last && block > 1) {
+    const Halide::Var row = axis_var(kept[*last]);
+    const Halide::Var in_block("in_block");
+    out.split(row, row, in_block, block, TailStrategy::GuardWithIf).never_partition({in_block});
+    within.emplace_back(in_block);
+    work.emplace_back(min(k.shape()[kept[*last]], block));
+  }
   if (within.size() + rows.size() > 1) out.reorder(joined(within, rows));
   return rows.empty() ? Halide::LoopLevel::root()
                       : Halide::LoopLevel(out, parallelize(out, rows, work));
@@ -76,9 +85,7 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   }
 }
 
-}  // namespace
-
-Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
+Halide::LoopLevel split_blocks_of_rows(Kernel& k, const Axes& swept, int width, int block) {
   Axes sorted = normalize_axes({swept.begin(), swept.end()}, k.rank());
   std::ranges::sort(sorted);
   std::vector<Halide::VarOrRVar> within;
@@ -87,7 +94,20 @@ Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
     within.emplace_back(Halide::Var("lane"));
     unroll_if_choosing(k, sorted[*last], width);
   }
-  return order_rows(k, within, sorted, row_work(k, sorted));
+  return order_rows(k, within, sorted, row_work(k, sorted), block);
+}
+
+/// The passes over a short row wait for each other, and for their trees over the lanes. So each
+/// pass takes a block of such rows, which do not.
+int rows_in_block(Kernel& k, const Axes& swept) {
+  const bool are_short = (max_short_row - row_work(k, swept)[0]).is_nonnegative();
+  return are_short ? k.knob("block_rows", {8, 1}) : 1;
+}
+
+}  // namespace
+
+Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width) {
+  return split_blocks_of_rows(k, swept, width, 1);
 }
 
 void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width) {
@@ -109,23 +129,31 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
   partial.func()(halide_order(joined(at, {lane}))) = identity_of(reduction.combiner, dtype);
   // The lanes in use are an axis of the domain. Halide's bounds would not see a mask on them, and a
   // stage that is stored for this reduction would then be computed past its end.
-  const auto accumulate = [&](const Dim& first, const Dim& vectors, const Dim& in_use) {
+  const auto accumulate = [&](const Dim& first, const Dim& vectors, const Dim& in_use,
+                              const Dim& repeated = 0) {
     Index counts(extents.begin(), extents.end());
     counts.back() = vectors;
     const Halide::RDom loop = domain(halide_order(joined(counts, {in_use})));
     Index reduced = halide_order(variables_of(loop));
     reduced.pop_back();
-    reduced.back() = (reduced.back() + first) * width + loop.x;
+    reduced.back() = reduced.back() * width + first + loop.x;
     const Index place = joined(at, {loop.x});
-    partial.func()(halide_order(place)) =
-        combine(reduction.combiner, cast(dtype, reduction.term(at, reduced)), partial(place));
+    Expr term = cast(dtype, reduction.term(at, reduced));
+    if (repeated != 0)
+      term = Halide::select(loop.x < repeated, identity_of(reduction.combiner, dtype), term);
+    partial.func()(halide_order(place)) = combine(reduction.combiner, partial(place), term);
     const Halide::RVar used("used");
     last_update(partial.func())
         .split(loop.x, loop.x, used, width, TailStrategy::GuardWithIf)
         .vectorize(used);
   };
   accumulate(0, length / width, width);
-  if (length % width != 0) accumulate(length / width, 1, length % width);
+  if (const Dim rest = length % width; rest != 0 && length.is_constant()) {
+    // A masked update would send the partial results through memory.
+    accumulate(length - width, 1, width, width - rest);
+  } else if (rest != 0) {
+    accumulate(length - rest, 1, rest);
+  }
 
   std::vector<Tensor> steps{partial};
   for (int half = width / 2; half > 0; half /= 2) {
@@ -161,7 +189,7 @@ void schedule_reductions(Kernel& k) {
     reduce_columns(k, swept, *inner, width);
     return;
   }
-  const Halide::LoopLevel row = split_rows(k, swept, width);
+  const Halide::LoopLevel row = split_blocks_of_rows(k, swept, width, rows_in_block(k, swept));
   if (!stages.empty() && along(stages[0])) {
     std::vector<Expr> passes;
     passes.reserve(stages.size());
@@ -179,8 +207,7 @@ void schedule_reductions(Kernel& k) {
     Halide::Func busiest = k.output();
     for (const Stage* shared : shared_stages(k, joined(passes, {all}), shape)) {
       busiest = shared->func;
-      vectorize_rows(busiest.compute_at(row), axis_var(shared->type.rank() - 1),
-                     fit_width(width, shape.back()));
+      vectorize_axis(busiest.compute_at(row), shared->type.rank() - 1, shape.back(), width);
     }
     if (shape == k.shape()) {
       // Only the first pass over a row reads memory, which would idle during the others.

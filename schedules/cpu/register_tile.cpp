@@ -43,7 +43,10 @@ void transpose_in_registers(const Kernel& k, const Tensor& stage, int axis) {
     return;
   }
   vectorize_axis(func, axis, extent, k.lanes(stage.dtype()));
-  func.reorder(Halide::Var("lane"), across).unroll(across);
+  std::vector<Halide::VarOrRVar> order{Halide::Var("lane"), across};
+  for (int between = stage.rank() - 2; between > axis; --between)
+    order.emplace_back(axis_var(between));
+  func.reorder(order).unroll(across);
 }
 
 }  // namespace fusewright

@@ -33,7 +33,7 @@ RegisterTile choose_register_tile(Kernel& k, const Dim& rows, const Dim& panels,
   const int registers = k.isa() >= Isa::avx512 ? 32 : 16;
   const std::vector heights = k.isa() == Isa::baseline ? std::vector{2, 3} : std::vector{6, 4, 8};
   const std::vector widths = k.isa() >= Isa::avx512 || vectors_in_panel == 1
-                                 ? std::vector{4, 2, 3, 1}
+                                 ? std::vector{4, 2, 3, 1, 5}
                                  : std::vector{1, 2, 4};
   RegisterTile best{heights[0], widths[0]};
   double least = INFINITY;

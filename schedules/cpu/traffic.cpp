@@ -4,6 +4,7 @@
 
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 
 namespace fusewright {
 namespace {
@@ -35,10 +36,52 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
   return value;
 }
 
-Expr prefetch_stores_ahead(const Expr& value, const Dim& elements) {
-  using Halide::Internal::Call;
-  return Call::make(value.type(), prefetch_stores_call, {value, dim_as(DType::i64, elements)},
-                    Call::PureExtern);
+Expr prefetch_epilogue(const Kernel& k, const Index& at, Expr value) {
+  const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
+  const Index i = axis_vars(k.rank());
+  for (int number = 0; const Tensor& result : k.results()) {
+    if ((cached_bytes - bytes_of(result.type())).is_nonnegative()) return value;
+    value = ir::with_result_prefetch(number++, result.type(), at, value);
+    for (ir::Read read : ir::reads_in(ir::expand(result(i)))) {
+      if (!may_be_large(k, read) || read.index.empty() ||
+          std::ranges::any_of(read.index, is_data) ||
+          axes_in(read.index.back(), k.rank()) != Axes{k.rank() - 1}) {
+        continue;
+      }
+      for (Expr& coordinate : read.index) coordinate = ir::substitute(coordinate, i, at);
+      value = with_prefetch(k, read, 0, value);
+    }
+  }
+  return value;
+}
+
+Expr prefetch_next_windows(const Kernel& k, const Stage& sums, const Index& at, Expr value) {
+  constexpr int max_lines = 8;
+  const Reduction& reduction = sums.reduction.value();
+  const Shape taps = reduction.extents();
+  const Stage& image = *find_windowed(sums);
+  const Dim stride = min(image.type.shape[1] / max(sums.type.shape[1], 1), taps[0]);
+  const int line = line_bytes / size_of(image.type.dtype);
+  if (!(max_lines - stride * stride * ceil_div(taps[2], line)).is_nonnegative() ||
+      !stride.is_constant() || !taps[2].is_constant()) {
+    return value;
+  }
+  const Index i = axis_vars(4);
+  for (const ir::Read& read : ir::reads_in(ir::expand(image.tensor()(i)))) {
+    // A picture whose channels lie in planes is read in long runs anyway.
+    if (!may_be_large(k, read) || read.index.size() != 4 ||
+        !ir::same_index({read.index[3]}, {i[3]}))
+      continue;
+    for (int tap = 0; tap < stride.value() * stride.value(); ++tap) {
+      const Index last{taps[0] - 1 - tap / stride.value(), taps[1] / 2 + tap % stride.value(), 0};
+      ir::Read ahead = read;
+      const Index pixel = window_index(sums, image, with(at, 1, at[1] + 1), last);
+      for (Expr& coordinate : ahead.index) coordinate = ir::substitute(coordinate, i, pixel);
+      for (int channel = 0; channel < taps[2].value(); channel += line)
+        value = with_prefetch(k, ahead, channel, value);
+    }
+  }
+  return value;
 }
 
 void prefetch_ahead(const Kernel& k, const Halide::Func& func, const Expr& walk, const Shape& shape,

@@ -27,11 +27,14 @@ Expr with_prefetch(const Kernel& k, ir::Read read, const Expr& elements, const E
 /// memory, and the CPU cannot guess their addresses.
 Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value);
 
-/// The integer `value`. Each dense store that depends on it first prefetches so many `elements`
-/// past itself, and past any load at the same index. The output is no Func that could be read for
-/// that.
-Expr prefetch_stores_ahead(const Expr& value, const Dim& elements);
-inline constexpr const char* prefetch_stores_call = "fusewright_prefetch_stores";
+/// `value`, after prefetches of the kernel's results at `at`, and of any large operand that its
+/// epilogue reads there, such as a residual. A tile touches a few lines in each of its rows, which
+/// the CPU does not see coming.
+Expr prefetch_epilogue(const Kernel& k, const Index& at, Expr value);
+
+/// For a convolution whose `sums` are [image, y, x, filter]: `value`, after prefetches of what the
+/// window of the pixel below `at` adds to those above it and to its left.
+Expr prefetch_next_windows(const Kernel& k, const Stage& sums, const Index& at, Expr value);
 
 /// Makes `func`, which runs along memory in vectors of `width`, prefetch so many `elements` ahead
 /// in each large argument that `walk` reads in the order of `shape`.

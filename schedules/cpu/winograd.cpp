@@ -43,9 +43,7 @@ class WinogradLoops {
         lanes_(k.lanes()),
         height_(choose_height()) {
     const Dim row_tiles = ceil_div(product(grid_), height_);
-    const std::vector most =
-        k.isa() >= Isa::avx512 ? std::vector{128, 64, 32} : std::vector{64, 128, 32};
-    const int block = k.knob("block_tiles", most) / height_;
+    const int block = choose_block_tiles() / height_;
     // One block, or an even number of equal ones.
     const Dim pairs = ceil_div(row_tiles, 2 * block);
     block_row_tiles_ = parts_of(row_tiles, min(2 * pairs, ceil_div(row_tiles, block) * 2 - 1));
@@ -68,6 +66,19 @@ class WinogradLoops {
       return ((tiles + h - 1) / h * h * 20) / std::max<int64_t>(tiles, 1);
     });
     return k_.knob("tile_rows", heights);
+  }
+
+  /// Each block reads all the filters. If those stay in the L2 cache, its own transformed input
+  /// should too. Otherwise blocks are large, so that the filters come from memory less often.
+  int choose_block_tiles() {
+    std::vector sizes =
+        k_.isa() >= Isa::avx512 ? std::vector{128, 64, 32, 16} : std::vector{64, 32, 16, 128};
+    const double tile_bytes =
+        transforms_.points * transforms_.points * typical_value(channels_) * size_of(DType::f32);
+    const double cache = l2_bytes(k_.isa());
+    if (tile_bytes * typical_value(groups_) * group_filters < 0.75 * cache)
+      std::ranges::stable_partition(sizes, [&](int size) { return size * tile_bytes < cache / 3; });
+    return k_.knob("block_tiles", sizes);
   }
 
   [[nodiscard]] Dim block_tiles() const { return block_row_tiles_ * height_; }

@@ -1,0 +1,201 @@
+#include <fusewright/generators/kernel/vector_passes.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <fusewright/generators/kernel/loop_passes.h>
+
+namespace fusewright {
+namespace {
+
+using namespace Halide::Internal;
+using Halide::Expr;
+
+/// Rewrites a piecewise affine index as the piece that its first lane is in.
+class FirstPiece : public IRMutator {
+ public:
+  explicit FirstPiece(const Scope<Expr>& lets) : lets_(lets) {}
+
+  Expr has_all_lanes;  // Undefined if the index had only one piece.
+
+ private:
+  using IRMutator::visit;
+
+  static const Ramp* as_ramp(const Expr& value) {
+    const auto* ramp = value.as<Ramp>();
+    return ramp != nullptr && ramp->base.type().is_scalar() && is_const_one(ramp->stride) ? ramp
+                                                                                          : nullptr;
+  }
+
+  /// For an operation on a ramp and a broadcast, `piece` gives its value and when that holds.
+  template <typename Node, typename Piece>
+  Expr rewrite(const Node* node, Piece piece) {
+    if (node->type.is_scalar()) return node;
+    const Expr a = simplify(mutate(node->a));
+    const Expr b = simplify(mutate(node->b));
+    const Ramp* ramp = as_ramp(a);
+    const auto* same = b.as<Broadcast>();
+    if (ramp == nullptr || same == nullptr || same->value.type().is_vector())
+      return Node::make(a, b);
+    const auto [value, holds] = piece(*ramp, same->value);
+    has_all_lanes = has_all_lanes.defined() ? has_all_lanes && holds : holds;
+    return value;
+  }
+
+  static Expr stays_below(const Ramp& x, const Expr& divisor) {
+    return x.base % divisor + x.lanes <= divisor;
+  }
+
+  Expr visit(const Min* node) override {
+    return rewrite(node, [](const Ramp& x, const Expr& high) {
+      return std::pair(Expr(&x), x.base + (x.lanes - 1) <= high);
+    });
+  }
+  Expr visit(const Max* node) override {
+    return rewrite(
+        node, [](const Ramp& x, const Expr& low) { return std::pair(Expr(&x), x.base >= low); });
+  }
+  Expr visit(const Div* node) override {
+    return rewrite(node, [](const Ramp& x, const Expr& divisor) {
+      return std::pair(Broadcast::make(x.base / divisor, x.lanes), stays_below(x, divisor));
+    });
+  }
+  Expr visit(const Mod* node) override {
+    return rewrite(node, [](const Ramp& x, const Expr& divisor) {
+      return std::pair(Ramp::make(x.base % divisor, x.stride, x.lanes), stays_below(x, divisor));
+    });
+  }
+
+  Expr visit(const Variable* variable) override {
+    const Expr* value = lets_.find(variable->name);
+    return value != nullptr ? mutate(lower_intrinsics(*value)) : variable;
+  }
+
+  /// The simplifier does not take a conversion to 64 bits into a ramp.
+  Expr visit(const Cast* cast) override {
+    if (cast->type.is_scalar()) return cast;
+    const Expr value = simplify(mutate(cast->value));
+    const Ramp* ramp = as_ramp(value);
+    if (ramp == nullptr || cast->type.element_of() != Halide::Int(64) ||
+        ramp->base.type() != Halide::Int(32)) {
+      return Cast::make(cast->type, value);
+    }
+    return Ramp::make(Halide::cast<int64_t>(ramp->base), make_one(Halide::Int(64)), ramp->lanes);
+  }
+
+  const Scope<Expr>& lets_;
+};
+
+class LoadDensely : public IRMutator {
+  using IRMutator::visit;
+
+  template <typename Binding>
+  auto bind(const Binding* let) {
+    const bool is_index =
+        let->value.type().is_int() && let->value.type().is_vector() && !reads_memory(let->value);
+    const ScopedBinding<Expr> binding(is_index, lets_, let->name, let->value);
+    return IRMutator::visit(let);
+  }
+  Expr visit(const Let* let) override { return bind(let); }
+  Stmt visit(const LetStmt* let) override { return bind(let); }
+
+  Expr visit(const Load* load) override {
+    if (load->type.is_scalar() || load->index.as<Ramp>() != nullptr || reads_memory(load->index))
+      return IRMutator::visit(load);
+    FirstPiece piece(lets_);
+    const Expr index = simplify(piece.mutate(lower_intrinsics(load->index)));
+    const auto* ramp = index.as<Ramp>();
+    if (!piece.has_all_lanes.defined() || ramp == nullptr || !is_const_one(ramp->stride))
+      return load;
+    const Expr is_dense = simplify(piece.has_all_lanes);
+    const Expr dense =
+        Load::make(load->type, load->name, index, load->image, load->param, load->predicate, {});
+    return Call::make(load->type, Call::if_then_else, {is_dense, dense, load}, Call::PureIntrinsic);
+  }
+
+  Scope<Expr> lets_;
+};
+
+class TransposeByButterflies : public IRMutator {
+ public:
+  explicit TransposeByButterflies(int lanes) : lanes_(lanes) {}
+
+ private:
+  using IRMutator::visit;
+  using Lets = std::vector<std::pair<std::string, Expr>>;
+
+  static Expr named(const Expr& value, Lets& lets) {
+    return Variable::make(value.type(), lets.emplace_back(unique_name('t'), value).first);
+  }
+
+  /// Takes runs of `run` lanes from `a` and `b` in turn. Of every `span` lanes, it takes the lower
+  /// half of each, or with `half` 1 the upper. These are x86's unpacks and its shuffles of blocks.
+  [[nodiscard]] Expr unpack(const Expr& a, const Expr& b, int run, int span, int half) const {
+    std::vector<int> sources;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      const int runs = lane % span / run;
+      sources.push_back(runs % 2 * lanes_ + lane / span * span + half * span / 2 + runs / 2 * run +
+                        lane % run);
+    }
+    return Shuffle::make({a, b}, sources);
+  }
+
+  [[nodiscard]] std::vector<Expr> transposed(std::vector<Expr> rows, Lets& lets) const {
+    for (int run = 1; run < lanes_; run *= 2) {
+      // The first two rounds transpose each 4 x 4 block inside its 128 bits.
+      const int span = std::max(2 * run, 4);
+      std::vector<Expr> next(lanes_);
+      for (int i = 0; i < lanes_; ++i) {
+        if ((i & run) != 0) continue;
+        for (const int half : {0, 1}) {
+          const int place = run == 2 ? i + i % 2 + half : i + half * run;
+          next[place] = named(unpack(rows[i], rows[i + run], run, span, half), lets);
+        }
+      }
+      rows = std::move(next);
+    }
+    return rows;
+  }
+
+  Stmt visit(const Store* store) override {
+    Lets lets;
+    Expr value = store->value;
+    while (const auto* let = value.as<Let>()) {
+      lets.emplace_back(let->name, let->value);
+      value = let->body;
+    }
+    const auto* tile = value.as<Shuffle>();
+    const auto* ramp = store->index.as<Ramp>();
+    if (tile == nullptr || !tile->is_interleave() || tile->type.bits() != 32 || ramp == nullptr ||
+        !is_const_one(ramp->stride) || !is_const_one(store->predicate) ||
+        tile->vectors[0].type().lanes() != lanes_ || tile->vectors.size() % lanes_ != 0) {
+      return store;
+    }
+    const int count = static_cast<int>(tile->vectors.size());
+    std::vector<Stmt> stores;
+    for (int first = 0; first < count; first += lanes_) {
+      std::vector<Expr> rows;
+      for (int i = 0; i < lanes_; ++i) rows.push_back(named(tile->vectors[first + i], lets));
+      for (int offset = first; const Expr& column : transposed(rows, lets)) {
+        stores.push_back(Store::make(store->name, column,
+                                     Ramp::make(ramp->base + offset, ramp->stride, lanes_),
+                                     store->param, const_true(lanes_), {}));
+        offset += count;
+      }
+    }
+    Stmt result = Block::make(stores);
+    for (const auto& [name, bound] : reverse_view(lets))
+      result = LetStmt::make(name, bound, result);
+    return result;
+  }
+
+  int lanes_;
+};
+
+}  // namespace
+
+IRMutator* load_densely() { return new LoadDensely; }
+IRMutator* transpose_by_butterflies(int lanes) { return new TransposeByButterflies(lanes); }
+
+}  // namespace fusewright

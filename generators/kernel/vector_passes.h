@@ -1,0 +1,18 @@
+// Lowering passes that choose better vector instructions for a CPU than LLVM would find.
+#pragma once
+
+#include <Halide.h>
+
+namespace fusewright {
+
+/// A vector load whose index is clamped or divided, as by a padding or a reshape, would be a
+/// gather. This makes it dense whenever all of its lanes lie in one piece of that function.
+/// Halide's `partition_loops` does so only for clamps, and copies the whole loop.
+Halide::Internal::IRMutator* load_densely();
+
+/// Stores a transposed tile of 32-bit elements with log2(`lanes`) shuffles for each vector.
+/// Halide's `rewrite_interleavings` makes it one long shuffle, for which LLVM takes three times as
+/// many.
+Halide::Internal::IRMutator* transpose_by_butterflies(int lanes);
+
+}  // namespace fusewright

@@ -1,0 +1,251 @@
+// out[m, n] = epilogue(sum over k of lhs[m, k] * rhs[k, n]). The GEMM main loop is `accumulate`.
+//
+//   task (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
+//     pack the group's columns into panels, unless that was done at compile time
+//     row block, row tile
+//       stage the tile's rows, unless they can be read in place
+//       column tile: accumulate in registers, then run the epilogue and store
+//
+// Weights that are stored narrow are decoded into the task's panels. With very few rows that would
+// cost more than the products, and they are decoded in the tile's registers.
+//
+// A convolution is an implicit GEMM, whose rows are pixels. Over a large image each block is one
+// line of the output, and its task stages what the windows of that line cover.
+//
+// A tile skips the rows that its epilogue discards. Where data chooses the rhs among constant
+// matrices, all of those are packed.
+//
+// Deep panels would not stay in the cache. Then the depth is cut into K blocks, and a task first
+// runs the same loops for all K blocks but the last, adding to totals. The order in which an
+// element is summed depends on the K blocks alone, and not on the tiles or the threads.
+#include <fusewright/schedules/cpu/gemm/main_loop.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/halide/conditions.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/cpu/gemm/operands.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright::gemm {
+namespace {
+
+using Halide::TailStrategy;
+
+constexpr int64_t multiply_adds_per_task = 1 << 16;
+
+class MainLoop : Operands {
+ public:
+  MainLoop(Kernel& k, const Problem& problem) : Operands(k, problem) {}
+
+  void store() {
+    Levels levels;
+    // Before AVX-512 a masked store is slow. So each vector of a ragged panel has two unrolled
+    // forms, of which the one that is not masked runs if it can.
+    const bool avoids_masks = k_.isa() == Isa::avx2 && columns_ % lanes_ != 0;
+    const int width = avoids_masks ? k_.lanes(type_.dtype) : lanes_;
+    const Shape forms{lanes_ / width, columns_ % width == 0 ? 1 : 2, width};
+    const Shape extents = avoids_masks ? joined(without(loops_, {lane}), forms) : loops_;
+    const int last = static_cast<int>(extents.size()) - 1;
+    Axes order = without(axis_range(0, last + 1), {k_block});
+    split_across_threads(order);
+    LoopNest nest(extents, order);
+    Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
+    if (avoids_masks) i[lane] = i[lane] * width + nest[last];
+    const Expr first_column = (first_panel_at(i) + i[panel]) * lanes_;
+    const Expr column = first_column + i[lane];
+    skip_empty_tiles(nest);
+    nest.loops.where(is_below(i[row], rows_left(levels, i)));
+    if (avoids_masks) {
+      const Expr start = first_column + nest[lane] * width;
+      const Expr is_masked = nest[lane + 1] == 1;
+      nest.loops.where(is_below(start, columns_));
+      nest.loops.where(is_masked != is_below(start + width - 1, columns_));
+      nest.loops.where(!is_masked || is_below(column, columns_));
+    } else if (columns_ % lanes_ != 0) {
+      nest.loops.where(is_below(column, columns_));
+    } else if (panel_count_ % width_ != 0) {
+      nest.loops.where(is_below(first_panel_at(i) + i[panel], panel_count_));
+    }
+
+    std::map<const Stage*, Expr> values;
+    for (const Product& each : products_) {
+      const std::optional totals =
+          k_blocks_ == 1 ? std::nullopt : std::optional(earlier_k_blocks(each));
+      values[each.stage] = tile_of(each, levels, true, totals)(i);
+    }
+    Halide::Stage update =
+        k_.write(element_in_block(i, i[row_tile] * height_ + i[row], column), values);
+    if (avoids_masks || vector_lanes() == lanes_) {
+      update.vectorize(nest[last]);
+    } else {
+      update.vectorize(nest[last], vector_lanes()).unroll(nest[last]);
+    }
+    update.never_partition_all();
+    if (avoids_masks) update.unroll(nest[lane + 1]);
+    if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
+        vector_lanes() == lanes_ && has_long_epilogue()) {
+      update.vectorize(nest[panel]);
+    }
+    const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
+    const std::vector<Halide::VarOrRVar> tasks{nest[order[2]], nest[order[1]], nest[order[0]]};
+    const Halide::VarOrRVar task = parallelize(update, tasks, work, multiply_adds_per_task);
+    task_level_.set({k_.output(), task});
+    levels.set(k_.output(), nest, task);
+  }
+
+ private:
+  /// The GEMM main loop, for one register tile and one K block:
+  ///
+  ///     for k in the K block
+  ///       for row, panel (unrolled), lane (a vector)
+  ///         sums[row, panel, lane] += lhs[row, k] * panels[panel, k, lane]
+  ///
+  /// `add` defines that loop for a tile of one height. The last tile of a block may have few rows,
+  /// so there is such a loop for every other height, and one more for the depth that is left over.
+  [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lhs, const Tensor& panels,
+                                  const Expr& rows_left, bool is_last_k_block) const {
+    const Index i = axis_vars(loop_count);
+    Tensor sums(stage("accumulator"), {type_.dtype, loops_});
+    Halide::Func func = sums.func();
+    const bool is_last = is_last_k_block && &product == &products_.back();
+    const Expr zero = literal(type_.dtype, 0);
+    func(halide_order(i)) = is_last ? fetching_for_epilogue(product, i, zero) : zero;
+
+    const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
+    const bool decodes = is_thin_ && product.narrow;
+    const auto add = [&](int height, const Shape& extents, const Dim& first,
+                         const Expr& condition) {
+      Halide::RDom loop =
+          domain(joined(Index{height}, halide_order({extents.begin(), extents.end()})));
+      loop.where(condition);
+      const Index variables = variables_of(loop);
+      Index depth = halide_order({variables.begin() + 1, variables.end()});
+      depth.back() += first;
+      const Index at = with(i, row, loop[0]);
+      // The rows are the same for every tile of a group.
+      const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
+      const Expr which = product.narrow ? i[matrix] : product.choose(i[matrix]);
+      Expr column = panels(joined(joined(Index{which, i[k_block], which_panel}, depth), {i[lane]}));
+      if (decodes) {
+        column = streaming(product, at, which_panel, depth[0], column);
+      } else if (height > 2) {
+        column = fetching_ahead(product, panels, at, depth, column);
+      }
+      func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
+      last_update(func)
+          .reorder(
+              joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop)))
+          .vectorize(axis_var(lane))
+          .unroll(axis_var(panel))
+          .unroll(loop[0]);
+      return loop[1];
+    };
+
+    const int last = static_cast<int>(product.depth.size()) - 1;
+    const Shape extents = block_k(product);
+    // A step on AVX-512 is long enough by itself, and LLVM spills when it mixes several.
+    const std::vector steps = k_.isa() >= Isa::avx512 ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
+    const int usual = k_.knob("unroll", steps);
+    const int unrolling =
+        at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
+    for (int height = height_, lower = 0; height > 0; height = lower) {
+      lower =
+          height == 2 && (decodes || !(rows_ - 2).is_nonnegative()) ? 1 : std::max(height - 2, 0);
+      Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
+                                                             : Halide::cast<bool>(1);
+      if (height < height_) condition = condition && is_below(rows_left, height + 1);
+      const Halide::RVar innermost = add(height, extents, 0, condition);
+      if ((height < height_ && !decodes) || unrolling == 1) continue;
+      const Halide::RVar outer("outer");
+      const Halide::RVar step("step");
+      last_update(func)
+          .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
+          .unroll(step);
+    }
+    if (const Dim rest = left_over(product); is_last_k_block && rest != 0) {
+      add(height_, {rest}, extents[last], Halide::cast<bool>(1));
+    }
+    return sums;
+  }
+
+  /// One tile of sums over one K block, plus any `totals` of the earlier ones. Passing through the
+  /// stack lets the epilogue be a loop, which compiles much faster.
+  Tensor tile_of(const Product& product, const Levels& levels, bool is_last_k_block,
+                 const std::optional<Tensor>& totals = std::nullopt) {
+    const Tensor panels = pack(product);
+    const bool prepacked = is_prepacked(product);
+    const Tensor lhs =
+        image_ != nullptr ? windowed_lhs(product, levels.pack) : staged_lhs(product, levels);
+    const bool staged = !is_in_place(product, lhs);
+    const bool is_stored = product.is_constant && !product.narrow;
+    const Tensor sums = accumulate(product, lhs, is_stored ? k_.precompute(panels) : panels,
+                                   rows_needed(levels), is_last_k_block);
+    Tensor tile = compute("tile", loops_, [&](const Index& i) {
+      Expr own = may_be_nan(sums(is_last_k_block ? with(i, k_block, k_blocks_ - 1) : i));
+      if (!totals) return own;
+      return ir::branch(Expr(k_blocks_) == 1, own, combine(Combiner::sum, (*totals)(i), own));
+    });
+    // Only inside the tile's own loops is Halide sure to see that the sums fit in registers.
+    tile.func().compute_at(levels.tile);
+    sums.func().compute_at(tile.func(), axis_var(takes_panels_in_turn_ ? panel : tile_in_group));
+    for (Halide::Func func : {tile.func(), sums.func()}) {
+      for (const int axis : {row, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
+      func.unroll(axis_var(row));
+      if (takes_panels_in_turn_) {
+        func.reorder(axis_var(row), axis_var(panel));
+      } else {
+        func.bound(axis_var(panel), 0, width_).unroll(axis_var(panel));
+      }
+    }
+    sums.func().vectorize(axis_var(lane));
+    tile.func().vectorize(axis_var(lane), vector_lanes()).unroll(axis_var(lane));
+    if (!prepacked) place_panels(product, panels, levels.pack);
+    if (staged) place_lhs(lhs, levels.rows);
+    return tile;
+  }
+
+  void skip_empty_tiles(LoopNest& nest) const {
+    nest.loops.where(has_rows(nest.index));
+    nest.loops.where(is_below(first_panel_at(nest.index), panel_count_));
+  }
+
+  /// The sums of all K blocks but the last, for the tiles of a task.
+  Tensor earlier_k_blocks(const Product& product) {
+    Levels levels;
+    const Tensor tile = tile_of(product, levels, false);
+    LoopNest nest(with(loops_, k_block, k_blocks_ - 1), axis_range(k_block, loop_count));
+    skip_empty_tiles(nest);
+    const Index& i = nest.index;
+    Tensor totals(stage("totals"), tile.type());
+    Halide::Func func = totals.func();
+    func(halide_order(axis_vars(loop_count))) = Halide::undef(halide_type(type_.dtype));
+    const Index at = with(i, k_block, 0);
+    const Expr sum = tile(i);
+    func(halide_order(at)) =
+        ir::branch(i[k_block] == 0, sum, combine(Combiner::sum, totals(at), sum));
+    func.compute_at(task_level_).update().allow_race_conditions();
+    func.update().vectorize(nest[lane]).unroll(nest[panel]).unroll(nest[row]).never_partition_all();
+    levels.set(func, nest, nest[k_block]);
+    return totals;
+  }
+
+  /// Each thread starts on an equal share of the outermost loop. With a share of the rows it reads
+  /// all the weights, and with a share of the columns all of the lhs.
+  void split_across_threads(Axes& order) {
+    if (image_ != nullptr) {
+      // The groups of a convolution share the cache lines of its input and its output.
+      std::swap(order[matrix], order[chunk]);
+    } else if (loops_[chunk] != 1 && loops_[group] != 1 && k_.knob("split_columns", {0, 1}) == 1) {
+      std::swap(order[chunk], order[group]);
+    }
+  }
+
+  Halide::LoopLevel task_level_;
+};
+
+}  // namespace
+
+void schedule(Kernel& k, const Problem& problem) { MainLoop(k, problem).store(); }
+
+}  // namespace fusewright::gemm

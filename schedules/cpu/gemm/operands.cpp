@@ -1,0 +1,199 @@
+#include <fusewright/schedules/cpu/gemm/operands.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/register_tile.h>
+#include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright::gemm {
+
+Tensor Operands::pack(const Product& product) const {
+  const bool packs_choices = product.choices && !product.narrow;
+  const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, k_blocks_,
+                    panel_count_};
+  return compute(
+      "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
+        if (product.narrow) {
+          Expr position = i[1];
+          for (size_t axis = 0; axis < product.depth.size(); ++axis)
+            position = position * block_k(product)[axis] + i[3 + axis];
+          return product.narrow->at(product.choose(i[0]), position, i[2], i.back());
+        }
+        const auto factor = [&](const Expr& column) {
+          const Index depth(i.begin() + 3, i.end() - 1);
+          if (!packs_choices) return factors(product, element(i[0], 0, column), i[1], depth).second;
+          const Index at = joined(joined(Index{i[0]}, in_k_block(product, i[1], depth)), {column});
+          return ir::expand((*product.choices)(at));
+        };
+        const Expr column = i[2] * lanes_ + i.back();
+        if (columns_ % lanes_ == 0) return factor(column);
+        const Expr clamped = factor(Halide::min(column, columns_ - 1));
+        return product.is_constant || is_transposed(*product.stage, product.form)
+                   ? clamped
+                   : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
+      });
+}
+
+void Operands::place_panels(const Product& product, const Tensor& panels,
+                            const Halide::LoopLevel& level) const {
+  const int last = panels.rank() - 1;
+  Halide::Func func = panels.func().compute_at(level);
+  if (product.narrow) {
+    func.bound(axis_var(last), 0, lanes_).vectorize(axis_var(last));
+    const Halide::Var in_word("in_word");
+    if (const int count = product.narrow->k_pack();
+        count > 1 && panels.extent(last - 1) % count == 0) {
+      func.bound(axis_var(last - 1), 0, panels.extent(last - 1))
+          .split(axis_var(last - 1), axis_var(last - 1), in_word, count)
+          .unroll(in_word);
+    }
+    return;
+  }
+  if (is_transposed(*product.stage, product.form))
+    return transpose_in_registers(k_, panels, last - 1);
+  std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
+  for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
+  func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
+  func.bound_storage(axis_var(last - 1), odd(panels.extent(last - 1)));
+  if (k_blocks_ == 1) return;
+
+  // The runs that it reads are too short for the CPU to see the next coming.
+  const Index i = axis_vars(last + 1);
+  const Index at = element(i[0], 0, i[2] * lanes_);
+  constexpr int ahead = 8;
+  const auto read = ir::reads_in(factors(product, at, i[1], {i[3] + ahead}).second);
+  if (read.size() != 1 || !may_be_large(k_, read[0])) return;
+  ir::edit_first_value(func,
+                       [&](const Expr& value) { return with_prefetch(k_, read[0], 0, value); });
+}
+
+Tensor Operands::staged_lhs(const Product& product, const Levels& levels) const {
+  const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
+  return compute("lhs", shape, [&](const Index& i) {
+    const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left(levels, i) - 1);
+    const Index at = element_in_block(i, j, 0);
+    return factors(product, at, i[k_block], {i.begin() + panel, i.end()}).first;
+  });
+}
+
+Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& level) const {
+  const int x = form_.rows.back();
+  const auto place = [&](const Index& i, const Expr& j, const Index& depth) {
+    const Index at = element_in_block(with(i, block_in_chunk, 0), j, 0);
+    return window_index(*product.stage, *image_, at, depth);
+  };
+  // The axes are the group, the line, and those of the depth, with a pixel for the tap along x.
+  const int pixel = static_cast<int>(product.depth.size());
+  const int channel = pixel + 1;
+  const Dim& pixels = image_->type.shape[x];
+  const Shape shape = with(joined(only(loops_, {matrix, chunk}), product.depth), pixel, pixels);
+  const Tensor windows = compute("windows", shape, [&](const Index& i) {
+    const Index first = place(joined(only(i, {matrix, chunk}), Index(3, 0)), 0,
+                              without(with(i, pixel, 0), {matrix, chunk}));
+    return image_->tensor()(with(first, x, Halide::min(i[pixel], pixels - 1)));
+  });
+  Halide::Func func = windows.func().compute_at(level).bound(axis_var(channel), 0, shape.back());
+  if ((4 - shape.back()).is_nonnegative()) {
+    // The few channels of a picture stay in their planes.
+    func.reorder_storage(axis_var(pixel), axis_var(channel))
+        .reorder(axis_var(pixel), axis_var(channel));
+    vectorize_axis(func, pixel, pixels, k_.lanes());
+  } else {
+    vectorize_axis(func.never_partition_all(), channel, shape.back(), k_.lanes());
+  }
+  return compute("lhs", joined(only(loops_, axis_range(0, panel)), product.depth),
+                 [&](const Index& i) {
+                   const Index depth(i.begin() + panel, i.end());
+                   const Expr along = place(i, i[row_tile] * height_ + i[row], depth)[x];
+                   return windows(with(joined(only(i, {matrix, chunk}), depth), pixel, along));
+                 });
+}
+
+void Operands::place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const {
+  const Index i = axis_vars(lhs.rank());
+  for (const ir::Read& read : ir::reads_in(ir::expand(lhs(with(i, row_tile, i[row_tile] + 1))))) {
+    if (!may_be_large(k_, read) || read.index.empty() ||
+        !ir::variables_in(read.index.back()).contains(ir::as_variable(i.back()))) {
+      continue;
+    }
+    ir::edit_first_value(lhs.func(),
+                         [&](const Expr& value) { return with_prefetch(k_, read, 0, value); });
+  }
+  vectorize_rows(k_, lhs.func().compute_at(level), axis_var(lhs.rank() - 1));
+}
+
+bool Operands::is_in_place(const Product& product, const Tensor& lhs) const {
+  const std::optional<ir::Read> read = ir::as_read(ir::expand(lhs(axis_vars(lhs.rank()))));
+  if (!read || product.form.windowed) return read.has_value();
+  const Index depth = product.stage->reduction.value().variables();
+  const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first;
+  return std::ranges::all_of(ir::as_read(factor).value().index, [&](const Expr& coordinate) {
+    const auto varies = [&](const Expr& d) {
+      return ir::variables_in(coordinate).contains(ir::as_variable(d));
+    };
+    const auto has_stride = [&](const Expr& d) {
+      const Expr step = ir::substitute(coordinate, {d}, {d + 1}) - coordinate;
+      return ir::as_integer(ir::simplified(ir::expand(step))).has_value();
+    };
+    return std::ranges::all_of(depth, [&](const Expr& d) { return !varies(d) || has_stride(d); });
+  });
+}
+
+Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
+                              const Index& depth, const Expr& value) const {
+  if (!product.is_constant && (matrices_ == 1 || k_blocks_ != 1)) return value;
+  const Tensor& source =
+      product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
+  const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
+  const Index start = joined(Index{product.choose(at[matrix])}, Index(source.rank() - 1, 0));
+  const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
+  if (!read || !may_be_large(k_, *read)) return value;
+  const int width = takes_panels_in_turn_ ? 1 : width_;
+  const int count = width > 2 ? 2 : 1;  // lines at each step
+
+  Expr step = cast(DType::i64, at[row_tile] * loops_[tile_in_group] + at[tile_in_group]);
+  if (takes_panels_in_turn_) step = step * width_ + at[panel];
+  for (size_t axis = 0; axis < depth.size(); ++axis) {
+    step = step * product.depth[axis] + cast(DType::i64, depth[axis]);
+  }
+  const Dim pace = min(ceil_div(width * lanes_, max(loops_[row_tile], 1) * count), lanes_);
+  const Dim stretch = loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
+  const Expr offset =
+      (at[group] + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
+  return ir::branch(at[row] < count && at[panel] % width == 0,
+                    with_prefetch(k_, *read, offset / k_pack, value), value);
+}
+
+Expr Operands::fetching_for_epilogue(const Product& product, const Index& i,
+                                     const Expr& value) const {
+  if (form_.column != type_.rank() - 1) return value;
+  const Expr column = (first_panel_at(i) + i[panel]) * lanes_;
+  const Index at = element_in_block(i, i[row_tile] * height_ + i[row], column);
+  Expr fetching = prefetch_epilogue(k_, at, value);
+  if (image_ == nullptr) return fetching;
+  return ir::branch(i[panel] == 0, prefetch_next_windows(k_, *product.stage, at, fetching),
+                    fetching);
+}
+
+Expr Operands::streaming(const Product& product, const Index& at, const Expr& which_panel,
+                         const Expr& depth, const Expr& value) const {
+  const PackedOperand& narrow = product.narrow.value();
+  const Tensor& source = narrow.stored(narrow.largest_part());
+  const Expr position = (at[k_block] * block_k(product)[0] + depth) / narrow.k_pack();
+  const ir::Read read =
+      ir::as_read(ir::expand(source({product.choose(at[matrix]), which_panel, position, 0})))
+          .value();
+  if (!may_be_large(k_, read)) return value;
+  // At the end of a short panel, the stream goes on in that of the next tile.
+  const Dim length = source.extent(2) * lanes_;
+  const int bytes = size_of(source.dtype());
+  const Dim distance = length.value() * bytes > (16 << 10) ? Dim(2048 / bytes) : length * width_;
+  const int steps_in_line = narrow.k_pack() * line_bytes / (lanes_ * bytes);
+  return ir::branch(at[row] == 0 && depth % steps_in_line == 0,
+                    with_prefetch(k_, read, distance, value), value);
+}
+
+}  // namespace fusewright::gemm

@@ -1,0 +1,41 @@
+// How the operands reach a CPU's GEMM main loop: packed, staged or read in place, and prefetched.
+#pragma once
+
+#include <fusewright/schedules/cpu/gemm/tiling.h>
+
+namespace fusewright::gemm {
+
+class Operands : protected Tiling {
+ protected:
+  using Tiling::Tiling;
+
+  /// The rhs as [matrix, K block, panel, depth…, lane]. Spare lanes repeat the last column.
+  [[nodiscard]] Tensor pack(const Product& product) const;
+  void place_panels(const Product& product, const Tensor& panels,
+                    const Halide::LoopLevel& level) const;
+
+  /// The lhs, over the loops down to `row` and then the depth. Spare rows repeat the last.
+  [[nodiscard]] Tensor staged_lhs(const Product& product, const Levels& levels) const;
+  /// The lhs of a line. What its windows cover of the image is staged at `level`, with the padding
+  /// and any prologue, and the rows of every tile lie at the same distances in that.
+  [[nodiscard]] Tensor windowed_lhs(const Product& product, const Halide::LoopLevel& level) const;
+  /// Staging one tile of rows fetches the next.
+  void place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const;
+  /// Whether the rows are plain loads at a fixed stride along the depth.
+  [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lhs) const;
+
+  /// While the tiles of a block take their panels from the cache, they fetch from memory, at an
+  /// even pace, the next group of packed weights or else the next matrix. After the last weights
+  /// come those of the next kernel.
+  [[nodiscard]] Expr fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
+                                    const Index& depth, const Expr& value) const;
+  /// What the tile's epilogue will touch is fetched while its main loop runs, and so is the part of
+  /// an image that the next line adds to the windows.
+  [[nodiscard]] Expr fetching_for_epilogue(const Product& product, const Index& i,
+                                           const Expr& value) const;
+  /// A thin product reads each weight once, so each panel is a stream from memory.
+  [[nodiscard]] Expr streaming(const Product& product, const Index& at, const Expr& which_panel,
+                               const Expr& depth, const Expr& value) const;
+};
+
+}  // namespace fusewright::gemm

@@ -1,0 +1,262 @@
+#include <fusewright/schedules/cpu/gemm/tiling.h>
+
+#include <algorithm>
+
+#include <fusewright/dsl/halide/conditions.h>
+#include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/loops.h>
+
+namespace fusewright::gemm {
+
+constexpr int max_chunk_blocks = 12;  // bounds the totals
+
+/// With so few rows, narrow weights are decoded in registers.
+constexpr int thin_rows = 4;
+
+bool is_transposed(const Stage& stage, const Contraction& form) {
+  const Index depth = stage.reduction.value().variables();
+  const Expr factor = form.factors(stage, axis_vars(stage.type.rank()), depth).second;
+  return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
+    return !read.index.empty() &&
+           ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
+  });
+}
+
+Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups)
+    : stage(stage),
+      form(groups == 1 ? as_contraction(*stage).value() : common),
+      depth(stage->reduction.value().extents()) {
+  if (groups > 1) {
+    const Body first_tap = [&](const Index& i) {
+      return form.factors(*stage, Index(stage->type.rank(), i[0]), Index(depth.size(), 0)).second;
+    };
+    is_constant = k.is_constant(compute("rhs", {stage->type.shape.back()}, first_tap));
+    return;
+  }
+  Tensor rhs = rhs_of(*stage, common);
+  is_constant = k.is_constant(rhs);
+  if (!is_constant) find_choices(k, rhs);
+  if (choices) rhs = *choices;
+  narrow = PackedOperand::of(k, rhs, k.precision_of(*stage));
+}
+
+void Product::find_choices(const Kernel& k, const Tensor& rhs) {
+  const Expr value = ir::expand(rhs(axis_vars(rhs.rank())));
+  const std::optional<Selector> found = find_selector(value, {0}, rhs.rank());
+  if (!found) return;
+  const Tensor all = compute("choices", with(rhs.shape(), 0, found->count), [&](const Index& i) {
+    return ir::replace(value, found->coordinate, i[0]);
+  });
+  is_constant = k.is_constant(all);
+  if (!is_constant) return;
+  choices = all;
+  selector = found->coordinate;
+}
+
+Tiling::Tiling(Kernel& k, const Problem& problem)
+    : k_(k),
+      type_(problem.stages[0]->type),
+      form_(problem.form),
+      groups_(problem.groups),
+      image_(problem.image),
+      matrices_(groups_ * product(only(type_.shape, form_.batch))),
+      rows_(product(only(type_.shape, form_.rows))),
+      columns_(type_.shape[form_.column] / groups_),
+      lanes_(panel_lanes()),
+      panel_count_(ceil_div(columns_, lanes_)) {
+  const std::optional<RowBlocks>& rows = problem.rows;
+  for (const Stage* stage : problem.stages) products_.emplace_back(k, stage, form_, groups_);
+  const auto is_narrow = [](const Product& each) { return each.narrow && each.depth.size() == 1; };
+  is_thin_ =
+      !rows && std::ranges::any_of(products_, is_narrow) && k.trace().when(thin_rows - rows_);
+  choose_tile();
+  blocks_ = rows ? *rows : image_ != nullptr ? lines() : all_rows();
+  const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
+  // Rows that are given have been chosen already.
+  discards_ =
+      ir::holds_throughout(rows ? literal(DType::boolean, 0) : !when_needed(k, problem.stages, any),
+                           {{"any", {any_column(), any_column() + width_ * lanes_}}});
+  choose_loops();
+}
+
+/// A panel is one line wide on every instruction set, so all share one copy of the weights.
+/// A group that would leave half a line empty has panels of half a line, or one of a line and a
+/// half.
+int Tiling::panel_lanes() const {
+  const int line = line_bytes / size_of(type_.dtype);
+  const Dim spare = ceil_div(columns_, line) * line - columns_;
+  if (groups_ == 1 || !(spare - line / 2).is_nonnegative()) return line;
+  return columns_ == line * 3 / 2 ? line * 3 / 2 : line / 2;
+}
+
+void Tiling::choose_tile() {
+  const auto [height, width] =
+      choose_register_tile(k_, image_ != nullptr ? line_length() : rows_, panel_count_,
+                           (lanes_ - 1) / k_.lanes(type_.dtype) + 1);
+  height_ = height;
+  width_ = width;
+  if (is_thin_) {
+    height_ = std::min(height_, k_.isa() >= Isa::avx512 ? thin_rows : 2);
+    width_ = at_most(k_.lanes() / 4, panel_count_);
+  } else if (k_.isa() == Isa::avx2 && width_ == 1 && has_long_epilogue()) {
+    // On the two vectors of one panel, such an epilogue would wait for its own results.
+    for (const int count : {3, 2}) width_ = columns_ % (count * lanes_) == 0 ? count : width_;
+    takes_panels_in_turn_ = width_ > 1;
+  }
+}
+
+/// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
+RowBlocks Tiling::all_rows() const {
+  const Dim row_bytes = max(product(products_[0].depth) * size_of(type_.dtype), 1);
+  const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
+  const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
+  return {size,
+          [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
+          [size](const Expr& block, const Expr& j) { return block * size + j; }};
+}
+
+RowBlocks Tiling::lines() const {
+  const auto size = static_cast<int>(line_length().value());
+  return {size, [size](const Expr&) { return Expr(size); },
+          [size](const Expr& block, const Expr& j) { return block * size + j; }};
+}
+
+/// Every row tile reads a group's panels again, so they should stay in the L2 cache, beside the
+/// next group's. An lhs that is staged costs more to stage again.
+int Tiling::group_panels(bool prepacked) {
+  std::vector choices{4, 8, 16, 2, 1};
+  const Product& first = products_[0];
+  if (prepacked && is_constant(first.depth) && rows_ != 1 && has_plain_lhs(first)) {
+    const double bytes =
+        typical_value(product(first.depth)) * line_bytes * static_cast<double>(products_.size());
+    const auto fits = [&](int panels) {
+      return panels == 1 || 2.5 * panels * bytes <= l2_bytes(k_.isa());
+    };
+    const auto best = std::ranges::find_if(choices, fits);
+    std::rotate(choices.begin(), best, best + 1);
+  }
+  return k_.knob("group_panels", choices);
+}
+
+bool Tiling::has_plain_lhs(const Product& product) const {
+  const Index depth = product.stage->reduction.value().variables();
+  return ir::as_read(product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first)
+      .has_value();
+}
+
+void Tiling::choose_loops() {
+  const bool prepacked =
+      std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
+  const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
+  const Shape& depth = products_[0].depth;
+  // Packed weights need no K blocks, unless one running sum over them would drift.
+  const bool is_long = (depth[0] - 8 * max_f32_chain - 1).is_nonnegative();
+  if ((!is_constant || is_long) && products_.size() == 1 && depth.size() == 1 &&
+      !(512 - depth[0]).is_nonnegative()) {
+    const int usual =
+        is_constant ? max_f32_chain
+                    : k_.knob("slab_depth", k_.isa() >= Isa::avx512 ? std::vector{512, 256, 1024}
+                                                                    : std::vector{256, 512, 1024});
+    // The totals are a running sum too, so very deep products get deeper blocks.
+    k_blocks_ = min(max((depth[0] + usual / 2) / usual, 1), max_f32_chain);
+  }
+  const Dim tiles = ceil_div(columns_, width_ * lanes_);
+  const Dim blocks = ceil_div(rows_, blocks_.size);
+  // A wider group reads and writes longer runs. Shallow panels are so small that it can have
+  // more.
+  const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
+  const Dim shallow = 1024 / width_ / max(product(depth), 1);
+  Dim group_tiles = image_ != nullptr ? tiles : max(min(shallow, tiles), least);
+  Dim chunk_blocks = 1;
+  if (!prepacked) {
+    // Each group stages its rows again, and each chunk packs its columns, so both are split only
+    // as far as the threads need.
+    const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
+    const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
+    if (tiles != least) group_tiles = max(min(parts_of(tiles, tasks), most), least);
+    if (blocks != 1) chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), max_chunk_blocks);
+  }
+  loops_ = {matrices_,
+            parts_of(blocks, chunk_blocks),
+            parts_of(tiles, group_tiles),
+            k_blocks_,
+            chunk_blocks,
+            ceil_div(image_ != nullptr ? line_length() : min(rows_, blocks_.size), height_),
+            group_tiles,
+            height_,
+            width_,
+            lanes_};
+}
+
+bool Tiling::has_long_epilogue() const {
+  return gains_by_interleaving(ir::expand(k_.results()[0](axis_vars(k_.rank()))));
+}
+
+Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
+  if (ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
+  const Axes outer = axis_range(0, tile_in_group);
+  const Tensor count =
+      compute("rows_left", only(loops_, outer), [&](const Index& i) { return rows_left_at(i); });
+  count.func().compute_at(levels.rows);
+  return count(only(at, outer));
+}
+
+Expr Tiling::rows_needed(const Levels& levels) const {
+  const Index at = axis_vars(row);
+  if (ir::is_never(discards_)) return rows_left(levels, at);
+  const Tensor count = reduce(
+      "rows_needed", Combiner::max, only(loops_, axis_range(0, panel)), {row}, [&](const Index& i) {
+        const Expr line =
+            Halide::min(i[row_tile] * height_ + i[row], blocks_.count(block_at(i)) - 1);
+        const Index first = element_in_block(i, line, 0);
+        const Expr is_discarded =
+            ir::substitute(discards_, joined(axis_vars(type_.rank()), {any_column()}),
+                           joined(first, {first_panel_at(i) * lanes_}));
+        return Halide::select(is_discarded, 0, Halide::min(i[row] + 1, rows_left_at(i)));
+      });
+  count.func().compute_at(levels.tile);
+  return count(at);
+}
+
+Expr Tiling::has_rows(const Index& i) const {
+  return is_below(i[row_tile] * height_, Halide::max(blocks_.count(block_at(i)), 0));
+}
+
+Index Tiling::element(const Expr& which, const Expr& line, const Expr& column) const {
+  return form_.element(type_.shape, which, line, groups_ == 1 ? column : which * columns_ + column);
+}
+
+Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column) const {
+  if (image_ == nullptr) return element(i[matrix], blocks_.row(block_at(i), j), column);
+  const int x = form_.rows.back();
+  const Index first =
+      form_.element(with(type_.shape, x, 1), 0, block_at(i), i[matrix] * columns_ + column);
+  return with(first, x, j);
+}
+
+Shape Tiling::block_k(const Product& product) const {
+  return k_blocks_ == 1 ? product.depth : Shape{product.depth[0] / (4 * k_blocks_) * 4};
+}
+
+Dim Tiling::left_over(const Product& product) const {
+  return k_blocks_ == 1 ? 0 : product.depth[0] % (4 * k_blocks_);
+}
+
+Shape Tiling::staged_depth(const Product& product) const {
+  const Shape depth = block_k(product);
+  return with(depth, 0, depth[0] + left_over(product));
+}
+
+Index Tiling::in_k_block(const Product& product, const Expr& which, Index depth) const {
+  if (k_blocks_ != 1) depth[0] += which * block_k(product)[0];
+  return depth;
+}
+
+std::pair<Expr, Expr> Tiling::factors(const Product& product, const Index& at,
+                                      const Expr& which_k_block, const Index& depth) const {
+  return product.form.factors(*product.stage, at, in_k_block(product, which_k_block, depth));
+}
+
+}  // namespace fusewright::gemm

@@ -1,0 +1,147 @@
+// How a CPU's GEMM is cut into tasks, blocks and register tiles, and where an index over those
+// loops points. The loop nest is drawn in main_loop.cpp.
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <fusewright/schedules/cpu/loop_nest.h>
+#include <fusewright/schedules/packed_operand.h>
+#include <fusewright/schedules/products.h>
+
+namespace fusewright::gemm {
+
+/// Products that share their loops and an epilogue.
+struct Problem {
+  std::vector<const Stage*> stages;
+  Contraction form;
+  std::optional<RowBlocks> rows;  ///< Those to compute, if not all.
+  int64_t groups = 1;             ///< Of the columns. Each has an lhs of its own.
+  const Stage* image = nullptr;   ///< With one, a block is one line of a convolution over it.
+};
+
+/// The loops, outermost first.
+enum Loop : uint8_t {
+  matrix,
+  chunk,
+  group,
+  k_block,
+  block_in_chunk,
+  row_tile,
+  tile_in_group,
+  row,
+  panel,
+  lane,
+  loop_count
+};
+
+/// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
+bool is_transposed(const Stage& stage, const Contraction& form);
+
+/// One of the products in the loop nest.
+struct Product {
+  Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups = 1);
+
+  /// Which of the constant matrices is the rhs of a matrix of the batch.
+  [[nodiscard]] Expr choose(const Expr& matrix) const {
+    return choices ? ir::expand(ir::substitute(selector, axis_vars(1), {matrix})) : matrix;
+  }
+
+  const Stage* stage;
+  Contraction form;
+  Shape depth;
+  bool is_constant = false;  ///< Of its rhs, or of the choices for it.
+  std::optional<PackedOperand> narrow;
+  std::optional<Tensor> choices;
+  Expr selector;
+
+ private:
+  void find_choices(const Kernel& k, const Tensor& rhs);
+};
+
+/// Where the stages of a tile are computed. The loops are defined afterwards.
+struct Levels {
+  void set(const Halide::Func& func, const LoopNest& nest, const Halide::VarOrRVar& packing) {
+    pack.set({func, packing});
+    rows.set({func, nest[row_tile]});
+    tile.set({func, nest[tile_in_group]});
+  }
+
+  Halide::LoopLevel pack, rows, tile;
+};
+
+class Tiling {
+ protected:
+  Tiling(Kernel& k, const Problem& problem);
+
+  static Expr any_column() { return ir::placeholder(DType::i32, "first_column"); }
+  /// Whether a tile reads its panels straight from the weights.
+  [[nodiscard]] bool is_prepacked(const Product& product) const {
+    return product.is_constant && (!product.narrow || is_thin_);
+  }
+  [[nodiscard]] bool has_long_epilogue() const;
+  /// Between basic blocks LLVM keeps a vector in scalar registers, unless its width is a power of
+  /// two. So outside the main loop, a panel is taken in vectors of so many lanes.
+  [[nodiscard]] int vector_lanes() const { return lanes_ & -lanes_; }
+
+  // Where an index over the loops points.
+  [[nodiscard]] Expr block_at(const Index& i) const {
+    return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk];
+  }
+  /// The rows of the block from the tile's first on. A count that comes from data is a stage, which
+  /// each row tile computes once.
+  [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
+  /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
+  /// because Halide is slow to simplify so long a condition round each of a tile's loops.
+  [[nodiscard]] Expr rows_needed(const Levels& levels) const;
+  [[nodiscard]] Expr has_rows(const Index& i) const;
+  [[nodiscard]] Expr first_panel_at(const Index& i) const {
+    return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;
+  }
+  [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const;
+  /// The same, for row `j` of the block at `i`. Along a line there is no division to find it.
+  [[nodiscard]] Index element_in_block(const Index& i, const Expr& j, const Expr& column) const;
+
+  /// The K blocks are equal, and a whole number of unrolled steps. The last also takes what is
+  /// left.
+  [[nodiscard]] Shape block_k(const Product& product) const;
+  [[nodiscard]] Dim left_over(const Product& product) const;
+  [[nodiscard]] Shape staged_depth(const Product& product) const;
+  [[nodiscard]] Index in_k_block(const Product& product, const Expr& which, Index depth) const;
+  [[nodiscard]] std::pair<Expr, Expr> factors(const Product& product, const Index& at,
+                                              const Expr& which_k_block, const Index& depth) const;
+
+  Kernel& k_;
+  std::vector<Product> products_;
+  TensorType type_;
+  Contraction form_;
+  int64_t groups_;
+  const Stage* image_;
+  Dim matrices_, rows_, columns_;
+  int lanes_;
+  Dim panel_count_;
+  bool is_thin_ = false;
+  bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
+  int height_ = 1;                     // of a tile, in rows
+  int width_ = 1;                      // of a tile, in panels
+  Dim k_blocks_ = 1;
+  RowBlocks blocks_{};
+  Expr discards_;  // of a row of the tile that starts at `any_column`
+  Shape loops_;    // their extents
+
+ private:
+  [[nodiscard]] int panel_lanes() const;
+  void choose_tile();
+  [[nodiscard]] RowBlocks all_rows() const;
+  [[nodiscard]] const Dim& line_length() const { return type_.shape[form_.rows.back()]; }
+  [[nodiscard]] RowBlocks lines() const;
+  int group_panels(bool prepacked);
+  [[nodiscard]] bool has_plain_lhs(const Product& product) const;
+  void choose_loops();
+  [[nodiscard]] Expr rows_left_at(const Index& i) const {
+    return blocks_.count(block_at(i)) - i[row_tile] * height_;
+  }
+};
+
+}  // namespace fusewright::gemm
