@@ -1,6 +1,6 @@
 """Races many ONNX models, untuned, against ONNX Runtime and OpenVINO. Above 1 we are faster.
 
-With --avx2, we and OpenVINO are held to AVX2. ONNX Runtime cannot be, and is then left out.
+With --avx2, every contender sees a CPU that has nothing newer.
 """
 
 import argparse
@@ -28,7 +28,6 @@ from report import Result, compare, draw_chart, print_result
 from timing import FAIR_MEMORY, Call, race, restart_with
 
 SUITES = {"architectures": ARCHITECTURES, "applications": APPLICATIONS}
-AVX2 = {"FUSEWRIGHT_MAX_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 Feed = dict[str, Any]
 
 
@@ -114,9 +113,7 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Result]:
             if architecture.is_checked:
                 check(name, outputs[-1], peers["ONNX Runtime"]())
             if arguments.suite == "architectures":
-                peers = ({} if arguments.avx2 else peers) | {
-                    "OpenVINO": open_vino(path, feed, threads)
-                }
+                peers["OpenVINO"] = open_vino(path, feed, threads)
             times = race({name: partial(model, feed)}, peers, threads, lambda: None)
             results.append(compare(name, f"batch {batch}", threads, times.pop(name), times))
             print_result(results[-1])
@@ -124,6 +121,16 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Result]:
         share = share_of_roofline(arguments.fusewright, path, feed, 1)
         print(f"{name} runs at {share:.0%} of its roofline, at batch {batch} on one thread")
     return results
+
+
+def avx2_only(folder: Path) -> dict[str, str]:
+    """The environment that holds a process to AVX2."""
+    library = folder.resolve() / "avx2_only.so"
+    if os.environ.get("LD_PRELOAD") != str(library):
+        source = Path(__file__).with_name("avx2_only.c")
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", library], check=True)
+    # The command reads CPUID before a preloaded library starts.
+    return {"LD_PRELOAD": str(library), "FUSEWRIGHT_MAX_ISA": "avx2"}
 
 
 def main() -> None:
@@ -138,8 +145,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="where to write every result")
     parser.add_argument("--chart", type=Path, help="where to draw them, as SVG")
     arguments = parser.parse_args()
-    restart_with(FAIR_MEMORY | (AVX2 if arguments.avx2 else {}))
     arguments.folder.mkdir(parents=True, exist_ok=True)
+    restart_with(FAIR_MEMORY | (avx2_only(arguments.folder) if arguments.avx2 else {}))
 
     results = []
     with tempfile.TemporaryDirectory() as empty:

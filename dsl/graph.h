@@ -96,27 +96,40 @@ struct Absorbed {
   Dim bytes;  ///< Of the values that passed between them.
 };
 
-/// An op applied to operands; or, without an op, a constant or an input of the graph.
+/// A node is one of these:
+///
+///   an input      has no op
+///   a constant    has no op, and a `constant`
+///   an operation  applies its op to its operands; a fused one has a `body` too
+///   control flow  has a `control`, and an op that only names it
 struct Node {
   Graph* graph = nullptr;
   int id = 0;        ///< Its position in the graph. Operands come earlier.
   std::string name;  ///< The user's name for it, shared by all the nodes that it lowers to.
+
   const OpDef* op = nullptr;
   Attrs attrs;
   std::vector<Value> operands;
+
+  // One of each for every result.
   std::vector<TensorType> types;
   std::vector<std::string> labels;
+
   std::optional<Array> constant;
+  /// Its inputs stand for the operands. The node lowers to this, pinned.
+  std::shared_ptr<const Graph> body;
+  std::optional<Control> control;
+
+  // What the fusion engine needs to know.
   AccessMap access;
   Absorbed absorbed;
   std::optional<Pin> pin;
-  /// Of a fused node, whose inputs stand for the operands. It lowers to this, pinned.
-  std::shared_ptr<const Graph> body;
-  std::optional<Control> control;
-  std::vector<const Node*>
-      awaits;             ///< Those that define its symbols, and the collective before it.
+
+  /// The nodes that define its symbols, and the collective before it.
+  std::vector<const Node*> awaits;
   bool enclosed = false;  ///< It was a draft for a region, and is no part of this graph.
 
+  [[nodiscard]] bool is_operation() const { return op != nullptr && !control; }
   [[nodiscard]] std::vector<Value> results() const;
   /// The nodes that must run before it, which may repeat.
   [[nodiscard]] std::vector<const Node*> prerequisites() const;

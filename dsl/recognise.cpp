@@ -88,7 +88,7 @@ class Pass {
     const auto rule = [&](Graph& target, const Node& node, const std::vector<Value>& operands) {
       for (size_t i = 0; i < operands.size(); ++i)
         successors_.emplace(node.operands[i], operands[i]);
-      if (node.op == nullptr || node.control || node.types.size() != 1) return std::vector<Value>{};
+      if (!node.is_operation() || node.types.size() != 1) return std::vector<Value>{};
       for (const Rewrite* rewrite : rewrites_) {
         if (const std::optional<Value> result = attempt(*rewrite, target, node)) {
           return std::vector{*result};

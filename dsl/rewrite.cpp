@@ -154,9 +154,8 @@ std::vector<bool> constant_nodes(const Graph& graph) {
   std::vector<bool> constant;
   for (const Node& node : graph.nodes()) {
     const auto is_constant = [&](const Value& operand) { return constant[operand.node().id]; };
-    constant.push_back(node.constant ||
-                       (node.op != nullptr && !node.control && node.symbols().empty() &&
-                        std::ranges::all_of(node.operands, is_constant)));
+    constant.push_back(node.constant || (node.is_operation() && node.symbols().empty() &&
+                                         std::ranges::all_of(node.operands, is_constant)));
   }
   return constant;
 }

@@ -23,8 +23,8 @@ std::vector<Value> foldable_values(const Graph& graph) {
     Facts& own = facts[node.id];
     own.computed = node.op != nullptr && !node.only_reindexes();
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
-    own.has_positions = node.op != nullptr && !node.control && node.operands.empty() &&
-                        product(node.types[0].shape) != 1;
+    own.has_positions =
+        node.is_operation() && node.operands.empty() && product(node.types[0].shape) != 1;
     own.has_tensors =
         node.constant ? node.constant->size() != 1 : node.op != nullptr && is_anchor(node);
     for (const Value& operand : node.operands) {

@@ -91,7 +91,7 @@ const auto selu_op = activation("selu", "Selu", {{{"alpha", 1.67326324F}, {"gamm
 const auto hard_sigmoid_op = activation("hard_sigmoid", "HardSigmoid", {{{"alpha", 0.2F}, {"beta", 0.5}}},
     [](X x, X alpha, X beta) { return unit_ramp(alpha * x + beta); });
 const auto hard_swish_op = activation("hard_swish", "HardSwish", {},
-    [](X x, X, X) { return gate(x, unit_ramp(x / 6 + number(x, 0.5))); });
+    [](X x, X, X) { return gate(x, unit_ramp(x * number(x, 1.0 / 6) + number(x, 0.5))); });
 const auto shrink_op = activation("shrink", "Shrink", {{{"lambd", 0.5}, {"bias", 0}}},
     [](X x, X lambda, X bias) { return select(Halide::abs(x) <= lambda, 0, x < 0, x + bias, x - bias); });
 // clang-format on

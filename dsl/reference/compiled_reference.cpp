@@ -6,6 +6,7 @@
 #include <fusewright/dsl/halide/faults.h>
 #include <fusewright/dsl/halide/jit.h>
 #include <fusewright/dsl/halide/legalize.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/dsl/halide/trace.h>
 #include <fusewright/dsl/math.h>
 
@@ -68,7 +69,9 @@ CompiledReference::CompiledReference(Value result) try : state_(std::make_unique
   for (size_t i = 0; i < trace.symbols.size(); ++i) {
     arguments.emplace_back(Halide::Param<int32_t>(symbol_argument(i)));
   }
-  const Halide::Target target("x86-64-linux-strict_float-no_asserts-no_bounds_query");
+  const Halide::Target target = reference_target()
+                                    .with_feature(Halide::Target::NoAsserts)
+                                    .with_feature(Halide::Target::NoBoundsQuery);
   const auto jit = [&](const Tensor& tensor) {
     legalize(tensor.func(), Isa::baseline);
     const std::scoped_lock lock(jit_mutex());

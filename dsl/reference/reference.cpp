@@ -9,6 +9,7 @@
 #include <fusewright/dsl/halide/faults.h>
 #include <fusewright/dsl/halide/jit.h>
 #include <fusewright/dsl/halide/legalize.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/dsl/halide/trace.h>
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
@@ -24,7 +25,7 @@ std::optional<Array> realize(
     const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
   Trace trace;
   trace.sums_in_f64 = true;
-  Halide::Target target("x86-64-linux-large_buffers-strict_float");
+  Halide::Target target = reference_target();
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));

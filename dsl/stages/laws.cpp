@@ -7,6 +7,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/halide/jit.h>
 #include <fusewright/dsl/halide/legalize.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/dsl/math.h>
 
 namespace fusewright {
@@ -91,7 +92,7 @@ Array evaluate_samples(const Associative& form) {
   Array values(all.type());
   Halide::Buffer<> buffer(buffer_over(values));
   const std::scoped_lock lock(jit_mutex());
-  all.func().realize(buffer, Halide::Target("x86-64-linux-strict_float"));
+  all.func().realize(buffer, reference_target());
   return values;
 }
 

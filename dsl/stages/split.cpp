@@ -297,7 +297,7 @@ class Splitter {
 
 bool may_be_split(const Node& node) {
   const Family family = node.access.family;
-  return node.op != nullptr && !node.control && !node.pin && !node.op->has_own_schedule() &&
+  return node.is_operation() && !node.pin && !node.op->has_own_schedule() &&
          !node.attrs.contains(key("results")) &&
          (family == Family::reduction || family == Family::recurrence || family == Family::opaque);
 }

@@ -12,7 +12,7 @@
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/halide/trace.h>
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/kernel/kernel_abi.h>
+#include <fusewright/generators/kernel/worker_failure.h>
 #include <fusewright/generators/support/cache_folder.h>
 #include <fusewright/generators/support/digest.h>
 #include <fusewright/generators/support/files.h>

@@ -27,10 +27,11 @@
 #include <vector>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/dsl/processor.h>
 #include <fusewright/generators/gpu/host.h>
-#include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/kernel/lowering_passes.h>
+#include <fusewright/generators/kernel/worker_failure.h>
 #include <fusewright/generators/support/files.h>
 #include <fusewright/generators/support/process.h>
 #include <fusewright/generators/support/scratch_on_signal.h>
@@ -158,7 +159,7 @@ void add_cpu_kernel(const Job& job, const Halide::Target& target, Halide::Module
 
 void compile(const std::vector<std::string>& words) {
   const Job job(words);
-  const Halide::Target target = halide_target(job.processor.isa);
+  const Halide::Target target = kernel_target(job.processor.isa);
   // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
   // be allocated or a launch that failed, must stay.
   Halide::Module module(job.name, target.without_feature(Halide::Target::NoAsserts));

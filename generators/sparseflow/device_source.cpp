@@ -17,7 +17,6 @@
 #include <fusewright/generators/gpu/print.h>
 #include <fusewright/generators/gpu/print_template.h>
 #include <fusewright/generators/gpu/toolchain.h>
-#include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/kernel/lowering_passes.h>
 #include <fusewright/generators/sparseflow/graphs.h>
 #include <fusewright/generators/support/files.h>

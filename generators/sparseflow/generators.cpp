@@ -4,11 +4,11 @@
 #include <algorithm>
 
 #include <fusewright/dsl/halide/legalize.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/dsl/lower.h>
 #include <fusewright/fusion/merge.h>
 #include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/kernel/generate.h>
-#include <fusewright/generators/kernel/kernel_abi.h>
 #include <fusewright/generators/kernel/lowering_passes.h>
 #include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/sparseflow/graphs.h>
@@ -55,7 +55,7 @@ class OpGenerator : public Halide::Generator<Derived> {
       tensors.push_back(trace.argument(buffer.parameter(), value.type()));
     }
     const auto* named = std::ranges::find(
-        all_isas, this->get_target().with_feature(Halide::Target::NoAsserts), halide_target);
+        all_isas, this->get_target().with_feature(Halide::Target::NoAsserts), kernel_target);
     require(named != all_isas.end(), "{} is no target of ours", this->get_target().to_string());
     const Isa isa = *named;
     Kernel kernel(trace,

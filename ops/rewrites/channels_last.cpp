@@ -76,8 +76,7 @@ bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) =
 std::vector<bool> find_transposed(const Graph& graph) {
   std::vector<bool> transposed(graph.nodes().size());
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (node.op == nullptr || node.control || node.types.size() != 1 || node.types[0].rank() < 3)
-      continue;
+    if (!node.is_operation() || node.types.size() != 1 || node.types[0].rank() < 3) continue;
     const Shape& shape = node.types[0].shape;
     const bool keeps_channels = node.is_view() || node.access.family == Family::elementwise;
     for (const Value& operand : node.operands) {
@@ -101,7 +100,7 @@ std::vector<bool> find_wanted(const Graph& graph) {
   // Among several convolutions, the transposes at the borders cost less than the layout gains.
   const bool has_several = std::ranges::count_if(graph.nodes(), suits_channels_last) > 1;
   for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (node.op == nullptr || node.control || node.pin || node.is_view()) continue;
+    if (!node.is_operation() || node.pin || node.is_view()) continue;
     if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
     if (suits_channels_last(node)) {
       wanted[node.operands[0].node().id] = true;
@@ -119,7 +118,7 @@ class Layout {
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
-    if (node.op == nullptr || node.control || node.pin || node.types.size() != 1 ||
+    if (!node.is_operation() || node.pin || node.types.size() != 1 ||
         !(wanted_[node.id] || is_epilogue(node, operands))) {
       return {};
     }

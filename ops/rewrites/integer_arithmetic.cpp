@@ -312,7 +312,7 @@ class Rewriter {
 
   std::vector<Value> operator()(Graph& /*target*/, const Node& node,
                                 const std::vector<Value>& operands) {
-    if (node.op == nullptr || node.control || node.pin || node.types.size() != 1) return {};
+    if (!node.is_operation() || node.pin || node.types.size() != 1) return {};
     const Value old(node, 0);
     const std::optional<Value> result =
         is_op(old, "batch_matmul") || is_op(old, "unpadded_conv") ? multiplied(node, operands)

@@ -56,8 +56,8 @@ std::optional<Value> reshape_last(Match& match) {
     const Value operand = operands.emplace_back(match.keep(old));
     const Value stored = storage_of(operand);
     const Node& maker = stored.node();
-    const bool computes = maker.op != nullptr && !maker.control && !maker.only_reindexes() &&
-                          maker.access.family != Family::gather;
+    const bool computes =
+        maker.is_operation() && !maker.only_reindexes() && maker.access.family != Family::gather;
     if (stored != operand && computes && (!source || *source < stored)) source = stored;
   }
   if (!source) return std::nullopt;

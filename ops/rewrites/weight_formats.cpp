@@ -95,7 +95,7 @@ class Narrower {
   explicit Narrower(WeightFormat format) : format_(format) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node, std::vector<Value> operands) {
-    if (node.op == nullptr || node.control || node.pin) return {};
+    if (!node.is_operation() || node.pin) return {};
     bool changes = false;
     for (const Use& use : uses_in(node)) {
       const Value narrow = narrowed(operands[use.operand], use.axis);

@@ -67,7 +67,7 @@ class Widener {
   explicit Widener(const Graph& graph) : is_constant_(constant_nodes(graph)) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node, std::vector<Value> operands) {
-    if (node.op == nullptr || node.control || node.pin) return {};
+    if (!node.is_operation() || node.pin) return {};
     const DType dtype = node.types[0].dtype;
     const auto is_wide = [&](Value x) { return unrounded_.contains(x); };
     // Widening a cache of keys or values would cost more than the product.

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/schedules/lowering/launches.h>
 
 // libHalide exports this, but Halide.h has only the form that prints to standard error.
@@ -101,7 +102,7 @@ Footprint footprint_on(const Gpu& device, const Halide::Func& output) {
 Footprint footprint_of(const Halide::Func& output, const Processor& processor) {
   const auto muted = mute_warnings();
   if (processor.gpu) return footprint_on(*processor.gpu, output);
-  const Halide::Target target("x86-64-linux-no_asserts-no_bounds_query-large_buffers");
+  const Halide::Target target = kernel_target();
   Footprint footprint;
   FootprintReader reader(footprint);
   Halide::Pipeline pipeline(output);

@@ -5,6 +5,7 @@
 #include <span>
 
 #include <fusewright/dsl/error.h>
+#include <fusewright/dsl/halide/target.h>
 #include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/schedules/lowering/passes.h>
 
@@ -58,8 +59,7 @@ LoweredFunc lower_with_gpu_loops(Halide::Pipeline pipeline,
       keep_gpu_loops(function, function.update(i), i + 1, at_root);
     }
   }
-  const Halide::Target target("x86-64-linux-no_runtime-no_asserts-no_bounds_query-large_buffers");
-  return pipeline.compile_to_module(arguments, "kernel", target).functions().back();
+  return pipeline.compile_to_module(arguments, "kernel", kernel_target()).functions().back();
 }
 
 /// Fills in what a launch's body says of it.

@@ -45,7 +45,7 @@ double CostModel::of_node(const Node& node, const Choice& choice, bool constant,
   };
   for (size_t i = 0; i < node.types.size(); ++i) written += take(node.types[i], choice.outputs[i]);
   if (node.constant) return cost + memory_price * written;
-  if (node.op == nullptr || node.control || constant || is_virtual(node)) return cost;
+  if (!node.is_operation() || constant || is_virtual(node)) return cost;
 
   double moved = written;
   for (int i = 0; i < std::ssize(node.operands); ++i) {

@@ -40,6 +40,23 @@ TEST_SUITE("runtime") {
     runtime::set_thread_count(0);
   }
 
+  TEST_CASE("a loop that runs backwards has the same indices, from the last") {
+    CHECK(!runtime::run_backwards(true));
+    for (const int threads : {1, 3}) {
+      runtime::set_thread_count(threads);
+      std::vector<int> order(7);
+      std::atomic<int> next = 0;
+      for_each(-2, 7, [&](int i) {
+        order.at(next++) = i;
+        return 0;
+      });
+      if (threads > 1) std::ranges::sort(order, std::greater());
+      CHECK(order == std::vector{4, 3, 2, 1, 0, -1, -2});
+    }
+    CHECK(runtime::run_backwards(false));
+    runtime::set_thread_count(0);
+  }
+
   TEST_CASE("within a call, a worker does not sleep between loops") {
     // With fewer CPUs than threads, a worker always sleeps.
     if (runtime::count_process_cpus() < 2 || runtime::cpus_in_quota() == 1) return;

@@ -77,6 +77,24 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("convolutions over a large image are right at both ends of each line") {
+    // The first reads a picture in planes, the second has groups, and the third has no padding.
+    Graph g;
+    Value x = relu(layer(g.input("x", f32({"n", 3, 210, 214})), 48, 3, 2));
+    x = layer(layer(x, 48, 3, 1, 2) + x, 16, 1);
+    const Value weights = g.constant(random_array(f32({5, 16, 2, 3})));
+    g.output("y", layer(conv(x, weights, {}, {.strides = {1, 3}, .dilations = {2, 2}}), 2, 1));
+    check_against_reference(g, {{{"n", 2}}}, every_isa());
+  }
+
+  TEST_CASE("a lone convolution has its channels last if the graph puts them there") {
+    Graph g;
+    const Value patches = layer(g.input("x", f32({"n", 3, 17, 17})), 24, 3, 3);
+    g.output("y", softmax(transpose(reshape(patches, {"n", 24, 36}), {0, 2, 1})));
+    CHECK(count_of("channels_last_conv", g) == 1);
+    check_against_reference(g, {{{"n", 2}}});
+  }
+
   TEST_CASE("an inverted residual keeps its expansion in tiles, unless something else reads that") {
     const auto block = [](const Dim& width, int stride, bool is_read) {
       Graph g;

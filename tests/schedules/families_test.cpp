@@ -152,6 +152,40 @@ TEST_SUITE("schedules") {
     check_against_reference(g);
   }
 
+  TEST_CASE("attention is right with a bias for each query and key, constant or not") {
+    for (const auto& [keys, is_constant] : {std::pair(49, true), {49, false}, {140, true}}) {
+      Graph g;
+      const TensorType type = f32({3, 49, keys});
+      const Value bias = is_constant ? g.constant(random_array(type)) : g.input("bias", type);
+      const auto heads = [&](const char* name, int length) {
+        return g.input(name, f32({"n", 3, length, 32}));
+      };
+      g.output("y", attention(heads("q", 49), heads("k", keys), heads("v", keys), bias * 4));
+      check_against_reference(g, {{{"n", 2}}}, every_isa());
+    }
+  }
+
+  TEST_CASE("short rows are right in every place of a block, with a ragged last vector") {
+    for (const int length : {5, 40, 49}) {
+      Graph g;
+      const Value x = g.input("x", f32({2, "n", length}));
+      g.output("weights", softmax(x * 8));
+      g.output("peaks", amax(x - 2, {2}));
+      g.output("centered", x - mean(x, {2}, true));
+      check_against_reference(g, {{{"n", 1}}, {{"n", 8}}, {{"n", 19}}});
+    }
+  }
+
+  TEST_CASE("a vector is right on either side of the edge of a padding or of a merged axis") {
+    Graph g;
+    const Value x = g.input("x", f32({3, 2, 40}));
+    const Value merged = reshape(transpose(x, {1, 0, 2}), {2, 120});
+    g.output("merged", merged - mean(merged, {1}, true));
+    const Value row = g.input("row", f32({2, "n"}));
+    g.output("padded", pad(row, {{0, 3}, {0, 21}}, scalar_like(row, 7)));
+    check_against_reference(g, {{{"n", 1}}, {{"n", 29}}, {{"n", 100}}}, every_isa());
+  }
+
   TEST_CASE("blocks of keys that a mask rules out are never read") {
     Graph g;
     const auto heads = [&](const char* name, int length) {

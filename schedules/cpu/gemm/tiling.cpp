@@ -12,7 +12,7 @@ namespace fusewright::gemm {
 
 constexpr int max_chunk_blocks = 12;  // bounds the totals
 
-/// With so few rows, narrow weights are decoded in registers.
+/// With so few rows the tile is low and wide, and narrow weights are decoded in its registers.
 constexpr int thin_rows = 4;
 
 bool is_transposed(const Stage& stage, const Contraction& form) {
@@ -68,9 +68,13 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
       panel_count_(ceil_div(columns_, lanes_)) {
   const std::optional<RowBlocks>& rows = problem.rows;
   for (const Stage* stage : problem.stages) products_.emplace_back(k, stage, form_, groups_);
-  const auto is_narrow = [](const Product& each) { return each.narrow && each.depth.size() == 1; };
+  // On AVX2 the usual tile is one panel wide, so a row or two of it would wait for their own sums.
+  const bool may_starve = k.isa() == Isa::avx2 && rows_.symbol();
+  const auto has_thin_form = [&](const Product& each) {
+    return each.depth.size() == 1 && (each.narrow || (each.is_constant && may_starve));
+  };
   is_thin_ =
-      !rows && std::ranges::any_of(products_, is_narrow) && k.trace().when(thin_rows - rows_);
+      !rows && std::ranges::any_of(products_, has_thin_form) && k.trace().when(thin_rows - rows_);
   choose_tile();
   blocks_ = rows ? *rows : image_ != nullptr ? lines() : all_rows();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
