@@ -48,7 +48,7 @@ std::vector<const Stage*> shared_stages(const Kernel& k, std::vector<Expr> passe
 Halide::LoopLevel split_rows(Kernel& k, const Axes& swept, int width);
 
 /// Computes a reduction at `level` as `width` partial results along its last axis, then combines
-/// those. The order of operations depends on `width` alone, never on the number of threads.
+/// those. The order of operations depends on `width` and the shape, never on the number of threads.
 void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel& level, int width);
 
 /// Computes what a reduction reads through a sliding window once, before the kernel's main loops,

@@ -67,8 +67,12 @@ class Planner {
           Planner(*control.regions[i].body, generator_, true).run(group.regions[i]));
       plan_.knobs.insert(region.knobs.begin(), region.knobs.end());
     }
-    if (control.kind == Control::loop)
+    if (control.kind == Control::loop) {
       step.in_place = carried_in_place(step.regions[0], control.carried);
+      Dim flops = 0;
+      for (const Plan::Step& each : step.regions[0].steps) flops = flops + each.work.flops;
+      step.work = work_of_loop(node, flops);
+    }
     std::ranges::copy(control.defines, std::back_inserter(plan_.defined_symbols));
     plan_.steps.push_back(std::move(step));
   }

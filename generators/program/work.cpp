@@ -35,4 +35,15 @@ Work work_of(const Group& group, const std::vector<Value>& outputs) {
   return work;
 }
 
+Work work_of_loop(const Node& loop, const Dim& flops) {
+  const Control& control = loop.control.value();
+  const auto& [body, sizes] = control.regions[0];
+  const Value& goes_on = body->outputs()[0].value;
+  const bool is_counted =
+      is_true(loop.operands[0]) && (is_true(goes_on) || goes_on == body->inputs()[0]);
+  // A count of trips that stands for "no limit" would overflow the product.
+  const bool is_modest = typical_value(control.trips) * typical_value(flops) < 0x1p60;
+  return {loop.describe(), is_counted && is_modest ? control.trips * flops.substitute(sizes) : 0};
+}
+
 }  // namespace fusewright

@@ -17,4 +17,7 @@ struct Work {
 /// Of the kernel of `group` that stores `outputs`.
 Work work_of(const Group& group, const std::vector<Value>& outputs);
 
+/// Of a loop whose body has so many `flops`. None are counted if it may end early.
+Work work_of_loop(const Node& loop, const Dim& flops);
+
 }  // namespace fusewright

@@ -6,8 +6,8 @@ add_executable(sparseflow_generators generators.cpp)
 target_link_libraries(sparseflow_generators PRIVATE fusewright Halide::Generator)
 set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# As in dsl/halide/target.h, but with asserts, so that a kernel reports an allocation that fails. A generator
-# refuses any other. add_halide_library is no use here: it would
+# As in dsl/halide/target.h, but with asserts, so that a kernel reports an allocation that fails. A
+# generator refuses any other. add_halide_library is no use here: it would
 # bring Halide's runtime, and its dispatch between instruction sets.
 set(baseline x86-64-linux-no_runtime-no_bounds_query-large_buffers)
 set(avx2 ${baseline}-sse41-avx-avx2-fma-f16c)

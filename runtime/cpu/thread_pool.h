@@ -14,8 +14,9 @@ using Task = int (*)(void* user_context, int index, uint8_t* closure);
 /// concurrent loops never wait for each other.
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure);
 
-/// Whether this thread's loops take their indices from the last to the first. A loop that is run
-/// again in the other order starts on what the cache still holds. Returns the setting before.
+/// Whether this thread's loops, on our own pool, take their indices from the last to the first. A
+/// loop that is run again in the other order starts on what the cache still holds. Returns the
+/// setting before.
 bool run_backwards(bool backwards);
 
 /// While one lives, the workers that this thread's loops have woken do not go back to sleep.

@@ -124,10 +124,11 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const int pixels =
       at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, 1, shape[2])), shape[2]);
   const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);
-  // A long epilogue takes the block as one vector, whose width LLVM needs to be a power of two.
+  // A long epilogue takes the block as one vector, which LLVM handles best as a power of two.
   const bool interleaves = gains_by_interleaving(ir::expand(k.results()[0](axis_vars(4))));
-  const std::vector counts = interleaves ? std::vector{4, 2} : std::vector{4, 3, 5, 2, 1};
-  const int wanted = lanes * k.knob("vectors", by_waste(counts, lanes, shape[3]));
+  std::vector counts = by_waste({4, 3, 5, 2, 1}, lanes, shape[3]);
+  if (interleaves) std::ranges::stable_partition(counts, [](int count) { return count % 2 == 0; });
+  const int wanted = lanes * k.knob("vectors", counts);
   const int width =
       interleaves ? fit_width(wanted, shape[3]) : lanes * at_most(wanted / lanes, shape[3] / lanes);
 

@@ -8,7 +8,8 @@
 
 namespace fusewright {
 
-// The most that a block has on any instruction set, so that all of them share the weights.
+// The most that a block of floats has on any instruction set, so that all of them share the
+// weights.
 constexpr int max_block_queries = 32;
 
 std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
@@ -91,7 +92,8 @@ Expr QueryBlocks::with_dense_operands(Expr value, const Index& i, bool stages) c
     };
     if (source.extent(keys) != keys_ || !std::ranges::all_of(batch, is_of_matrix)) continue;
     Expr dense;
-    if (k_.is_constant(source) && queries_.is_constant()) {
+    if (k_.is_constant(source) && queries_.is_constant() &&
+        vectors_ * lanes_ <= max_block_queries) {
       const Shape shape =
           joined(only(source.shape(), axis_range(0, keys - 1)),
                  {keys_, ceil_div(queries_, max_block_queries) * max_block_queries});

@@ -207,7 +207,13 @@ void schedule_reductions(Kernel& k) {
     Halide::Func busiest = k.output();
     for (const Stage* shared : shared_stages(k, joined(passes, {all}), shape)) {
       busiest = shared->func;
-      vectorize_axis(busiest.compute_at(row), shared->type.rank() - 1, shape.back(), width);
+      const int last = shared->type.rank() - 1;
+      // A vector can be shifted inwards only along an axis that is computed whole.
+      if (stages[0]->reduction.value().axes.back() == last) {
+        vectorize_axis(busiest.compute_at(row), last, shape.back(), width);
+      } else {
+        vectorize_rows(busiest.compute_at(row), axis_var(last), fit_width(width, shape.back()));
+      }
     }
     if (shape == k.shape()) {
       // Only the first pass over a row reads memory, which would idle during the others.

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t cached_bytes = 1 << 16;
 
+bool is_data(const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); }
+
 }  // namespace
 
 bool may_be_large(const Kernel& k, const ir::Read& read) {
@@ -26,7 +28,6 @@ Expr with_prefetch(const Kernel& k, ir::Read read, const Expr& elements, const E
 }
 
 Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
-  const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
   for (const ir::Read& read : ir::reads_in(ir::expand(ahead))) {
     if (may_be_large(k, read) && std::ranges::any_of(read.index, is_data) &&
         !is_data(read.index.back())) {
@@ -37,7 +38,6 @@ Expr prefetch_lookups(const Kernel& k, const Expr& ahead, Expr value) {
 }
 
 Expr prefetch_epilogue(const Kernel& k, const Index& at, Expr value) {
-  const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
   const Index i = axis_vars(k.rank());
   for (int number = 0; const Tensor& result : k.results()) {
     if ((cached_bytes - bytes_of(result.type())).is_nonnegative()) return value;
@@ -60,6 +60,7 @@ Expr prefetch_next_windows(const Kernel& k, const Stage& sums, const Index& at, 
   const Reduction& reduction = sums.reduction.value();
   const Shape taps = reduction.extents();
   const Stage& image = *find_windowed(sums);
+  if (taps.size() != 3 || image.type.rank() != 4) return value;
   const Dim stride = min(image.type.shape[1] / max(sums.type.shape[1], 1), taps[0]);
   const int line = line_bytes / size_of(image.type.dtype);
   if (!(max_lines - stride * stride * ceil_div(taps[2], line)).is_nonnegative() ||
@@ -70,7 +71,7 @@ Expr prefetch_next_windows(const Kernel& k, const Stage& sums, const Index& at, 
   for (const ir::Read& read : ir::reads_in(ir::expand(image.tensor()(i)))) {
     // A picture whose channels lie in planes is read in long runs anyway.
     if (!may_be_large(k, read) || read.index.size() != 4 ||
-        !ir::same_index({read.index[3]}, {i[3]}))
+        std::ranges::any_of(read.index, is_data) || !ir::same_index({read.index[3]}, {i[3]}))
       continue;
     for (int tap = 0; tap < stride.value() * stride.value(); ++tap) {
       const Index last{taps[0] - 1 - tap / stride.value(), taps[1] / 2 + tap % stride.value(), 0};

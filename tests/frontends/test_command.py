@@ -114,6 +114,18 @@ def test_a_profile_counts_the_work_of_each_step(tmp_path):
     assert "CPUs" in fusewright(*flags, "--target", "gpu-emulator", status=2).stderr
 
 
+def test_a_profile_counts_the_products_of_a_recurrent_layer(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[7, n, 5] x, float[1, 3, 5] w, float[1, 3, 3] r) => (float[] y) {
+            y = RNN<hidden_size = 3>(x, w, r)
+        }""",
+    )
+    flags = ("--dim", "n=2", "--seconds", "0", "--profile", "--json")
+    steps = json.loads(fusewright("bench", model, *flags).stdout)["profile"]["steps"]
+    assert sum(step["flops"] for step in steps) == 2 * 7 * 2 * (5 + 3) * 3
+
+
 def test_a_plug_in_op_fuses_like_a_built_in_one(tmp_path):
     model = save_model(
         tmp_path,

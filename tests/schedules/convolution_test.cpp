@@ -87,6 +87,24 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"n", 2}}}, every_isa());
   }
 
+  TEST_CASE("a large image is right if it is very narrow, or if its windows do not overlap") {
+    Graph g;
+    const Value strip = g.input("strip", f32({1, 3, 4096, 16}));
+    const Value few = g.constant(random_array(f32({4, 3, 3, 3})));
+    g.output("narrow", conv(strip, few, {}, {.strides = {3, 3}}));
+    g.output("tiled", layer(layer(g.input("x", f32({1, 2, 126, 126})), 16, 1), 1, 2, 2));
+    check_against_reference(g);
+  }
+
+  TEST_CASE("an epilogue that discards some filters keeps those of the later groups") {
+    Graph g;
+    const Value x = layer(layer(g.input("x", f32({1, 3, 6, 6})), 8, 1), 128, 3, 1, 2);
+    const Value filter = reshape(arange(g, 128), {128, 1, 1});
+    const Value kept = where(less(filter, scalar_like(filter, 64)), scalar_like(x, 0), x);
+    g.output("y", layer(kept, 4, 1));
+    check_against_reference(g, {{}}, every_isa());
+  }
+
   TEST_CASE("a lone convolution has its channels last if the graph puts them there") {
     Graph g;
     const Value patches = layer(g.input("x", f32({"n", 3, 17, 17})), 24, 3, 3);

@@ -176,6 +176,12 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a softmax down the columns of a transposed matrix reads nothing outside it") {
+    Graph g;
+    g.output("y", softmax(transpose(g.input("x", f32({64, 100}))), 0));
+    check_against_reference(g, {{}}, every_isa());
+  }
+
   TEST_CASE("a vector is right on either side of the edge of a padding or of a merged axis") {
     Graph g;
     const Value x = g.input("x", f32({3, 2, 40}));

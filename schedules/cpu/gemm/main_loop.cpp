@@ -104,13 +104,14 @@ class MainLoop : Operands {
   /// `add` defines that loop for a tile of one height. The last tile of a block may have few rows,
   /// so there is such a loop for every other height, and one more for the depth that is left over.
   [[nodiscard]] Tensor accumulate(const Product& product, const Tensor& lhs, const Tensor& panels,
-                                  const Expr& rows_left, bool is_last_k_block) const {
+                                  const Levels& levels, bool is_last_k_block) const {
+    const Expr rows_left = rows_needed(levels);
     const Index i = axis_vars(loop_count);
     Tensor sums(stage("accumulator"), {type_.dtype, loops_});
     Halide::Func func = sums.func();
     const bool is_last = is_last_k_block && &product == &products_.back();
     const Expr zero = literal(type_.dtype, 0);
-    func(halide_order(i)) = is_last ? fetching_for_epilogue(product, i, zero) : zero;
+    func(halide_order(i)) = is_last ? fetching_for_epilogue(product, levels, i, zero) : zero;
 
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
     const bool decodes = is_thin_ && product.narrow;
@@ -179,8 +180,8 @@ class MainLoop : Operands {
         image_ != nullptr ? windowed_lhs(product, levels.pack) : staged_lhs(product, levels);
     const bool staged = !is_in_place(product, lhs);
     const bool is_stored = product.is_constant && !product.narrow;
-    const Tensor sums = accumulate(product, lhs, is_stored ? k_.precompute(panels) : panels,
-                                   rows_needed(levels), is_last_k_block);
+    const Tensor sums = accumulate(product, lhs, is_stored ? k_.precompute(panels) : panels, levels,
+                                   is_last_k_block);
     Tensor tile = compute("tile", loops_, [&](const Index& i) {
       Expr own = may_be_nan(sums(is_last_k_block ? with(i, k_block, k_blocks_ - 1) : i));
       if (!totals) return own;

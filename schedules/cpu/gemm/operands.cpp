@@ -73,8 +73,7 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
 Tensor Operands::staged_lhs(const Product& product, const Levels& levels) const {
   const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
   return compute("lhs", shape, [&](const Index& i) {
-    const Expr j = i[row_tile] * height_ + Halide::min(i[row], rows_left(levels, i) - 1);
-    const Index at = element_in_block(i, j, 0);
+    const Index at = element_in_block(i, row_in_block(levels, i), 0);
     return factors(product, at, i[k_block], {i.begin() + panel, i.end()}).first;
   });
 }
@@ -93,7 +92,7 @@ Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& l
   const Tensor windows = compute("windows", shape, [&](const Index& i) {
     const Index first = place(joined(only(i, {matrix, chunk}), Index(3, 0)), 0,
                               without(with(i, pixel, 0), {matrix, chunk}));
-    return image_->tensor()(with(first, x, Halide::min(i[pixel], pixels - 1)));
+    return image_->tensor()(with(first, x, Halide::clamp(i[pixel], 0, pixels - 1)));
   });
   Halide::Func func = windows.func().compute_at(level).bound(axis_var(channel), 0, shape.back());
   if ((4 - shape.back()).is_nonnegative()) {
@@ -167,11 +166,12 @@ Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, cons
                     with_prefetch(k_, *read, offset / k_pack, value), value);
 }
 
-Expr Operands::fetching_for_epilogue(const Product& product, const Index& i,
+Expr Operands::fetching_for_epilogue(const Product& product, const Levels& levels, const Index& i,
                                      const Expr& value) const {
   if (form_.column != type_.rank() - 1) return value;
   const Expr column = (first_panel_at(i) + i[panel]) * lanes_;
-  const Index at = element_in_block(i, i[row_tile] * height_ + i[row], column);
+  const Expr j = image_ != nullptr ? i[row_tile] * height_ + i[row] : row_in_block(levels, i);
+  const Index at = element_in_block(i, j, column);
   Expr fetching = prefetch_epilogue(k_, at, value);
   if (image_ == nullptr) return fetching;
   return ir::branch(i[panel] == 0, prefetch_next_windows(k_, *product.stage, at, fetching),

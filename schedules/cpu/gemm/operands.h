@@ -31,8 +31,8 @@ class Operands : protected Tiling {
                                     const Index& depth, const Expr& value) const;
   /// What the tile's epilogue will touch is fetched while its main loop runs, and so is the part of
   /// an image that the next line adds to the windows.
-  [[nodiscard]] Expr fetching_for_epilogue(const Product& product, const Index& i,
-                                           const Expr& value) const;
+  [[nodiscard]] Expr fetching_for_epilogue(const Product& product, const Levels& levels,
+                                           const Index& i, const Expr& value) const;
   /// A thin product reads each weight once, so each panel is a stream from memory.
   [[nodiscard]] Expr streaming(const Product& product, const Index& at, const Expr& which_panel,
                                const Expr& depth, const Expr& value) const;

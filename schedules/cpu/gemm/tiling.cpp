@@ -217,11 +217,18 @@ Expr Tiling::rows_needed(const Levels& levels) const {
         const Index first = element_in_block(i, line, 0);
         const Expr is_discarded =
             ir::substitute(discards_, joined(axis_vars(type_.rank()), {any_column()}),
-                           joined(first, {first_panel_at(i) * lanes_}));
+                           joined(first, {first[form_.column] + first_panel_at(i) * lanes_}));
         return Halide::select(is_discarded, 0, Halide::min(i[row] + 1, rows_left_at(i)));
       });
   count.func().compute_at(levels.tile);
   return count(at);
+}
+
+Expr Tiling::row_in_block(const Levels& levels, const Index& i) const {
+  const Expr last = i[row_tile] * height_ + rows_left(levels, i) - 1;
+  // Halide cannot bound a stage, so a count that comes from data is clamped.
+  return Halide::min(i[row_tile] * height_ + i[row],
+                     ir::reads_in(last).empty() ? last : Halide::max(last, 0));
 }
 
 Expr Tiling::has_rows(const Index& i) const {

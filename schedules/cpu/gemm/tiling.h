@@ -95,6 +95,8 @@ class Tiling {
   /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
   /// because Halide is slow to simplify so long a condition round each of a tile's loops.
   [[nodiscard]] Expr rows_needed(const Levels& levels) const;
+  /// Which row of its block a row of a tile is. Spare rows repeat the last.
+  [[nodiscard]] Expr row_in_block(const Levels& levels, const Index& i) const;
   [[nodiscard]] Expr has_rows(const Index& i) const;
   [[nodiscard]] Expr first_panel_at(const Index& i) const {
     return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;

@@ -1,5 +1,5 @@
 // Chooses the CPU's schedule for a contraction: a microkernel of 8 or 16 bits, a streamed rhs, dot
-// products, or else the GEMM of gemm/main_loop.cpp.
+// products, or else the GEMM of main_loop.cpp.
 #include <algorithm>
 
 #include <fusewright/dsl/math.h>
@@ -13,6 +13,21 @@
 namespace fusewright {
 namespace {
 
+/// Whether the lhs is just `image`, as [image, y, x, channel], through the window.
+bool reads_channels_last(const Stage& sums, const Stage& image, const Contraction& form) {
+  const Index at = axis_vars(4);
+  const Index taps = sums.reduction.value().variables();
+  if (sums.type.rank() != 4 || image.type.rank() != 4 || taps.size() != 3) return false;
+  const Index index = window_index(sums, image, at, taps);
+  for (int axis = 0; axis < 4; ++axis) {
+    const std::set<std::string> used = ir::variables_in(ir::expand(index[axis]));
+    for (const Expr& along_x : {at[2], taps[1]}) {
+      if (used.contains(ir::as_variable(along_x)) != (axis == 2)) return false;
+    }
+  }
+  return ir::same_index({form.factors(sums, at, taps).first}, {ir::expand(image.tensor()(index))});
+}
+
 /// Whether a convolution is best computed one line of its output at a time. That spares it a padded
 /// copy of an image that the L2 cache does not hold. Each line reads all the weights, which it
 /// must.
@@ -21,7 +36,7 @@ bool suits_lines(Kernel& k, const Stage& sums, const Stage& image, const Contrac
   constexpr int max_pixels = 1024;  // The windows of a line stay in the cache too.
   const Shape& shape = sums.type.shape;
   const Shape depth = sums.reduction.value().extents();
-  if (shape.size() != 4 || image.type.rank() != 4 || sums.type.dtype != DType::f32 ||
+  if (!reads_channels_last(sums, image, form) || sums.type.dtype != DType::f32 ||
       k.precision_of(sums) >= Precision::bf16 || depth[0] * depth[1] == 1 ||
       !shape[2].is_constant() || shape[2].value() > max_pixels || product(shape) == 0) {
     return false;
