@@ -1,5 +1,6 @@
 #include <fusewright/dsl/halide/legalize.h>
 
+#include <algorithm>
 #include <set>
 
 #include <fusewright/dsl/halide/ir.h>
@@ -250,6 +251,44 @@ class HideComparisonsWithCounter : public IRGraphMutator {
   std::map<Expr, Uses, Halide::ExprCompare> uses_;
 };
 
+/// A directive such as `vectorize(x, 8)` names its new loop from a count of the whole process, so
+/// the same kernel would have another key in the cache each time. This numbers those loops afresh,
+/// unless another directive refers to them.
+class RenameLoops {
+ public:
+  explicit RenameLoops(const std::vector<Halide::Func>& funcs) {
+    for (const Halide::Func& func : funcs) {
+      const Function function = func.function();
+      const FuncSchedule& own = function.schedule();
+      for (const auto& level : {own.compute_level(), own.store_level(), own.hoist_storage_level()})
+        in_use_.insert(level.var_name());
+      if (function.has_extern_definition()) continue;
+      for (const Definition& each :
+           joined(std::vector{function.definition()}, function.updates())) {
+        in_use_.insert(each.schedule().fuse_level().level.var_name());
+        for (const PrefetchDirective& prefetch : each.schedule().prefetches())
+          in_use_.insert({prefetch.at, prefetch.from});
+      }
+    }
+  }
+
+  void operator()(StageSchedule& schedule) const {
+    for (int count = 0; Split& split : schedule.splits()) {
+      const std::string name = split.inner.substr(split.inner.rfind('.') + 1);
+      const bool is_anonymous = name.size() > 1 && (name[0] == 'v' || name[0] == 'r') &&
+                                name.find_first_not_of("0123456789", 1) == std::string::npos;
+      if (split.split_type != Split::SplitVar || !is_anonymous || in_use_.contains(name)) continue;
+      const auto loop =
+          std::ranges::find(schedule.dims(), split.inner, &Halide::Internal::Dim::var);
+      if (loop != schedule.dims().end())
+        loop->var = split.inner = fmt::format("{}.inner{}", split.old_var, count++);
+    }
+  }
+
+ private:
+  std::set<std::string> in_use_;
+};
+
 void legalize(Definition& definition, const Processor& processor, RenameLets& rename) {
   for (std::vector<Expr>* list : {&definition.args(), &definition.values()}) {
     for (Expr& value : *list) {
@@ -265,13 +304,16 @@ void legalize(Definition& definition, const Processor& processor, RenameLets& re
 
 void legalize(const Halide::Func& output, const Processor& processor, bool scheduled) {
   RenameLets rename;
-  for (Halide::Func func : ir::reachable(output)) {
+  const std::vector<Halide::Func> funcs = ir::reachable(output);
+  const RenameLoops rename_loops(funcs);
+  for (Halide::Func func : funcs) {
     Function function = func.function();
     if (function.has_extern_definition()) continue;
     if (scheduled && func.has_update_definition() && !ir::is_placed(func)) {
       func.compute_root();
     }
     legalize(function.definition(), processor, rename);
+    rename_loops(function.definition().schedule());
     for (int i = 0; i < func.num_update_definitions(); ++i) {
       for (Expr& value : function.update(i).values()) {
         value = common_subexpression_elimination(
@@ -279,6 +321,7 @@ void legalize(const Halide::Func& output, const Processor& processor, bool sched
       }
       if (func.outputs() > 1) expose_own_reads(function.update(i), func.name());
       legalize(function.update(i), processor, rename);
+      rename_loops(function.update(i).schedule());
     }
   }
 }

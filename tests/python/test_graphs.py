@@ -95,3 +95,22 @@ def test_a_pickled_model_still_has_state(tmp_path):
 def test_the_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "0.8437" in shell(sys.executable, ROOT / "examples/build_graph.py").stdout
+
+
+def test_a_second_compilation_in_one_process_finds_every_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    model = save_model(
+        tmp_path,
+        """(float[2, 40, 16] q, float[2, 16, 40] k, float[16, 24] w) => (float[] y) {
+            scores = MatMul(q, k)
+            weights = Softmax(scores)
+            attended = MatMul(weights, q)
+            y = MatMul(attended, w)
+        }""",
+    )
+    kernels = []
+    for _ in range(2):
+        fusewright.compile(model)
+        kernels.append(sorted((tmp_path / "cache").iterdir()))
+    assert kernels[0]
+    assert kernels[0] == kernels[1]
