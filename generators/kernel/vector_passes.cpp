@@ -175,8 +175,8 @@ class TransposeByButterflies : public IRMutator {
     const int count = static_cast<int>(tile->vectors.size());
     std::vector<Stmt> stores;
     for (int first = 0; first < count; first += lanes_) {
-      std::vector<Expr> rows;
-      for (int i = 0; i < lanes_; ++i) rows.push_back(named(tile->vectors[first + i], lets));
+      std::vector<Expr> rows(lanes_);
+      for (int i = 0; i < lanes_; ++i) rows[i] = named(tile->vectors[first + i], lets);
       for (int offset = first; const Expr& column : transposed(rows, lets)) {
         stores.push_back(Store::make(store->name, column,
                                      Ramp::make(ramp->base + offset, ramp->stride, lanes_),
