@@ -51,6 +51,7 @@ def check(route: str, folder: Path, with_torch: bool) -> None:
     env = os.environ | {
         "PATH": ":".join([str(tools), *path]),
         "FUSEWRIGHT_CACHE_DIR": f"{folder}/cache",
+        "PYTHONPATH": "",  # The caller's could put the tree's module before the installed one.
     }
     packages: list[object] = [
         pinned(name) for name in ("cmake", "ninja", "onnx", "onnxruntime", "pytest")
