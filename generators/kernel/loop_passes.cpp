@@ -6,6 +6,8 @@
 #include <set>
 #include <vector>
 
+#include <fusewright/dsl/halide/loads.h>
+
 namespace fusewright {
 namespace {
 
@@ -236,16 +238,6 @@ class UnswitchLoops : public IRMutator {
 };
 
 }  // namespace
-
-bool reads_memory(const Expr& value) {
-  struct Loads : IRGraphVisitor {
-    using IRGraphVisitor::visit;
-    void visit(const Load* /*load*/) override { found = true; }
-    bool found = false;
-  } loads;
-  value.accept(&loads);
-  return loads.found;
-}
 
 IRMutator* unswitch_loops() { return new UnswitchLoops; }
 IRMutator* recombine_indices() { return new RecombineIndices; }

@@ -5,9 +5,6 @@
 
 namespace fusewright {
 
-/// Whether a lowered value has a load in it.
-bool reads_memory(const Halide::Expr& value);
-
 /// A schedule that counts several axes together takes its counter apart, and the layout of a dense
 /// tensor puts the parts together again: t / w * w + t % w. This makes that t. Halide's simplifier
 /// does not see through the conversions to 64 bits in between.

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include <fusewright/generators/kernel/loop_passes.h>
+#include <fusewright/dsl/halide/loads.h>
 
 namespace fusewright {
 namespace {

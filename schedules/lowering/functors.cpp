@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/halide/loads.h>
 #include <fusewright/dsl/math.h>
 
 namespace fusewright::gpu {
@@ -56,7 +57,7 @@ class Hoister : public IRGraphMutator {
         value.as<Load>() != nullptr ||
         (value.type().is_scalar() && !value.type().is_float() && !value.as<Shuffle>());
     if (known == held.end()) {
-      if (!is_leaf || expr_uses_var(value, varying_) || !has_load(value)) {
+      if (!is_leaf || expr_uses_var(value, varying_) || !reads_memory(value)) {
         return IRGraphMutator::mutate(value);
       }
       held.push_back(value);
@@ -68,16 +69,6 @@ class Hoister : public IRGraphMutator {
 
  private:
   using IRGraphMutator::visit;
-
-  static bool has_load(const Expr& value) {
-    struct Finder : IRGraphVisitor {
-      using IRGraphVisitor::visit;
-      void visit(const Load* /*load*/) override { found = true; }
-      bool found = false;
-    } finder;
-    value.accept(&finder);
-    return finder.found;
-  }
 
   // A load under a condition must stay there.
   Expr visit(const Call* call) override {
