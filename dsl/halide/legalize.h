@@ -16,8 +16,7 @@ namespace fusewright {
 /// - an update computes all the fields of a tuple from their old values;
 /// - no iteration of an update is dropped for comparing the running value with the loop's counter;
 /// - no name in a definition or a loop depends on the history of the process, so equal kernels
-/// serialize to
-///   equal bytes.
+///   serialize to equal bytes.
 void legalize(const Halide::Func& output, const Processor& processor, bool scheduled = true);
 
 }  // namespace fusewright
