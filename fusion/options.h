@@ -35,6 +35,9 @@ struct FusionOptions {
   /// On a CPU, the expansion of an inverted residual shares a kernel with its depthwise
   /// convolution.
   bool enable_tile_fusion = true;
+  /// On a CPU, kernels with large activations take a symbolic batch a few items at a time, so that
+  /// what one writes is still in the cache when the next reads it.
+  bool enable_batch_tiling = true;
 };
 
 }  // namespace fusewright

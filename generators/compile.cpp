@@ -7,6 +7,7 @@
 #include <fusewright/generators/kernel/graph_knobs.h>
 #include <fusewright/generators/kernel/workload_key.h>
 #include <fusewright/generators/program/arena.h>
+#include <fusewright/generators/program/batch_tiling.h>
 #include <fusewright/generators/program/dump.h>
 #include <fusewright/generators/program/image.h>
 #include <fusewright/generators/program/in_place.h>
@@ -81,6 +82,7 @@ Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileO
                             options.precision);
   Plan plan = make_plan(prepared.graph, grouping, generator);
   plan_state(plan);
+  if (options.fusion.enable_fusion && options.fusion.enable_batch_tiling) tile_batches(plan);
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   if (!options.dump_dir.empty())
     dump_plan(plan, report(prepared, grouping, options.fusion), options.dump_dir);

@@ -131,10 +131,10 @@ struct ChannelsLastConv : UnpaddedConv {
     const auto are_ones = [](const auto& steps) {
       return std::ranges::count(steps, 1) == std::ssize(steps);
     };
-    if (winograd && groups == 1 && taps.type.dtype == DType::f32 && k.rank() == 4 &&
+    if (winograd && taps.type.dtype == DType::f32 && k.rank() == 4 &&
         only(taps.type.shape, {0, 1}) == Shape{3, 3} && are_ones(window.strides) &&
         are_ones(window.dilations)) {
-      return schedule_winograd(k, k.stage("sums"));
+      return schedule_winograd(k, k.stage("sums"), groups);
     }
     const Stage& sums = k.stage("sums");
     const Dim& depth = taps.type.shape[k.rank() - 2];

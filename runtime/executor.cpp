@@ -301,6 +301,40 @@ Status Executor::execute_all() {
 }
 
 Status Executor::execute_steps(int first, int end) {
+  for (const BatchLoop& loop : program_[program_.batch_loops]) {
+    if (loop.first < first || loop.end > end || (observer != nullptr && !observer->accepts_tiles()))
+      continue;
+    Status status = execute_each(first, loop.first);
+    if (status == Status::ok) status = execute_in_tiles(loop);
+    if (status != Status::ok) return status;
+    first = loop.end;
+  }
+  return execute_each(first, end);
+}
+
+Status Executor::execute_in_tiles(const BatchLoop& loop) {
+  const int64_t batch = dims_[loop.batch];
+  const int64_t tiles = batch / dims_[loop.least_items] / thread_count();
+  if (tiles <= 1) return execute_each(loop.first, loop.end);
+  const auto advance = [&](int64_t items) {
+    for (const int32_t storage : program_[loop.sliced])
+      buffers_[storage].host += dims_[program_[program_.storage][storage].bytes] / batch * items;
+  };
+  Status status = Status::ok;
+  int64_t done = 0;
+  for (int64_t left = tiles; left > 0 && status == Status::ok; --left) {
+    const int64_t items = (batch - done) / left;
+    scalars_[loop.batch] = static_cast<int32_t>(items);
+    status = execute_each(loop.first, loop.end);
+    advance(items);
+    done += items;
+  }
+  advance(-done);
+  scalars_[loop.batch] = static_cast<int32_t>(batch);
+  return status;
+}
+
+Status Executor::execute_each(int first, int end) {
   Status status = Status::ok;
   for (int i = first; i < end && status == Status::ok; ++i) {
     if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});

@@ -78,6 +78,8 @@ class Executor {
   Status copy_back_outputs();
   Status execute_all();
   Status execute_steps(int first, int end);
+  Status execute_in_tiles(const BatchLoop& loop);
+  Status execute_each(int first, int end);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);

@@ -18,6 +18,8 @@ class Observer {
 
   virtual void before(const Moment& moment) = 0;
   virtual void after(const Moment& moment) = 0;
+  /// Whether a step may come once for each tile of a batch. Otherwise the batch runs whole.
+  [[nodiscard]] virtual bool accepts_tiles() const { return false; }
 
  protected:
   ~Observer() = default;

@@ -67,7 +67,7 @@ void place_remaining_stages(Kernel& k);
 
 /// For a 3 x 3 convolution with strides of 1: `sums` is [image, y, x, filter], and its terms run
 /// over [y, x, channel]. A knob picks the tile of Winograd's algorithm, or the direct sum.
-void schedule_winograd(Kernel& k, const Stage& sums);
+void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1);
 
 /// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
 /// [y, x, one channel]. Neighbours along x share their loads.

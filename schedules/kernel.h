@@ -121,10 +121,15 @@ class Kernel {
   /// Names the dot-product instruction of a CPU's main loop, for reports.
   void set_instruction(std::string name) { instruction_ = std::move(name); }
 
+  /// Says that the bits of a row may depend on how many others there are. Such a kernel is never
+  /// run on a tile of the batch, whose size depends on the threads.
+  void forgo_batch_invariance() { is_batch_invariant_ = false; }
+
   /// Tells the user, in `explain`, why the kernel misses a faster schedule.
   void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
   [[nodiscard]] const std::string& instruction() const { return instruction_; }
+  [[nodiscard]] bool is_batch_invariant() const { return is_batch_invariant_; }
   [[nodiscard]] const std::vector<std::string>& notes() const { return notes_; }
   [[nodiscard]] const auto& templates() const { return templates_; }
   [[nodiscard]] const std::vector<Precomputed>& precomputed() const { return precomputed_; }
@@ -142,6 +147,7 @@ class Kernel {
   std::string instruction_;
   std::vector<std::string> notes_;
   int pieces_ = 1;
+  bool is_batch_invariant_ = true;
 };
 
 }  // namespace fusewright

@@ -4,6 +4,7 @@
 #include <map>
 
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/analysis/batchwise.h>
 #include <fusewright/dsl/analysis/sweep.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/halide/trace.h>
@@ -226,6 +227,7 @@ Analysis analyze(const Node& node) {
   }
   const std::vector<Tensor> results = trace.run(node, operands);
   Analysis analysis{.guards = trace.guards, .access = read_accesses(trace, results)};
+  analysis.access.is_batchwise = is_batchwise(trace, results);
   std::ranges::transform(results, std::back_inserter(analysis.types), &Tensor::type);
   return analysis;
 }

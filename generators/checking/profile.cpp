@@ -16,9 +16,12 @@ using Clock = std::chrono::steady_clock;
 class Stopwatch final : public runtime::Observer {
  public:
   void before(const Moment& /*moment*/) override { start_ = Clock::now(); }
-  void after(const Moment& /*moment*/) override {
-    seconds.push_back(std::chrono::duration<double>(Clock::now() - start_).count());
+  void after(const Moment& moment) override {
+    const std::chrono::duration<double> took = Clock::now() - start_;
+    seconds.resize(moment.program.steps.count);
+    seconds[moment.step] += took.count();
   }
+  [[nodiscard]] bool accepts_tiles() const override { return true; }
 
   std::vector<double> seconds;
 

@@ -192,6 +192,7 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
   for (std::optional outcomes = std::vector<bool>{}; outcomes;) {
     GroupTrace traced(group, outputs, processor, outcomes);
     int pieces = 1;
+    bool is_batch_invariant = true;
     const auto generate_piece = [&](int piece) {
       Kernel kernel(traced.trace, {.results = traced.results,
                                    .anchor = group.anchor,
@@ -204,6 +205,7 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
       for (const auto& precomputed : kernel.precomputed())
         traced.add_prepack(precomputed, prepacks);
       pieces = kernel.pieces();
+      is_batch_invariant &= kernel.is_batch_invariant();
       GeneratedKernel made = traced.finish(kernel);
       made.knobs = kernel.knobs();
       return made;
@@ -214,6 +216,7 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
     for (const auto& [nonnegative, outcome] : traced.trace.predicates) {
       if (outcome) variant.nonnegative = min(variant.nonnegative, nonnegative);
     }
+    if (is_batch_invariant) variant.assumed = variant.nonnegative;
     outcomes = next_outcomes(traced.trace.predicates);
   }
   return variants;

@@ -30,6 +30,8 @@ struct GeneratedKernel {
   Dim nonnegative;                                 ///< The sizes that it is for.
   Knobs knobs;
   std::vector<GeneratedKernel> later_pieces;  ///< They run after it, on the same outputs.
+  /// If it is batch invariant: the sizes that it is right for, whatever it was tuned for.
+  std::optional<Dim> assumed;
 };
 
 /// A kernel that runs some of a group's checks of data, and what to say when each fails.

@@ -14,6 +14,7 @@ Knobs graph_knobs(const FusionOptions& fusion) {
   return {
       {"channels_last", may_turn_off(fusion.enable_channels_last)},
       {"tile_fusion", may_turn_off(fusion.enable_tile_fusion)},
+      {"batch_tiling", may_turn_off(fusion.enable_batch_tiling)},
       {"winograd", may_turn_off(fusion.enable_winograd)},
       {"recompute", {0, 1}},
       {"max_fusion_ops", unless_set(fusion.max_fusion_ops, {usual.max_fusion_ops, 32})},
@@ -24,6 +25,7 @@ FusionOptions with_graph_knobs(FusionOptions fusion, const Config& knobs) {
   for (const auto& [name, value] : knobs) {
     if (name == "channels_last") fusion.enable_channels_last = value != 0;
     if (name == "tile_fusion") fusion.enable_tile_fusion = value != 0;
+    if (name == "batch_tiling") fusion.enable_batch_tiling = value != 0;
     if (name == "winograd") fusion.enable_winograd = value != 0;
     if (name == "recompute" && value != 0) fusion.aggressiveness = Aggressiveness::aggressive;
     if (name == "max_fusion_ops") fusion.max_fusion_ops = value;

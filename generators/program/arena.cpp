@@ -60,16 +60,29 @@ Place find_place(std::vector<Slot>& slots, const Dim& bytes, bool shares) {
   return {static_cast<size_t>(best - slots.begin()), 0, bytes};
 }
 
+/// For each step, the buffers that must exist while it runs. Each tile of a batch loop needs what
+/// lies outside the loop.
+std::vector<std::vector<int>> buffers_in_use(const Plan& plan) {
+  std::vector<std::vector<int>> uses;
+  std::ranges::transform(plan.steps, std::back_inserter(uses), &Plan::Step::buffers);
+  for (const Plan::BatchLoop& loop : plan.batch_loops) {
+    for (const int step : {loop.first, loop.end - 1}) uses[step] = joined(loop.outer, uses[step]);
+  }
+  return uses;
+}
+
 /// The place of each buffer of that `kind` that has no position yet.
 std::map<int, Place> share_slots(const Plan& plan, runtime::Storage::Place kind,
                                  std::vector<Slot>& slots) {
-  std::map<int, const Plan::Step*> last_use;
-  for (const Plan::Step& step : plan.steps) {
-    for (const int buffer : step.buffers()) last_use[buffer] = &step;
+  std::vector<std::vector<int>> uses = buffers_in_use(plan);
+  std::map<int, size_t> last_use;
+  for (size_t i = 0; i < uses.size(); ++i) {
+    for (const int buffer : uses[i]) last_use[buffer] = i;
   }
   std::map<int, Place> places;
-  for (const Plan::Step& step : plan.steps) {
-    std::vector<int> buffers = step.buffers();
+  for (size_t i = 0; i < uses.size(); ++i) {
+    const Plan::Step& step = plan.steps[i];
+    std::vector<int>& buffers = uses[i];
     std::erase_if(buffers, [&](int b) {
       const bool holds_faults = plan.gpu && step.kind == runtime::Step::check && b == step.target;
       return plan.buffers[b].place != kind || plan.buffers[b].position >= 0 || holds_faults;
@@ -81,7 +94,7 @@ std::map<int, Place> share_slots(const Plan& plan, runtime::Storage::Place kind,
       slots[place.slot].live[buffer] = place;
     }
     for (const int buffer : buffers) {
-      if (last_use[buffer] == &step) slots[places[buffer].slot].live.erase(buffer);
+      if (last_use[buffer] == i) slots[places[buffer].slot].live.erase(buffer);
     }
   }
   return places;

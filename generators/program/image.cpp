@@ -37,6 +37,8 @@ class ImageWriter {
                               dim(bytes_of(each.type))};
     });
     program.steps = table(plan_.steps, [&](const Plan::Step& each) { return step(each); });
+    program.batch_loops =
+        table(plan_.batch_loops, [&](const Plan::BatchLoop& each) { return batch_loop(each); });
     program.given_symbols = static_cast<int32_t>(plan_.signature.symbols.size());
     program.callers_symbols = static_cast<int32_t>(callers_part(plan_.signature).symbols.size());
     program.states = table(axis_range(0, static_cast<int>(plan_.states_in_place.size())),
@@ -117,6 +119,15 @@ class ImageWriter {
             state.grows() ? number_of(state.length()) : -1,
             state.grows() ? number_of(state.capacity) : -1,
             dim(state.next_length)};
+  }
+
+  runtime::BatchLoop batch_loop(const Plan::BatchLoop& loop) {
+    std::vector<int> sliced = loop.outer;
+    std::erase_if(sliced, [&](int buffer) {
+      return !bytes_of(plan_.buffers[buffer].type).symbols().contains(loop.batch);
+    });
+    return {loop.first, loop.end, dim(loop.batch), dim(loop.least_items),
+            table(sliced, std::identity())};
   }
 
   runtime::Placed placed(int buffer, const TensorType& type) {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/generators/program/batch_tiling.h>
 #include <fusewright/generators/program/in_place.h>
 #include <fusewright/runtime/dims.h>
 
@@ -116,8 +117,10 @@ class Planner {
     for (const GeneratedKernel& kernel : variants)
       later = std::max(later, kernel.later_pieces.size());
     for (size_t piece = 0; piece <= later; ++piece) {
-      Plan::Step step{
-          .kind = Step::launch, .bytes = bytes_of(outputs[0].type()), .results = targets};
+      Plan::Step step{.kind = Step::launch,
+                      .bytes = bytes_of(outputs[0].type()),
+                      .results = targets,
+                      .batch = batch_of(group, variants)};
       step.work = piece == 0 ? work_of(group, outputs)
                              : Work{fmt::format("piece {} of {:?}", piece + 1, group.anchor->name)};
       for (const GeneratedKernel& kernel : variants) {

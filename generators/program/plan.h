@@ -42,9 +42,18 @@ struct Plan {
     std::vector<int> in_place;      ///< As in `runtime::Control`.
     const Node* updater = nullptr;  ///< Of a copy: the op that then updates it in place.
     Work work;
+    std::optional<std::string> batch;  ///< The symbol along which it can run in slices.
 
     /// Every buffer that some variant touches.
     [[nodiscard]] std::vector<int> buffers() const;
+  };
+
+  /// As `runtime::BatchLoop`.
+  struct BatchLoop {
+    int first, end;
+    std::string batch;
+    Dim least_items;
+    std::vector<int> outer;  ///< The buffers that it shares with the caller or with other steps.
   };
 
   Signature signature;
@@ -52,6 +61,7 @@ struct Plan {
   std::vector<std::string> defined_symbols;  ///< In the order of the steps that define them.
   std::vector<Buffer> buffers;               ///< The first are the inputs, then the outputs.
   std::vector<Step> steps;
+  std::vector<BatchLoop> batch_loops;
   std::vector<Guard> guards;
   std::vector<bool> states_in_place;  ///< Whether a state's input and output share their memory.
   int first_overwrite = 0;            ///< As in `runtime::Program`.

@@ -15,8 +15,9 @@
 namespace fusewright {
 namespace {
 
-// With fewer channels or filters, the transforms cost more than the products that they save.
-constexpr int least_winograd_channels = 32;
+// With fewer channels or filters in a group, the transforms cost more than the products that they
+// save.
+constexpr int least_winograd_channels = 16;
 
 bool has_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
 
@@ -49,12 +50,13 @@ bool are_moderate(const std::optional<Array>& weights) {
 
 bool suits_winograd(const Node& conv) {
   const Shape& weights = conv.operands[1].shape();
+  const Dim filters = weights[0] / attribute<int64_t>(conv, "group");
   const auto are_ones = [&](const char* name) {
     return std::ranges::all_of(attribute<Shape>(conv, name), [](const Dim& d) { return d == 1; });
   };
   return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
          without(weights, {0, 1}) == Shape{3, 3} && are_ones("strides") && are_ones("dilations") &&
-         (min(weights[0], weights[1]) - least_winograd_channels).is_nonnegative() &&
+         (min(filters, weights[1]) - least_winograd_channels).is_nonnegative() &&
          are_moderate(constant_under(conv.operands[1]));
 }
 

@@ -117,6 +117,8 @@ class NarrowProducts {
 
   void schedule() {
     k_.set_instruction(find_instruction(host_features(), microkernel_.lhs, microkernel_.rhs)->name);
+    // AMX leaves a block of very few rows to vector instructions, which round otherwise.
+    if (microkernel_ == bf16_pairs) k_.forgo_batch_invariance();
     choose_loops();
     store();
   }

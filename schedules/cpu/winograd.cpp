@@ -1,8 +1,8 @@
 // Winograd's algorithm: Y = At ((G g Gt) * (Bt d B)) A, for a tile d of the input and a filter g.
 //
-//   task (parallel): one block of tiles, one chunk of the groups of filters
+//   task (parallel): one block of tiles of one group, one chunk of its panels
 //     transform the block's input
-//     group of filters
+//     panel of filters
 //       one matrix product for each point, in register tiles
 //       tile: transform back, run the epilogue and store
 #include <algorithm>
@@ -19,7 +19,6 @@ namespace fusewright {
 namespace {
 
 using winograd::Line;
-using winograd::Transforms;
 
 Line line_of(int count, const std::function<Expr(int)>& element) {
   Line line;
@@ -27,66 +26,58 @@ Line line_of(int count, const std::function<Expr(int)>& element) {
   return line;
 }
 
-// So many filters lie side by side in the weights, on every instruction set.
-constexpr int group_filters = 32;
-
-class WinogradLoops {
+class WinogradLoops : winograd::Problem {
  public:
-  WinogradLoops(Kernel& k, const Stage& sums, const Contraction& form, int outputs)
-      : k_(k),
-        sums_(sums),
-        form_(form),
-        transforms_(outputs),
-        grid_{k.shape()[0], ceil_div(k.shape()[1], outputs), ceil_div(k.shape()[2], outputs)},
-        channels_(sums.reduction.value().extents()[2]),
-        groups_(ceil_div(k.shape()[3], group_filters)),
-        lanes_(k.lanes()),
-        height_(choose_height()) {
-    const Dim row_tiles = ceil_div(product(grid_), height_);
+  explicit WinogradLoops(const Problem& problem)
+      : Problem(problem), lanes_(k.lanes()), height_(choose_height()) {
+    const Dim row_tiles = ceil_div(product(grid), height_);
     const int block = choose_block_tiles() / height_;
     // One block, or an even number of equal ones.
     const Dim pairs = ceil_div(row_tiles, 2 * block);
     block_row_tiles_ = parts_of(row_tiles, min(2 * pairs, ceil_div(row_tiles, block) * 2 - 1));
-    blocks_ = parts_of(row_tiles, block_row_tiles_);
+    blocks_ = parts_of(row_tiles, block_row_tiles_) * groups;
   }
 
   void schedule() {
-    const Tensor filters = transform_filters();
-    store(multiply(transform_input(), filters));
-    repair_tiles(k_, sums_, form_, transforms_, filters);
+    const Tensor weights = transform_filters();
+    store(multiply(transform_input(), weights));
+    repair_tiles(*this, weights);
   }
 
  private:
   /// The one that leaves fewest rows spare in the tiles of an image.
   int choose_height() {
     std::vector<int> heights =
-        k_.isa() >= Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
-    const auto tiles = static_cast<int64_t>(typical_value(grid_[1] * grid_[2]));
+        k.isa() >= Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
+    const auto tiles = static_cast<int64_t>(typical_value(grid[1] * grid[2]));
     std::ranges::stable_sort(heights, {}, [&](int h) {
       return ((tiles + h - 1) / h * h * 20) / std::max<int64_t>(tiles, 1);
     });
-    return k_.knob("tile_rows", heights);
+    return k.knob("tile_rows", heights);
   }
 
   /// Each block reads all the filters. If those stay in the L2 cache, its own transformed input
   /// should too. Otherwise blocks are large, so that the filters come from memory less often.
   int choose_block_tiles() {
     std::vector sizes =
-        k_.isa() >= Isa::avx512 ? std::vector{128, 64, 32, 16} : std::vector{64, 32, 16, 128};
+        k.isa() >= Isa::avx512 ? std::vector{128, 64, 32, 16} : std::vector{64, 32, 16, 128};
     const double tile_bytes =
-        transforms_.points * transforms_.points * typical_value(channels_) * size_of(DType::f32);
-    const double cache = l2_bytes(k_.isa());
-    if (tile_bytes * typical_value(groups_) * group_filters < 0.75 * cache)
+        transforms.points * transforms.points * typical_value(channels) * size_of(DType::f32);
+    const double cache = l2_bytes(k.isa());
+    if (tile_bytes * typical_value(groups * panels) * panel_width < 0.75 * cache)
       std::ranges::stable_partition(sizes, [&](int size) { return size * tile_bytes < cache / 3; });
-    return k_.knob("block_tiles", sizes);
+    return k.knob("block_tiles", sizes);
   }
 
   [[nodiscard]] Dim block_tiles() const { return block_row_tiles_ * height_; }
 
+  [[nodiscard]] Expr group_of(const Expr& block) const { return block % groups; }
+  [[nodiscard]] Expr first_tile(const Expr& block) const { return block / groups * block_tiles(); }
+
   /// The first output of a tile, as [image, y, x].
   [[nodiscard]] Index corner(const Expr& tile) const {
-    const Index at = unravel(tile, grid_);
-    return {at[0], at[1] * transforms_.outputs, at[2] * transforms_.outputs};
+    const Index at = unravel(tile, grid);
+    return {at[0], at[1] * transforms.outputs, at[2] * transforms.outputs};
   }
 
   /// `source` transformed along `axis`, which gets `count` elements, all unrolled.
@@ -108,160 +99,165 @@ class WinogradLoops {
     return func;
   }
 
-  /// [block, tile, y, x, channel]. What lies past an end repeats the last.
+  /// [block, tile, y, x, channel]. A tile or a pixel past an end repeats the last.
   [[nodiscard]] Tensor transform_input() const {
-    const int points = transforms_.points;
-    const Dim vectors = ceil_div(channels_, lanes_);
-    const Shape shape{blocks_, block_tiles(), points, points, vectors * lanes_};
+    const int points = transforms.points;
+    const Shape shape{blocks_, block_tiles(), points, points, channels};
     const Tensor patch = compute("patch", shape, [&](const Index& i) {
-      const Index at = corner(Halide::min(i[0] * block_tiles() + i[1], product(grid_) - 1));
+      const Index at = corner(Halide::min(first_tile(i[0]) + i[1], product(grid) - 1));
       const auto within = [&](int axis) {
         const Expr place = at[axis] + i[axis + 1];
-        const Dim& extent = k_.shape()[axis];
-        return extent % transforms_.outputs == 0 ? place : Halide::min(place, extent + 1);
+        const Dim& extent = k.shape()[axis];
+        return extent % transforms.outputs == 0 ? place : Halide::min(place, extent + 1);
       };
-      const Expr channel = channels_ % lanes_ == 0 ? i[4] : Halide::min(i[4], channels_ - 1);
-      return form_.factors(sums_, {at[0], within(1), within(2), 0}, {0, 0, channel}).first;
+      return input({at[0], within(1), within(2)}, group_of(i[0]), i[4]);
     });
-    const auto transform = [&](const Line& line) { return transforms_.of_input(line); };
+    const auto transform = [&](const Line& line) { return transforms.of_input(line); };
     const Tensor half = transformed("half_input", patch, 2, points, transform);
-    Tensor input = transformed("input", half, 3, points, transform);
+    Tensor whole = transformed("input", half, 3, points, transform);
 
     const Halide::Var tile = axis_var(1);
     const Halide::Var y = axis_var(2);
     const Halide::Var x = axis_var(3);
     const Halide::Var channel = axis_var(4);
     const Halide::Var lane("lane");
-    unrolled(input)
-        .compute_at(block_)
+    unrolled(whole)
+        .compute_at(block_level_)
         .bound(tile, 0, block_tiles())
         .bound(channel, 0, shape.back())
         .reorder_storage(channel, tile, x, y)
         .bound_storage(tile, odd(block_tiles()))
-        .bound_storage(channel, odd(ceil_div(channels_, 16)) * 16)
-        .split(channel, channel, lane, lanes_, Halide::TailStrategy::RoundUp)
-        .reorder(lane, x, y, channel)
-        .vectorize(lane)
-        .never_partition_all();
+        .bound_storage(channel, odd(ceil_div(channels, 16)) * 16);
+    vectorize_axis(whole.func(), 4, channels, lanes_);
+    whole.func().reorder(lane, x, y, channel).never_partition_all();
     unrolled(half)
-        .compute_at(input.func(), channel)
+        .compute_at(whole.func(), channel)
         .reorder(channel, y, x)
-        .vectorize(channel, lanes_);
-    return input;
+        .vectorize(channel, fit_width(lanes_, channels), Halide::TailStrategy::GuardWithIf);
+    return whole;
   }
 
-  /// [group, y, x, channel, filter], worked out in f64.
+  /// [panel of any group, y, x, channel, filter], worked out in f64.
   [[nodiscard]] Tensor transform_filters() {
-    const Shape shape{groups_, 3, 3, channels_, group_filters};
+    const Shape shape{groups * panels, 3, 3, channels, panel_width};
     const Tensor taps = compute("taps", shape, [&](const Index& i) {
-      const Expr filter = Halide::min(i[0] * group_filters + i[4], k_.shape()[3] - 1);
-      return cast(DType::f64, form_.factors(sums_, {0, 0, 0, filter}, {i[1], i[2], i[3]}).second);
+      const Index place = unravel(i[0], {groups, panels});
+      const Expr filter = Halide::min(place[1] * panel_width + i[4], filters - 1);
+      return cast(DType::f64, tap(place[0], filter, {i[1], i[2], i[3]}));
     });
-    const auto transform = [&](const Line& line) { return transforms_.of_filter(line); };
-    const Tensor half = transformed("half_filters", taps, 1, transforms_.points, transform);
-    const Tensor wide = transformed("wide_filters", half, 2, transforms_.points, transform);
-    Tensor filters =
+    const auto transform = [&](const Line& line) { return transforms.of_filter(line); };
+    const Tensor half = transformed("half_filters", taps, 1, transforms.points, transform);
+    const Tensor wide = transformed("wide_filters", half, 2, transforms.points, transform);
+    Tensor weights =
         compute("filters", wide.shape(), [&](const Index& i) { return cast(DType::f32, wide(i)); });
-    if (k_.is_constant(filters)) return k_.precompute(filters);
-    filters.func().compute_root();
-    return filters;
+    if (k.is_constant(weights)) return k.precompute(weights);
+    weights.func().compute_root();
+    return weights;
   }
 
-  /// [block, group, y, x, part of the group, tile, vector, lane].
-  [[nodiscard]] Tensor multiply(const Tensor& input, const Tensor& filters) const {
-    const int points = transforms_.points;
-    const int parts = group_filters / (2 * lanes_);
-    const Shape shape{blocks_, groups_, points, points, parts, block_tiles(), 2, lanes_};
+  /// Those of a register tile.
+  [[nodiscard]] int tile_vectors() const { return std::min(panel_width / lanes_, 2); }
+
+  /// [block, panel, y, x, part of the panel, tile, vector, lane].
+  [[nodiscard]] Tensor multiply(const Tensor& inputs, const Tensor& weights) const {
+    const int points = transforms.points;
+    const int vectors = tile_vectors();
+    const int parts = panel_width / (vectors * lanes_);
+    const Shape shape{blocks_, panels, points, points, parts, block_tiles(), vectors, lanes_};
     const auto factors = [&](const Index& i, const Expr& c) {
-      const Expr a = input({i[0], i[5], i[2], i[3], c});
-      const Expr b = filters({i[1], i[2], i[3], c, (i[4] * 2 + i[6]) * lanes_ + i[7]});
+      const Expr panel = group_of(i[0]) * panels + i[1];
+      const Expr a = inputs({i[0], i[5], i[2], i[3], c});
+      const Expr b = weights({panel, i[2], i[3], c, (i[4] * vectors + i[6]) * lanes_ + i[7]});
       // The tiles of one point fetch the filters of the next, at an even pace.
-      const auto here = ir::as_read(ir::expand(filters({i[1], i[2], i[3], 0, 0})));
+      const auto here = ir::as_read(ir::expand(weights({panel, i[2], i[3], 0, 0})));
       if (!here || !here->from_buffer) return std::pair(a, b);
-      const Expr step = cast(DType::i64, (i[4] * block_row_tiles_ + i[5] / height_) * channels_) +
+      const Expr step = cast(DType::i64, (i[4] * block_row_tiles_ + i[5] / height_) * channels) +
                         cast(DType::i64, c);
-      const Dim pace = min(parts_of(group_filters / parts, block_row_tiles_), 16);
-      const Expr fetching = with_prefetch(k_, *here, step * pace + channels_ * group_filters, b);
+      const Dim pace = min(parts_of(panel_width / parts, block_row_tiles_), 16);
+      const Expr fetching = with_prefetch(k, *here, step * pace + channels * panel_width, b);
       return std::pair(a, ir::branch(i[5] % height_ == 0 && i[6] == 0, fetching, b));
     };
-    Tensor products = sum_in_registers("products", shape, height_, channels_, factors);
+    Tensor products = sum_in_registers("products", shape, height_, channels, factors);
     products.func()
-        .compute_at(group_)
+        .compute_at(panel_level_)
         .bound(axis_var(5), 0, block_tiles())
         .bound_storage(axis_var(5), odd(block_tiles()));
     return products;
   }
 
   void store(const Tensor& products) {
-    const int outputs = transforms_.outputs;
-    const int points = transforms_.points;
-    const int vectors = group_filters / lanes_;
-    const Shape shape{blocks_, groups_, block_tiles(), vectors, points, points, lanes_};
+    const int outputs = transforms.outputs;
+    const int points = transforms.points;
+    const int vectors = panel_width / lanes_;
+    const Shape shape{blocks_, panels, block_tiles(), vectors, points, points, lanes_};
     const Tensor patch = compute("product_patch", shape, [&](const Index& i) {
-      return products({i[0], i[1], i[4], i[5], i[3] / 2, i[2], i[3] % 2, i[6]});
+      const Expr part = i[3] / tile_vectors();
+      return products({i[0], i[1], i[4], i[5], part, i[2], i[3] % tile_vectors(), i[6]});
     });
-    const auto transform = [&](const Line& line) { return transforms_.of_products(line); };
+    const auto transform = [&](const Line& line) { return transforms.of_products(line); };
     const Tensor half = transformed("half_tile", patch, 4, outputs, transform);
     const Tensor whole = transformed("whole_tile", half, 5, outputs, transform);
-    const Tensor tile =
-        compute("tile", whole.shape(), [&](const Index& i) { return may_be_nan(whole(i)); });
+    const auto filter_at = [&](const Index& i) { return i[1] * panel_width + i[3] * lanes_; };
+    const auto output_at = [&](const Index& i, const Expr& tile) {
+      const Index first = corner(first_tile(i[0]) + tile);
+      return Index{first[0], first[1] + i[4], first[2] + i[5],
+                   group_of(i[0]) * filters + filter_at(i) + i[6]};
+    };
+    const Tensor tile = compute("tile", whole.shape(), [&](const Index& i) {
+      return prefetch_epilogue(k, output_at(i, i[2] + 1), may_be_nan(whole(i)));
+    });
 
     Halide::RDom loops = domain(halide_order({tile.shape().begin(), tile.shape().end()}));
     const Index i = halide_order(variables_of(loops));
-    const Expr number = i[0] * block_tiles() + i[2];
-    const Index first = corner(number);
-    const Index at{first[0], first[1] + i[4], first[2] + i[5],
-                   i[1] * group_filters + i[3] * lanes_ + i[6]};
-    loops.where(number < product(grid_));
-    for (const int axis : {1, 2, 3}) {
-      const int step = axis == 3 ? group_filters : outputs;
-      if (k_.shape()[axis] % step != 0) loops.where(at[axis] < k_.shape()[axis]);
+    const Expr number = first_tile(i[0]) + i[2];
+    const Index at = output_at(i, i[2]);
+    loops.where(number < product(grid));
+    for (const int axis : {1, 2}) {
+      if (k.shape()[axis] % outputs != 0) loops.where(at[axis] < k.shape()[axis]);
     }
+    if (filters % panel_width != 0) loops.where(filter_at(i) + i[6] < filters);
     // Each chunk transforms the input again, which costs less than passing it between cores. So
     // filters are split only as far as the threads need.
-    const Dim chunks = parts_of(k_.threads(), blocks_);
+    const Dim chunks = parts_of(k.threads(), blocks_);
     const Halide::RVar chunk("chunk");
-    const Halide::RVar group("group");
+    const Halide::RVar panel("panel");
     const Halide::RVar task("task");
-    k_.write(at, {{&sums_, tile(i)}})
+    k.write(at, {{&sums, tile(i)}})
         .vectorize(loops[0])
-        .split(loops[5], chunk, group, max(parts_of(groups_, chunks), 1),
+        .split(loops[5], chunk, panel, max(parts_of(panels, chunks), 1),
                Halide::TailStrategy::GuardWithIf)
         .fuse(chunk, loops[6], task)
         .parallel(task)
         .never_partition_all();
-    block_.set({k_.output(), task});
-    group_.set({k_.output(), group});
+    if (gains_by_interleaving(ir::expand(k.results()[0](axis_vars(4)))))
+      last_update(k.output()).unroll(loops[1]);
+    block_level_.set({k.output(), task});
+    panel_level_.set({k.output(), panel});
     for (const Tensor& each : {half, tile}) {
       unrolled(each)
-          .compute_at(k_.output(), loops[3])
+          .compute_at(k.output(), loops[3])
           .bound(axis_var(6), 0, lanes_)
           .vectorize(axis_var(6));
     }
     half.func().reorder(axis_var(4), axis_var(5));
   }
 
-  Kernel& k_;
-  const Stage& sums_;
-  const Contraction& form_;
-  Transforms transforms_;
-  Shape grid_;  // of tiles: [image, y, x]
-  Dim channels_, groups_;
   int lanes_, height_;
-  Dim block_row_tiles_, blocks_;
-  Halide::LoopLevel block_, group_;
+  Dim block_row_tiles_;
+  Dim blocks_;  // of all groups, which take turns on the same tiles
+  Halide::LoopLevel block_level_, panel_level_;
 };
 
 }  // namespace
 
-void schedule_winograd(Kernel& k, const Stage& sums) {
-  const Contraction form = as_contraction(sums).value();
-  // The larger tile takes four times the bytes of the filters, which few tiles do not repay.
+void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups) {
+  // The larger tile takes four times the bytes of the filters, which few tiles do not repay. The
+  // smaller saves too little of the short products of a group.
   const bool is_small = typical_value(k.shape()[1] * k.shape()[2]) < 100;
-  const int outputs =
-      k.knob("winograd_tile", is_small ? std::vector{2, 4, 1} : std::vector{4, 2, 1});
-  if (outputs == 1) return schedule_family(k, Family::contraction);
-  WinogradLoops(k, sums, form, outputs).schedule();
+  const std::vector if_small = groups == 1 ? std::vector{2, 4, 1} : std::vector{1, 2, 4};
+  const int outputs = k.knob("winograd_tile", is_small ? if_small : std::vector{4, 2, 1});
+  if (outputs == 1) return schedule_convolution(k, sums, groups);
+  WinogradLoops({k, sums, groups, outputs}).schedule();
 }
 
 }  // namespace fusewright

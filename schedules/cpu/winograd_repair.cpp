@@ -14,45 +14,34 @@ namespace {
 constexpr int widest_range = 6 << 23;  // a factor of 64
 constexpr auto largest_input = std::bit_cast<int32_t>(0x1p60F);
 
-class Repair {
+class Repair : Problem {
  public:
-  Repair(Kernel& k, const Stage& sums, const Contraction& form, const Transforms& transforms)
-      : k_(k),
-        sums_(sums),
-        form_(form),
-        transforms_(transforms),
-        side_(transforms.outputs),
-        grid_{k.shape()[0], ceil_div(k.shape()[1], side_), ceil_div(k.shape()[2], side_)},
-        tiles_(product(grid_)),
-        channels_(sums.reduction.value().extents()[2]) {}
+  explicit Repair(const Problem& problem)
+      : Problem(problem), side_(transforms.outputs), tiles_(product(grid)) {}
 
-  void schedule(const Tensor& filters) {
+  void schedule(const Tensor& weights) {
     const Tensor pixels = compute("pixels", padded_shape(), peaks());
     const Tensor spoiled = find_spoiled(pixels);
     const Tensor any = reduce("any_spoiled", Combiner::max, {tiles_}, {0}, spoiled);
     any.func().compute_root();
     const Expr is_needed = ir::skip_loops_unless(any({}) != 0);
-    write(spoiled, is_needed, recover_taps(filters, is_needed));
+    write(spoiled, is_needed, recover_taps(weights, is_needed));
 
     Halide::Func func = pixels.func().compute_root();
-    parallelize(func, {axis_var(1), axis_var(0)}, {padded_shape()[2], channels_});
-    reduce_across_lanes(k_, *peaks_, {func, axis_var(2)}, k_.lanes());
+    parallelize(func, {axis_var(1), axis_var(0)}, {padded_shape()[2], groups, channels});
+    reduce_across_lanes(k, *peaks_, {func, axis_var(2)}, k.lanes());
   }
 
  private:
   [[nodiscard]] Shape padded_shape() const {
-    return {k_.shape()[0], k_.shape()[1] + 2, k_.shape()[2] + 2};
-  }
-
-  [[nodiscard]] Expr input(const Index& pixel, const Expr& channel) const {
-    return form_.factors(sums_, joined(pixel, {0}), {0, 0, channel}).first;
+    return {k.shape()[0], k.shape()[1] + 2, k.shape()[2] + 2};
   }
 
   /// Output [y, x] of a tile, as [image, y, x]. With `nearest`, one past an end is the last.
   [[nodiscard]] Index output(const Expr& tile, const Expr& y, const Expr& x, bool nearest) const {
-    Index at = unravel(tile, grid_);
+    Index at = unravel(tile, grid);
     for (const int axis : {1, 2}) {
-      const Dim& extent = k_.shape()[axis];
+      const Dim& extent = k.shape()[axis];
       at[axis] = at[axis] * side_ + (axis == 1 ? y : x);
       if (nearest && extent % side_ != 0) at[axis] = Halide::min(at[axis], extent - 1);
     }
@@ -61,11 +50,11 @@ class Repair {
 
   /// The largest magnitude among the channels of each pixel.
   Tensor peaks() {
-    Tensor result = reduce(
-        "peaks", Combiner::max, joined(padded_shape(), {channels_}), {3}, [&](const Index& i) {
-          return Halide::reinterpret<int32_t>(input(without(i, {3}), i[3])) & 0x7fffffff;
-        });
-    peaks_ = k_.trace().find_stage(result.func().name());
+    const Shape shape = joined(padded_shape(), {groups, channels});
+    Tensor result = reduce("peaks", Combiner::max, shape, {3, 4}, [&](const Index& i) {
+      return Halide::reinterpret<int32_t>(input(without(i, {3, 4}), i[3], i[4])) & 0x7fffffff;
+    });
+    peaks_ = k.trace().find_stage(result.func().name());
     return result;
   }
 
@@ -91,17 +80,17 @@ class Repair {
     return spoiled;
   }
 
-  /// [group, y, x, channel, filter]. The weights hold only the transform, from which a tap comes
+  /// [panel, y, x, channel, filter]. The weights hold only the transform, from which a tap comes
   /// back to within the rounding of its filter's largest. One that is zero comes back as zero.
-  [[nodiscard]] Tensor recover_taps(const Tensor& filters, const Expr& is_needed) const {
-    const Shape shape = with(with(filters.shape(), 1, 3), 2, 3);
+  [[nodiscard]] Tensor recover_taps(const Tensor& weights, const Expr& is_needed) const {
+    const Shape shape = with(with(weights.shape(), 1, 3), 2, 3);
     const Tensor value = compute("recovered_tap", shape, [&](const Index& i) {
       Expr tap = literal(DType::f64, 0);
       Expr magnitude = tap;
-      for (const auto& [y, y_factor] : transforms_.terms_of_tap(i[1])) {
-        for (const auto& [x, x_factor] : transforms_.terms_of_tap(i[2])) {
+      for (const auto& [y, y_factor] : transforms.terms_of_tap(i[1])) {
+        for (const auto& [x, x_factor] : transforms.terms_of_tap(i[2])) {
           const Expr term =
-              cast(DType::f64, filters({i[0], y, x, i[3], i[4]})) * (y_factor * x_factor);
+              cast(DType::f64, weights({i[0], y, x, i[3], i[4]})) * (y_factor * x_factor);
           tap += term;
           magnitude += Halide::abs(term);
         }
@@ -116,65 +105,64 @@ class Repair {
     once.where(is_needed);
     func(halide_order(i)) = Halide::undef<float>();
     func(halide_order(i)) = ir::depending_on(once.x, value(i));
-    func.compute_root().update().vectorize(axis_var(4), k_.lanes(), Halide::TailStrategy::RoundUp);
+    func.compute_root().update().vectorize(axis_var(4), k.lanes(), Halide::TailStrategy::RoundUp);
     return taps;
   }
 
   void write(const Tensor& spoiled, const Expr& any, const Tensor& taps) {
-    const int lanes = k_.lanes();
-    const int per_group = static_cast<int>(taps.extent(4).value()) / lanes;
-    const Shape shape{tiles_, ceil_div(k_.shape()[3], lanes), side_, side_, lanes};
+    const int lanes = k.lanes();
+    const int per_panel = panel_width / lanes;
+    const Dim vectors = ceil_div(filters, lanes);  // of a group
+    const Shape shape{tiles_, groups * vectors, side_, side_, lanes};
     const Tensor direct(stage("direct"), f32(shape));
     Halide::Func func = direct.func();
     const Index i = axis_vars(5);
-    const Halide::RDom tap = domain({channels_, 3, 3});
+    const Halide::RDom tap = domain({channels, 3, 3});
     const Index pixel = output(i[0], i[2], i[3], true);
     func(halide_order(i)) = 0.0F;
+    const Index own = unravel(i[1], {groups, vectors});
+    const Expr panel = own[0] * panels + own[1] / per_panel;
     func(halide_order(i)) = chained_mul_add(
-        input({pixel[0], pixel[1] + tap.z, pixel[2] + tap.y}, tap.x),
-        taps({i[1] / per_group, tap.z, tap.y, tap.x, i[1] % per_group * lanes + i[4]}), direct(i));
+        input({pixel[0], pixel[1] + tap.z, pixel[2] + tap.y}, own[0], tap.x),
+        taps({panel, tap.z, tap.y, tap.x, own[1] % per_panel * lanes + i[4]}), direct(i));
 
     Halide::RDom loops = domain(halide_order({shape.begin(), shape.end()}));
     const Index j = halide_order(variables_of(loops));
-    const Index at = joined(output(j[0], j[2], j[3], false), {j[1] * lanes + j[4]});
+    const Index place = unravel(j[1], {groups, vectors});
+    const Expr filter = place[1] * lanes + j[4];
+    const Index at = joined(output(j[0], j[2], j[3], false), {place[0] * filters + filter});
     loops.where(any);
     loops.where(ir::skip_loops_unless(spoiled({j[0]}) != 0));
-    for (const int axis : {1, 2, 3}) {
-      if (k_.shape()[axis] % (axis == 3 ? lanes : side_) != 0)
-        loops.where(at[axis] < k_.shape()[axis]);
+    for (const int axis : {1, 2}) {
+      if (k.shape()[axis] % side_ != 0) loops.where(at[axis] < k.shape()[axis]);
     }
+    if (filters % lanes != 0) loops.where(filter < filters);
     const Halide::RVar task("task");
     const Halide::RVar tile("tile");
-    k_.write(at, {{&sums_, may_be_nan(direct(j))}})
+    k.write(at, {{&sums, may_be_nan(direct(j))}})
         .vectorize(loops[0])
-        .split(loops[4], task, tile, max(parts_of(tiles_, k_.threads()), 1),
+        .split(loops[4], task, tile, max(parts_of(tiles_, k.threads()), 1),
                Halide::TailStrategy::GuardWithIf)
         .parallel(task)
         .never_partition_all();
 
     const Halide::Var x = axis_var(3);
     const Halide::Var lane = axis_var(4);
-    func.compute_at(k_.output(), loops[2]).bound(x, 0, side_).bound(lane, 0, lanes);
+    func.compute_at(k.output(), loops[2]).bound(x, 0, side_).bound(lane, 0, lanes);
     func.vectorize(lane).unroll(x);
     func.update().reorder(lane, x, tap.x, tap.y, tap.z).vectorize(lane).unroll(x);
     func.update().never_partition_all();
   }
 
-  Kernel& k_;
-  const Stage& sums_;
-  const Contraction& form_;
-  const Transforms& transforms_;
-  int side_;    // of a tile of outputs
-  Shape grid_;  // of tiles: [image, y, x]
-  Dim tiles_, channels_;
+  int side_;  // of a tile of outputs
+  Dim tiles_;
   const Stage* peaks_ = nullptr;
 };
 
 }  // namespace
 
-void repair_tiles(Kernel& k, const Stage& sums, const Contraction& form,
-                  const Transforms& transforms, const Tensor& filters) {
-  Repair(k, sums, form, transforms).schedule(filters);
+void repair_tiles(const Problem& problem, const Tensor& weights) {
+  Repair(problem).schedule(weights);
 }
 
 }  // namespace fusewright::winograd
