@@ -181,6 +181,10 @@ Expr call_runtime(const std::string& name, const Index& arguments) {
 
 Expr thread_count() { return Call::make(Halide::Int(32), thread_count_call, {}, Call::PureExtern); }
 
+Expr opaque(const Expr& size) {
+  return Call::make(size.type(), opaque_call, {size}, Call::PureExtern);
+}
+
 Expr depending_on(const Expr& variable, const Expr& value) {
   return branch(variable == variable, value, make_zero(value.type()));
 }

@@ -55,6 +55,11 @@ Expr call_runtime(const std::string& name, const Index& arguments);
 Expr thread_count();
 inline constexpr const char* thread_count_call = "fusewright_thread_count";
 
+/// `size`, in a form that Halide's simplifier takes for one term. It must come from the sizes alone
+/// if the bounds of a stage depend on it.
+Expr opaque(const Expr& size);
+inline constexpr const char* opaque_call = "fusewright_opaque";
+
 /// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
 Expr depending_on(const Expr& variable, const Expr& value);
 

@@ -86,7 +86,8 @@ class KeepPrefetchedLines : public IRMutator {
   std::vector<Halide::OutputImageParam> results_;
 };
 
-/// Asks for the number of threads once, since it may change at any time.
+/// Asks for the number of threads once, since it may change at any time, and unwraps the opaque
+/// sizes that are made of it.
 class CountThreadsOnce : public IRMutator {
  public:
   using IRMutator::mutate;
@@ -102,6 +103,7 @@ class CountThreadsOnce : public IRMutator {
   using IRMutator::visit;
 
   Expr visit(const Call* call) override {
+    if (call->name == ir::opaque_call) return mutate(call->args[0]);
     if (call->name != ir::thread_count_call) return IRMutator::visit(call);
     call_ = Call::make(call->type, call->name, {}, Call::Extern);
     return Variable::make(call->type, name);

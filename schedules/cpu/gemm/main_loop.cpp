@@ -126,7 +126,7 @@ class MainLoop : Operands {
       const Index at = with(i, row, loop[0]);
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      const Expr which = product.narrow ? i[matrix] : product.choose(i[matrix]);
+      const Expr which = product.narrow ? matrix_at(i) : product.choose(matrix_at(i));
       Expr column = panels(joined(joined(Index{which, i[k_block], which_panel}, depth), {i[lane]}));
       if (decodes) {
         column = streaming(product, at, which_panel, depth[0], column);
@@ -233,11 +233,11 @@ class MainLoop : Operands {
 
   /// Each thread starts on an equal share of the outermost loop. With a share of the rows it reads
   /// all the weights, and with a share of the columns all of the lhs.
-  void split_across_threads(Axes& order) {
+  void split_across_threads(Axes& order) const {
     if (image_ != nullptr) {
       // The groups of a convolution share the cache lines of its input and its output.
       std::swap(order[matrix], order[chunk]);
-    } else if (loops_[chunk] != 1 && loops_[group] != 1 && k_.knob("split_columns", {0, 1}) == 1) {
+    } else if (splits_columns_) {
       std::swap(order[chunk], order[group]);
     }
   }

@@ -147,7 +147,7 @@ Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, cons
   const Tensor& source =
       product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
   const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
-  const Index start = joined(Index{product.choose(at[matrix])}, Index(source.rank() - 1, 0));
+  const Index start = joined(Index{product.choose(matrix_at(at))}, Index(source.rank() - 1, 0));
   const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
   if (!read || !may_be_large(k_, *read)) return value;
   const int width = takes_panels_in_turn_ ? 1 : width_;
@@ -161,7 +161,7 @@ Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, cons
   const Dim pace = min(ceil_div(width * lanes_, max(loops_[row_tile], 1) * count), lanes_);
   const Dim stretch = loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
   const Expr offset =
-      (at[group] + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
+      (group_at(at) + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
   return ir::branch(at[row] < count && at[panel] % width == 0,
                     with_prefetch(k_, *read, offset / k_pack, value), value);
 }
@@ -184,7 +184,7 @@ Expr Operands::streaming(const Product& product, const Index& at, const Expr& wh
   const Tensor& source = narrow.stored(narrow.largest_part());
   const Expr position = (at[k_block] * block_k(product)[0] + depth) / narrow.k_pack();
   const ir::Read read =
-      ir::as_read(ir::expand(source({product.choose(at[matrix]), which_panel, position, 0})))
+      ir::as_read(ir::expand(source({product.choose(matrix_at(at)), which_panel, position, 0})))
           .value();
   if (!may_be_large(k_, read)) return value;
   // At the end of a short panel, the stream goes on in that of the next tile.

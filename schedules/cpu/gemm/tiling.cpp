@@ -76,13 +76,13 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
   is_thin_ =
       !rows && std::ranges::any_of(products_, has_thin_form) && k.trace().when(thin_rows - rows_);
   choose_tile();
-  blocks_ = rows ? *rows : image_ != nullptr ? lines() : all_rows();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
   // Rows that are given have been chosen already.
   discards_ =
       ir::holds_throughout(rows ? literal(DType::boolean, 0) : !when_needed(k, problem.stages, any),
                            {{"any", {any_column(), any_column() + width_ * lanes_}}});
-  choose_loops();
+  choose_k_blocks();
+  choose_loops(rows);
 }
 
 /// A panel is one line wide on every instruction set, so all share one copy of the weights.
@@ -111,20 +111,20 @@ void Tiling::choose_tile() {
   }
 }
 
-/// Blocks whose rows together fill about a quarter of a megabyte, and so stay in the L2 cache.
-RowBlocks Tiling::all_rows() const {
+/// The row tiles that together fill about a quarter of a megabyte, and so stay in the L2 cache.
+int Tiling::cached_row_tiles() const {
   const Dim row_bytes = max(product(products_[0].depth) * size_of(type_.dtype), 1);
   const int64_t fit = row_bytes.is_constant() ? (int64_t{1} << 18) / row_bytes.value() : 0;
-  const int size = static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_ * height_;
-  return {size,
-          [this, size](const Expr& block) { return Halide::min(Expr(rows_) - block * size, size); },
-          [size](const Expr& block, const Expr& j) { return block * size + j; }};
+  return static_cast<int>(std::clamp<int64_t>(fit, 144, 384)) / height_;
 }
 
-RowBlocks Tiling::lines() const {
-  const auto size = static_cast<int>(line_length().value());
-  return {size, [size](const Expr&) { return Expr(size); },
-          [size](const Expr& block, const Expr& j) { return block * size + j; }};
+void Tiling::cut_rows(const Dim& size) {
+  block_rows_ = size;
+  blocks_.count = [this](const Expr& block) {
+    const Expr left = Expr(rows_) - block * block_rows_;
+    return image_ != nullptr ? Expr(block_rows_) : Halide::min(left, block_rows_);
+  };
+  blocks_.row = [this](const Expr& block, const Expr& j) { return block * block_rows_ + j; };
 }
 
 /// Every row tile reads a group's panels again, so they should stay in the L2 cache, beside the
@@ -150,9 +150,7 @@ bool Tiling::has_plain_lhs(const Product& product) const {
       .has_value();
 }
 
-void Tiling::choose_loops() {
-  const bool prepacked =
-      std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
+void Tiling::choose_k_blocks() {
   const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
   const Shape& depth = products_[0].depth;
   // Packed weights need no K blocks, unless one running sum over them would drift.
@@ -166,32 +164,72 @@ void Tiling::choose_loops() {
     // The totals are a running sum too, so very deep products get deeper blocks.
     k_blocks_ = min(max((depth[0] + usual / 2) / usual, 1), max_f32_chain);
   }
+}
+
+/// With packed weights a smaller block costs next to nothing, so blocks are cut until each thread
+/// has several. If the parts are chunks, each thread starts on its own rows, which it has probably
+/// written, and reads all the weights. If they share a chunk, it starts on its own columns.
+Shape Tiling::share_rows(const Dim& groups) {
+  const Dim row_tiles = max(ceil_div(rows_, height_), 1);
+  const Dim cached = parts_of(row_tiles, cached_row_tiles());
+  const Dim wanted = 11 * k_.threads() - 10;
+  const Dim parts =
+      k_.computed_once(min(parts_of(wanted, cached * groups * matrices_), max(row_tiles / 2, 1)));
+  cut_rows(k_.computed_once(parts_of(row_tiles, cached * parts)) * height_);
+  const Dim chunk_blocks = k_.computed_once(min(parts, max(columns_ - 2 * rows_, 1)));
+  return {matrices_, k_.computed_once(parts_of(rows_, block_rows_ * chunk_blocks)), groups,
+          chunk_blocks};
+}
+
+void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
+  const bool prepacked =
+      std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
   const Dim tiles = ceil_div(columns_, width_ * lanes_);
-  const Dim blocks = ceil_div(rows_, blocks_.size);
   // A wider group reads and writes longer runs. Shallow panels are so small that it can have
   // more.
   const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
-  const Dim shallow = 1024 / width_ / max(product(depth), 1);
+  const Dim shallow = 1024 / width_ / max(product(products_[0].depth), 1);
   Dim group_tiles = image_ != nullptr ? tiles : max(min(shallow, tiles), least);
+  const auto set_loops = [&](const Shape& outer, const Dim& chunk_blocks, const Dim& block_rows) {
+    loops_ = joined(outer, {k_blocks_, chunk_blocks, ceil_div(block_rows, height_), group_tiles,
+                            height_, width_, lanes_});
+  };
+  if (prepacked && !rows && image_ == nullptr && k_blocks_ == 1 && !is_thin_ && rows_ != 1) {
+    const Dim groups = parts_of(tiles, group_tiles);
+    group_tiles = parts_of(tiles, groups);
+    items_ = share_rows(groups);
+    splits_columns_ = groups != 1 && k_.knob("split_columns", {0, 1}) == 1;
+    return set_loops({1, product(*items_), 1}, 1, block_rows_);
+  }
+
+  if (rows) {
+    blocks_ = *rows;
+    block_rows_ = rows->size;
+  } else {
+    cut_rows(image_ != nullptr ? line_length() : cached_row_tiles() * height_);
+  }
+  const Dim blocks = ceil_div(rows_, block_rows_);
   Dim chunk_blocks = 1;
   if (!prepacked) {
     // Each group stages its rows again, and each chunk packs its columns, so both are split only
     // as far as the threads need.
     const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
+    const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
     const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
     if (tiles != least) group_tiles = max(min(parts_of(tiles, tasks), most), least);
     if (blocks != 1) chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), max_chunk_blocks);
   }
-  loops_ = {matrices_,
-            parts_of(blocks, chunk_blocks),
-            parts_of(tiles, group_tiles),
-            k_blocks_,
-            chunk_blocks,
-            ceil_div(image_ != nullptr ? line_length() : min(rows_, blocks_.size), height_),
-            group_tiles,
-            height_,
-            width_,
-            lanes_};
+  set_loops({matrices_, parts_of(blocks, chunk_blocks), parts_of(tiles, group_tiles)}, chunk_blocks,
+            image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
+  splits_columns_ = image_ == nullptr && loops_[chunk] != 1 && loops_[group] != 1 &&
+                    k_.knob("split_columns", {0, 1}) == 1;
+}
+
+Index Tiling::place(const Index& i) const {
+  if (!items_) return {i[matrix], i[chunk] * loops_[block_in_chunk] + i[block_in_chunk], i[group]};
+  const Axes order = splits_columns_ ? Axes{0, 2, 1, 3} : Axes{0, 1, 2, 3};
+  const Index item = only(unravel(i[chunk], only(*items_, order)), order);
+  return {item[matrix], item[chunk] * items_->back() + item.back(), item[group]};
 }
 
 bool Tiling::has_long_epilogue() const {
@@ -225,10 +263,9 @@ Expr Tiling::rows_needed(const Levels& levels) const {
 }
 
 Expr Tiling::row_in_block(const Levels& levels, const Index& i) const {
-  const Expr last = i[row_tile] * height_ + rows_left(levels, i) - 1;
-  // Halide cannot bound a stage, so a count that comes from data is clamped.
-  return Halide::min(i[row_tile] * height_ + i[row],
-                     ir::reads_in(last).empty() ? last : Halide::max(last, 0));
+  // Halide would spread the terms of the count over the address of each row.
+  const Expr last = ir::opaque(Halide::max(rows_left(levels, i) - 1, 0));
+  return i[row_tile] * height_ + Halide::min(i[row], last);
 }
 
 Expr Tiling::has_rows(const Index& i) const {
@@ -240,7 +277,9 @@ Index Tiling::element(const Expr& which, const Expr& line, const Expr& column) c
 }
 
 Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column) const {
-  if (image_ == nullptr) return element(i[matrix], blocks_.row(block_at(i), j), column);
+  if (image_ == nullptr)
+    return element(matrix_at(i), ir::promise_within(blocks_.row(block_at(i), j), rows_ - 1),
+                   column);
   const int x = form_.rows.back();
   const Index first =
       form_.element(with(type_.shape, x, 1), 0, block_at(i), i[matrix] * columns_ + column);

@@ -86,9 +86,9 @@ class Tiling {
   [[nodiscard]] int vector_lanes() const { return lanes_ & -lanes_; }
 
   // Where an index over the loops points.
-  [[nodiscard]] Expr block_at(const Index& i) const {
-    return i[chunk] * loops_[block_in_chunk] + i[block_in_chunk];
-  }
+  [[nodiscard]] Expr matrix_at(const Index& i) const { return place(i)[matrix]; }
+  [[nodiscard]] Expr group_at(const Index& i) const { return place(i)[group]; }
+  [[nodiscard]] Expr block_at(const Index& i) const { return place(i)[chunk]; }
   /// The rows of the block from the tile's first on. A count that comes from data is a stage, which
   /// each row tile computes once.
   [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
@@ -99,7 +99,7 @@ class Tiling {
   [[nodiscard]] Expr row_in_block(const Levels& levels, const Index& i) const;
   [[nodiscard]] Expr has_rows(const Index& i) const;
   [[nodiscard]] Expr first_panel_at(const Index& i) const {
-    return (i[group] * loops_[tile_in_group] + i[tile_in_group]) * width_;
+    return (group_at(i) * loops_[tile_in_group] + i[tile_in_group]) * width_;
   }
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const;
   /// The same, for row `j` of the block at `i`. Along a line there is no division to find it.
@@ -129,18 +129,27 @@ class Tiling {
   int width_ = 1;                      // of a tile, in panels
   Dim k_blocks_ = 1;
   RowBlocks blocks_{};
-  Expr discards_;  // of a row of the tile that starts at `any_column`
-  Shape loops_;    // their extents
+  Dim block_rows_;
+  bool splits_columns_ = false;  // Threads start on a share of the groups, and not of the chunks.
+  // With packed weights, the loop over chunks takes items of this shape, and those outside the row
+  // tiles are otherwise void. Halide would lose the bounds of so many loops if it fused them.
+  std::optional<Shape> items_;  // [matrix, chunk, group, block in chunk]
+  Expr discards_;               // of a row of the tile that starts at `any_column`
+  Shape loops_;                 // their extents
 
  private:
   [[nodiscard]] int panel_lanes() const;
   void choose_tile();
-  [[nodiscard]] RowBlocks all_rows() const;
+  [[nodiscard]] int cached_row_tiles() const;
   [[nodiscard]] const Dim& line_length() const { return type_.shape[form_.rows.back()]; }
-  [[nodiscard]] RowBlocks lines() const;
+  void cut_rows(const Dim& size);
+  Shape share_rows(const Dim& groups);
+  /// The matrix, the block and the group.
+  [[nodiscard]] Index place(const Index& i) const;
   int group_panels(bool prepacked);
   [[nodiscard]] bool has_plain_lhs(const Product& product) const;
-  void choose_loops();
+  void choose_k_blocks();
+  void choose_loops(const std::optional<RowBlocks>& rows);
   [[nodiscard]] Expr rows_left_at(const Index& i) const {
     return blocks_.count(block_at(i)) - i[row_tile] * height_;
   }
