@@ -159,6 +159,8 @@ Dim operator+(const Dim& a, const Dim& b) {
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_constant() && b.is_constant())
+    return checked(Operation::multiply, a.constant_, b.constant_);
   require_short(a.terms_.size() * b.terms_.size() <= max_terms);
   auto left = a.terms_;
   auto right = b.terms_;

@@ -55,6 +55,13 @@ struct LoadedModel::Parts {
 
 LoadedModel::LoadedModel(const CompiledModel& model) : parts_(std::make_shared<Parts>(model)) {}
 
+/// What follows from the types of a call's inputs, and from the `dims` that were given with them.
+struct Session::Sizes {
+  Dim::Bindings dims;
+  std::vector<int64_t> symbols;
+  std::vector<TensorType> inputs, outputs;
+};
+
 struct Session::Context {
   Context(const LoadedModel& loaded, const GpuStream& stream,
           const fusewright_communicator& communicator)
@@ -130,6 +137,7 @@ struct Session::Context {
   std::vector<const void*> inputs;
   std::vector<void*> outputs;
   std::vector<runtime::View> views;
+  std::optional<Sizes> last_sizes;  // Finding them takes longer than a small model does.
 };
 
 Session::Session(const LoadedModel& model, const GpuStream& stream)
@@ -155,6 +163,25 @@ Session::~Session() = default;
 std::pair<Session::Call, std::vector<TensorType>> Session::check(const Feed& feed,
                                                                  const Dim::Bindings& dims) const {
   const Signature& signature = context_->signature;
+  const auto is_as_before = [&](const Signature::Port& port, const TensorType& type) {
+    const auto given = feed.find(port.name);
+    return given != feed.end() && given->second.type() == type;
+  };
+  std::optional<Sizes>& sizes = context_->last_sizes;
+  if (!sizes || !signature.states.empty() || dims != sizes->dims ||
+      feed.size() != signature.inputs.size() ||
+      !std::ranges::equal(signature.inputs, sizes->inputs, is_as_before)) {
+    sizes = find_sizes(feed, dims);
+  }
+  Call call;
+  call.symbols = sizes->symbols;
+  call.inputs.reserve(signature.inputs.size());
+  for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
+  return {std::move(call), sizes->outputs};
+}
+
+Session::Sizes Session::find_sizes(const Feed& feed, const Dim::Bindings& dims) const {
+  const Signature& signature = context_->signature;
   Dim::Bindings bound = dims;
   for (int i = 0; i < std::ssize(signature.states); ++i) {
     const State& state = signature.states[i];
@@ -171,20 +198,17 @@ std::pair<Session::Call, std::vector<TensorType>> Session::check(const Feed& fee
     }
   }
   bound = bind_call(signature, feed, std::move(bound));
-  Call call;
-  for (const std::string& symbol : signature.symbols) {
-    call.symbols.push_back(bound.at(symbol).value());
-  }
+  Sizes sizes{dims};
+  for (const std::string& symbol : signature.symbols)
+    sizes.symbols.push_back(bound.at(symbol).value());
   // The guards come first: past one that fails, the shapes of the outputs mean nothing.
-  dims_of(context_->program(), call.symbols);
-  for (const auto& [name, type] : signature.inputs) call.inputs.push_back(feed.at(name));
-  std::vector<TensorType> types;
-  types.reserve(signature.outputs.size());
+  dims_of(context_->program(), sizes.symbols);
+  for (const auto& [name, type] : signature.inputs) sizes.inputs.push_back(feed.at(name).type());
   for (const auto& [name, type] : signature.outputs) {
-    types.push_back(
+    sizes.outputs.push_back(
         {type.dtype, signature.depends_on_data(type) ? Shape{0} : substitute(type.shape, bound)});
   }
-  return {std::move(call), std::move(types)};
+  return sizes;
 }
 
 Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) const {

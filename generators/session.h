@@ -99,6 +99,8 @@ class Session {
 
  private:
   struct Context;
+  struct Sizes;
+  [[nodiscard]] Sizes find_sizes(const Feed& feed, const Dim::Bindings& dims) const;
 
   /// A call without its outputs, and their types.
   [[nodiscard]] std::pair<Call, std::vector<TensorType>> check(const Feed& feed,

@@ -1,5 +1,6 @@
 """NumPy's arrays and PyTorch's tensors as bytes with a type, without copies."""
 
+import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +26,12 @@ def is_tensor(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+@functools.cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy takes microseconds to spell it."""
+    return dtype.name
+
+
 def to_raw(value: Any) -> Raw:
     """It copies only what is not dense, row-major, aligned and in this machine's byte order."""
     if is_tensor(value):
@@ -36,11 +43,12 @@ def to_raw(value: Any) -> Raw:
         array = (value.view(sys.modules["torch"].int16) if dtype == "bfloat16" else value).numpy()
     else:
         array = np.asarray(value)
-        dtype, shape = array.dtype.name, array.shape
+        dtype, shape = name_of(array.dtype), array.shape
     if dtype not in OURS:
         raise Error(f"elements of type {dtype} are not supported")
-    array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
-    return array.reshape(-1).view(np.uint8), OURS[dtype], tuple(shape)
+    if not (array.flags.aligned and array.dtype.isnative):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return array.ravel().view(np.uint8), OURS[dtype], tuple(shape)
 
 
 def from_raw(raw: Raw, as_tensor: bool = False) -> Any:
