@@ -10,8 +10,11 @@
 namespace fusewright {
 namespace {
 
+bool is_stored(Value value) { return storage_of(value).node().constant.has_value(); }
+
 std::vector<Value> foldable_values(const Graph& graph) {
   constexpr int64_t small_bytes = 1 << 12;
+  constexpr int64_t lookup_bytes = 1 << 20;
   struct Facts {
     bool computed = false;
     int64_t source_bytes = 0;
@@ -55,8 +58,12 @@ std::vector<Value> foldable_values(const Graph& graph) {
     // Arithmetic on positions stays a formula, so that a schedule can see which blocks a mask rules
     // out.
     const bool is_formula = has_positions && !has_tensors && !is_float(node.types[0].dtype);
-    if (constant[node.id] && computed && !is_formula &&
-        bytes_of(node.types[0]).value() <= std::max(source_bytes, small_bytes)) {
+    // Lookups are slow, and those of a bias by relative position are not much larger than their
+    // ids.
+    const bool is_lookup =
+        node.access.family == Family::gather && std::ranges::all_of(node.operands, is_stored);
+    const int64_t limit = std::max(source_bytes, is_lookup ? lookup_bytes : small_bytes);
+    if (constant[node.id] && computed && !is_formula && bytes_of(node.types[0]).value() <= limit) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {
       for (const Node* earlier : node.prerequisites()) open.push_back(earlier);

@@ -178,6 +178,7 @@ void compile(const std::vector<std::string>& words) {
 int main(int argc, char** argv) try {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   remove_scratch_on_signals();
+  configure_llvm();
   compile({argv, argv + argc});
   return 0;
 } catch (const SystemError& error) {

@@ -1,5 +1,6 @@
 #include <fusewright/generators/kernel/lowering_passes.h>
 
+#include <cstdlib>
 #include <ranges>
 #include <utility>
 
@@ -177,6 +178,12 @@ class StripAsserts : public IRMutator {
 };
 
 }  // namespace
+
+void configure_llvm() {
+  // The machine scheduler hoists a register tile's broadcasts, and then spills its sums. The CPU
+  // reorders instructions anyway.
+  setenv("HL_LLVM_ARGS", "-enable-misched=false", 1);
+}
 
 void drop_shape_checks(Halide::Pipeline pipeline) {
   pipeline.add_custom_lowering_pass(new StripAsserts);

@@ -67,6 +67,7 @@ class OpGenerator : public Halide::Generator<Derived> {
     *output_ = kernel.output();
     add_lowering_passes(this->get_pipeline(), isa);
     drop_shape_checks(this->get_pipeline());
+    configure_llvm();
   }
 
  private:
