@@ -13,6 +13,7 @@
 #include <fusewright/generators/program/in_place.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/rewrites/channels_last.h>
+#include <fusewright/ops/rewrites/early_slices.h>
 #include <fusewright/ops/rewrites/integer_arithmetic.h>
 #include <fusewright/ops/rewrites/weight_formats.h>
 #include <fusewright/ops/rewrites/wide_activations.h>
@@ -48,6 +49,10 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
   passes.insert(passes.begin() + 1, {"integer_arithmetic", [=](const Graph& graph, auto&) {
                                        return with_integer_arithmetic(graph, integers);
                                      }});
+  if (may_round) {
+    passes.push_back(
+        {"early_slices", [](const Graph& graph, auto&) { return with_early_slices(graph); }});
+  }
   if (const WeightFormat format = options.weights; format != WeightFormat::keep) {
     passes.push_back({"weight_format", [=](const Graph& graph, auto&) {
                         return with_weight_format(graph, format);
