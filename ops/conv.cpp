@@ -138,10 +138,14 @@ struct ChannelsLastConv : UnpaddedConv {
     }
     const Stage& sums = k.stage("sums");
     const Dim& depth = taps.type.shape[k.rank() - 2];
-    if (groups == 1 || (depth != 1 && !wide.of_bytes)) return schedule_convolution(k, sums, groups);
+    // Windows that overlap less share too few of the longer shuffles.
+    const bool is_narrow = !wide.of_bytes && has_narrow_groups(k, sums, groups) &&
+                           (depth != 8 || (are_ones(window.strides) && are_ones(window.dilations)));
+    if (groups == 1 || (depth != 1 && !wide.of_bytes && !is_narrow))
+      return schedule_convolution(k, sums, groups);
     // A product packs its weights by itself.
     if (k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
-    if (k.rank() == 4 && depth == 1 && taps.type.shape[3] == groups)
+    if (is_narrow || (k.rank() == 4 && depth == 1 && taps.type.shape[3] == groups))
       return schedule_depthwise(k, sums);
     schedule_family(k, Family::reduction);
   }

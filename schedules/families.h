@@ -72,6 +72,9 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1);
 /// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
 /// [y, x, one channel]. Neighbours along x share their loads.
 void schedule_depthwise(Kernel& k, const Stage& sums);
+/// Whether that schedule suits a convolution of so many `groups` too: each gives as many channels
+/// as it takes, and several fit in a vector.
+bool has_narrow_groups(const Kernel& k, const Stage& sums, int64_t groups);
 
 /// For a direct convolution, as an implicit GEMM: the last axis of `sums` is its filters, and the
 /// lhs is the same for each of `groups` equal runs of those.

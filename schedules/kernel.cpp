@@ -16,6 +16,13 @@ Dim Kernel::threads() const {
   return symbol;
 }
 
+Dim Kernel::computed_once(const Dim& size) const {
+  if (size.is_constant()) return size;
+  const std::string symbol = '\0' + trace_.fresh_name("size");
+  trace_.bind(symbol, ir::opaque(size));
+  return symbol;
+}
+
 int Kernel::knob(const std::string& name, const std::vector<int>& values) {
   require(!values.empty(), "knob {:?} has no values", name);
   knobs_[name] = values;

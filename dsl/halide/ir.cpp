@@ -185,6 +185,12 @@ Expr opaque(const Expr& size) {
   return Call::make(size.type(), opaque_call, {size}, Call::PureExtern);
 }
 
+Expr shuffle_in_groups(const Expr& value, const Expr& source, int width) {
+  const Expr bits = Halide::reinterpret(value.type().with_code(halide_type_uint), value);
+  return Halide::reinterpret(
+      value.type(), Call::make(bits.type(), shuffle_call, {bits, source, width}, Call::PureExtern));
+}
+
 Expr depending_on(const Expr& variable, const Expr& value) {
   return branch(variable == variable, value, make_zero(value.type()));
 }

@@ -60,6 +60,11 @@ inline constexpr const char* thread_count_call = "fusewright_thread_count";
 Expr opaque(const Expr& size);
 inline constexpr const char* opaque_call = "fusewright_opaque";
 
+/// In a loop that is vectorized from a multiple of `width` on: what `value` is in lane `source` of
+/// each group of `width` lanes, as a GPU's warp shuffle has it. Unrolling must make `source` fixed.
+Expr shuffle_in_groups(const Expr& value, const Expr& source, int width);
+inline constexpr const char* shuffle_call = "fusewright_shuffle_in_groups";
+
 /// `value`, in a form that mentions `variable`. An update runs over the domain that it mentions.
 Expr depending_on(const Expr& variable, const Expr& value);
 

@@ -57,6 +57,22 @@ class TakeAddresses : public IRMutator {
   }
 };
 
+/// Carries out `ir::shuffle_in_groups`.
+class ShuffleInGroups : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != ir::shuffle_call) return IRMutator::visit(call);
+    const int64_t source = as_const_int(call->args[1]).value();
+    const int64_t width = as_const_int(call->args[2]).value();
+    ensure(call->type.lanes() % width == 0, "a shuffle needs whole groups of lanes");
+    std::vector<int> lanes(call->type.lanes());
+    for (int lane = 0; lane < std::ssize(lanes); ++lane)
+      lanes[lane] = static_cast<int>(lane / width * width + source);
+    return Shuffle::make({mutate(call->args[0])}, lanes);
+  }
+};
+
 /// Halide's prefetches are `prefetchnta`, whose line is lost unless it is read
 /// before it leaves the first cache. It has declared LLVM's intrinsic, so a call by name finds
 /// that.
@@ -199,6 +215,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(recombine_indices());
   pipeline.add_custom_lowering_pass(load_densely());
   pipeline.add_custom_lowering_pass(transpose_by_butterflies(vector_bytes(processor.isa) / 4));
+  pipeline.add_custom_lowering_pass(new ShuffleInGroups);
   pipeline.add_custom_lowering_pass(new TakeAddresses);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines(pipeline.outputs()[0]));
   pipeline.add_custom_lowering_pass(new CountThreadsOnce);

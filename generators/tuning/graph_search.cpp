@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <fusewright/generators/kernel/graph_knobs.h>
+#include <fusewright/generators/program/batch_tiling.h>
 #include <fusewright/generators/program/weights.h>
 #include <fusewright/generators/tuning/race.h>
 #include <fusewright/generators/tuning/tasks.h>
@@ -81,9 +82,16 @@ class GraphSearch {
     // One rank's part cannot be timed alone.
     if (prepared.graph.last_collective() != nullptr) return entry->second;
     entry->second = to_string(prepared.graph);
-    for (const Group& each : group(prepared.graph, options.fusion, options.gpu).groups) {
+    const Grouping grouping = group(prepared.graph, options.fusion, options.gpu);
+    for (const Group& each : grouping.groups) {
       for (const Node* node : each.nodes) entry->second += fmt::format("{} ", node->id);
       entry->second += '\n';
+    }
+    if (!options.fusion.enable_batch_tiling && !options.gpu) {
+      KernelGenerator generator({options.isas[0]}, {});
+      Plan plan = make_plan(prepared.graph, grouping, generator);
+      tile_batches(plan);
+      if (!plan.batch_loops.empty()) entry->second += "whole batches";
     }
     return entry->second;
   }

@@ -6,6 +6,9 @@
 //       run of pixels, block of channels
 //         vector of channels: accumulate the run in registers, so that neighbours share their loads
 //         pixel: run the epilogue on the whole block, and store
+//
+// Groups of a few channels would leave most lanes of a GEMM empty. Here a vector holds several, and
+// a shuffle gives all lanes of a group each of its channels in turn.
 #include <algorithm>
 
 #include <fusewright/dsl/analysis/anchor.h>
@@ -110,17 +113,26 @@ Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
   return rows;
 }
 
+bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
+  const Shape taps = sums.reduction.value().extents();
+  return find_windowed(sums) != nullptr && (max_depthwise_taps - taps[1]).is_nonnegative() &&
+         is_constant(taps) && k.shape()[3].is_constant() && product(k.shape()) != 0;
+}
+
 }  // namespace
+
+bool has_narrow_groups(const Kernel& k, const Stage& sums, int64_t groups) {
+  if (groups == 1 || k.rank() != 4 || !fits_ring_buffer(k, sums)) return false;
+  const int64_t depth = sums.reduction.value().extents()[2].value();
+  return depth > 1 && k.lanes(sums.type.dtype) % (2 * depth) == 0 && k.shape()[3] == groups * depth;
+}
 
 void schedule_depthwise(Kernel& k, const Stage& sums) {
   const Reduction& reduction = sums.reduction.value();
   const Shape taps = reduction.extents();
   const Shape& shape = k.shape();
   const Stage* image = find_windowed(sums);
-  if (image == nullptr || !(max_depthwise_taps - taps[1]).is_nonnegative() || !is_constant(taps) ||
-      !shape[3].is_constant() || product(shape) == 0) {
-    return schedule_family(k, Family::reduction);
-  }
+  if (!fits_ring_buffer(k, sums)) return schedule_family(k, Family::reduction);
   const int pixels =
       at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, 1, shape[2])), shape[2]);
   const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);
@@ -136,10 +148,18 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   Halide::LoopLevel row_level;
   const Tensor rows = ring_buffer(k, *image, band_level, row_level);
   const Index i = axis_vars(4);
+  // The taps along x come innermost, where they share the loads and the shuffles.
+  const Halide::RDom tap = domain({taps[1], taps[2], taps[0]});
+  // A shuffle in groups of 8 has two steps, the first of which channels 4 apart have in common.
+  const Expr source = taps[2] == 8 ? tap.y % 2 * 4 + tap.y / 2 : tap.y;
   const auto from_rows = [&](const ir::Read& read) {
-    return read.source == image->func.name() ? rows(read.index) : Expr();
+    if (read.source != image->func.name()) return Expr();
+    if (taps[2] == 1) return rows(read.index);
+    const auto group = static_cast<int>(taps[2].value());
+    return ir::shuffle_in_groups(rows(with(read.index, 3, i[3])), source, group);
   };
-  const auto [a, b] = ir::as_product(ir::expand(reduction.term(i), from_rows)).value();
+  const auto [a, b] =
+      ir::as_product(ir::expand(reduction.term(i, {tap.z, tap.x, source}), from_rows)).value();
   const Tensor accumulator(stage("accumulator"), sums.type);
   Halide::Func sum = accumulator.func();
   sum(halide_order(i)) = literal(sums.type.dtype, 0);
@@ -181,11 +201,8 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
       .unroll(x);
   sum.compute_at(tile.func(), channel).bound_extent(x, pixels).bound_extent(channel, lanes);
   sum.vectorize(channel).unroll(x);
-  sum.update()
-      .reorder(channel, x, reduction.domain[0], reduction.domain[1], reduction.domain[2])
-      .vectorize(channel)
-      .unroll(x)
-      .unroll(reduction.domain[1]);
+  sum.update().reorder(channel, x, tap.x, tap.y, tap.z).vectorize(channel).unroll(x);
+  sum.update().unroll(tap.x).unroll(tap.y);
 }
 
 }  // namespace fusewright
