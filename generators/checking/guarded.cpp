@@ -34,6 +34,7 @@ class Guards final : public runtime::Observer {
   void before(const Moment& moment) override {
     const auto& [program, step, dims, buffers] = moment;
     if (program.vendor != runtime::Vendor::none) return;
+    has_batch_loops = program.batch_loops.count > 0;
     for (const runtime::Variant& variant : program[program[program.steps][step].variants]) {
       for (const int32_t index : program[variant.buffers]) {
         const runtime::Storage& storage = program[program.storage][index];
@@ -57,6 +58,8 @@ class Guards final : public runtime::Observer {
       moment.buffers[index].host = loan.original;
     }
   }
+
+  bool has_batch_loops = false;
 
  private:
   struct Loan {
@@ -85,6 +88,8 @@ std::vector<Array> run_guarded(Session& session, const Feed& feed) {
     std::ranges::transform(call.outputs, call.outputs.begin(), guarded);
     Guards guards(edge);
     session.run_prepared(call, &guards);
+    // Buffers are lent whole, so that was not how such a program usually runs.
+    if (guards.has_batch_loops) session.run_prepared(call);
   }
   return call.outputs;
 }

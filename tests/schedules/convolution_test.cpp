@@ -1,5 +1,6 @@
 // The reference keeps the usual layout and the direct sum.
 #include <algorithm>
+#include <cmath>
 
 #include <fusewright/ops/nn.h>
 
@@ -42,6 +43,29 @@ TEST_SUITE("schedules") {
                              {{"n", 2}, {"h", 7}, {"w", 10}},
                              {{"n", 3}, {"h", 37}, {"w", 48}}},
                             settings);
+  }
+
+  TEST_CASE("Winograd's algorithm is right for groups, and so are the tiles that it repairs") {
+    Graph g;
+    Value x = layer(g.input("x", f32({"n", 3, 13, "w"})), 48, 1);
+    x = layer(layer(x, 48, 3, 1, 3), 80, 3, 1, 2);
+    g.output("y", layer(x, 4, 1));
+    check_against_reference(g, {{{"n", 2}, {"w", 10}}, {{"n", 1}, {"w", 1}}}, every_isa());
+
+    Array image = random_array(f32({1, 3, 13, 10}));
+    image.set_number(57, NAN);
+    const Array got = run(g, {{"x", image}})[0];
+    const Array direct = run(g, {{"x", image}}, {.fusion = {.enable_winograd = false}})[0];
+    CHECK(std::ranges::count_if(got.numbers(), [](double y) { return std::isnan(y); }) == 4 * 25);
+    check_values(got, direct.numbers(), {1e-4, 1e-2});
+  }
+
+  TEST_CASE("groups that share a vector are right for ragged channels and for strides") {
+    Graph g;
+    Value x = layer(g.input("x", f32({"n", 3, 9, "w"})), 40, 1);
+    x = layer(relu(layer(x, 40, 3, 1, 5)), 40, 3, 2, 10);
+    g.output("y", layer(layer(x, 8, 1), 8, 5, 1, 2));
+    check_against_reference(g, {{{"n", 2}, {"w", 21}}, {{"n", 1}, {"w", 1}}}, every_isa());
   }
 
   TEST_CASE("a lone convolution keeps its layout, and the options keep the direct sum") {

@@ -1,0 +1,90 @@
+// The items are a few megabytes each, or tiling would not pay.
+#include <cstring>
+
+#include <fusewright/generators/session.h>
+#include <fusewright/ops/nn.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+/// How many steps each batch loop has.
+std::vector<int> loops_of(const CompiledModel& model) {
+  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  std::vector<int> lengths;
+  for (const runtime::BatchLoop& loop : program[program.batch_loops])
+    lengths.push_back(loop.end - loop.first);
+  return lengths;
+}
+
+/// Checks that tiles give the bits of the whole batch, for an input "x" of such `items`.
+std::vector<int> check_tiles(const Graph& graph, const Shape& item) {
+  const CompiledModel model = compile(graph);
+  const CompiledModel plain = compile(graph, {.fusion = {.enable_batch_tiling = false}});
+  CHECK(loops_of(plain).empty());
+  Session tiled(model);
+  Session whole(plain);
+  for (const auto& [batch, threads] : {std::pair{3, 1}, {7, 2}, {7, 3}, {1, 2}, {0, 1}}) {
+    CAPTURE(batch);
+    CAPTURE(threads);
+    const Feed feed{{"x", random_array(f32(joined(Shape{batch}, item)), batch + threads)}};
+    const std::vector<Array> expected = whole.run(feed);
+    runtime::set_thread_count(threads);
+    const std::vector<Array> got = tiled.run(feed);
+    runtime::set_thread_count(0);
+    for (size_t i = 0; i < got.size(); ++i)
+      CHECK(std::memcmp(got[i].data(), expected[i].data(), got[i].bytes()) == 0);
+  }
+  return loops_of(model);
+}
+
+Value project(Value x, int columns) {
+  Graph& g = x.graph();
+  return matmul(x, g.constant(random_array(f32({x.shape().back(), columns}), g.nodes().size())));
+}
+
+TEST_SUITE("generators") {
+  TEST_CASE("tiles of a batch keep what the caller and later steps read") {
+    Graph g;
+    const auto layer = [&](Value x, int filters, int taps, int groups = 1) {
+      const TensorType type = f32({filters, x.shape()[1] / groups, taps, taps});
+      const Value weights = g.constant(random_array(type, g.nodes().size()));
+      return relu(conv(x, weights, {}, {.pads = Shape(4, taps / 2)}, groups));
+    };
+    const Value stem = layer(g.input("x", f32({"n", 3, 96, 96})), 32, 3);
+    g.output("stem", stem);
+    Value x = layer(layer(stem, 32, 3, 32), 32, 3) + stem;
+    x = x * sigmoid(layer(mean(x, {2, 3}, true), 32, 1));
+    const Value skipped = layer(x, 16, 1);
+    g.output("y", layer(layer(softmax(layer(skipped, 16, 1), 0), 16, 1), 16, 1) + skipped);
+    const std::vector<int> loops = check_tiles(g, {3, 96, 96});
+    REQUIRE(!loops.empty());
+    CHECK(loops[0] >= 6);
+  }
+
+  TEST_CASE("an op that mixes the items, counts them or numbers them is in no batch loop") {
+    const std::vector<std::function<Value(Value)>> ops{
+        [](Value x) { return flip(x, 0); }, [](Value x) { return x - mean(x, {0}, true); },
+        [](Value x) { return x / scalar(x.graph(), "n", DType::f32); },
+        [](Value x) { return x + reshape(cast(arange(x.graph(), "n"), DType::f32), {"n", 1, 1}); },
+        [](Value x) { return reshape(moveaxis(x, 0, 1), x.shape()); }};
+    for (const auto& op : ops) {
+      Graph g;
+      const Value x = project(project(project(g.input("x", f32({"n", 8192, 16})), 16), 16), 16);
+      g.output("y", project(project(project(op(x), 16), 16), 16));
+      INFO(to_string(g));
+      CHECK(check_tiles(g, {8192, 16}).size() == 2);
+    }
+  }
+
+  TEST_CASE("a batch stays whole where the weights outweigh an item") {
+    Graph g;
+    g.output("y", project(project(g.input("x", f32({"n", 64, 1024})), 1024), 1024));
+    CHECK(loops_of(compile(g)).empty());
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test

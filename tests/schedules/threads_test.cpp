@@ -1,0 +1,49 @@
+#include <cstring>
+
+#include <fusewright/generators/session.h>
+#include <fusewright/ops/ops.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+/// The tasks of the longest parallel loop of a call.
+int most_tasks(Session& session, const Feed& feed, std::vector<Array>& outputs) {
+  int most = 0;
+  const auto count = [](void* pool, int tasks, void (*task)(void*, int), void* closure) {
+    *static_cast<int*>(pool) = std::max(*static_cast<int*>(pool), tasks);
+    for (int i = 0; i < tasks; ++i) task(closure, i);
+  };
+  const runtime::CallersPool before = runtime::use_pool({count, &most});
+  outputs = session.run(feed);
+  runtime::use_pool(before);
+  return most;
+}
+
+TEST_SUITE("schedules") {
+  TEST_CASE("a product with packed weights has a task for each thread, and the same bits") {
+    for (const int columns : {116, 700}) {
+      Graph g;
+      const Value weights = g.constant(random_array(f32({116, columns})));
+      g.output("y", matmul(g.input("x", f32({"m", 116})), weights));
+      check_against_reference(g, {{{"m", 0}}, {{"m", 13}}, {{"m", 1001}}});
+      Session session(compile(g));
+      for (const int rows : {196, 391}) {
+        const Feed feed{{"x", random_array(f32({rows, 116}))}};
+        const Array expected = session.run(feed)[0];
+        for (const int threads : {2, 5, 8}) {
+          std::vector<Array> got;
+          runtime::set_thread_count(threads);
+          CHECK(most_tasks(session, feed, got) >= threads);
+          runtime::set_thread_count(0);
+          CHECK(std::memcmp(got[0].data(), expected.data(), expected.bytes()) == 0);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test
