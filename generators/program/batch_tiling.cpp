@@ -1,6 +1,7 @@
 #include <fusewright/generators/program/batch_tiling.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 namespace fusewright {
@@ -65,27 +66,27 @@ int best_end(const Plan& plan, int first) {
   return best;
 }
 
-Plan::BatchLoop loop_over(const Plan& plan, int first, int end) {
-  std::set<int> inside;
-  std::set<int> outside;
+/// `uses` has for each buffer the first and the last step that touches it.
+Plan::BatchLoop loop_over(const Plan& plan, int first, int end,
+                          const std::map<int, std::pair<int, int>>& uses) {
+  std::set<int> outer;
   Dim item = 0;
   Dim overhead = 0;
-  for (int i = 0; i < std::ssize(plan.steps); ++i) {
-    const bool is_inside = first <= i && i < end;
-    const std::vector<int> buffers = plan.steps[i].buffers();
-    (is_inside ? inside : outside).insert(buffers.begin(), buffers.end());
-    if (!is_inside) continue;
+  for (int i = first; i < end; ++i) {
+    for (const int buffer : plan.steps[i].buffers()) {
+      const auto [earliest, latest] = uses.at(buffer);
+      if (earliest < first || latest >= end ||
+          plan.buffers[buffer].place != runtime::Storage::arena) {
+        outer.insert(buffer);
+      }
+    }
     const Traffic traffic(plan, plan.steps[i]);
     item = item + traffic.item;
     overhead = overhead + traffic.shared + launch_bytes;
   }
   // Symbolic items may prove so small that a tile needs several.
-  Plan::BatchLoop loop{first, end, plan.steps[first].batch.value(),
-                       ceil_div(overhead, max(item, 1))};
-  std::ranges::copy_if(inside, std::back_inserter(loop.outer), [&](int buffer) {
-    return outside.contains(buffer) || plan.buffers[buffer].place != runtime::Storage::arena;
-  });
-  return loop;
+  const Dim least_items = ceil_div(overhead, max(item, 1));
+  return {first, end, plan.steps[first].batch.value(), least_items, {outer.begin(), outer.end()}};
 }
 
 }  // namespace
@@ -101,7 +102,14 @@ std::optional<std::string> batch_of(const Group& group,
     const std::optional<Dim>& assumed = variant.assumed;
     return assumed && (*assumed - assumed->substitute({{batch, Dim(batch) + 1}})).is_nonnegative();
   };
+  // A view may call a size by another name than its storage does, which is what a loop slices.
+  const auto is_like_storage = [&](Value input) {
+    const Dim own = bytes_of(input.type());
+    const Dim stored = bytes_of(storage_of(input).type());
+    return own == stored || (!own.symbols().contains(batch) && !stored.symbols().contains(batch));
+  };
   const bool fits =
+      std::ranges::all_of(group.inputs, is_like_storage) &&
       std::ranges::all_of(variants, holds_for_fewer) &&
       std::ranges::all_of(group.nodes, [&](const Node* n) { return can_be_sliced(*n, batch); });
   return fits ? std::optional(batch) : std::nullopt;
@@ -110,9 +118,14 @@ std::optional<std::string> batch_of(const Group& group,
 void tile_batches(Plan& plan) {
   // A state may lie where the next one is written, with room to spare.
   if (plan.gpu || !plan.signature.states.empty()) return;
+  std::map<int, std::pair<int, int>> uses;
+  for (int i = 0; i < std::ssize(plan.steps); ++i) {
+    for (const int buffer : plan.steps[i].buffers())
+      uses.try_emplace(buffer, i, i).first->second.second = i;
+  }
   for (int first = 0; first < std::ssize(plan.steps);) {
     const int end = best_end(plan, first);
-    if (end > first + 1) plan.batch_loops.push_back(loop_over(plan, first, end));
+    if (end > first + 1) plan.batch_loops.push_back(loop_over(plan, first, end, uses));
     first = std::max(end, first + 1);
   }
 }

@@ -116,11 +116,12 @@ class Planner {
     size_t later = 0;
     for (const GeneratedKernel& kernel : variants)
       later = std::max(later, kernel.later_pieces.size());
+    const std::optional<std::string> batch = batch_of(group, variants);
     for (size_t piece = 0; piece <= later; ++piece) {
       Plan::Step step{.kind = Step::launch,
                       .bytes = bytes_of(outputs[0].type()),
                       .results = targets,
-                      .batch = batch_of(group, variants)};
+                      .batch = batch};
       step.work = piece == 0 ? work_of(group, outputs)
                              : Work{fmt::format("piece {} of {:?}", piece + 1, group.anchor->name)};
       for (const GeneratedKernel& kernel : variants) {

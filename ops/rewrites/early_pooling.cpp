@@ -23,7 +23,8 @@ bool is_bias(Value value) {
 
 std::optional<Value> pool_first(Match& match) {
   const Value mean = match.root;
-  if (!is_op(mean, "mean") || size_of(mean.dtype()) < 4) return std::nullopt;
+  if (!is_op(mean, "mean") || (mean.dtype() != DType::f32 && mean.dtype() != DType::f64))
+    return std::nullopt;
   const Value windows = operand_of(mean);
   if (!is_op(windows, "sliding_windows")) return std::nullopt;
   const Value image = operand_of(windows);
@@ -34,6 +35,8 @@ std::optional<Value> pool_first(Match& match) {
       rows->axes != axis_range(image.rank(), windows.rank())) {
     return std::nullopt;
   }
+  if (2 * typical_value(product(mean.shape())) > typical_value(product(image.shape())))
+    return std::nullopt;
   const auto again = [](Value old, const std::vector<Value>& operands) {
     return operands[0].graph().apply(*old.node().op, operands, old.node().attrs)[0];
   };

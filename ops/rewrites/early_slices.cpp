@@ -73,11 +73,16 @@ class EarlySlices {
       std::optional<RowSlice>& known = asked.try_emplace(&value.node(), rows).first->second;
       if (known != rows || value.index() != 0) known.reset();
     };
+    const std::vector<bool> is_constant = constant_nodes(graph);
     for (const GraphOutput& output : graph.outputs()) ask(output.value, std::nullopt);
     for (const Node& node : std::views::reverse(graph.nodes())) {
       std::optional<RowSlice> rows = as_row_slice(node);
       size_t count = rows ? 1 : 0;
-      if (!rows && node.is_operation() && (rows = asked[&node])) {
+      // A product of activations may be part of attention, which a slice would cut in two.
+      const bool stops =
+          !node.is_operation() ||
+          (is_product(Value(node, 0)) && !is_constant[unbroadcast(node.operands[1]).node().id]);
+      if (!rows && !stops && (rows = asked[&node])) {
         count = operands_by_row(node, *rows);
         if (count > 0) shortened_.emplace(&node, std::pair(*rows, count));
       }

@@ -124,7 +124,14 @@ bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
 bool has_narrow_groups(const Kernel& k, const Stage& sums, int64_t groups) {
   if (groups == 1 || k.rank() != 4 || !fits_ring_buffer(k, sums)) return false;
   const int64_t depth = sums.reduction.value().extents()[2].value();
-  return depth > 1 && k.lanes(sums.type.dtype) % (2 * depth) == 0 && k.shape()[3] == groups * depth;
+  if (depth < 2 || k.lanes(sums.type.dtype) % (2 * depth) != 0 || k.shape()[3] != groups * depth)
+    return false;
+  // What is staged must have the convolution's own channels, and not those of a prologue's operand.
+  const Index at = axis_vars(4);
+  const Index taps = sums.reduction.value().variables();
+  const Index index = window_index(sums, *find_windowed(sums), at, taps);
+  const Expr channel = at[3] / Dim(depth) * Dim(depth) + taps[2];
+  return index.size() == 4 && ir::same_index({ir::expand(index[3])}, {channel});
 }
 
 void schedule_depthwise(Kernel& k, const Stage& sums) {

@@ -20,16 +20,16 @@ class Repair : Problem {
       : Problem(problem), side_(transforms.outputs), tiles_(product(grid)) {}
 
   void schedule(const Tensor& weights) {
-    const Tensor pixels = compute("pixels", padded_shape(), peaks());
+    const Tensor pixels = compute("pixels", joined(padded_shape(), {groups}), peaks());
     const Tensor spoiled = find_spoiled(pixels);
-    const Tensor any = reduce("any_spoiled", Combiner::max, {tiles_}, {0}, spoiled);
+    const Tensor any = reduce("any_spoiled", Combiner::max, {tiles_, groups}, {0, 1}, spoiled);
     any.func().compute_root();
     const Expr is_needed = ir::skip_loops_unless(any({}) != 0);
     write(spoiled, is_needed, recover_taps(weights, is_needed));
 
     Halide::Func func = pixels.func().compute_root();
     parallelize(func, {axis_var(1), axis_var(0)}, {padded_shape()[2], groups, channels});
-    reduce_across_lanes(k, *peaks_, {func, axis_var(2)}, k.lanes());
+    reduce_across_lanes(k, *peaks_, {func, axis_var(3)}, k.lanes());
   }
 
  private:
@@ -48,10 +48,10 @@ class Repair : Problem {
     return at;
   }
 
-  /// The largest magnitude among the channels of each pixel.
+  /// The largest magnitude among the channels of each group of each pixel.
   Tensor peaks() {
     const Shape shape = joined(padded_shape(), {groups, channels});
-    Tensor result = reduce("peaks", Combiner::max, shape, {3, 4}, [&](const Index& i) {
+    Tensor result = reduce("peaks", Combiner::max, shape, {4}, [&](const Index& i) {
       return Halide::reinterpret<int32_t>(input(without(i, {3, 4}), i[3], i[4])) & 0x7fffffff;
     });
     peaks_ = k.trace().find_stage(result.func().name());
@@ -59,24 +59,34 @@ class Repair : Problem {
   }
 
   [[nodiscard]] Tensor find_spoiled(const Tensor& pixels) const {
-    Tensor spoiled = compute("spoiled", {tiles_}, [&](const Index& i) {
-      Expr largest = 0;
-      Expr least = INT32_MAX;
-      for (int y = 0; y < side_ + 2; ++y) {
-        for (int x = 0; x < side_ + 2; ++x) {
-          // The pixel is read as one of the window of the nearest output.
-          const int output_y = std::clamp(y - 1, 0, side_ - 1);
-          const int output_x = std::clamp(x - 1, 0, side_ - 1);
-          const Index at = output(i[0], output_y, output_x, true);
-          const Expr peak = pixels({at[0], at[1] + (y - output_y), at[2] + (x - output_x)});
-          largest = Halide::max(largest, peak);
-          if (y == output_y + 1 && x == output_x + 1) least = Halide::min(least, peak);
+    // A pixel of a tile's input is read as one of the window of the nearest output.
+    const auto pixel = [&](const Index& i, int y, int x) {
+      const int output_y = std::clamp(y - 1, 0, side_ - 1);
+      const int output_x = std::clamp(x - 1, 0, side_ - 1);
+      const Index at = output(i[0], output_y, output_x, true);
+      return pixels({at[0], at[1] + (y - output_y), at[2] + (x - output_x), i[1]});
+    };
+    // The few channels of a group are often all zero in one pixel, so its whole window counts.
+    const int reach = groups == 1 ? 0 : 1;
+    Tensor spoiled = compute("spoiled", {tiles_, groups}, [&](const Index& i) {
+      const auto peak_of = [&](int first_y, int first_x, int side) {
+        Expr peak = 0;
+        for (int y = first_y; y < first_y + side; ++y) {
+          for (int x = first_x; x < first_x + side; ++x) peak = Halide::max(peak, pixel(i, y, x));
         }
+        return peak;
+      };
+      const Expr largest = peak_of(0, 0, side_ + 2);
+      Expr least = INT32_MAX;
+      for (int y = 1; y <= side_; ++y) {
+        for (int x = 1; x <= side_; ++x)
+          least = Halide::min(least, peak_of(y - reach, x - reach, 2 * reach + 1));
       }
       return cast(DType::i32, largest > largest_input || largest - least > widest_range);
     });
-    Halide::Func func = spoiled.func().compute_root();
-    parallelize(func, {axis_var(0)}, {(side_ + 2) * (side_ + 2)});
+    Halide::Func func = spoiled.func().compute_root().bound(axis_var(1), 0, groups);
+    if (groups != 1) vectorize_axis(func, 1, groups, k.lanes());
+    parallelize(func, {axis_var(0)}, {(side_ + 2) * (side_ + 2), groups});
     return spoiled;
   }
 
@@ -132,7 +142,7 @@ class Repair : Problem {
     const Expr filter = place[1] * lanes + j[4];
     const Index at = joined(output(j[0], j[2], j[3], false), {place[0] * filters + filter});
     loops.where(any);
-    loops.where(ir::skip_loops_unless(spoiled({j[0]}) != 0));
+    loops.where(ir::skip_loops_unless(spoiled({j[0], place[0]}) != 0));
     for (const int axis : {1, 2}) {
       if (k.shape()[axis] % side_ != 0) loops.where(at[axis] < k.shape()[axis]);
     }

@@ -79,6 +79,16 @@ TEST_SUITE("generators") {
     }
   }
 
+  TEST_CASE("a tensor whose batch has another name is read whole") {
+    Graph g;
+    const Value x = project(g.input("x", f32({"n", 8192, 16})), 16);
+    g.output("y",
+             project(project(x + reshape(g.input("z", f32({"m", 8192 * 16})), x.shape()), 16), 16));
+    runtime::set_thread_count(1);
+    check_against_reference(g, {{{"n", 3}, {"m", 3}}});
+    runtime::set_thread_count(0);
+  }
+
   TEST_CASE("a batch stays whole where the weights outweigh an item") {
     Graph g;
     g.output("y", project(project(g.input("x", f32({"n", 64, 1024})), 1024), 1024));

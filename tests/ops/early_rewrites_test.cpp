@@ -54,9 +54,18 @@ TEST_SUITE("ops") {
     Graph mixed;
     const Value x = layer_norm(block(mixed.input("x", f32({2, 7, 8}))), weights(mixed, {7, 8}),
                                weights(mixed, {7, 8}), 1);
-    mixed.output("y", slice(matmul(x, transpose(x, {0, 2, 1})), 1, 2, 1));
+    mixed.output("y", slice(matmul(x, weights(mixed, {8, 7})), 1, 2, 1));
     CHECK(products_of(mixed) == "f32[2, 7, 20]f32[2, 7, 8]f32[2, 1, 7]");
     check_against_reference(mixed);
+  }
+
+  TEST_CASE("a slice leaves attention whole") {
+    Graph g;
+    const Value x = g.input("x", f32({2, 70, 8}));
+    const Value attended = matmul(softmax(matmul(x, transpose(x, {0, 2, 1}))), x);
+    g.output("y", slice(matmul(attended, weights(g, {8, 5})), 1, 0, 1));
+    CHECK(products_of(g) == "f32[2, 70, 70]f32[2, 70, 8]f32[2, 1, 5]");
+    CHECK(explain(g).kernels == 2);
   }
 
   TEST_CASE("an average pool comes before a pointwise convolution, but for its padding") {

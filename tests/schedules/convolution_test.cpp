@@ -68,6 +68,30 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"n", 2}, {"w", 21}}, {{"n", 1}, {"w", 1}}}, every_isa());
   }
 
+  TEST_CASE("groups are right after a prologue, where their terms are as many as its elements") {
+    for (const auto& [taps, groups] : {std::pair{1, 4}, {2, 16}}) {
+      Graph g;
+      const Value x = layer(g.input("x", f32({1, 3, 8, 8})), 32, 1);
+      g.output("x again", x);
+      const Value part = slice(x, 1, 16, 16) + g.constant(random_array(f32({16, 1, 1})));
+      const Value weights = g.constant(random_array(f32({16, 16 / groups, taps, taps})));
+      g.output("y", conv(part, weights, {}, {.strides = {2, 2}}, groups));
+      check_against_reference(g);
+    }
+  }
+
+  TEST_CASE("in Winograd's algorithm a loud group hides no outlier of a quiet one") {
+    Graph g;
+    const Value weights = g.constant(random_array(f32({32, 16, 3, 3})));
+    const Value y = conv(g.input("x", f32({1, 32, 16, 16})), weights, {}, {.pads = Shape(4, 1)}, 2);
+    g.output("y", layer(y, 32, 1, 1, 32));
+    Array image = random_array(f32({1, 32, 16, 16}));
+    for (int i = 0; i < image.size() / 2; ++i) image.set_number(i, 1e8);
+    image.set_number(image.size() - 100, 1e8);
+    const Array direct = run(g, {{"x", image}}, {.fusion = {.enable_winograd = false}})[0];
+    check_values(run(g, {{"x", image}})[0], direct.numbers(), {1e-3, 1e-3});
+  }
+
   TEST_CASE("a lone convolution keeps its layout, and the options keep the direct sum") {
     Graph lone;
     lone.output("y", relu(layer(lone.input("x", f32({1, 32, 8, 8})), 32)));

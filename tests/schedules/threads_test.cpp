@@ -23,6 +23,14 @@ int most_tasks(Session& session, const Feed& feed, std::vector<Array>& outputs) 
 }
 
 TEST_SUITE("schedules") {
+  TEST_CASE("a product that looks its rows up reads no id past the last") {
+    Graph g;
+    const Value rows =
+        gather(g.constant(random_array(f32({1000, 40}))), g.input("ids", i64({"m"})));
+    g.output("y", matmul(rows * 2, g.constant(random_array(f32({40, 24})))));
+    check_against_reference(g, {{{"m", 8}}, {{"m", 24}}});
+  }
+
   TEST_CASE("a product with packed weights has a task for each thread, and the same bits") {
     for (const int columns : {116, 700}) {
       Graph g;

@@ -6,6 +6,8 @@
 //       stage the tile's rows, unless they can be read in place
 //       column tile: accumulate in registers, then run the epilogue and store
 //
+// With packed weights a task is one block and one group, and blocks shrink as threads are added.
+//
 // Weights that are stored narrow are decoded into the task's panels. With very few rows that would
 // cost more than the products, and they are decoded in the tile's registers.
 //

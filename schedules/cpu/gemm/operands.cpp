@@ -113,7 +113,9 @@ Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& l
 
 void Operands::place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const {
   const Index i = axis_vars(lhs.rank());
-  for (const ir::Read& read : ir::reads_in(ir::expand(lhs(with(i, row_tile, i[row_tile] + 1))))) {
+  // An address may come from ids, which must not be read past their end.
+  const Expr next = i[row_tile] + cast(DType::i32, has_rows(with(i, row_tile, i[row_tile] + 1)));
+  for (const ir::Read& read : ir::reads_in(ir::expand(lhs(with(i, row_tile, next))))) {
     if (!may_be_large(k_, read) || read.index.empty() ||
         !ir::variables_in(read.index.back()).contains(ir::as_variable(i.back()))) {
       continue;

@@ -264,7 +264,7 @@ Expr Tiling::rows_needed(const Levels& levels) const {
 
 Expr Tiling::row_in_block(const Levels& levels, const Index& i) const {
   // Halide would spread the terms of the count over the address of each row.
-  const Expr last = ir::opaque(Halide::max(rows_left(levels, i) - 1, 0));
+  const Expr last = Halide::max(ir::opaque(rows_left(levels, i) - 1), 0);
   return i[row_tile] * height_ + Halide::min(i[row], last);
 }
 
