@@ -28,6 +28,15 @@ int at_most(int count, const Dim& limit) {
                              : count;
 }
 
+std::vector<int> by_waste(std::vector<int> choices, const Dim& extent, int grades,
+                          const std::function<int(int)>& size) {
+  if (!extent.is_constant() || extent == 0) return choices;
+  std::ranges::stable_sort(choices, {}, [&](int choice) {
+    return (ceil_div(extent, size(choice)) * size(choice) * grades / extent).value();
+  });
+  return choices;
+}
+
 Halide::Stage last_update(Halide::Func func) {
   return func.update(func.num_update_definitions() - 1);
 }

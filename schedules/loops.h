@@ -3,6 +3,7 @@
 
 #include <Halide.h>
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -32,6 +33,11 @@ int fit_width(int width, const Dim& extent);
 
 /// `count`, or for a fixed `limit` below it, that; but at least 1.
 int at_most(int count, const Dim& limit);
+
+/// The `choices` in the order of how far tiles of their `size` overshoot a fixed `extent`. Those
+/// that do so by the same number of 1 / `grades` of it keep their order.
+std::vector<int> by_waste(std::vector<int> choices, const Dim& extent, int grades,
+                          const std::function<int(int)>& size = std::identity());
 
 Halide::Stage last_update(Halide::Func func);
 

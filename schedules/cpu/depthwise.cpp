@@ -22,13 +22,9 @@
 namespace fusewright {
 namespace {
 
-/// The choices in the order of how much they compute past the end of `extent`, in steps of `unit`.
-std::vector<int> by_waste(std::vector<int> counts, int unit, const Dim& extent) {
-  if (!extent.is_constant()) return counts;
-  std::ranges::stable_sort(counts, {}, [&](int count) {
-    return ceil_div(extent, count * unit).value() * count * unit * 10 / extent.value();
-  });
-  return counts;
+/// Counts of vectors, in the order of how much they compute past the last of the `channels`.
+std::vector<int> vector_counts(const std::vector<int>& counts, int lanes, const Dim& channels) {
+  return by_waste(counts, channels, 10, [&](int count) { return count * lanes; });
 }
 
 /// `product` is [image, y, x, channel], and sums over the channels of a pixel. It is computed at
@@ -104,7 +100,7 @@ Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
   const int lanes = k.lanes(image.type.dtype);
   const bool interleaves = gains_by_interleaving(ir::expand(func.value()));
   vectorize_axis(func, 3, shape[3],
-                 interleaves ? lanes * by_waste({4, 2}, lanes, shape[3])[0] : lanes);
+                 interleaves ? lanes * vector_counts({4, 2}, lanes, shape[3])[0] : lanes);
   if (product) {
     func.split(axis_var(2), axis_var(2), Halide::Var("in_run"), pixels,
                Halide::TailStrategy::RoundUp);
@@ -141,11 +137,11 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const Stage* image = find_windowed(sums);
   if (!fits_ring_buffer(k, sums)) return schedule_family(k, Family::reduction);
   const int pixels =
-      at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, 1, shape[2])), shape[2]);
+      at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, shape[2], 10)), shape[2]);
   const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);
   // A long epilogue takes the block as one vector, which LLVM handles best as a power of two.
   const bool interleaves = gains_by_interleaving(ir::expand(k.results()[0](axis_vars(4))));
-  std::vector counts = by_waste({4, 3, 5, 2, 1}, lanes, shape[3]);
+  std::vector counts = vector_counts({4, 3, 5, 2, 1}, lanes, shape[3]);
   if (interleaves) std::ranges::stable_partition(counts, [](int count) { return count % 2 == 0; });
   const int wanted = lanes * k.knob("vectors", counts);
   const int width =

@@ -63,14 +63,8 @@ class FlashLoops : QueryBlocks {
 
   /// The last block is computed whole, so a few hundred keys get the size that leaves least spare.
   int choose_block_keys() {
-    std::vector sizes{32, 40, 48, 64, 128};
     const auto rounded = [&](int size) { return size / height_ * height_; };
-    if (keys_.is_constant() && keys_ != 0) {
-      std::ranges::stable_sort(sizes, {}, [&](int size) {
-        return (ceil_div(keys_, rounded(size)) * rounded(size) * 25 / keys_).value();
-      });
-    }
-    return rounded(k_.knob("block_keys", sizes));
+    return rounded(k_.knob("block_keys", by_waste({32, 40, 48, 64, 128}, keys_, 25, rounded)));
   }
 
   [[nodiscard]] Shape block_shape(const Dim& positions) const {

@@ -47,13 +47,10 @@ class WinogradLoops : winograd::Problem {
  private:
   /// The one that leaves fewest rows spare in the tiles of an image.
   int choose_height() {
-    std::vector<int> heights =
+    const std::vector heights =
         k.isa() >= Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
     const auto tiles = static_cast<int64_t>(typical_value(grid[1] * grid[2]));
-    std::ranges::stable_sort(heights, {}, [&](int h) {
-      return ((tiles + h - 1) / h * h * 20) / std::max<int64_t>(tiles, 1);
-    });
-    return k.knob("tile_rows", heights);
+    return k.knob("tile_rows", by_waste(heights, tiles, 20));
   }
 
   /// Each block reads all the filters. If those stay in the L2 cache, its own transformed input
