@@ -144,8 +144,8 @@ struct Step {
 /// only they use is at the same address for every tile.
 struct BatchLoop {
   int32_t first, end;
-  DimIndex batch;        ///< A symbol.
-  DimIndex least_items;  ///< Of a tile, for each thread.
+  DimIndex batch;         ///< A symbol.
+  DimIndex least_items;   ///< Of a tile, for each thread.
   Table<int32_t> sliced;  ///< The storage of which each tile has its own part.
 };
 

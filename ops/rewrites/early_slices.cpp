@@ -82,7 +82,8 @@ class EarlySlices {
       const bool stops =
           !node.is_operation() ||
           (is_product(Value(node, 0)) && !is_constant[unbroadcast(node.operands[1]).node().id]);
-      if (!rows && !stops && (rows = asked[&node])) {
+      if (const std::optional<RowSlice> wanted = asked[&node]; wanted && !rows && !stops) {
+        rows = wanted;
         count = operands_by_row(node, *rows);
         if (count > 0) shortened_.emplace(&node, std::pair(*rows, count));
       }

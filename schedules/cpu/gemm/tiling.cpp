@@ -277,9 +277,10 @@ Index Tiling::element(const Expr& which, const Expr& line, const Expr& column) c
 }
 
 Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column) const {
-  if (image_ == nullptr)
-    return element(matrix_at(i), ir::promise_within(blocks_.row(block_at(i), j), rows_ - 1),
-                   column);
+  if (image_ == nullptr) {
+    const Expr line = ir::promise_within(blocks_.row(block_at(i), j), rows_ - 1);
+    return element(matrix_at(i), line, column);
+  }
   const int x = form_.rows.back();
   const Index first =
       form_.element(with(type_.shape, x, 1), 0, block_at(i), i[matrix] * columns_ + column);
