@@ -16,10 +16,9 @@ Dim Kernel::threads() const {
   return symbol;
 }
 
-Dim Kernel::computed_once(const Dim& size) const {
-  if (size.is_constant()) return size;
+Dim Kernel::symbol_for(const Expr& size) const {
   const std::string symbol = '\0' + trace_.fresh_name("size");
-  trace_.bind(symbol, ir::opaque(size));
+  trace_.bind(symbol, size);
   return symbol;
 }
 

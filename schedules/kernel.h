@@ -63,8 +63,8 @@ class Kernel {
   /// How many threads of a CPU run it. That may decide how work is divided, but never a result.
   [[nodiscard]] Dim threads() const;
 
-  /// A symbol for `size`. Halide would take long to reason about a long one wherever it occurs.
-  [[nodiscard]] Dim computed_once(const Dim& size) const;
+  /// A new symbol for `size`, which is never negative and depends on no loop.
+  [[nodiscard]] Dim symbol_for(const Expr& size) const;
 
   /// Declares a choice and reads it. The first value is the default.
   int knob(const std::string& name, const std::vector<int>& values);

@@ -181,8 +181,10 @@ Expr call_runtime(const std::string& name, const Index& arguments) {
 
 Expr thread_count() { return Call::make(Halide::Int(32), thread_count_call, {}, Call::PureExtern); }
 
-Expr opaque(const Expr& size) {
-  return Call::make(size.type(), opaque_call, {size}, Call::PureExtern);
+Expr opaque(const Expr& size) { return call_pure(opaque_call, {size}); }
+
+Expr call_pure(const std::string& name, const Index& arguments) {
+  return Call::make(Halide::Int(32), name, arguments, Call::PureExtern);
 }
 
 Expr shuffle_in_groups(const Expr& value, const Expr& source, int width) {

@@ -50,13 +50,15 @@ Expr address_of(const Expr& read);
 inline constexpr const char* address_of_call = "fusewright_address_of";
 /// Calls a function of the runtime that may write to memory, and returns an i32.
 Expr call_runtime(const std::string& name, const Index& arguments);
+/// The same for one whose result depends on its arguments alone.
+Expr call_pure(const std::string& name, const Index& arguments);
 
 /// How many threads a parallel loop can have.
 Expr thread_count();
 inline constexpr const char* thread_count_call = "fusewright_thread_count";
 
-/// `size`, in a form that Halide's simplifier takes for one term. It must come from the sizes alone
-/// if the bounds of a stage depend on it.
+/// `size`, in a form that Halide's simplifier takes for one term, and whose bounds it does not
+/// know.
 Expr opaque(const Expr& size);
 inline constexpr const char* opaque_call = "fusewright_opaque";
 

@@ -103,8 +103,8 @@ class KeepPrefetchedLines : public IRMutator {
   std::vector<Halide::OutputImageParam> results_;
 };
 
-/// Asks for the number of threads once, since it may change at any time, and unwraps the opaque
-/// sizes that are made of it.
+/// Asks for the number of threads once, since it may change at any time, and unwraps what is
+/// opaque.
 class CountThreadsOnce : public IRMutator {
  public:
   using IRMutator::mutate;

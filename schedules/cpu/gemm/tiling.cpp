@@ -4,6 +4,7 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/runtime/cpu/row_blocks.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/loops.h>
@@ -166,19 +167,16 @@ void Tiling::choose_k_blocks() {
   }
 }
 
-/// With packed weights a smaller block costs next to nothing, so blocks are cut until each thread
-/// has several. If the parts are chunks, each thread starts on its own rows, which it has probably
-/// written, and reads all the weights. If they share a chunk, it starts on its own columns.
+/// Cuts the rows for the threads, and returns the shape of the items.
 Shape Tiling::share_rows(const Dim& groups) {
-  const Dim row_tiles = max(ceil_div(rows_, height_), 1);
-  const Dim cached = parts_of(row_tiles, cached_row_tiles());
-  const Dim wanted = 11 * k_.threads() - 10;
-  const Dim parts =
-      k_.computed_once(min(parts_of(wanted, cached * groups * matrices_), max(row_tiles / 2, 1)));
-  cut_rows(k_.computed_once(parts_of(row_tiles, cached * parts)) * height_);
-  const Dim chunk_blocks = k_.computed_once(min(parts, max(columns_ - 2 * rows_, 1)));
-  return {matrices_, k_.computed_once(parts_of(rows_, block_rows_ * chunk_blocks)), groups,
-          chunk_blocks};
+  using enum runtime::RowCount;
+  const auto count = [&](runtime::RowCount which) {
+    return k_.symbol_for(ir::call_pure("fusewright_count_row_blocks",
+                                       {static_cast<int>(which), rows_, k_.threads(), columns_,
+                                        height_, cached_row_tiles(), groups * matrices_}));
+  };
+  cut_rows(count(block_tiles) * height_);
+  return {matrices_, count(chunks), groups, count(chunk_blocks)};
 }
 
 void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
