@@ -235,7 +235,7 @@ bool Tiling::has_long_epilogue() const {
 }
 
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
-  if (ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
+  if (!items_ && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
   const Axes outer = axis_range(0, tile_in_group);
   const Tensor count =
       compute("rows_left", only(loops_, outer), [&](const Index& i) { return rows_left_at(i); });

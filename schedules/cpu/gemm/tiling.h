@@ -89,8 +89,8 @@ class Tiling {
   [[nodiscard]] Expr matrix_at(const Index& i) const { return place(i)[matrix]; }
   [[nodiscard]] Expr group_at(const Index& i) const { return place(i)[group]; }
   [[nodiscard]] Expr block_at(const Index& i) const { return place(i)[chunk]; }
-  /// The rows of the block from the tile's first on. A count that comes from data is a stage, which
-  /// each row tile computes once.
+  /// The rows of the block from the tile's first on. A count that comes from data, or from an
+  /// item, is a stage that each row tile computes once. Halide is slow to solve for the latter.
   [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
   /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
   /// because Halide is slow to simplify so long a condition round each of a tile's loops.
