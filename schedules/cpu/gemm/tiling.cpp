@@ -170,10 +170,17 @@ void Tiling::choose_k_blocks() {
 /// Cuts the rows for the threads, and returns the shape of the items.
 Shape Tiling::share_rows(const Dim& groups) {
   using enum runtime::RowCount;
-  const auto count = [&](runtime::RowCount which) {
-    return k_.symbol_for(ir::call_pure("fusewright_count_row_blocks",
-                                       {static_cast<int>(which), rows_, k_.threads(), columns_,
-                                        height_, cached_row_tiles(), groups * matrices_}));
+  const auto count = [&](runtime::RowCount which) -> Dim {
+    Shape sizes{static_cast<int>(which), rows_, k_.threads(), columns_, height_, cached_row_tiles(),
+                groups * matrices_};
+    for (Dim& size : sizes) size = k_.trace().resolved(size);
+    if (!is_constant(sizes)) {
+      return k_.symbol_for(
+          ir::call_pure("fusewright_count_row_blocks", {sizes.begin(), sizes.end()}));
+    }
+    // A report fixes every size, and the threads too.
+    const auto at = [&](int i) { return static_cast<int>(sizes[i].value()); };
+    return fusewright_count_row_blocks(at(0), at(1), at(2), at(3), at(4), at(5), at(6));
   };
   cut_rows(count(block_tiles) * height_);
   return {matrices_, count(chunks), groups, count(chunk_blocks)};
@@ -235,7 +242,8 @@ bool Tiling::has_long_epilogue() const {
 }
 
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
-  if (!items_ && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
+  const bool is_shared = items_ && !block_rows_.is_constant();
+  if (!is_shared && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
   const Axes outer = axis_range(0, tile_in_group);
   const Tensor count =
       compute("rows_left", only(loops_, outer), [&](const Index& i) { return rows_left_at(i); });

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/cpu/loop_nest.h>
 #include <fusewright/schedules/packed_operand.h>
 #include <fusewright/schedules/products.h>
