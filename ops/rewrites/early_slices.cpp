@@ -25,8 +25,7 @@ struct RowSlice {
     const Value source = unbroadcast(x);
     if (source.rank() < 2 || (source != x && source.shape()[source.rank() - 2] == 1))
       return broadcast_to(source, shape_of(x));
-    return call("slice", {x},
-                {{"axis", int64_t{-2}}, {"range", Shape{start, count}}, {"step", step}});
+    return slice(x, -2, start, count, step);
   }
 };
 
