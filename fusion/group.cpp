@@ -8,6 +8,7 @@
 #include <map>
 #include <ranges>
 
+#include <fusewright/dsl/analysis/sparsity.h>
 #include <fusewright/fusion/nest.h>
 #include <fusewright/fusion/policy.h>
 
@@ -255,6 +256,11 @@ class Grouper {
 };
 
 }  // namespace
+
+bool Group::has_sparse_operand() const {
+  return anchor->access.family == Family::contraction &&
+         std::ranges::any_of(anchor->operands, has_many_zeros);
+}
 
 bool Group::has(Family family) const {
   return std::ranges::any_of(nodes,

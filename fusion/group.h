@@ -34,6 +34,8 @@ struct Group {
   std::vector<Grouping> regions;  ///< Of a control node.
 
   [[nodiscard]] bool has(Family family) const;
+  /// Whether its anchor is a contraction, one of whose operands is likely to have many zeros.
+  [[nodiscard]] bool has_sparse_operand() const;
   /// The outputs, divided by shape. Each set is one kernel; only an op whose own results differ in
   /// shape gives more than one.
   [[nodiscard]] std::vector<std::vector<Value>> outputs_by_shape() const;

@@ -81,7 +81,7 @@ std::string structure_of(const Group& group) {
     for (const auto& [name, attr] : node->attrs) text += " " + to_string(attr);
     for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
   }
-  text += '\n';
+  text += group.has_sparse_operand() ? "\nsparse" : "\n";
   list(group.outputs);
   return text;
 }

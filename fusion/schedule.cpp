@@ -12,6 +12,7 @@ void schedule(Kernel& kernel, const Group& group) {
     const bool on_gpu = kernel.processor().gpu.has_value();
     const auto& own = on_gpu ? anchor.op->gpu_schedule : anchor.op->schedule;
     read_tied_tables_packed(kernel);
+    if (!on_gpu && group.has_sparse_operand()) kernel.expect_zeros();
     if (group.nest == Nest::attention) {
       (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
     } else if (own && kernel.shape() == anchor.types[0].shape) {

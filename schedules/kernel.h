@@ -143,10 +143,14 @@ class Kernel {
   /// memory of an operand that only this update reads, and only at the element that it stores.
   void allow_in_place() { allows_in_place_ = true; }
 
+  /// Says that many elements of an operand of the anchor are likely to be zero.
+  void expect_zeros() { expects_zeros_ = true; }
+
   /// Tells the user, in `explain`, why the kernel misses a faster schedule.
   void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
   [[nodiscard]] const std::string& instruction() const { return instruction_; }
+  [[nodiscard]] bool expects_zeros() const { return expects_zeros_; }
   [[nodiscard]] bool is_batch_invariant() const { return is_batch_invariant_; }
   [[nodiscard]] const std::optional<RowTiling>& row_tiling() const { return row_tiling_; }
   /// The names of the buffers whose memory the result may take.
@@ -171,6 +175,7 @@ class Kernel {
   int pieces_ = 1;
   bool is_batch_invariant_ = true;
   bool allows_in_place_ = false;
+  bool expects_zeros_ = false;
 };
 
 }  // namespace fusewright

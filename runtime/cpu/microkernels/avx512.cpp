@@ -1,6 +1,7 @@
 #include <fusewright/runtime/cpu/microkernels/block_scaled.h>
 #include <fusewright/runtime/cpu/microkernels/gemm.h>
 #include <fusewright/runtime/cpu/microkernels/quantize.h>
+#include <fusewright/runtime/cpu/microkernels/zero_skipping.h>
 
 namespace fusewright::microkernels {
 
@@ -10,6 +11,8 @@ void bf16_avx512(const Tile& tile) { gemm<WidenedBf16>(tile); }
 void block_scaled_avx512(const Tile& tile, const BlockScales& weights) {
   block_scaled_gemm(tile, weights);
 }
+
+void skip_zeros_avx512(const SparseTile& tile) { gemm_skipping_zeros(tile); }
 
 void quantize_avx512(QuantizedBlock* out, const float* values, int blocks, int weight_bits) {
   quantize_blocks(out, values, blocks, weight_bits);

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <atomic>
 
 #include <fusewright/runtime/cpu/isa.h>
@@ -5,6 +7,12 @@
 
 namespace fusewright::microkernels {
 namespace {
+
+int64_t l1_bytes() {
+  static std::atomic<int64_t> known = -2;
+  if (known.load(std::memory_order_relaxed) == -2) known = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  return known.load(std::memory_order_relaxed);
+}
 
 template <DType Lhs, DType Rhs>
 Feature best_feature() {
@@ -80,6 +88,18 @@ int fusewright_gemm_block_scaled(void* out, const char* lhs, int lhs_stride, con
                                  const float* offsets) {
   microkernels::block_scaled()({out, lhs, lhs_stride, rhs, rows, panels, words},
                                {bits, scales, offsets});
+  return 0;
+}
+
+int fusewright_gemm_skipping_zeros(float* out, const float* totals, const float* const* lhs,
+                                   const float* rhs, int panel_stride, int rows, int panels,
+                                   int first_k, int may_skip, const float* rhs_ahead, int lanes) {
+  using namespace microkernels;
+  auto* const multiply = lanes == 16  ? skip_zeros_avx512
+                         : lanes == 8 ? skip_zeros_avx2
+                                      : skip_zeros_sse2;
+  multiply({out, totals, lhs, rhs, panel_stride, rows, panels, first_k, may_skip != 0, rhs_ahead,
+            l1_bytes()});
   return 0;
 }
 

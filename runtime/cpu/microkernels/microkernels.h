@@ -52,6 +52,26 @@ struct BlockScales {
   const float* offsets;
 };
 
+inline constexpr int sparse_rows = 6;
+inline constexpr int sparse_depth = 64;
+
+/// The widest tile whose sums fit in the registers, and whose K block fits in the L1 cache.
+constexpr int max_sparse_panels(int lanes) { return lanes == 16 ? 8 : lanes == 8 ? 6 : 3; }
+
+/// One K block of an f32 tile: out = totals + lhs rhs, over the k from `first_k` up to
+/// `sparse_depth`.
+struct SparseTile {
+  float* out;               ///< [rows, max_sparse_panels * panel_columns]
+  const float* totals;      ///< Of the same shape, or null for zeros. It may be `out`.
+  const float* const* lhs;  ///< An indirection buffer, of `sparse_rows` addresses.
+  const float* rhs;         ///< [panels, k, panel_columns]
+  int64_t panel_stride;
+  int rows, panels, first_k;
+  bool may_skip;           ///< Whether the rhs is finite. Zero times infinity is no zero.
+  const float* rhs_ahead;  ///< One panel of a later K block, to prefetch.
+  int64_t l1_bytes;
+};
+
 // One for each row of the table of instructions.
 void u8s8_amx(const Tile& tile);
 void u8s8_avx512_vnni(const Tile& tile);
@@ -71,6 +91,10 @@ void bf16_avx512_bf16(const Tile& tile);
 void bf16_avx512(const Tile& tile);
 void bf16_avx2(const Tile& tile);
 void bf16_sse2(const Tile& tile);
+
+void skip_zeros_avx512(const SparseTile& tile);
+void skip_zeros_avx2(const SparseTile& tile);
+void skip_zeros_sse2(const SparseTile& tile);
 
 void quantize_avx512(QuantizedBlock* out, const float* values, int blocks, int weight_bits);
 void quantize_avx2(QuantizedBlock* out, const float* values, int blocks, int weight_bits);
@@ -93,6 +117,11 @@ int fusewright_gemm_bf16(void* out, const char* lhs, int lhs_stride, const char*
 int fusewright_gemm_block_scaled(void* out, const char* lhs, int lhs_stride, const char* rhs,
                                  int rows, int panels, int words, int bits, const float* scales,
                                  const float* offsets);
+
+/// Takes a `SparseTile`, and the lanes of the vectors that the calling kernel was compiled for.
+int fusewright_gemm_skipping_zeros(float* out, const float* totals, const float* const* lhs,
+                                   const float* rhs, int panel_stride, int rows, int panels,
+                                   int first_k, int may_skip, const float* rhs_ahead, int lanes);
 
 /// Rounds each block of `values` to the nearest of 255 levels. A block with a NaN or an infinity
 /// gets a scale that is not finite.

@@ -56,6 +56,15 @@ inline Floats broadcast(float value) { return as<Floats>(broadcast(&value)); }
 
 inline int least(int a, int b) { return a < b ? a : b; }
 
+/// A bit for each lane, which is set unless that holds +0 or -0.
+inline uint32_t nonzero_lanes(Floats x) {
+#if defined(__AVX512BW__)
+  return _mm512_cmpneq_ps_mask(x, Floats{});
+#else
+  return FUSEWRIGHT_INTRINSIC(movemask_ps)(as<Floats>(x != 0));
+#endif
+}
+
 inline Words wrapping_add(Words a, Words b) {
   return as<Words>(as<UnsignedWords>(a) + as<UnsignedWords>(b));
 }

@@ -26,7 +26,7 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
-#include <fusewright/schedules/cpu/gemm/operands.h>
+#include <fusewright/schedules/cpu/gemm/zero_skipping.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright::gemm {
@@ -36,9 +36,9 @@ using Halide::TailStrategy;
 
 constexpr int64_t multiply_adds_per_task = 1 << 16;
 
-class MainLoop : Operands {
+class MainLoop : ZeroSkipping {
  public:
-  MainLoop(Kernel& k, const Problem& problem) : Operands(k, problem) {}
+  MainLoop(Kernel& k, const Problem& problem) : ZeroSkipping(k, problem) {}
 
   void store() {
     Levels levels;
@@ -74,7 +74,8 @@ class MainLoop : Operands {
     for (const Product& each : products_) {
       const std::optional totals =
           k_blocks_ == 1 ? std::nullopt : std::optional(earlier_k_blocks(each));
-      values[each.stage] = tile_of(each, levels, true, totals)(i);
+      values[each.stage] = skips_zeros_ ? sum_skipping_zeros(i, levels, task_level_)
+                                        : tile_of(each, levels, true, totals)(i);
     }
     Halide::Stage update =
         k_.write(element_in_block(i, i[row_tile] * height_ + i[row], column), values);
@@ -152,12 +153,11 @@ class MainLoop : Operands {
     const int last = static_cast<int>(product.depth.size()) - 1;
     const Shape extents = block_k(product);
     // A step on AVX-512 is long enough by itself, unless the loop is as short as a picture's
-    // channels.
-    const bool is_short = (4 - extents[last]).is_nonnegative();
-    const std::vector steps =
-        k_.isa() >= Isa::avx512 && !is_short ? std::vector{1, 2, 4} : std::vector{4, 2, 1};
-
-    const int usual = k_.knob("unroll", steps);
+    // channels. LLVM clusters the loads of neighbouring steps unless a prefetch parts them, and
+    // with 16 registers that spills the sums.
+    const bool unrolls = k_.isa() == Isa::avx2 ? weights_to_fetch(product, panels).has_value()
+                                               : (4 - extents[last]).is_nonnegative();
+    const int usual = k_.knob("unroll", unrolls ? std::vector{4, 2, 1} : std::vector{1, 2, 4});
     const int unrolling =
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
     for (int height = height_, lower = 0; height > 0; height = lower) {

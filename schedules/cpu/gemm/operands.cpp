@@ -143,15 +143,23 @@ bool Operands::is_in_place(const Product& product, const Tensor& lhs) const {
   });
 }
 
-Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
-                              const Index& depth, const Expr& value) const {
-  if (!product.is_constant && (matrices_ == 1 || k_blocks_ != 1)) return value;
+std::optional<ir::Read> Operands::weights_to_fetch(const Product& product, const Tensor& panels,
+                                                   const Expr& matrix) const {
+  if (!product.is_constant && (matrices_ == 1 || k_blocks_ != 1)) return std::nullopt;
   const Tensor& source =
       product.narrow ? product.narrow->stored(product.narrow->largest_part()) : panels;
+  const Index start = joined(Index{product.choose(matrix)}, Index(source.rank() - 1, 0));
+  std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
+  // On AVX2 the prefetch is also what lets the main loop be unrolled.
+  if (read && (k_.isa() == Isa::avx2 ? read->from_buffer : may_be_large(k_, *read))) return read;
+  return std::nullopt;
+}
+
+Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, const Index& at,
+                              const Index& depth, const Expr& value) const {
+  const std::optional<ir::Read> read = weights_to_fetch(product, panels, matrix_at(at));
+  if (!read) return value;
   const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
-  const Index start = joined(Index{product.choose(matrix_at(at))}, Index(source.rank() - 1, 0));
-  const std::optional<ir::Read> read = ir::as_read(ir::expand(source(start)));
-  if (!read || !may_be_large(k_, *read)) return value;
   const int width = takes_panels_in_turn_ ? 1 : width_;
   const int count = width > 2 ? 2 : 1;  // lines at each step
 

@@ -24,6 +24,10 @@ class Operands : protected Tiling {
   /// Whether the rows are plain loads at a fixed stride along the depth.
   [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lhs) const;
 
+  /// The start of what `fetching_ahead` fetches for a matrix, if there is any such thing.
+  [[nodiscard]] std::optional<ir::Read> weights_to_fetch(const Product& product,
+                                                         const Tensor& panels,
+                                                         const Expr& matrix = 0) const;
   /// While the tiles of a block take their panels from the cache, they fetch from memory, at an
   /// even pace, the next group of packed weights or else the next matrix. After the last weights
   /// come those of the next kernel.

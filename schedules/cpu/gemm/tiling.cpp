@@ -4,6 +4,7 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/runtime/cpu/microkernels/microkernels.h>
 #include <fusewright/runtime/cpu/row_blocks.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
@@ -43,6 +44,11 @@ Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64
   narrow = PackedOperand::of(k, rhs, k.precision_of(*stage));
 }
 
+std::optional<ir::Read> Product::rhs_read() const {
+  const Index variables = stage->reduction.value().variables();
+  return ir::as_read(form.factors(*stage, axis_vars(stage->type.rank()), variables).second);
+}
+
 void Product::find_choices(const Kernel& k, const Tensor& rhs) {
   const Expr value = ir::expand(rhs(axis_vars(rhs.rank())));
   const std::optional<Selector> found = find_selector(value, {0}, rhs.rank());
@@ -69,20 +75,21 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
       panel_count_(ceil_div(columns_, lanes_)) {
   const std::optional<RowBlocks>& rows = problem.rows;
   for (const Stage* stage : problem.stages) products_.emplace_back(k, stage, form_, groups_);
+  choose_k_blocks();
+  skips_zeros_ = !rows && can_skip_zeros() && k.knob("skip_zeros", {1, 0}) == 1;
   // On AVX2 the usual tile is one panel wide, so a row or two of it would wait for their own sums.
   const bool may_starve = k.isa() == Isa::avx2 && rows_.symbol();
   const auto has_thin_form = [&](const Product& each) {
     return each.depth.size() == 1 && (each.narrow || (each.is_constant && may_starve));
   };
-  is_thin_ =
-      !rows && std::ranges::any_of(products_, has_thin_form) && k.trace().when(thin_rows - rows_);
+  is_thin_ = !rows && !skips_zeros_ && std::ranges::any_of(products_, has_thin_form) &&
+             k.trace().when(thin_rows - rows_);
   choose_tile();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
   // Rows that are given have been chosen already.
   discards_ =
       ir::holds_throughout(rows ? literal(DType::boolean, 0) : !when_needed(k, problem.stages, any),
                            {{"any", {any_column(), any_column() + width_ * lanes_}}});
-  choose_k_blocks();
   choose_loops(rows);
 }
 
@@ -96,7 +103,23 @@ int Tiling::panel_lanes() const {
   return columns_ == line * 3 / 2 ? line * 3 / 2 : line / 2;
 }
 
+/// Each row goes by itself, so it needs several vectors of sums to keep the CPU busy.
+bool Tiling::can_skip_zeros() const {
+  const Product& only = products_[0];
+  return k_.expects_zeros() && products_.size() == 1 && type_.dtype == DType::f32 &&
+         matrices_ == 1 && image_ == nullptr && k_blocks_ == 1 && rows_ != 1 && only.is_constant &&
+         !only.narrow && only.rhs_read() &&
+         (only.depth.back() - microkernels::sparse_depth).is_nonnegative() &&
+         (panel_count_ * lanes_ - 6 * k_.lanes()).is_nonnegative();
+}
+
 void Tiling::choose_tile() {
+  if (skips_zeros_) {
+    const Dim tiles = ceil_div(panel_count_, microkernels::max_sparse_panels(k_.lanes()));
+    height_ = microkernels::sparse_rows;
+    width_ = static_cast<int>(ceil_div(panel_count_, tiles).value());
+    return;
+  }
   const auto [height, width] =
       choose_register_tile(k_, image_ != nullptr ? line_length() : rows_, panel_count_,
                            (lanes_ - 1) / k_.lanes(type_.dtype) + 1);
@@ -209,8 +232,9 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   const Dim tiles = ceil_div(columns_, width_ * lanes_);
   // A wider group reads and writes longer runs. Shallow panels are so small that it can have
   // more.
-  const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
-  const Dim shallow = 1024 / width_ / max(product(products_[0].depth), 1);
+  const int least =
+      skips_zeros_ ? 1 : at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
+  const Dim shallow = skips_zeros_ ? 1 : 1024 / width_ / max(product(products_[0].depth), 1);
   Dim group_tiles = image_ != nullptr ? tiles : max(min(shallow, tiles), least);
   const auto set_loops = [&](const Shape& outer, const Dim& chunk_blocks, const Dim& block_rows) {
     loops_ = joined(outer, {k_blocks_, chunk_blocks, ceil_div(block_rows, height_), group_tiles,

@@ -49,6 +49,9 @@ struct Product {
     return choices ? ir::expand(ir::substitute(selector, axis_vars(1), {matrix})) : matrix;
   }
 
+  /// The read that its rhs is, if it is nothing more.
+  [[nodiscard]] std::optional<ir::Read> rhs_read() const;
+
   const Stage* stage;
   Contraction form;
   Shape depth;
@@ -125,6 +128,7 @@ class Tiling {
   Dim matrices_, rows_, columns_;
   int lanes_;
   Dim panel_count_;
+  bool skips_zeros_ = false;
   bool is_thin_ = false;
   bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
   int height_ = 1;                     // of a tile, in rows
@@ -141,6 +145,7 @@ class Tiling {
 
  private:
   [[nodiscard]] int panel_lanes() const;
+  [[nodiscard]] bool can_skip_zeros() const;
   void choose_tile();
   [[nodiscard]] int cached_row_tiles() const;
   [[nodiscard]] const Dim& line_length() const { return type_.shape[form_.rows.back()]; }
