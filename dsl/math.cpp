@@ -60,15 +60,17 @@ struct Exponential {
   Expr biased;  ///< Its low bits are n plus the bias.
 };
 
-/// For x of magnitude below 2^20. The fraction comes multiplied by `scale`, a power of two.
-Exponential exp_parts(const Expr& x, float bias, float scale = 1) {
-  const Expr shifted = chained_mul_add(x, std::numbers::log2e_v<float>, rounder + bias);
+/// Of x times `sign`, for x of magnitude below 2^20. The fraction comes multiplied by `scale`, a
+/// power of two.
+Exponential exp_parts(const Expr& x, float bias, float scale = 1, float sign = 1) {
+  const Expr shifted = chained_mul_add(x, sign * std::numbers::log2e_v<float>, rounder + bias);
   const Expr n = shifted - (rounder + bias);
   // Two multiply-adds in a row could be merged into one, which would lose the low part.
-  const Expr r = chained_mul_add(n, -ln2_low, x - n * ln2_high);
+  const Expr r = chained_mul_add(n, -sign * ln2_low, x - n * (sign * ln2_high));
+  const float odd = sign * scale;
   const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
-      r, {scale, scale, 0.499999934F * scale, 0.166665206F * scale, 0.0416683879F * scale,
-          0.00836871522F * scale, 0.00138146018F * scale});
+      r, {scale, odd, 0.499999934F * scale, 0.166665206F * odd, 0.0416683879F * scale,
+          0.00836871522F * odd, 0.00138146018F * scale});
   return {fraction, reinterpret<uint32_t>(shifted)};
 }
 
@@ -200,12 +202,16 @@ Expr log(const Expr& x) {
 
 Expr tanh(const Expr& x) {
   if (is_f64(x)) return Halide::tanh(x);
-  const Expr a = finite_at_most(Halide::abs(x), 10);
-  const Expr near_zero = polynomial(  // in a^2, on a <= 0.625
-      a * a, {-0.333332839F, 0.133314913F, -0.0537434979F, 0.0206505868F, -0.00571704451F});
-  const Expr magnitude = select(a < 0.625F, chained_mul_add(near_zero, a * a * a, a),
-                                1 - 2 / (exp_in_range(a + a) + 1));
-  return keep_nan(x, with_sign_of(x, magnitude));
+  // It is u / (u + 1), where u = (e^2a - 1) / 2. With a = n ln(2) / 2 + r, that is 2^n times the
+  // same function of r, plus (2^n - 1) / 2.
+  const Expr a = at_most(Halide::abs(x), 10);
+  const Expr shifted = chained_mul_add(a, 2 * std::numbers::log2e_v<float>, rounder + 127);
+  const Expr r = chained_mul_add(shifted - (rounder + 127), -std::numbers::ln2_v<float> / 2, a);
+  const Expr series = polynomial(  // on |r| <= ln(2) / 4
+      r, {0.99999994F, 0.666661739F, 0.333337605F, 0.133865282F, 0.0444240309F});
+  const Expr power = reinterpret<float>(reinterpret<uint32_t>(shifted) << 23);
+  const Expr u = mul_add(power, chained_mul_add(r * r, series, r), power * 0.5F - 0.5F);
+  return with_sign_of(x, u / (u + 1));
 }
 
 Expr erf(const Expr& x) {
@@ -222,9 +228,15 @@ Expr erf(const Expr& x) {
 }
 
 Expr sigmoid(const Expr& x) {
-  // e^-|x| cannot overflow, and keeps its relative accuracy in the lower tail.
-  const Expr e = exp_of_nonpositive(is_f64(x) ? 0 - Halide::abs(x) : with_sign_of(-1.0F, x));
-  return select(x < 0, e, 1) / (1 + e);
+  if (is_f64(x)) {
+    // e^-|x| cannot overflow, and keeps its relative accuracy in the lower tail.
+    const Expr e = Halide::exp(0 - Halide::abs(x));
+    return select(x < 0, e, 1) / (1 + e);
+  }
+  // Both sides of 1 / (1 + e^-x) are scaled down, so that the sum overflows only where the result
+  // is 0. At the bound the power is infinite.
+  const auto [fraction, biased] = exp_parts(at_most(at_least(x, -104.6F), 20), 127 - 23, 1, -1);
+  return 0x1p-23F / mul_add(fraction, reinterpret<float>(biased << 23), 0x1p-23F);
 }
 
 Expr expm1(const Expr& x) {

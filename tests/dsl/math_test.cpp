@@ -56,6 +56,19 @@ TEST_SUITE("dsl") {
     }
   }
 
+  TEST_CASE("what is fused after tanh or a sigmoid sees their NaNs and their zeros") {
+    const Array x(f32({3}), {NAN, -INFINITY, INFINITY});
+    for (const CompileOptions& options : every_isa()) {
+      const auto check = [&](const std::function<Value(Value)>& build, const Numbers& expected) {
+        const auto of_first = [&](const std::vector<Value>& v) { return build(v[0]); };
+        check_values(compute_with(of_first, {x}, options), expected);
+      };
+      check([](Value v) { return isnan(tanh(v)); }, {1, 0, 0});
+      check([](Value v) { return isnan(sigmoid(v)); }, {1, 0, 0});
+      check([](Value v) { return equal(sigmoid(v), scalar_like(v, 0)); }, {0, 1, 0});
+    }
+  }
+
   TEST_CASE("GELU is within 3 ulps or 1e-7 over the whole range, and has its limits") {
     const Array x = all_kinds_of_float();
     for (const CompileOptions& options : every_isa()) {
