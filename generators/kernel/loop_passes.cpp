@@ -1,6 +1,7 @@
 #include <fusewright/generators/kernel/loop_passes.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -163,6 +164,66 @@ class RecombineIndices : public IRMutator {
   Scope<Expr> lets_;
 };
 
+class HoistDivisions : public IRMutator {
+  using IRMutator::visit;
+
+  /// What binds a variable, and the divisions that are to come right after it.
+  struct Binder {
+    std::string name;
+    bool is_loop;
+    std::vector<std::pair<std::string, Expr>> hoisted;
+  };
+
+  template <typename Let, typename Body>
+  Body mutate_under(const std::string& name, bool is_loop, const Body& original) {
+    binders_.push_back({name, is_loop, {}});
+    Body body = mutate(original);
+    for (const auto& [bound, value] : reverse_view(binders_.back().hoisted))
+      body = Let::make(bound, value, body);
+    binders_.pop_back();
+    return body;
+  }
+
+  Expr visit(const Let* let) override {
+    const Expr value = mutate(let->value);
+    return Let::make(let->name, value, mutate_under<Let>(let->name, false, let->body));
+  }
+  Stmt visit(const LetStmt* let) override {
+    const Expr value = mutate(let->value);
+    return LetStmt::make(let->name, value, mutate_under<LetStmt>(let->name, false, let->body));
+  }
+  Stmt visit(const For* loop) override {
+    return For::make(loop->name, loop->min, loop->extent, loop->for_type, loop->partition_policy,
+                     loop->device_api, mutate_under<LetStmt>(loop->name, true, loop->body));
+  }
+
+  /// Its operands stay as they are, so that the binders of their variables can be found.
+  template <typename Operation>
+  Expr hoisted(const Operation* operation) {
+    const Expr value(operation);
+    if (value.type() != Halide::Int(32) || is_const(operation->b) || !is_pure(value) ||
+        reads_memory(value)) {
+      return IRMutator::visit(operation);
+    }
+    const auto binder = std::find_if(binders_.rbegin(), binders_.rend(), [&](const Binder& each) {
+      return expr_uses_var(value, each.name);
+    });
+    if (binder == binders_.rend() ||
+        std::none_of(binders_.rbegin(), binder, std::mem_fn(&Binder::is_loop)))
+      return IRMutator::visit(operation);
+    auto known = std::ranges::find_if(binder->hoisted,
+                                      [&](const auto& let) { return equal(let.second, value); });
+    if (known == binder->hoisted.end())
+      known = binder->hoisted.emplace(known, unique_name('t'), value);
+    return Variable::make(value.type(), known->first);
+  }
+
+  Expr visit(const Div* quotient) override { return hoisted(quotient); }
+  Expr visit(const Mod* rest) override { return hoisted(rest); }
+
+  std::vector<Binder> binders_;
+};
+
 class TrimGuardedLoops : public IRMutator {
   using IRMutator::visit;
 
@@ -241,6 +302,7 @@ class UnswitchLoops : public IRMutator {
 
 IRMutator* unswitch_loops() { return new UnswitchLoops; }
 IRMutator* recombine_indices() { return new RecombineIndices; }
+IRMutator* hoist_divisions() { return new HoistDivisions; }
 IRMutator* trim_guarded_loops() { return new TrimGuardedLoops; }
 
 }  // namespace fusewright

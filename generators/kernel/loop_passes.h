@@ -10,6 +10,10 @@ namespace fusewright {
 /// does not see through the conversions to 64 bits in between.
 Halide::Internal::IRMutator* recombine_indices();
 
+/// Takes each division by a size out of the loops in which it does not change. The pass above makes
+/// some, after Halide has hoisted its own, and LLVM moves none out of a branch.
+Halide::Internal::IRMutator* hoist_divisions();
+
 /// Ends a loop where an unsigned test at the top of its body would skip the rest. LLVM hoists no
 /// load out of a conditional, and Halide's `trim_no_ops` solves only signed tests, slowly.
 Halide::Internal::IRMutator* trim_guarded_loops();

@@ -202,6 +202,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines(pipeline.outputs()[0]));
   pipeline.add_custom_lowering_pass(hoist_invariant_calls(pipeline.outputs()[0]));
   pipeline.add_custom_lowering_pass(new UnwrapOpaque);
+  pipeline.add_custom_lowering_pass(hoist_divisions());
   pipeline.add_custom_lowering_pass(new HideDivisions);
 }
 
