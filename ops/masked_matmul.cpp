@@ -53,6 +53,50 @@ Expr find_active(const Tensor& words, int size, const Expr& block, const Expr& j
   return ir::expand(block * size * word_bits + row);
 }
 
+/// For each block of rows, a list with the active ones at its start and the others at its end.
+class RowLists {
+ public:
+  /// Under every pattern, this many rows hold a whole number of tiles.
+  static constexpr int size = 12 * word_bits;
+
+  RowLists(const Tensor& words, const Dim& rows) : rows_(rows), blocks_(ceil_div(rows, size)) {
+    const Halide::Var j("j");
+    const Halide::Var block("block");
+    const Halide::RDom scan = domain({size});
+    const Expr row = block * size + scan;
+    earlier_(j, block) = 0;
+    earlier_(scan + 1, block) = earlier_(scan, block) + cast(DType::i32, is_active(words, row));
+    const Expr place =
+        earlier_(scan, block) + Halide::select(is_active(words, row), 0, size - 1 - scan);
+    listed_(j, block) = 0;
+    listed_(Halide::clamp(place, 0, size - 1), block) = Halide::min(row, rows - 1);
+    for (Halide::Func func : {earlier_, listed_}) func.compute_root().bound(block, 0, blocks_);
+  }
+
+  [[nodiscard]] Expr active_count(const Expr& block) const {
+    return earlier_(size, clamped(block));
+  }
+  [[nodiscard]] Expr active(const Expr& block, const Expr& j) const {
+    return ir::promise_within(listed_(ir::promise_within(j, size - 1), clamped(block)), rows_ - 1);
+  }
+  [[nodiscard]] Expr inactive_count(const Expr& block) const {
+    return Halide::min(Expr(rows_) - block * size, size) - active_count(block);
+  }
+  [[nodiscard]] Expr address_of_inactive(const Expr& block) const {
+    return ir::address_of(
+        listed_(Halide::clamp(size - inactive_count(block), 0, size - 1), clamped(block)));
+  }
+
+ private:
+  [[nodiscard]] Expr clamped(const Expr& block) const {
+    return Halide::clamp(block, 0, blocks_ - 1);
+  }
+
+  Dim rows_, blocks_;
+  Halide::Func earlier_ = stage("earlier");  // how many active rows come before each
+  Halide::Func listed_ = stage("listed");
+};
+
 /// The mask selects whole rows of `a`. This is not the 2:4 format of sparse tensor cores.
 struct MaskedMatmul {
   int64_t n = 2;
@@ -109,45 +153,51 @@ struct MaskedMatmul {
   /// Lists the active rows and runs dense tiles over the list, so that a masked row costs no
   /// arithmetic and is never read. It relies on no pattern.
   void schedule(Kernel& k) const {
-    // Under every pattern, this many rows hold a whole number of tiles.
-    constexpr int block_rows = 12 * word_bits;
     const Tensor words = k.stage("words").tensor();
-    const Halide::Var j("j");
-    const Halide::Var block("block");
-    const Halide::RDom scan = domain({block_rows});
-    const Expr row = block * block_rows + scan;
+    const RowLists lists(words, k.shape()[0]);
+    RowBlocks rows{
+        RowLists::size,
+        [&](const Expr& b) { return count_active(words, RowLists::size / word_bits, b); },
+        [&](const Expr& b, const Expr& j) { return lists.active(b, j); }};
 
-    Halide::Func earlier = stage("earlier");
-    earlier(j, block) = 0;
-    earlier(scan + 1, block) = earlier(scan, block) + cast(DType::i32, is_active(words, row));
-    // An inactive row is overwritten by the next, or left past the end of the list.
-    Halide::Func listed = stage("listed");
-    listed(j, block) = 0;
-    listed(Halide::clamp(earlier(scan, block), 0, block_rows - 1), block) = row;
+    // Plain zeros that would not stay in the cache are streamed out while the products run.
+    Expr streams = Halide::cast<bool>(0);
+    if (k.results().size() == 1 && k.results()[0].func().name() == k.func("y").name()) {
+      rows.beside_tile = [&](const Expr& b, const Expr& tile, const Expr& tiles,
+                             const Expr& is_last) {
+        streams = is_large_and_deep(k);
+        const Expr row_bytes = dim_as(DType::i64, k.shape()[1] * size_of(k.results()[0].dtype()));
+        const Index arguments{ir::result_address(0),     row_bytes, lists.address_of_inactive(b),
+                              lists.inactive_count(b),   tile,      tiles,
+                              cast(DType::i32, is_last), k.lanes()};
+        return ir::branch(streams, ir::call_runtime("fusewright_stream_zeros", arguments), 0);
+      };
+    }
 
-    const Dim blocks = ceil_div(k.shape()[0], block_rows);
-    for (Halide::Func func : {earlier, listed}) func.compute_root().bound(block, 0, blocks);
-    const auto count = [&](const Expr& b) {
-      return count_active(words, block_rows / word_bits, b);
-    };
-    const auto nth = [&](const Expr& b, const Expr& position) -> Expr {
-      const Expr found =
-          listed(Halide::clamp(position, 0, block_rows - 1), Halide::clamp(b, 0, blocks - 1));
-      return Halide::clamp(found, 0, k.shape()[0] - 1);
-    };
     // Each pass knows which kind of row it writes, so neither need test the mask.
     const Stage& sums = k.stage("sums");
     ir::edit_first_value(k.func("y"), [&](const Expr& y) {
       return Halide::cast(y.type(), sums.tensor()(axis_vars(2)));
     });
-    schedule_contraction(k, sums, RowBlocks{block_rows, count, nth});
-    write_inactive_rows(k, words);
+    schedule_contraction(k, sums, rows);
+    write_zeros(k, [&](const Expr& row) {
+      const Expr has_tiles = lists.active_count(row / RowLists::size) > 0;
+      return !ir::expand(is_active(words, row)) && !(streams && has_tiles);
+    });
   }
 
-  static void write_inactive_rows(Kernel& k, const Tensor& words) {
+  /// Shallower products would end before their share of the zeros had drained.
+  static Expr is_large_and_deep(const Kernel& k) {
+    constexpr int least_bytes = 8 << 20;
+    constexpr int least_depth = 32;
+    return dim_as(DType::i64, bytes_of(k.results()[0].type())) >= least_bytes &&
+           Expr(k.stage("sums").reduction.value().extents()[0]) >= least_depth;
+  }
+
+  static void write_zeros(Kernel& k, const std::function<Expr(const Expr& row)>& where) {
     const Stage& sums = k.stage("sums");
     Halide::RDom loop = domain({k.shape()[1], k.shape()[0]});
-    loop.where(!ir::expand(is_active(words, loop.y)));
+    loop.where(where(loop.y));
     const Halide::RVar vectors("vectors");
     const Halide::RVar lane("lane");
     Halide::Stage zeros = k.write({loop.y, loop.x}, {{&sums, literal(sums.type.dtype, 0)}});

@@ -3,7 +3,8 @@ function(fusewright_add_runtime target kind)
   set(sources
     dims.cpp environment.cpp executor.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp
     state_store.cpp status.cpp weights_file.cpp
-    cpu/cpus.cpp cpu/enter_kernel.cpp cpu/isa.cpp cpu/kernel_imports.cpp cpu/row_blocks.cpp cpu/thread_pool.cpp
+    cpu/cpus.cpp cpu/enter_kernel.cpp cpu/isa.cpp cpu/kernel_imports.cpp
+    cpu/row_blocks.cpp cpu/stream_zeros.cpp cpu/thread_pool.cpp
     distributed/box.cpp distributed/exchange.cpp distributed/model_abi.cpp distributed/ranks.cpp
     gpu/driver.cpp gpu/graph_cache.cpp gpu/model_abi.cpp gpu/queue.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)

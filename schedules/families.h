@@ -88,6 +88,10 @@ struct RowBlocks {
   int size;
   std::function<Expr(const Expr& block)> count;
   std::function<Expr(const Expr& block, const Expr& j)> row;
+  /// A call for each register tile of a block to make before its main loop, given which of how many
+  /// it is, and whether it may be the last of its task. A schedule without such tiles never asks.
+  std::function<Expr(const Expr& block, const Expr& tile, const Expr& tiles, const Expr& is_last)>
+      beside_tile = nullptr;
 };
 
 /// For matrix products: register tiles over packed panels of the rhs, which are packed at

@@ -144,7 +144,7 @@ Expr after_prefetch(const Expr& base, const Halide::Type& type, const Expr& offs
   // `vectorize_loops` would not mask a vector that has an impure call in it, but compute it lane by
   // lane.
   const Expr hint = Call::make(type, Call::prefetch, {base, offset, 1, 1}, Call::PureIntrinsic);
-  return Call::make(value.type(), Call::return_second, {hint, value}, Call::PureIntrinsic);
+  return after(hint, value);
 }
 
 }  // namespace
@@ -175,8 +175,15 @@ Expr with_result_prefetch(int result, const TensorType& type, const Index& index
   Expr offset = Expr(int64_t{0});
   for (int axis = 0; axis < type.rank(); ++axis)
     offset = offset * dim_as(DType::i64, type.shape[axis]) + Halide::cast<int64_t>(index[axis]);
-  const Expr base = Call::make(Halide::Handle(), result_address_call, {result}, Call::PureExtern);
-  return after_prefetch(base, halide_type(type.dtype), offset, value);
+  return after_prefetch(result_address(result), halide_type(type.dtype), offset, value);
+}
+
+Expr result_address(int result) {
+  return Call::make(Halide::Handle(), result_address_call, {result}, Call::PureExtern);
+}
+
+Expr after(const Expr& call, const Expr& value) {
+  return Call::make(value.type(), Call::return_second, {call, value}, Call::PureIntrinsic);
 }
 
 Expr skip_loops_unless(const Expr& condition) {

@@ -30,10 +30,13 @@ Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 /// `value`, after a hint that `buffer` will soon be read at `index`. Halide's own directive works
 /// out its region before loops are unrolled, and so would fetch for every part of a join.
 Expr with_prefetch(const Halide::Parameter& buffer, const Index& index, const Expr& value);
-/// The same for the result of that number, whose elements are of `type`. A pipeline cannot name its
-/// own output, so a lowering pass fills in the address.
+/// The same for the result of that number, whose elements are of `type`.
 Expr with_result_prefetch(int result, const TensorType& type, const Index& index,
                           const Expr& value);
+/// A pipeline cannot name its own output, so a lowering pass fills this in.
+Expr result_address(int result);
+/// `value`, after a call that is made for its effect.
+Expr after(const Expr& call, const Expr& value);
 inline constexpr const char* result_address_call = "fusewright_result_address";
 
 /// A condition on data, for the `where` of a CPU's update. If it is false, each loop round the

@@ -153,6 +153,9 @@ static void test_products(Type type) {
   }
   test_product(&patterns[1], type, 3500, 70, 40, NULL);
   test_product(&patterns[1], type, 100, 700, 300, NULL);
+  /* So large a C has its zeros streamed, but for a block of rows of which none is active. */
+  test_product(&patterns[0], type, 140001, 31, 32, NULL);
+  test_product(&patterns[0], type, 401, 10463, 32, &lawless[2]);
   /* So few rows meet a B that is streamed. */
   test_product(&patterns[1], type, 27, 1030, 513, NULL);
   for (int i = 0; i < COUNT(lawless); ++i) {

@@ -41,6 +41,22 @@ TEST_SUITE("schedules") {
                                 {{"batch", 900}, {"m", 3}, {"n", 5}}});
   }
 
+  TEST_CASE("a large masked product streams zeros only if nothing is fused after it") {
+    for (const bool has_epilogue : {false, true}) {
+      Graph g;
+      const Value a = broadcast_to(g.input("a", f32({1, 32})), {2100, 32});
+      const Array mask(i32({66}), Numbers(66, 0x11111111));
+      const Value y = masked_matmul(a, g.input("b", f32({32, 1001})), g.constant(mask), 1, 4);
+      g.output("y", has_epilogue ? y + 1 : y);
+      const Array got = run(g, {{"a", Array(f32({1, 32}), Numbers(32, 1))},
+                                {"b", Array(f32({32, 1001}), Numbers(32 * 1001, 1))}})[0];
+      int64_t wrong = 0;
+      for (int64_t i = 0; i < got.size(); ++i)
+        wrong += got.number(i) != (i / 1001 % 4 == 0 ? 32 : 0) + (has_epilogue ? 1 : 0) ? 1 : 0;
+      CHECK(wrong == 0);
+    }
+  }
+
   TEST_CASE("maps, transposes, reductions and joins are right under every knob, in many tasks") {
     const std::vector<std::function<Value(Value)>> builders{
         [](Value x) { return x * x; },

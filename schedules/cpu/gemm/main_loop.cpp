@@ -90,6 +90,9 @@ class MainLoop : ZeroSkipping {
     if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
         vector_lanes() == lanes_ && has_long_epilogue()) {
       update.vectorize(nest[panel]);
+    } else if (!columns_.is_constant() && !avoids_masks && !has_long_epilogue()) {
+      // The masks of the panels are then made once for all rows.
+      update.unroll(nest[panel]);
     }
     const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
     const std::vector<Halide::VarOrRVar> tasks{nest[order[2]], nest[order[1]], nest[order[0]]};
@@ -116,9 +119,10 @@ class MainLoop : ZeroSkipping {
     const bool is_last = is_last_k_block && &product == &products_.back();
     const Expr zero = literal(type_.dtype, 0);
     func(halide_order(i)) =
-        is_last
-            ? fetching_next_rows(product, lhs, i, fetching_for_epilogue(product, levels, i, zero))
-            : zero;
+        is_last ? fetching_next_rows(
+                      product, lhs, i,
+                      fetching_for_epilogue(product, levels, i, with_side_work(levels, i, zero)))
+                : zero;
 
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
     const bool decodes = is_thin_ && product.narrow;
@@ -178,6 +182,16 @@ class MainLoop : ZeroSkipping {
       add(height_, {rest}, extents[last], Halide::cast<bool>(1));
     }
     return sums;
+  }
+
+  /// `value`, after the tile's share of what the owner of the rows does beside the products.
+  [[nodiscard]] Expr with_side_work(const Levels& levels, const Index& i, const Expr& value) const {
+    if (!blocks_.beside_tile) return value;
+    const Expr row_tiles = i[row_tile] + (rows_left(levels, i) + height_ - 1) / height_;
+    const Expr call = blocks_.beside_tile(
+        block_at(i), first_panel_at(i) / width_ * row_tiles + i[row_tile],
+        row_tiles * ceil_div(panel_count_, width_), i[row_tile] + 1 == row_tiles);
+    return ir::branch(i[row] == 0 && i[panel] == 0, ir::after(call, value), value);
   }
 
   /// One tile of sums over one K block, plus any `totals` of the earlier ones. Passing through the
