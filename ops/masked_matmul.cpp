@@ -160,7 +160,8 @@ struct MaskedMatmul {
         [&](const Expr& b) { return count_active(words, RowLists::size / word_bits, b); },
         [&](const Expr& b, const Expr& j) { return lists.active(b, j); }};
 
-    // Plain zeros that would not stay in the cache are streamed out while the products run.
+    // Plain zeros that would not stay in the cache are streamed out while the products run, if
+    // their schedule asks for such work.
     Expr streams = Halide::cast<bool>(0);
     if (k.results().size() == 1 && k.results()[0].func().name() == k.func("y").name()) {
       rows.beside_tile = [&](const Expr& b, const Expr& tile, const Expr& tiles,

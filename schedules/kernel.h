@@ -79,6 +79,8 @@ class Kernel {
 
   /// Declares a choice and reads it. The first value is the default.
   int knob(const std::string& name, const std::vector<int>& values);
+  /// Whether a record or an option gives that knob a value.
+  [[nodiscard]] bool is_set(const std::string& knob) const { return setup_.config.contains(knob); }
 
   [[nodiscard]] const Shape& shape() const { return setup_.results[0].shape(); }
   [[nodiscard]] int rank() const { return setup_.results[0].rank(); }

@@ -24,16 +24,28 @@ Array rows_of_every_density(const TensorType& type) {
   return x;
 }
 
+int skipping_kernels(const Graph& graph, const CompileOptions& options = {}) {
+  int count = 0;
+  for (int number = explain(graph, options).kernels; number > 0; --number) {
+    const std::string loops = explain_group(graph, number, options).kernel.loop_nest;
+    count += loops.find("row_addresses") != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
 /// Each instruction set skips zeros, and gives the bits of its dense loop on any number of threads.
-void check_skipping(const Graph& graph, const std::vector<TensorType>& inputs) {
+void check_skipping(const Graph& graph, int kernels, const std::vector<TensorType>& inputs) {
   INFO(to_string(graph));
   for (CompileOptions options : every_isa()) {
     CAPTURE(static_cast<int>(options.isas[0]));
+    REQUIRE(skipping_kernels(graph, options) == kernels);
     const CompiledModel model = compile(graph, options);
-    REQUIRE(model.knobs.contains("skip_zeros"));
     Session skipping(model);
-    options.knobs["skip_zeros"] = 0;
-    Session dense(compile(graph, options));
+    options.knobs["unroll"] = 1;
+    REQUIRE(skipping_kernels(graph, options) == 0);
+    const CompiledModel other = compile(graph, options);
+    CHECK(model.knobs == other.knobs);
+    Session dense(other);
     for (const TensorType& type : inputs) {
       const Feed feed{{"x", rows_of_every_density(type)}};
       const Array expected = run_guarded(dense, feed)[0];
@@ -61,7 +73,7 @@ TEST_SUITE("schedules") {
       const Graph g = layer_after(rectified, random_array(f32({depth, columns})));
       std::vector<TensorType> inputs;
       for (const int rows : {0, 1, 5, 6, 7, 500}) inputs.push_back(f32({rows, depth}));
-      check_skipping(g, inputs);
+      check_skipping(g, 1, inputs);
       check_against_reference(g, {{{"m", 13}}});
     }
   }
@@ -74,7 +86,7 @@ TEST_SUITE("schedules") {
     const Window window{.strides = {2, 2}, .pads = {1, 1, 1, 1}};
     const Value second = relu(conv(first, weights({100, 70, 3, 3}), std::nullopt, window));
     g.output("y", conv(second, weights({100, 100, 1, 1})) + second);
-    check_skipping(g, {f32({1, 9, 7, 1}), f32({5, 9, 7, 1})});
+    check_skipping(g, 2, {f32({1, 9, 7, 1}), f32({5, 9, 7, 1})});
     check_against_reference(g, {{{"n", 2}}});
   }
 
@@ -89,6 +101,17 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("weights that data chooses are the right ones after a rectifier") {
+    Graph g;
+    const Value all = g.constant(random_array(f32({3, 64, 96})));
+    g.output("y", matmul(relu(g.input("x", f32({7, 64}))), gather(all, g.input("id", i64({})))));
+    const Array x = random_array(f32({7, 64}));
+    Graph last;
+    const Value matrix = slice(last.constant(random_array(f32({3, 64, 96}))), 0, 2, 1);
+    last.output("y", matmul(relu(last.input("x", x.type())), reshape(matrix, {64, 96})));
+    CHECK(same_bits(run(g, {{"x", x}, {"id", Array(i64({}), {2})}})[0], run(last, {{"x", x}})[0]));
+  }
+
   TEST_CASE("a NaN among the zeros is not skipped") {
     Array x(f32({2, 64}));
     x.set_number(64 + 40, NAN);
@@ -101,8 +124,7 @@ TEST_SUITE("schedules") {
 
   TEST_CASE("zeros are expected after any rectifier, and after what keeps them") {
     const auto skips = [](const std::function<Value(Value)>& activation) {
-      return compile(layer_after(activation, random_array(f32({64, 96}))))
-          .knobs.contains("skip_zeros");
+      return skipping_kernels(layer_after(activation, random_array(f32({64, 96})))) == 1;
     };
     CHECK(skips([](Value x) { return minimum(relu(x), scalar_like(x, 6)); }));
     CHECK(skips([](Value x) { return relu(x) * sigmoid(x); }));

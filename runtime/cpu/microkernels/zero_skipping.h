@@ -26,7 +26,7 @@ class ZeroSkipping {
   [[gnu::always_inline]] void multiply() const {
     uint64_t mask = mask_of(0);
     if (tile_.rows == sparse_rows && __builtin_popcountll(mask) > break_even()) {
-      // The register tiles are about equal.
+      // The columns are cut into register tiles of about equal width.
       constexpr int width = registers == 16 ? 2 : vectors > 4 ? (vectors + 1) / 2 : vectors;
       constexpr int rest = vectors % width;
       for (int first = 0; first < vectors - rest; first += width) dense<width>(first);
@@ -68,7 +68,7 @@ class ZeroSkipping {
     return tile_.rhs + vector * lanes / panel_columns * tile_.panel_stride;
   }
 
-  /// Fetches that row of the next tile.
+  /// Prefetches this K block of the same row of the next row tile, if rows lie at equal distances.
   void prefetch(int row) const {
     const float* next = tile_.lhs[row] + (tile_.lhs[1] - tile_.lhs[0]) * sparse_rows;
 #pragma GCC unroll 4
@@ -89,8 +89,8 @@ class ZeroSkipping {
     return tile_.totals == nullptr ? Floats{} : load<Floats>(tile_.totals + place(row, vector));
   }
 
-  /// A sum that has underflowed to -0 becomes +0 with the next term that is +0, unless that is
-  /// skipped. So it always does.
+  /// A sum that has underflowed to -0 would keep its sign only where the zeros after it are
+  /// skipped. So no sum keeps it.
   void finish(int row, int vector, Floats sum) const {
     store(tile_.out + place(row, vector), sum + 0.0F);
   }

@@ -70,6 +70,8 @@ class MainLoop : ZeroSkipping {
       nest.loops.where(is_below(first_panel_at(i) + i[panel], panel_count_));
     }
 
+    // The records of a kernel must find its knobs, whichever loop it has by default.
+    if (skips_zeros_) std::ignore = choose_unrolling(products_[0], true);
     std::map<const Stage*, Expr> values;
     for (const Product& each : products_) {
       const std::optional totals =
@@ -156,12 +158,7 @@ class MainLoop : ZeroSkipping {
 
     const int last = static_cast<int>(product.depth.size()) - 1;
     const Shape extents = block_k(product);
-    // A step on AVX-512 is long enough by itself, unless the loop is as short as a picture's
-    // channels. LLVM clusters the loads of neighbouring steps unless a prefetch parts them, and
-    // with 16 registers that spills the sums.
-    const bool unrolls = k_.isa() == Isa::avx2 ? weights_to_fetch(product, panels).has_value()
-                                               : (4 - extents[last]).is_nonnegative();
-    const int usual = k_.knob("unroll", unrolls ? std::vector{4, 2, 1} : std::vector{1, 2, 4});
+    const int usual = choose_unrolling(product, weights_to_fetch(product, panels).has_value());
     const int unrolling =
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
     for (int height = height_, lower = 0; height > 0; height = lower) {
@@ -182,6 +179,15 @@ class MainLoop : ZeroSkipping {
       add(height_, {rest}, extents[last], Halide::cast<bool>(1));
     }
     return sums;
+  }
+
+  /// A step on AVX-512 is long enough by itself, unless the loop is as short as a picture's
+  /// channels. LLVM clusters the loads of neighbouring steps unless a prefetch parts them, and
+  /// with 16 registers that spills the sums.
+  [[nodiscard]] int choose_unrolling(const Product& product, bool prefetches) const {
+    const bool unrolls =
+        k_.isa() == Isa::avx2 ? prefetches : (4 - block_k(product).back()).is_nonnegative();
+    return k_.knob("unroll", unrolls ? std::vector{4, 2, 1} : std::vector{1, 2, 4});
   }
 
   /// `value`, after the tile's share of what the owner of the rows does beside the products.

@@ -44,9 +44,11 @@ Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64
   narrow = PackedOperand::of(k, rhs, k.precision_of(*stage));
 }
 
-std::optional<ir::Read> Product::rhs_read() const {
+std::optional<std::string> Product::rhs_argument() const {
   const Index variables = stage->reduction.value().variables();
-  return ir::as_read(form.factors(*stage, axis_vars(stage->type.rank()), variables).second);
+  const std::optional<ir::Read> read =
+      ir::as_read(form.factors(*stage, axis_vars(stage->type.rank()), variables).second);
+  return read && read->from_buffer ? std::optional(read->source) : std::nullopt;
 }
 
 void Product::find_choices(const Kernel& k, const Tensor& rhs) {
@@ -76,7 +78,7 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
   const std::optional<RowBlocks>& rows = problem.rows;
   for (const Stage* stage : problem.stages) products_.emplace_back(k, stage, form_, groups_);
   choose_k_blocks();
-  skips_zeros_ = !rows && can_skip_zeros() && k.knob("skip_zeros", {1, 0}) == 1;
+  skips_zeros_ = !rows && should_skip_zeros();
   // On AVX2 the usual tile is one panel wide, so a row or two of it would wait for their own sums.
   const bool may_starve = k.isa() == Isa::avx2 && rows_.symbol();
   const auto has_thin_form = [&](const Product& each) {
@@ -103,29 +105,30 @@ int Tiling::panel_lanes() const {
   return columns_ == line * 3 / 2 ? line * 3 / 2 : line / 2;
 }
 
-/// Each row goes by itself, so it needs several vectors of sums to keep the CPU busy.
-bool Tiling::can_skip_zeros() const {
+/// Each row goes by itself, so it needs several vectors of sums to keep the CPU busy. To set a knob
+/// is to choose the dense loop, and so the tuner races that against this one.
+bool Tiling::should_skip_zeros() const {
   const Product& only = products_[0];
+  const std::vector knobs{"tile_rows", "tile_panels", "group_panels", "unroll", "split_columns"};
   return k_.expects_zeros() && products_.size() == 1 && type_.dtype == DType::f32 &&
          matrices_ == 1 && image_ == nullptr && k_blocks_ == 1 && rows_ != 1 && only.is_constant &&
-         !only.narrow && only.rhs_read() &&
+         !only.narrow && !only.choices && only.rhs_argument() &&
          (only.depth.back() - microkernels::sparse_depth).is_nonnegative() &&
-         (panel_count_ * lanes_ - 6 * k_.lanes()).is_nonnegative();
+         (panel_count_ * lanes_ - 6 * k_.lanes()).is_nonnegative() &&
+         std::ranges::none_of(knobs, [&](const char* name) { return k_.is_set(name); });
 }
 
 void Tiling::choose_tile() {
-  if (skips_zeros_) {
-    const Dim tiles = ceil_div(panel_count_, microkernels::max_sparse_panels(k_.lanes()));
-    height_ = microkernels::sparse_rows;
-    width_ = static_cast<int>(ceil_div(panel_count_, tiles).value());
-    return;
-  }
   const auto [height, width] =
       choose_register_tile(k_, image_ != nullptr ? line_length() : rows_, panel_count_,
                            (lanes_ - 1) / k_.lanes(type_.dtype) + 1);
   height_ = height;
   width_ = width;
-  if (is_thin_) {
+  if (skips_zeros_) {
+    const Dim tiles = ceil_div(panel_count_, microkernels::max_sparse_panels(k_.lanes()));
+    height_ = microkernels::sparse_rows;
+    width_ = static_cast<int>(ceil_div(panel_count_, tiles).value());
+  } else if (is_thin_) {
     height_ = std::min(height_, k_.isa() >= Isa::avx512 ? thin_rows : 2);
     width_ = at_most(k_.lanes() / 4, panel_count_);
   } else if (k_.isa() == Isa::avx2 && width_ == 1 && has_long_epilogue()) {
@@ -232,10 +235,9 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   const Dim tiles = ceil_div(columns_, width_ * lanes_);
   // A wider group reads and writes longer runs. Shallow panels are so small that it can have
   // more.
-  const int least =
-      skips_zeros_ ? 1 : at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
-  const Dim shallow = skips_zeros_ ? 1 : 1024 / width_ / max(product(products_[0].depth), 1);
-  Dim group_tiles = image_ != nullptr ? tiles : max(min(shallow, tiles), least);
+  const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
+  const Dim shallow = 1024 / width_ / max(product(products_[0].depth), 1);
+  Dim group_tiles = skips_zeros_ ? 1 : image_ != nullptr ? tiles : max(min(shallow, tiles), least);
   const auto set_loops = [&](const Shape& outer, const Dim& chunk_blocks, const Dim& block_rows) {
     loops_ = joined(outer, {k_blocks_, chunk_blocks, ceil_div(block_rows, height_), group_tiles,
                             height_, width_, lanes_});
@@ -247,7 +249,8 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     const Dim groups = parts_of(tiles, group_tiles);
     group_tiles = parts_of(tiles, groups);
     items_ = share_rows(groups);
-    splits_columns_ = groups != 1 && k_.knob("split_columns", {0, 1}) == 1;
+    // The groups depend on whether zeros are skipped, and the knobs must not.
+    splits_columns_ = panel_count_ != 1 && k_.knob("split_columns", {0, 1}) == 1;
     return set_loops({1, product(*items_), 1}, 1, block_rows_);
   }
 

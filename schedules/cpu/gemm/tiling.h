@@ -49,8 +49,8 @@ struct Product {
     return choices ? ir::expand(ir::substitute(selector, axis_vars(1), {matrix})) : matrix;
   }
 
-  /// The read that its rhs is, if it is nothing more.
-  [[nodiscard]] std::optional<ir::Read> rhs_read() const;
+  /// The name of the kernel's argument that its rhs reads, if it does nothing more.
+  [[nodiscard]] std::optional<std::string> rhs_argument() const;
 
   const Stage* stage;
   Contraction form;
@@ -145,7 +145,7 @@ class Tiling {
 
  private:
   [[nodiscard]] int panel_lanes() const;
-  [[nodiscard]] bool can_skip_zeros() const;
+  [[nodiscard]] bool should_skip_zeros() const;
   void choose_tile();
   [[nodiscard]] int cached_row_tiles() const;
   [[nodiscard]] const Dim& line_length() const { return type_.shape[form_.rows.back()]; }

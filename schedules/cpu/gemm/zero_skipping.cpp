@@ -3,7 +3,7 @@
 //     row tile: add the last K block to those, then run the epilogue and store
 //
 // So a K block of the panels stays in the L1 cache while all the rows pass. Each element is still
-// one running sum, with the bits that the dense main loop gives.
+// one running sum, with the bits that the dense main loop gives, except that it is never -0.
 #include <fusewright/schedules/cpu/gemm/zero_skipping.h>
 
 #include <algorithm>
@@ -18,13 +18,13 @@ namespace fusewright::gemm {
 using microkernels::sparse_depth;
 
 ZeroSkipping::Weights ZeroSkipping::prepare_weights() {
-  const Tensor source = k_.trace().arguments.at(products_[0].rhs_read().value().source);
+  const Tensor source = k_.trace().arguments.at(products_[0].rhs_argument().value());
   const Tensor largest =
       reduce("largest_weight", Combiner::max, source.shape(), axis_range(0, source.rank()),
              [&](const Index& i) {
                return Halide::reinterpret<uint32_t>(cast(DType::f32, source(i))) & 0x7fffffff;
              });
-  // A model can open the weights of another, so this is no fact about the kernel.
+  // This is stored with the weights, since a library may open those of another training run.
   const Tensor are_finite =
       compute("are_finite", {1}, [&](const Index&) { return largest({}) < 0x7f800000; });
   return {k_.precompute(pack(products_[0])), k_.precompute(are_finite)};
@@ -89,6 +89,8 @@ Tensor ZeroSkipping::row_addresses(const Levels& levels, bool is_last_k_block) c
     place_lhs(lhs, levels.rows);
     lhs.func().bound(axis_var(panel), 0, sparse_depth).unroll(axis_var(panel));
   }
+  // Halide sees no later load of a staged lhs. It would give its stack slot to another stage of
+  // floats, which is why the sums are declared as integers.
   Tensor addresses = compute("row_addresses", rows, [&](const Index& i) {
     Expr address = ir::address_of(ir::expand(lhs(joined(i, {0}))));
     for (int each = 0; is_last_k_block && each < width_; ++each)
