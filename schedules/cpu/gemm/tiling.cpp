@@ -213,9 +213,11 @@ void Tiling::offer_row_tiles() {
 /// Cuts the rows for the threads, and returns the shape of the items.
 Shape Tiling::share_rows(const Dim& groups) {
   using enum runtime::RowCount;
+  // To skip zeros, each block loads every K block of its panels into the L1 cache first.
+  const int ample_tiles = skips_zeros_ ? 16 : 2;
   const auto count = [&](runtime::RowCount which) -> Dim {
-    Shape sizes{static_cast<int>(which), rows_, k_.threads(), columns_, height_, cached_row_tiles(),
-                groups * matrices_};
+    Shape sizes{static_cast<int>(which), rows_,       k_.threads(),      columns_, height_,
+                cached_row_tiles(),      ample_tiles, groups * matrices_};
     for (Dim& size : sizes) size = k_.trace().resolved(size);
     if (!is_constant(sizes)) {
       return k_.symbol_for(
@@ -223,7 +225,7 @@ Shape Tiling::share_rows(const Dim& groups) {
     }
     // A report fixes every size, and the threads too.
     const auto at = [&](int i) { return static_cast<int>(sizes[i].value()); };
-    return fusewright_count_row_blocks(at(0), at(1), at(2), at(3), at(4), at(5), at(6));
+    return fusewright_count_row_blocks(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7));
   };
   cut_rows(count(block_tiles) * height_);
   return {matrices_, count(chunks), groups, count(chunk_blocks)};
