@@ -204,6 +204,7 @@ bool is_attention(const Nodes& anchors, const Group& group) {
 bool suit_tiles(const Node& first, const Node& second) {
   constexpr int least_image = 1 << 16;
   constexpr int max_weights = 1 << 14;
+  constexpr int max_depth = 63;  // A deeper product hides its stores, and may skip zeros.
   if (first.op != second.op || !first.op->chains_by_tiles || first.types[0].dtype != DType::f32 ||
       first.types[0].rank() != 4 || second.types[0].rank() != 4) {
     return false;
@@ -213,9 +214,9 @@ bool suit_tiles(const Node& first, const Node& second) {
   const Shape& taps = second.operands[1].shape();
   return is_constant(joined(matrix, taps)) && is_weight(first.operands[1]) &&
          matrix == Shape{1, 1, first.operands[0].shape()[3], image[3]} &&
-         product(matrix).value() <= max_weights && taps[2] == 1 && taps[3] == image[3] &&
-         second.operands[0].shape()[3] == image[3] && image[3] != 1 && taps[0].value() > 1 &&
-         taps[1].value() > 1 && taps[1].value() <= max_depthwise_taps &&
+         product(matrix).value() <= max_weights && matrix[2].value() <= max_depth && taps[2] == 1 &&
+         taps[3] == image[3] && second.operands[0].shape()[3] == image[3] && image[3] != 1 &&
+         taps[0].value() > 1 && taps[1].value() > 1 && taps[1].value() <= max_depthwise_taps &&
          typical_value(product(without(image, {0}))) > least_image;
 }
 

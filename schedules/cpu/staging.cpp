@@ -27,6 +27,19 @@ bool slides_along_memory(const Stage& stage, const Stage& windowed) {
   return slides;
 }
 
+/// Whether no operand is read across its rows, which would be a gather at every tap.
+bool keeps_last_axis(const Stage& stage) {
+  const int rank = stage.type.rank();
+  return std::ranges::all_of(
+      ir::reads_in(ir::expand(stage.tensor()(axis_vars(rank)))), [&](const ir::Read& read) {
+        const auto is_outer = [&](const Expr& coordinate) {
+          return std::ranges::count(axes_in(coordinate, rank), rank - 1) > 0;
+        };
+        return read.index.empty() ||
+               std::none_of(read.index.begin(), read.index.end() - 1, is_outer);
+      });
+}
+
 }  // namespace
 
 void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
@@ -61,7 +74,7 @@ void stage_windowed_operands(Kernel& k) {
     const Expr value = ir::expand(source->tensor()(axis_vars(source->type.rank())));
     // Across the channels of an image, the test of a padding is one for a whole vector.
     const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
-                          !slides_along_memory(stage, *source);
+                          !slides_along_memory(stage, *source) && keeps_last_axis(*source);
     if (!is_cheap) stage_operand(k, *source);
   }
 }
