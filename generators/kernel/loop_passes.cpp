@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/halide/loads.h>
 
 namespace fusewright {
@@ -14,6 +15,12 @@ namespace {
 
 using namespace Halide::Internal;
 using Halide::Expr;
+
+/// Whether an integer has the same value wherever it is computed. What reads memory may not.
+bool is_index(const Expr& value) {
+  return value.type().is_int_or_uint() && value.type().is_scalar() && is_pure(value) &&
+         !reads_memory(value);
+}
 
 /// An index as a sum of products. The factors are positions in a list of expressions, sorted.
 using Polynomial = std::map<std::vector<int>, int64_t>;
@@ -130,10 +137,7 @@ class RecombineIndices : public IRMutator {
 
   template <typename Binding>
   auto bind(const Binding* let) {
-    // What reads memory may have another value by the time of the index.
-    const bool is_index = let->value.type().is_int() && let->value.type().is_scalar() &&
-                          is_pure(let->value) && !reads_memory(let->value);
-    const ScopedBinding<Expr> binding(is_index, lets_, let->name, let->value);
+    const ScopedBinding<Expr> binding(is_index(let->value), lets_, let->name, let->value);
     return IRMutator::visit(let);
   }
   Expr visit(const Let* let) override { return bind(let); }
@@ -164,6 +168,44 @@ class RecombineIndices : public IRMutator {
   Scope<Expr> lets_;
 };
 
+class ForwardScalars : public IRMutator {
+  using IRMutator::visit;
+
+  static bool is_one_store(const Stmt& body) {
+    const auto* let = body.as<LetStmt>();
+    return let != nullptr ? is_one_store(let->body) : body.as<Store>() != nullptr;
+  }
+
+  Stmt visit(const Allocate* allocation) override {
+    if (allocation->type == Halide::Int(32) && allocation->constant_allocation_size() == 1)
+      scalars_.insert(allocation->name);
+    return IRMutator::visit(allocation);
+  }
+
+  Stmt visit(const ProducerConsumer* node) override {
+    if (node->is_producer && !is_one_store(node->body)) scalars_.erase(node->name);
+    if (node->is_producer || !scalars_.contains(node->name)) return IRMutator::visit(node);
+    const std::string value = unique_name('t');
+    const ScopedBinding<Expr> binding(values_, node->name, Variable::make(Halide::Int(32), value));
+    const Expr load = Load::make(Halide::Int(32), node->name, make_zero(Halide::Int(64)), {}, {},
+                                 const_true(), {});
+    return ProducerConsumer::make_consume(node->name,
+                                          LetStmt::make(value, load, mutate(node->body)));
+  }
+
+  Expr visit(const Load* load) override {
+    const Expr* value = load->type.is_scalar() ? values_.find(load->name) : nullptr;
+    return value != nullptr ? *value : IRMutator::visit(load);
+  }
+
+  Expr visit(const Call* call) override {
+    return call->name == ir::address_of_call ? call : IRMutator::visit(call);
+  }
+
+  std::set<std::string> scalars_;
+  Scope<Expr> values_;
+};
+
 class HoistDivisions : public IRMutator {
   using IRMutator::visit;
 
@@ -171,12 +213,14 @@ class HoistDivisions : public IRMutator {
   struct Binder {
     std::string name;
     bool is_loop;
+    Expr index;  ///< The value of a let, if that can be computed anywhere.
     std::vector<std::pair<std::string, Expr>> hoisted;
   };
 
   template <typename Let, typename Body>
-  Body mutate_under(const std::string& name, bool is_loop, const Body& original) {
-    binders_.push_back({name, is_loop, {}});
+  Body mutate_under(const std::string& name, const Expr& bound_to, const Body& original) {
+    const bool is_loop = !bound_to.defined();
+    binders_.push_back({name, is_loop, !is_loop && is_index(bound_to) ? bound_to : Expr(), {}});
     Body body = mutate(original);
     for (const auto& [bound, value] : reverse_view(binders_.back().hoisted))
       body = Let::make(bound, value, body);
@@ -186,31 +230,38 @@ class HoistDivisions : public IRMutator {
 
   Expr visit(const Let* let) override {
     const Expr value = mutate(let->value);
-    return Let::make(let->name, value, mutate_under<Let>(let->name, false, let->body));
+    return Let::make(let->name, value, mutate_under<Let>(let->name, let->value, let->body));
   }
   Stmt visit(const LetStmt* let) override {
     const Expr value = mutate(let->value);
-    return LetStmt::make(let->name, value, mutate_under<LetStmt>(let->name, false, let->body));
+    return LetStmt::make(let->name, value, mutate_under<LetStmt>(let->name, let->value, let->body));
   }
   Stmt visit(const For* loop) override {
     return For::make(loop->name, loop->min, loop->extent, loop->for_type, loop->partition_policy,
-                     loop->device_api, mutate_under<LetStmt>(loop->name, true, loop->body));
+                     loop->device_api, mutate_under<LetStmt>(loop->name, Expr(), loop->body));
   }
 
-  /// Its operands stay as they are, so that the binders of their variables can be found.
+  /// The division passes the lets that it uses by taking their values along.
   template <typename Operation>
   Expr hoisted(const Operation* operation) {
-    const Expr value(operation);
-    if (value.type() != Halide::Int(32) || is_const(operation->b) || !is_pure(value) ||
-        reads_memory(value)) {
+    Expr moved(operation);
+    if (moved.type() != Halide::Int(32) || is_const(operation->b) || !is_index(moved))
       return IRMutator::visit(operation);
+    Expr value;
+    Binder* binder = nullptr;  // that which it comes right after
+    bool has_left_a_loop = false;
+    for (Binder& each : reverse_view(binders_)) {
+      if (has_left_a_loop) std::tie(value, binder) = std::pair(moved, &each);
+      if (!expr_uses_var(moved, each.name)) {
+        has_left_a_loop |= each.is_loop;
+      } else if (each.index.defined()) {
+        moved = Let::make(each.name, each.index, moved);
+        has_left_a_loop = false;
+      } else {
+        break;
+      }
     }
-    const auto binder = std::find_if(binders_.rbegin(), binders_.rend(), [&](const Binder& each) {
-      return expr_uses_var(value, each.name);
-    });
-    if (binder == binders_.rend() ||
-        std::none_of(binders_.rbegin(), binder, std::mem_fn(&Binder::is_loop)))
-      return IRMutator::visit(operation);
+    if (binder == nullptr) return IRMutator::visit(operation);
     auto known = std::ranges::find_if(binder->hoisted,
                                       [&](const auto& let) { return equal(let.second, value); });
     if (known == binder->hoisted.end())
@@ -224,42 +275,42 @@ class HoistDivisions : public IRMutator {
   std::vector<Binder> binders_;
 };
 
+/// The statements under `condition`, if that guards each statement of `body`.
+std::optional<Stmt> unguarded(const Stmt& body, Expr& condition) {
+  if (const auto* block = body.as<Block>()) {
+    const std::optional<Stmt> first = unguarded(block->first, condition);
+    const std::optional<Stmt> rest = first ? unguarded(block->rest, condition) : std::nullopt;
+    return rest ? std::optional(Block::make(*first, *rest)) : std::nullopt;
+  }
+  const auto* guard = body.as<IfThenElse>();
+  if (guard == nullptr || guard->else_case.defined()) return std::nullopt;
+  if (!condition.defined()) condition = guard->condition;
+  return equal(condition, guard->condition) ? std::optional(guard->then_case) : std::nullopt;
+}
+
 class TrimGuardedLoops : public IRMutator {
   using IRMutator::visit;
 
   Stmt visit(const For* original) override {
     Stmt mutated = IRMutator::visit(original);
     const auto* loop = mutated.as<For>();
-    const auto* guard = loop->body.as<IfThenElse>();
-    const auto* test =
-        guard != nullptr && !guard->else_case.defined() ? guard->condition.as<LT>() : nullptr;
+    Expr condition;
+    const std::optional<Stmt> body = unguarded(loop->body, condition);
+    const auto* test = body ? condition.as<LT>() : nullptr;
     const Expr counter = Halide::cast<uint32_t>(Variable::make(Halide::Int(32), loop->name));
     if (test == nullptr || !is_const_zero(loop->min) || !equal(test->a, counter) ||
-        (test->b.as<Variable>() == nullptr && !is_const(test->b))) {
+        !is_index(test->b) || expr_uses_var(test->b, loop->name)) {
       return mutated;
     }
     const Expr extent =
         Halide::min(loop->extent, Halide::cast<int32_t>(Halide::min(test->b, INT32_MAX)));
     return For::make(loop->name, loop->min, extent, loop->for_type, loop->partition_policy,
-                     loop->device_api, guard->then_case);
+                     loop->device_api, *body);
   }
 };
 
 class UnswitchLoops : public IRMutator {
   using IRMutator::visit;
-
-  /// The statements under `condition`, if that guards each statement of `body`.
-  static std::optional<Stmt> unguarded(const Stmt& body, Expr& condition) {
-    if (const auto* block = body.as<Block>()) {
-      const std::optional<Stmt> first = unguarded(block->first, condition);
-      const std::optional<Stmt> rest = first ? unguarded(block->rest, condition) : std::nullopt;
-      return rest ? std::optional(Block::make(*first, *rest)) : std::nullopt;
-    }
-    const auto* guard = body.as<IfThenElse>();
-    if (guard == nullptr || guard->else_case.defined()) return std::nullopt;
-    if (!condition.defined()) condition = guard->condition;
-    return equal(condition, guard->condition) ? std::optional(guard->then_case) : std::nullopt;
-  }
 
   /// Only a fixed element is loaded, since the loop may have no iteration that would vouch for
   /// another.
@@ -300,6 +351,7 @@ class UnswitchLoops : public IRMutator {
 
 }  // namespace
 
+IRMutator* forward_scalars() { return new ForwardScalars; }
 IRMutator* unswitch_loops() { return new UnswitchLoops; }
 IRMutator* recombine_indices() { return new RecombineIndices; }
 IRMutator* hoist_divisions() { return new HoistDivisions; }

@@ -5,6 +5,10 @@
 
 namespace fusewright {
 
+/// Loads a stage of one integer once, where its consumer starts. The passes below move nothing that
+/// reads memory.
+Halide::Internal::IRMutator* forward_scalars();
+
 /// A schedule that counts several axes together takes its counter apart, and the layout of a dense
 /// tensor puts the parts together again: t / w * w + t % w. This makes that t. Halide's simplifier
 /// does not see through the conversions to 64 bits in between.

@@ -192,6 +192,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
   pipeline.add_custom_lowering_pass(new SkipLoops);
+  pipeline.add_custom_lowering_pass(forward_scalars());
   pipeline.add_custom_lowering_pass(unswitch_loops());
   pipeline.add_custom_lowering_pass(trim_guarded_loops());
   pipeline.add_custom_lowering_pass(recombine_indices());

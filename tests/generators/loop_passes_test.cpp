@@ -1,4 +1,5 @@
 #include <memory>
+#include <sstream>
 
 #include <fusewright/generators/kernel/loop_passes.h>
 
@@ -37,6 +38,35 @@ TEST_SUITE("generators") {
     CHECK(outer_body(variable("j") / variable("n")).as<For>() != nullptr);
     CHECK(outer_body(Let::make("t", variable("j"), variable("i") % variable("t"))).as<For>() !=
           nullptr);
+  }
+
+  TEST_CASE("a division takes along the lets that it needs") {
+    const Expr value = Let::make("t", variable("i") + 1, variable("t") / variable("n"));
+    const Stmt body = outer_body(value);
+    REQUIRE(body.as<LetStmt>() != nullptr);
+    CHECK(equal(body.as<LetStmt>()->value, value));
+  }
+
+  TEST_CASE("a loop ends at a count that a stage has computed, if that guards all of its body") {
+    const Expr count = Load::make(Halide::Int(32), "count", 0, {}, {}, const_true(), {});
+    const auto store = [](const char* name, const Expr& index) {
+      return Store::make(name, variable("n"), index, {}, const_true(), {});
+    };
+    const Expr guard = Halide::cast<uint32_t>(variable("j")) < Halide::cast<uint32_t>(count);
+    const auto is_trimmed = [&](const Stmt& producer, const Stmt& second) {
+      const Stmt rows = loop("j", Block::make(IfThenElse::make(guard, store("a", 0)), second));
+      Stmt all =
+          Allocate::make("count", Halide::Int(32), Halide::MemoryType::Stack, {1}, const_true(),
+                         Block::make(ProducerConsumer::make_produce("count", producer),
+                                     ProducerConsumer::make_consume("count", rows)));
+      for (IRMutator* pass : {forward_scalars(), trim_guarded_loops()})
+        all = std::unique_ptr<IRMutator>(pass)->mutate(all);
+      return (std::ostringstream() << all).str().find("if (") == std::string::npos;
+    };
+    const Stmt guarded = IfThenElse::make(guard, store("b", 0));
+    CHECK(is_trimmed(store("count", 0), guarded));
+    CHECK(!is_trimmed(store("count", 0), store("b", 0)));
+    CHECK(!is_trimmed(loop("i", store("count", 0)), guarded));
   }
 }
 
