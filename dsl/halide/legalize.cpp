@@ -130,8 +130,7 @@ class FollowIeee : public IRMutator {
   }
 
   // Halide marks conversions between floats as free of NaN and infinity even under `strict_float`.
-  // They are done by the instruction and then hidden, but narrowing to 16 bits is done with
-  // integers.
+  // They are done by the instruction and then hidden, or where there is none, with integers.
   Expr visit(const Cast* cast) override {
     const bool truncates =
         cast->value.type().is_float() && cast->type.is_int_or_uint() && !cast->type.is_bool();
@@ -152,6 +151,8 @@ class FollowIeee : public IRMutator {
       return value.type().is_float() && value.type() != type ? may_be_nan(converted) : converted;
     };
     if (!cast->type.is_float() || cast->type.bits() != 16) return to(cast->type);
+    if (!cast->type.is_bfloat() && processor_.isa >= Isa::avx2)
+      return may_be_nan(Halide::cast(cast->type, may_be_nan(to(f32))));
     return through_variable(to(f32), cast->type.is_bfloat() ? round_to_bf16 : round_to_f16);
   }
 

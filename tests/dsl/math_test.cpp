@@ -108,6 +108,19 @@ TEST_SUITE("dsl") {
       }
     }
   }
+
+  TEST_CASE("what was narrowed to f16 can still be told to be infinite or NaN") {
+    const auto kind = [](const std::vector<Value>& v) {
+      const Value masked =
+          where(less(v[0], scalar_like(v[0], 0)), scalar_like(v[0], -INFINITY), v[0]);
+      const Value half = cast(masked, DType::f16);
+      const Value is_huge = less(scalar_like(half, 65504), abs(half));
+      return cast(is_huge, DType::f32) + 2 * cast(isnan(half), DType::f32);
+    };
+    const Array x(f32({9}), {1, -1, 65519, 65520, INFINITY, NAN, 0, 1e-30, 1e30});
+    for (const CompileOptions& options : every_isa())
+      check_values(compute_with(kind, {x}, options), {0, 1, 0, 1, 1, 2, 0, 0, 1});
+  }
 }
 
 }  // namespace
