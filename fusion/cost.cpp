@@ -20,17 +20,23 @@ struct Demand {
   double in_step = 0;  // Reads in one sweep share their evaluations,
   double apart = 0;    // and others add up.
   double touched = 0;  // The elements that are read at all. Reading one again hits the cache.
+  int innermost = -1;  // The axis that the innermost loop runs along. A transpose moves it.
   [[nodiscard]] double total() const { return in_step + apart; }
 };
 
-bool follows_last_axis(const Node& node, const Access& access) {
-  const int last = node.types[access.result].rank() - 1;
-  return std::ranges::any_of(
-      access.axes, [&](const AxisAccess& axis) { return std::ranges::count(axis.axes, last) > 0; });
+/// The last of the operand's axes that changes along `axis` of the result, which is -1 for its
+/// last.
+std::optional<int> axis_along(const Node& node, const Access& access, int axis = -1) {
+  if (axis < 0) axis += node.types[access.result].rank();
+  for (int own = static_cast<int>(access.axes.size()) - 1; own >= 0; --own) {
+    if (std::ranges::count(access.axes[own].axes, axis) > 0) return own;
+  }
+  return std::nullopt;
 }
 
-double row_length(const Node& node) {
-  return node.types[0].rank() == 0 ? 1 : std::max(typical_value(node.types[0].shape.back()), 1.0);
+double row_length(Value value, int axis) {
+  const Shape& shape = value.shape();
+  return shape.empty() ? 1 : std::max(typical_value(axis < 0 ? shape.back() : shape[axis]), 1.0);
 }
 
 /// Looking up a whole row costs no more than loading it.
@@ -84,20 +90,15 @@ double CostModel::elements(Value value) const {
   return sizes_[value.node().id].elements[value.index()];
 }
 
-/// How many elements of the operand the schedule evaluates for one access.
-double CostModel::reads(const Group& group, const Node& node, const Access& access,
-                        double evaluations, bool by_row) const {
+/// How many elements of the operand an anchor's schedule evaluates for one access.
+double CostModel::reads(const Group& group, const Node& node, const Access& access) const {
   const double size = elements(node.operands[access.operand]);
   const double terms = sizes_[node.id].terms;
-  if (by_row && !is_anchor(node)) return size;
-  // What does not change along a row is hoisted out of it.
-  if (!is_anchor(node))
-    return follows_last_axis(node, access) ? evaluations : evaluations / row_length(node);
   // A CPU stages what a window slides over, and a GPU computes it for each tap.
   const bool is_staged = node.access.has(AxisAccess::window) && machine_.shared_rows == 0;
   if (!access.repeats || is_staged || keeps_row(node, access)) return size;
   if (node.access.family != Family::contraction) return std::max(terms, size);
-  if (follows_last_axis(node, access)) {
+  if (axis_along(node, access)) {
     const bool is_packed = machine_.shared_rows == 0 || group.nest == Nest::attention ||
                            is_constant_[node.operands[access.operand].node().id];
     return is_packed ? size : std::max(size, terms / machine_.shared_rows);
@@ -173,8 +174,17 @@ Cost CostModel::operator()(const Group& group) const {
       cost.repeats = evaluations / size;
     }
     for (const Access& access : node->access.accesses) {
-      Demand& demand = demands[node->operands[access.operand]];
-      const double count = reads(group, *node, access, evaluations, by_row);
+      const Value operand = node->operands[access.operand];
+      Demand& demand = demands[operand];
+      double count = is_anchor(*node) ? reads(group, *node, access) : elements(operand);
+      if (!is_anchor(*node) && !by_row) {
+        const Value result(*node, access.result);
+        const int innermost = demands[result].innermost;
+        const std::optional<int> along = axis_along(*node, access, innermost);
+        // What does not change along the innermost loop is hoisted out of it.
+        count = along ? evaluations : evaluations / row_length(result, innermost);
+        demand.innermost = along.value_or(demand.innermost);
+      }
       demand.touched += is_anchor(*node) || by_row ? count : std::min(count, touched);
       if (access.one_to_one || keeps_row(*node, access) ||
           (node->access.family == Family::reduction && !access.repeats)) {

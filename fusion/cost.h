@@ -44,8 +44,7 @@ class CostModel {
   };
 
   [[nodiscard]] double elements(Value value) const;
-  [[nodiscard]] double reads(const Group& group, const Node& node, const Access& access,
-                             double evaluations, bool by_row) const;
+  [[nodiscard]] double reads(const Group& group, const Node& node, const Access& access) const;
   [[nodiscard]] double arithmetic(const Node& node, double evaluations) const;
   [[nodiscard]] double prologue_time(const Group& group) const;
 

@@ -50,7 +50,9 @@ struct InstanceNorm {
       return reshape(broadcast_to(mean(reshape(y, grouped), {2}, true), grouped), y.shape());
     };
     const Value own_mean = over_pixels(image);
-    const Value spread = image - own_mean;
+    // With the other sign this could be the difference below, which would be stored for its two
+    // users.
+    const Value spread = own_mean - image;
     const Value center = over_group(own_mean);
     const Value variance =
         over_group(over_pixels(spread * spread) + (own_mean - center) * (own_mean - center));
