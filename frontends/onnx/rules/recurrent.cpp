@@ -91,15 +91,18 @@ Values gru_cell(const Direction& d, Value input, const Values& state) {
   return {(1 - update) * d.activate(1, d.gates(input, 2) + recalled) + update * h};
 }
 
+/// With a product for each gate, the whole cell is their epilogue.
 Values lstm_cell(const Direction& d, Value input, const Values& state) {
-  const Value all = input + d.recurrence(state[0], 0, 4);
+  const auto logits = [&](int which) {
+    return d.gates(input, which) + d.recurrence(state[0], which, 1);
+  };
   const auto gate = [&](int which, Value cell) {
-    const Value x = d.gates(all, which);
+    const Value x = logits(which);
     return d.activate(0, d.node.has(7) ? x + d.gates(d.part(d.node[7]), which) * cell : x);
   };
   const Value admit = gate(0, state[1]);
   const Value keep = d.node.flag("input_forget") ? 1 - admit : gate(2, state[1]);
-  const Value cell = keep * state[1] + admit * d.activate(1, d.gates(all, 3));
+  const Value cell = keep * state[1] + admit * d.activate(1, logits(3));
   return {gate(1, cell) * d.activate(2, cell, false), cell};
 }
 
