@@ -32,9 +32,11 @@ class WinogradLoops : winograd::Problem {
       : Problem(problem), lanes_(k.lanes()), height_(choose_height()) {
     const Dim row_tiles = ceil_div(product(grid), height_);
     const int block = choose_block_tiles() / height_;
-    // One block, or an even number of equal ones.
+    // One block, or an even number of equal ones. There are more if the filters are too few to
+    // share.
     const Dim pairs = ceil_div(row_tiles, 2 * block);
-    block_row_tiles_ = parts_of(row_tiles, min(2 * pairs, ceil_div(row_tiles, block) * 2 - 1));
+    const Dim cached = min(2 * pairs, ceil_div(row_tiles, block) * 2 - 1);
+    block_row_tiles_ = parts_of(row_tiles, max(cached, parts_of(k.threads(), groups * panels)));
     blocks_ = parts_of(row_tiles, block_row_tiles_) * groups;
   }
 
