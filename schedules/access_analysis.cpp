@@ -120,6 +120,12 @@ std::optional<std::set<std::string>> buffers_read_by_row(const Kernel& k,
   return std::ranges::any_of(sliced, is_whole) ? std::nullopt : std::optional(sliced);
 }
 
+bool has_fixed_stride(const Expr& coordinate, const Expr& variable) {
+  if (!ir::variables_in(coordinate).contains(ir::as_variable(variable))) return true;
+  const Expr step = ir::substitute(coordinate, {variable}, {variable + 1}) - coordinate;
+  return ir::as_integer(ir::simplified(ir::expand(step))).has_value();
+}
+
 Index window_index(const Stage& sums, const Stage& image, const Index& at, const Index& reduced) {
   Index found;
   ir::expand(sums.reduction.value().term(at, reduced), [&](const ir::Read& read) {

@@ -35,6 +35,9 @@ Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, cons
 std::optional<std::set<std::string>> buffers_read_by_row(const Kernel& k,
                                                          const std::vector<const Stage*>& sums);
 
+/// Whether each step of `variable` moves an expanded coordinate by the same number, if at all.
+bool has_fixed_stride(const Expr& coordinate, const Expr& variable);
+
 /// Where the term of `sums` at these indices reads `image`, which is what `find_windowed` gives.
 Index window_index(const Stage& sums, const Stage& image, const Index& at, const Index& reduced);
 

@@ -55,8 +55,8 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 /// unless it is in memory. So the tests of a padding are not repeated for each tap.
 void stage_windowed_operands(Kernel& k);
 
-/// Computes a stage whole, before the kernel's main loops, unless it is a plain load. With
-/// `needs_rows`, that load must also be contiguous along the last axis.
+/// Computes a stage whole, before the kernel's main loops, unless it is a load at fixed strides.
+/// With `needs_rows`, that load must instead be contiguous along the last axis.
 void stage_operand(const Kernel& k, const Stage& source, bool needs_rows = false);
 
 /// Computes each `reduce_spans` stage that has no place yet at `level`, in vectors along its rows.
@@ -88,8 +88,8 @@ struct RowBlocks {
   int size;
   std::function<Expr(const Expr& block)> count;
   std::function<Expr(const Expr& block, const Expr& j)> row;
-  /// A call for each register tile of a block to make before its main loop, given which of how many
-  /// it is, and whether it may be the last of its task. A schedule without such tiles never asks.
+  /// A call for register tiles of a block to make before their main loop, given which of how many
+  /// calls it is, and whether it may be the last of its task. A schedule without tiles never asks.
   std::function<Expr(const Expr& block, const Expr& tile, const Expr& tiles, const Expr& is_last)>
       beside_tile = nullptr;
 };

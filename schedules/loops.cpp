@@ -69,6 +69,12 @@ bool gains_by_interleaving(const Expr& value) {
   return operations > 12 && operations <= 200;
 }
 
+int staging_lanes(const Kernel& k, const Tensor& stage) {
+  if (!gains_by_interleaving(ir::expand(stage(axis_vars(stage.rank()))))) return k.lanes();
+  const auto divides = [&](int count) { return stage.extent(-1) % (count * k.lanes()) == 0; };
+  return k.lanes() * (divides(4) ? 4 : divides(2) ? 2 : 1);
+}
+
 void unroll_if_choosing(Kernel& k, int axis, int width) {
   const Dim& extent = k.shape()[axis];
   if (!extent.is_constant() || extent.value() > longest_unrolled_row || extent.value() <= width)

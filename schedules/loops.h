@@ -54,6 +54,9 @@ void vectorize_rows(Halide::Stage stage, const Halide::Var& x, int width);
 /// Whether an expanded value is a chain of operations that would wait on its own results if it ran
 /// on one vector at a time, and is not too long to compile several times.
 bool gains_by_interleaving(const Expr& value);
+/// The lanes in which to compute the rows of a staged operand: several vectors, if it gains by
+/// that.
+int staging_lanes(const Kernel& k, const Tensor& stage);
 
 /// Unrolls the output's loop over the vectors of a short `axis`, if it reads an operand at other
 /// places along that than its own. Choices between halves of a row then fold away.

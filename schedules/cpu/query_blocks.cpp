@@ -156,7 +156,7 @@ void QueryBlocks::store(const Body& attended) {
     return attended(with(only(i, axis_range(0, lane + 1)), position, column));
   });
   transpose_in_registers(k_, turned, lane);
-  turned.func().compute_at(block_);
+  turned.func().compute_at(block_).bound(axis_var(vector), 0, vectors_);
 
   // Outermost first: matrix, chunk, block, vector, lane, vector of columns, column.
   const Shape extents = joined(outer_, {vectors_, lanes_, across, lanes_});

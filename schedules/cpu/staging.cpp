@@ -4,6 +4,7 @@
 
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
@@ -40,6 +41,14 @@ bool keeps_last_axis(const Stage& stage) {
       });
 }
 
+/// Whether each axis moves the address by a fixed stride, unlike those of a reflection or a resize.
+bool is_strided(const ir::Read& read, int rank) {
+  return std::ranges::all_of(read.index, [&](const Expr& coordinate) {
+    return std::ranges::all_of(
+        axis_vars(rank), [&](const Expr& axis) { return has_fixed_stride(coordinate, axis); });
+  });
+}
+
 }  // namespace
 
 void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
@@ -48,7 +57,8 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
   const std::optional<ir::Read> read =
       ir::as_read(ir::expand(source.tensor()(axis_vars(last + 1))));
   if (product(shape) == 0 ||
-      (read && !(needs_rows && ir::as_variable(read->index.back()) != axis_var(last).name())))
+      (read && (needs_rows ? ir::as_variable(read->index.back()) == axis_var(last).name()
+                           : is_strided(*read, last + 1))))
     return;
   Halide::Func func = source.func;
   func.compute_root();
@@ -57,9 +67,11 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
   const int inner =
       last > 0 && shape[last].is_constant() && shape[last].value() <= 4 ? last - 1 : last;
   if (inner < last) func.unroll(axis_var(last));
-  vectorize_axis(
-      func, inner, shape[inner],
-      k.lanes(size_of(source.type.dtype) == 1 && inner == last ? DType::u8 : DType::f32));
+  const bool is_of_bytes = size_of(source.type.dtype) == 1 && inner == last;
+  vectorize_axis(func, inner, shape[inner],
+                 is_of_bytes    ? k.lanes(DType::u8)
+                 : inner < last ? k.lanes()
+                                : staging_lanes(k, source.tensor()));
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
   if (inner > 0) {
     parallelize(func, outer_loops(func, last + 1 - inner),

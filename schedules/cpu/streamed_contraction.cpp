@@ -29,12 +29,13 @@ class StreamedProduct {
         depth_(stage.reduction.value().extents()[0]),
         lanes_(k.lanes(stage.type.dtype)),
         height_(k.isa() == Isa::baseline ? 2 : 6),
-        width_((k.isa() == Isa::avx2 ? 2 : 4) * lanes_) {
+        width_((k.isa() == Isa::avx2 ? 2 : 4) * lanes_),
+        block_k_(k.isa() == Isa::avx2 ? 32 : 16) {
     const Dim tiles = ceil_div(columns_, width_);
     const Dim strips = max(ceil_div(columns_, strip_columns), k.threads());
     const Dim strip_tiles = max(parts_of(tiles, strips), 1);
     loops_ = {parts_of(tiles, strip_tiles),
-              ceil_div(depth_, block_k),
+              ceil_div(depth_, block_k_),
               strip_tiles,
               ceil_div(min(product(only(stage.type.shape, form.rows)), max_streamed_rows), height_),
               height_,
@@ -60,8 +61,6 @@ class StreamedProduct {
   /// The loops, outermost first.
   enum Loop : uint8_t { strip, k_block, tile, row_tile, row, vector, lane, loop_count };
 
-  /// Two blocks stay in the L2 cache even if their rows fall into the same few sets.
-  static constexpr int block_k = 16;
   /// A run is then a page, and the totals stay in the L2 cache.
   static constexpr int strip_columns = 1024;
 
@@ -96,13 +95,13 @@ class StreamedProduct {
   [[nodiscard]] Expr fetching_ahead(const Index& i, const Expr& step, const Expr& value) const {
     const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
     const Expr run = loops_[tile] * width_;
-    const Expr start = (i[tile] * row_tiles + i[row_tile]) * (block_k * width_) / row_tiles;
+    const Expr start = (i[tile] * row_tiles + i[row_tile]) * (block_k_ * width_) / row_tiles;
     const ir::Read read = ir::reads_in(rhs(axis_var(0), axis_var(1))).at(0);
     ir::Read later = read;
     for (Expr& coordinate : later.index) {
       coordinate =
           ir::substitute(coordinate, axis_vars(2),
-                         {(i[k_block] + 1) * block_k + start / run, i[strip] * run + start % run});
+                         {(i[k_block] + 1) * block_k_ + start / run, i[strip] * run + start % run});
     }
     const Expr pace = cast(DType::i64, (lanes_ + row_tiles - 1) / row_tiles);
     const int vectors_in_line =
@@ -125,12 +124,12 @@ class StreamedProduct {
 
     const Expr rows_left = rows_.count(0) - i[row_tile] * height_;
     for (int height = height_; height > 0; height -= 2) {
-      Halide::RDom loop = domain({height, block_k});
-      loop.where(is_below(loop.y, depth_ - i[k_block] * block_k));
+      Halide::RDom loop = domain({height, block_k_});
+      loop.where(is_below(loop.y, depth_ - i[k_block] * block_k_));
       loop.where(is_below(height - 2, rows_left));
       if (height < height_) loop.where(is_below(rows_left, height + 1));
       const Index at = with(i, row, loop.x);
-      const Expr depth = ir::promise_within(i[k_block] * block_k + loop.y, depth_ - 1);
+      const Expr depth = ir::promise_within(i[k_block] * block_k_ + loop.y, depth_ - 1);
       const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
       func(halide_order(at)) =
           chained_mul_add(lhs({i[row_tile] * height_ + loop.x, depth}),
@@ -168,7 +167,10 @@ class StreamedProduct {
   Dim columns_, depth_;
   int lanes_;
   int height_, width_;  // of a tile, in rows and in columns
-  Shape loops_;         // their extents
+  // Two K blocks stay in the L2 cache even if their rows fall into the same few sets. A narrow tile
+  // needs more steps to repay its visit to the totals.
+  int block_k_;
+  Shape loops_;  // their extents
 };
 
 /// Whether `rhs`, which is [1, depth, columns], at most widens the rows of a large tensor in

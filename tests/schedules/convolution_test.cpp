@@ -125,6 +125,55 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("24 filters are right as one panel, and as two where their weights are narrow") {
+    for (const DType dtype : {DType::f32, DType::f16}) {
+      Graph g;
+      const auto filters = [&](Value x, int taps) {
+        const Value stored = g.constant(random_array({dtype, {24, x.shape()[1], taps, taps}}));
+        return conv(x, cast(stored, DType::f32), {}, {.strides = {taps, taps}});
+      };
+      const Value x = filters(g.input("x", f32({"n", 3, 18, "w"})), 2);
+      g.output("y", layer(filters(tanh(x), 1) + x, 2, 1));
+      check_against_reference(g, {{{"n", 1}, {"w", 2}}, {{"n", 2}, {"w", 14}}}, every_isa());
+    }
+  }
+
+  TEST_CASE("a picture is right from a reflected image, and one set of weights serves every CPU") {
+    for (const int filters : {3, 8}) {
+      Graph g;
+      const Value x = g.input("x", f32({"n", 3, 11, 13}));
+      const Value wide = relu(layer(pad(x, {{0, 0, 2, 2}, {0, 0, 2, 2}}, "reflect"), 32, 5));
+      g.output("y", layer(tanh(wide), filters, 5));
+      check_against_reference(g, {{{"n", 2}}}, joined(every_isa(), {{.isas = runnable_isas()}}));
+      const auto bytes = [&](const std::vector<Isa>& isas) {
+        return compile(g, {.isas = isas}).weights.size();
+      };
+      CHECK(bytes(runnable_isas()) == bytes({Isa::baseline}));
+    }
+  }
+
+  TEST_CASE("a depthwise layer is right as the first of a signal, whose channels come first") {
+    Graph g;
+    g.output("y", layer(layer(g.input("x", f32({"n", 20, "t"})), 20, 5, 1, 20), 7, 1));
+    check_against_reference(g, {{{"n", 1}, {"t", 1}}, {{"n", 2}, {"t", 37}}}, every_isa());
+  }
+
+  TEST_CASE("an instance norm between convolutions stores only what it has for each channel") {
+    Graph g;
+    const Value scale = g.constant(random_array(f32({64})));
+    const Value x = layer(g.input("x", f32({1, 3, 400})), 64);
+    g.output("y", layer(instance_norm(x, scale, scale), 32, 3, 2));
+    const FusionReport report = explain(g);
+    INFO(to_string(report));
+    const auto writes_the_image = [](const FusionReport::Entry& kernel) {
+      return product(kernel.outputs[0].shape) == 64 * 400;
+    };
+    CHECK(std::ranges::count_if(report.groups, writes_the_image) == 1);
+    // The quotient of the scale and the deviation is not computed again for each pixel.
+    CHECK_CONTAINS(to_string(report), "each element of sqrt");
+    check_against_reference(g);
+  }
+
   TEST_CASE("convolutions over a large image are right at both ends of each line") {
     // The first reads a picture in planes, the second has groups, and the third has no padding.
     Graph g;

@@ -31,6 +31,24 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"m", 8}}, {{"m", 24}}});
   }
 
+  TEST_CASE("a tall product of two inputs has a task for each thread, however few its columns") {
+    Graph g;
+    g.output("y", matmul(g.input("a", f32({"m", "k"})), g.input("b", f32({"k", "n"}))));
+    for (const CompileOptions& options : every_isa()) {
+      Session session(compile(g, options));
+      for (const int columns : {16, 64, 130}) {
+        const Feed feed{{"a", random_array(f32({1500, 300}))},
+                        {"b", random_array(f32({300, columns}))}};
+        std::vector<Array> got;
+        runtime::set_thread_count(2);
+        CHECK(most_tasks(session, feed, got) >= 2);
+        runtime::set_thread_count(1);
+        CHECK(std::memcmp(got[0].data(), session.run(feed)[0].data(), got[0].bytes()) == 0);
+        runtime::set_thread_count(0);
+      }
+    }
+  }
+
   TEST_CASE("a product with packed weights has a task for each thread, and the same bits") {
     for (const int columns : {116, 700}) {
       Graph g;

@@ -43,14 +43,15 @@ class MainLoop : ZeroSkipping {
   void store() {
     Levels levels;
     // Before AVX-512 a masked store is slow. So each vector of a ragged panel has two unrolled
-    // forms, of which the one that is not masked runs if it can.
+    // forms, of which the one that is not masked runs if it can. The rows come inside that choice.
     const bool avoids_masks = k_.isa() == Isa::avx2 && columns_ % lanes_ != 0;
     const int width = avoids_masks ? k_.lanes(type_.dtype) : lanes_;
     const Shape forms{lanes_ / width, columns_ % width == 0 ? 1 : 2, width};
     const Shape extents = avoids_masks ? joined(without(loops_, {lane}), forms) : loops_;
     const int last = static_cast<int>(extents.size()) - 1;
     Axes order = without(axis_range(0, last + 1), {k_block});
-    split_across_threads(order);
+    if (const auto rows = std::ranges::find(order, row); avoids_masks)
+      std::rotate(rows, rows + 1, order.end() - 1);
     LoopNest nest(extents, order);
     Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
     if (avoids_masks) i[lane] = i[lane] * width + nest[last];
@@ -82,10 +83,14 @@ class MainLoop : ZeroSkipping {
     Halide::Stage update =
         k_.write(element_in_block(i, i[row_tile] * height_ + i[row], column), values);
     k_.allow_in_place();
-    if (avoids_masks || vector_lanes() == lanes_) {
+    // In a vector of several registers, LLVM does not see that a select is a maximum with a bound
+    // that was loaded before the loop.
+    const int lanes =
+        has_long_epilogue() ? vector_lanes() : std::min(vector_lanes(), k_.lanes(type_.dtype));
+    if (avoids_masks || lanes == lanes_) {
       update.vectorize(nest[last]);
     } else {
-      update.vectorize(nest[last], vector_lanes()).unroll(nest[last]);
+      update.vectorize(nest[last], lanes).unroll(nest[last]);
     }
     update.never_partition_all();
     if (avoids_masks) update.unroll(nest[lane + 1]);
@@ -97,8 +102,7 @@ class MainLoop : ZeroSkipping {
       update.unroll(nest[panel]);
     }
     const Shape work = joined(products_[0].depth, {loops_.begin() + block_in_chunk, loops_.end()});
-    const std::vector<Halide::VarOrRVar> tasks{nest[order[2]], nest[order[1]], nest[order[0]]};
-    const Halide::VarOrRVar task = parallelize(update, tasks, work, multiply_adds_per_task);
+    const Halide::VarOrRVar task = parallelize(update, {nest[item]}, work, multiply_adds_per_task);
     task_level_.set({k_.output(), task});
     levels.set(k_.output(), nest, task);
   }
@@ -128,6 +132,14 @@ class MainLoop : ZeroSkipping {
 
     const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
     const bool decodes = is_thin_ && product.narrow;
+    Tensor rhs = panels;
+    Index place{product.narrow ? matrix_at(i) : product.choose(matrix_at(i)), i[k_block],
+                which_panel};
+    if (!is_prepacked(product)) {
+      rhs = panels_of_item(panels);
+      place_panels(product, rhs, levels.pack);
+      place = {i[item], i[k_block], i[tile_in_group] * width_ + i[panel]};
+    }
     const auto add = [&](int height, const Shape& extents, const Dim& first,
                          const Expr& condition) {
       Halide::RDom loop =
@@ -139,8 +151,7 @@ class MainLoop : ZeroSkipping {
       const Index at = with(i, row, loop[0]);
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      const Expr which = product.narrow ? matrix_at(i) : product.choose(matrix_at(i));
-      Expr column = panels(joined(joined(Index{which, i[k_block], which_panel}, depth), {i[lane]}));
+      Expr column = rhs(joined(joined(place, depth), {i[lane]}));
       if (decodes) {
         column = streaming(product, at, which_panel, depth[0], column);
       } else if (height > 2) {
@@ -194,10 +205,13 @@ class MainLoop : ZeroSkipping {
   [[nodiscard]] Expr with_side_work(const Levels& levels, const Index& i, const Expr& value) const {
     if (!blocks_.beside_tile) return value;
     const Expr row_tiles = i[row_tile] + (rows_left(levels, i) + height_ - 1) / height_;
-    const Expr call = blocks_.beside_tile(
-        block_at(i), first_panel_at(i) / width_ * row_tiles + i[row_tile],
-        row_tiles * ceil_div(panel_count_, width_), i[row_tile] + 1 == row_tiles);
-    return ir::branch(i[row] == 0 && i[panel] == 0, ir::after(call, value), value);
+    // Narrow tiles share a call, which would otherwise cost as much as its work.
+    const int span = std::max(4 / width_, 1) * width_;
+    const Expr call =
+        blocks_.beside_tile(block_at(i), first_panel_at(i) / span * row_tiles + i[row_tile],
+                            row_tiles * ceil_div(panel_count_, span), i[row_tile] + 1 == row_tiles);
+    return ir::branch(i[row] == 0 && i[panel] == 0 && first_panel_at(i) % span == 0,
+                      ir::after(call, value), value);
   }
 
   /// One tile of sums over one K block, plus any `totals` of the earlier ones. Passing through the
@@ -205,7 +219,6 @@ class MainLoop : ZeroSkipping {
   Tensor tile_of(const Product& product, const Levels& levels, bool is_last_k_block,
                  const std::optional<Tensor>& totals = std::nullopt) {
     const Tensor panels = pack(product);
-    const bool prepacked = is_prepacked(product);
     const Tensor lhs =
         image_ != nullptr ? windowed_lhs(product, levels.pack) : staged_lhs(product, levels);
     const bool staged = !is_in_place(product, lhs);
@@ -231,7 +244,6 @@ class MainLoop : ZeroSkipping {
     }
     sums.func().vectorize(axis_var(lane));
     tile.func().vectorize(axis_var(lane), vector_lanes()).unroll(axis_var(lane));
-    if (!prepacked) place_panels(product, panels, levels.pack);
     if (staged) place_lhs(lhs, levels.rows);
     return tile;
   }
@@ -259,17 +271,6 @@ class MainLoop : ZeroSkipping {
     func.update().vectorize(nest[lane]).unroll(nest[panel]).unroll(nest[row]).never_partition_all();
     levels.set(func, nest, nest[k_block]);
     return totals;
-  }
-
-  /// Each thread starts on an equal share of the outermost loop. With a share of the rows it reads
-  /// all the weights, and with a share of the columns all of the lhs.
-  void split_across_threads(Axes& order) const {
-    if (image_ != nullptr) {
-      // The groups of a convolution share the cache lines of its input and its output.
-      std::swap(order[matrix], order[chunk]);
-    } else if (splits_columns_) {
-      std::swap(order[chunk], order[group]);
-    }
   }
 
   Halide::LoopLevel task_level_;

@@ -12,10 +12,11 @@ namespace fusewright::gemm {
 
 Tensor Operands::pack(const Product& product) const {
   const bool packs_choices = product.choices && !product.narrow;
+  const int lanes = product.is_constant ? stored_lanes_ : lanes_;
   const Shape outer{packs_choices ? product.choices->extent(0) : matrices_, k_blocks_,
                     panel_count_};
   return compute(
-      "panels", joined(joined(outer, staged_depth(product)), {lanes_}), [&](const Index& i) {
+      "panels", joined(joined(outer, staged_depth(product)), {lanes}), [&](const Index& i) {
         if (product.narrow) {
           Expr position = i[1];
           for (size_t axis = 0; axis < product.depth.size(); ++axis)
@@ -28,13 +29,24 @@ Tensor Operands::pack(const Product& product) const {
           const Index at = joined(joined(Index{i[0]}, in_k_block(product, i[1], depth)), {column});
           return ir::expand((*product.choices)(at));
         };
-        const Expr column = i[2] * lanes_ + i.back();
-        if (columns_ % lanes_ == 0) return factor(column);
+        const Expr column = i[2] * lanes + i.back();
+        if (columns_ % lanes == 0) return factor(column);
         const Expr clamped = factor(Halide::min(column, columns_ - 1));
         return product.is_constant || is_transposed(*product.stage, product.form)
                    ? clamped
-                   : ir::branch(i[2] < columns_ / lanes_, factor(column), clamped);
+                   : ir::branch(i[2] < columns_ / lanes, factor(column), clamped);
       });
+}
+
+Index Operands::among_all_panels(const Index& i) const {
+  const Index tile{i[item], 0, 0, 0, 0};
+  return with(with(i, 0, matrix_at(tile)), 2,
+              Halide::min(first_panel_at(tile) + i[2], panel_count_ - 1));
+}
+
+Tensor Operands::panels_of_item(const Tensor& all) const {
+  const Shape shape = with(with(all.shape(), 0, loops_[item]), 2, loops_[tile_in_group] * width_);
+  return compute("item_panels", shape, [&](const Index& i) { return all(among_all_panels(i)); });
 }
 
 void Operands::place_panels(const Product& product, const Tensor& panels,
@@ -61,7 +73,7 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
   if (k_blocks_ == 1) return;
 
   // The runs that it reads are too short for the CPU to see the next coming.
-  const Index i = axis_vars(last + 1);
+  const Index i = among_all_panels(axis_vars(last + 1));
   const Index at = element(i[0], 0, i[2] * lanes_);
   constexpr int ahead = 8;
   const auto read = ir::reads_in(factors(product, at, i[1], {i[3] + ahead}).second);
@@ -84,14 +96,13 @@ Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& l
     const Index at = element_in_block(with(i, block_in_chunk, 0), j, 0);
     return window_index(*product.stage, *image_, at, depth);
   };
-  // The axes are the group, the line, and those of the depth, with a pixel for the tap along x.
-  const int pixel = static_cast<int>(product.depth.size());
+  // The axes are the item and those of the depth, with a pixel for the tap along x.
+  const int pixel = static_cast<int>(product.depth.size()) - 1;
   const int channel = pixel + 1;
   const Dim& pixels = image_->type.shape[x];
-  const Shape shape = with(joined(only(loops_, {matrix, chunk}), product.depth), pixel, pixels);
+  const Shape shape = with(joined(Shape{loops_[item]}, product.depth), pixel, pixels);
   const Tensor windows = compute("windows", shape, [&](const Index& i) {
-    const Index first = place(joined(only(i, {matrix, chunk}), Index(3, 0)), 0,
-                              without(with(i, pixel, 0), {matrix, chunk}));
+    const Index first = place({i[item], 0, 0}, 0, without(with(i, pixel, 0), {item}));
     return image_->tensor()(with(first, x, Halide::clamp(i[pixel], 0, pixels - 1)));
   });
   Halide::Func func = windows.func().compute_at(level).bound(axis_var(channel), 0, shape.back());
@@ -107,12 +118,13 @@ Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& l
                  [&](const Index& i) {
                    const Index depth(i.begin() + panel, i.end());
                    const Expr along = place(i, i[row_tile] * height_ + i[row], depth)[x];
-                   return windows(with(joined(only(i, {matrix, chunk}), depth), pixel, along));
+                   return windows(with(joined(Index{i[item]}, depth), pixel, along));
                  });
 }
 
 void Operands::place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const {
   const Index i = axis_vars(lhs.rank());
+  const int lanes = staging_lanes(k_, lhs);
   // An address may come from ids, which must not be read past their end.
   const Expr next = i[row_tile] + cast(DType::i32, has_rows(with(i, row_tile, i[row_tile] + 1)));
   for (const ir::Read& read : ir::reads_in(ir::expand(lhs(with(i, row_tile, next))))) {
@@ -120,10 +132,12 @@ void Operands::place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) cons
         !ir::variables_in(read.index.back()).contains(ir::as_variable(i.back()))) {
       continue;
     }
-    ir::edit_first_value(lhs.func(),
-                         [&](const Expr& value) { return with_prefetch(k_, read, 0, value); });
+    for (int first = 0; first < lanes; first += line_bytes / size_of(lhs.dtype())) {
+      ir::edit_first_value(
+          lhs.func(), [&](const Expr& value) { return with_prefetch(k_, read, first, value); });
+    }
   }
-  vectorize_rows(k_, lhs.func().compute_at(level), axis_var(lhs.rank() - 1));
+  vectorize_rows(lhs.func().compute_at(level), axis_var(lhs.rank() - 1), lanes);
 }
 
 bool Operands::is_in_place(const Product& product, const Tensor& lhs) const {
@@ -132,14 +146,8 @@ bool Operands::is_in_place(const Product& product, const Tensor& lhs) const {
   const Index depth = product.stage->reduction.value().variables();
   const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first;
   return std::ranges::all_of(ir::as_read(factor).value().index, [&](const Expr& coordinate) {
-    const auto varies = [&](const Expr& d) {
-      return ir::variables_in(coordinate).contains(ir::as_variable(d));
-    };
-    const auto has_stride = [&](const Expr& d) {
-      const Expr step = ir::substitute(coordinate, {d}, {d + 1}) - coordinate;
-      return ir::as_integer(ir::simplified(ir::expand(step))).has_value();
-    };
-    return std::ranges::all_of(depth, [&](const Expr& d) { return !varies(d) || has_stride(d); });
+    return std::ranges::all_of(depth,
+                               [&](const Expr& d) { return has_fixed_stride(coordinate, d); });
   });
 }
 
@@ -206,9 +214,13 @@ Expr Operands::fetching_next_rows(const Product& product, const Tensor& lhs, con
   if (!may_be_large(k_, read) || k_.trace().arguments.at(read.source).extent(-1) != depth)
     return value;
   const int lines = static_cast<int>(ceil_div(depth, line).value());
-  // The panels share the lines of a row between them.
-  for (int first = 0; first < lines; first += width_) {
-    const Expr ahead = Expr(depth * height_ * tiles_ahead) + (first + i[panel]) * line;
+  // The panels of the group share the lines of a row between them.
+  const Dim panels = loops_[tile_in_group] * width_;
+  const int step = panels.is_constant() ? static_cast<int>(panels.value()) : width_;
+  const Expr own = i[panel] + (step > width_ ? i[tile_in_group] * width_ : 0);
+  for (int first = 0; first < lines; first += step) {
+    const Expr ahead =
+        Expr(depth * height_ * tiles_ahead) + Halide::min(first + own, lines - 1) * line;
     value = ir::branch(first + i[panel] < lines, with_prefetch(k_, read, ahead, value), value);
   }
   return value;

@@ -11,6 +11,9 @@ class Operands : protected Tiling {
 
   /// The rhs as [matrix, K block, panel, depth…, lane]. Spare lanes repeat the last column.
   [[nodiscard]] Tensor pack(const Product& product) const;
+  /// Those of `all` that an item packs for itself, as [item, K block, panel, depth…, lane].
+  [[nodiscard]] Tensor panels_of_item(const Tensor& all) const;
+  [[nodiscard]] Index among_all_panels(const Index& i) const;
   void place_panels(const Product& product, const Tensor& panels,
                     const Halide::LoopLevel& level) const;
 

@@ -64,8 +64,17 @@ void Product::find_choices(const Kernel& k, const Tensor& rhs) {
   selector = found->coordinate;
 }
 
+static std::vector<Product> products_of(Kernel& k, const Problem& problem) {
+  std::vector<Product> products;
+  products.reserve(problem.stages.size());
+  for (const Stage* stage : problem.stages)
+    products.emplace_back(k, stage, problem.form, problem.groups);
+  return products;
+}
+
 Tiling::Tiling(Kernel& k, const Problem& problem)
     : k_(k),
+      products_(products_of(k, problem)),
       type_(problem.stages[0]->type),
       form_(problem.form),
       groups_(problem.groups),
@@ -73,10 +82,10 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
       matrices_(groups_ * product(only(type_.shape, form_.batch))),
       rows_(product(only(type_.shape, form_.rows))),
       columns_(type_.shape[form_.column] / groups_),
-      lanes_(panel_lanes()),
+      stored_lanes_(panel_lanes()),
+      lanes_(useful_lanes()),
       panel_count_(ceil_div(columns_, lanes_)) {
   const std::optional<RowBlocks>& rows = problem.rows;
-  for (const Stage* stage : problem.stages) products_.emplace_back(k, stage, form_, groups_);
   choose_k_blocks();
   skips_zeros_ = !rows && should_skip_zeros();
   // On AVX2 the usual tile is one panel wide, so a row or two of it would wait for their own sums.
@@ -96,13 +105,28 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
 }
 
 /// A panel is one line wide on every instruction set, so all share one copy of the weights.
-/// A group that would leave half a line empty has panels of half a line, or one of a line and a
-/// half.
+/// A group that would leave half a line empty has panels of half a line. The filters of a group or
+/// of a convolution may also be one panel of a line and a half.
 int Tiling::panel_lanes() const {
   const int line = line_bytes / size_of(type_.dtype);
   const Dim spare = ceil_div(columns_, line) * line - columns_;
-  if (groups_ == 1 || !(spare - line / 2).is_nonnegative()) return line;
-  return columns_ == line * 3 / 2 ? line * 3 / 2 : line / 2;
+  if (columns_ == line * 3 / 2 && (groups_ > 1 || (form_.windowed && has_plain_weights())))
+    return line * 3 / 2;
+  return groups_ > 1 && (spare - line / 2).is_nonnegative() ? line / 2 : line;
+}
+
+/// The few filters that make a picture fill at most one vector, and the rest of the line is left
+/// out.
+int Tiling::useful_lanes() const {
+  const int vector = k_.lanes(type_.dtype);
+  const bool is_picture =
+      form_.windowed && has_plain_weights() && (vector - columns_).is_nonnegative();
+  return is_picture ? std::min(vector, stored_lanes_) : stored_lanes_;
+}
+
+bool Tiling::has_plain_weights() const {
+  return std::ranges::none_of(products_,
+                              [](const Product& each) { return each.narrow.has_value(); });
 }
 
 /// Each row goes by itself, so it needs several vectors of sums to keep the CPU busy. To set a knob
@@ -240,20 +264,20 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   const int least = at_most(std::max(group_panels(prepacked) / width_, 1), tiles);
   const Dim shallow = 1024 / width_ / max(product(products_[0].depth), 1);
   Dim group_tiles = skips_zeros_ ? 1 : image_ != nullptr ? tiles : max(min(shallow, tiles), least);
-  const auto set_loops = [&](const Shape& outer, const Dim& chunk_blocks, const Dim& block_rows) {
-    loops_ = joined(outer, {k_blocks_, chunk_blocks, ceil_div(block_rows, height_), group_tiles,
-                            height_, width_, lanes_});
+  Dim groups = parts_of(tiles, group_tiles);
+  const auto set_loops = [&](const Dim& chunk_blocks, const Dim& block_rows) {
+    loops_ = {product(items_), k_blocks_, chunk_blocks, ceil_div(block_rows, height_),
+              group_tiles,     height_,   width_,       lanes_};
   };
   const bool is_plain = prepacked && !rows && image_ == nullptr && k_blocks_ == 1 && rows_ != 1;
   // A thin variant is never tiled, but a step can be only if all of its variants allow that.
   if (is_plain && !products_[0].narrow) offer_row_tiles();
   if (is_plain && !is_thin_) {
-    const Dim groups = parts_of(tiles, group_tiles);
     group_tiles = parts_of(tiles, groups);
     items_ = share_rows(groups);
     // The groups depend on whether zeros are skipped, and the knobs must not.
     splits_columns_ = panel_count_ != 1 && k_.knob("split_columns", {0, 1}) == 1;
-    return set_loops({1, product(*items_), 1}, 1, block_rows_);
+    return set_loops(1, block_rows_);
   }
 
   if (rows) {
@@ -270,20 +294,27 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
     const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
     const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
-    if (tiles != least) group_tiles = max(min(tiles / tasks, most), least);
-    if (blocks != 1) chunk_blocks = min(parts_of(blocks, parts_of(tasks, tiles)), max_chunk_blocks);
+    if (tiles != least) groups = parts_of(tiles, max(min(tiles / tasks, most), least));
+    group_tiles = parts_of(tiles, groups);
+    if (blocks != 1)
+      chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), max_chunk_blocks);
   }
-  set_loops({matrices_, parts_of(blocks, chunk_blocks), parts_of(tiles, group_tiles)}, chunk_blocks,
-            image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
-  splits_columns_ = image_ == nullptr && loops_[chunk] != 1 && loops_[group] != 1 &&
+  items_ = {matrices_, parts_of(blocks, chunk_blocks), groups, 1};
+  set_loops(chunk_blocks, image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
+  splits_columns_ = image_ == nullptr && items_[chunk] != 1 && items_[group] != 1 &&
                     k_.knob("split_columns", {0, 1}) == 1;
 }
 
+/// Each thread starts on an equal share of the items. With a share of the rows it reads all the
+/// weights, and with a share of the columns all of the lhs. The groups of a convolution share the
+/// cache lines of its input and its output.
 Index Tiling::place(const Index& i) const {
-  if (!items_) return {i[matrix], i[chunk] * loops_[block_in_chunk] + i[block_in_chunk], i[group]};
-  const Axes order = splits_columns_ ? Axes{0, 2, 1, 3} : Axes{0, 1, 2, 3};
-  const Index item = only(unravel(i[chunk], only(*items_, order)), order);
-  return {item[matrix], item[chunk] * items_->back() + item.back(), item[group]};
+  const Axes order = image_ != nullptr ? Axes{chunk, matrix, group, part}
+                     : splits_columns_ ? Axes{matrix, group, chunk, part}
+                                       : Axes{matrix, chunk, group, part};
+  const Index at = only(unravel(i[item], only(items_, order)), order);
+  const Expr first_block = (at[chunk] * items_[part] + at[part]) * loops_[block_in_chunk];
+  return {at[matrix], first_block + i[block_in_chunk], at[group]};
 }
 
 bool Tiling::has_long_epilogue() const {
@@ -291,7 +322,7 @@ bool Tiling::has_long_epilogue() const {
 }
 
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
-  const bool is_shared = items_ && !block_rows_.is_constant();
+  const bool is_shared = !block_rows_.is_constant();
   if (!is_shared && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
   const Axes outer = axis_range(0, tile_in_group);
   if (!levels.rows_left) {
@@ -299,7 +330,7 @@ Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
         compute("rows_left", only(loops_, outer), [&](const Index& i) { return rows_left_at(i); });
     levels.rows_left->func().compute_at(levels.rows);
   }
-  return (*levels.rows_left)(only(at, outer));
+  return (*levels.rows_left)(with(only(at, outer), k_block, 0));
 }
 
 Expr Tiling::rows_needed(const Levels& levels) const {
@@ -340,7 +371,7 @@ Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column
   }
   const int x = form_.rows.back();
   const Index first =
-      form_.element(with(type_.shape, x, 1), 0, block_at(i), i[matrix] * columns_ + column);
+      form_.element(with(type_.shape, x, 1), 0, block_at(i), matrix_at(i) * columns_ + column);
   return with(first, x, j);
 }
 

@@ -24,9 +24,7 @@ struct Problem {
 
 /// The loops, outermost first.
 enum Loop : uint8_t {
-  matrix,
-  chunk,
-  group,
+  item,
   k_block,
   block_in_chunk,
   row_tile,
@@ -36,6 +34,11 @@ enum Loop : uint8_t {
   lane,
   loop_count
 };
+
+/// What the loop over items counts. As separate loops Halide would have to fuse them, and would
+/// then lose their bounds. With packed weights the blocks of a chunk are parts, each an item of its
+/// own.
+enum ItemAxis : uint8_t { matrix, chunk, group, part };
 
 /// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
 bool is_transposed(const Stage& stage, const Contraction& form);
@@ -126,7 +129,8 @@ class Tiling {
   int64_t groups_;
   const Stage* image_;
   Dim matrices_, rows_, columns_;
-  int lanes_;
+  int stored_lanes_;  // of a panel of the weights
+  int lanes_;         // that a tile takes of one
   Dim panel_count_;
   bool skips_zeros_ = false;
   bool is_thin_ = false;
@@ -137,14 +141,14 @@ class Tiling {
   RowBlocks blocks_{};
   Dim block_rows_;
   bool splits_columns_ = false;  // Threads start on a share of the groups, and not of the chunks.
-  // With packed weights, the loop over chunks takes items of this shape, and those outside the row
-  // tiles are otherwise void. Halide would lose the bounds of so many loops if it fused them.
-  std::optional<Shape> items_;  // [matrix, chunk, group, block in chunk]
-  Expr discards_;               // of a row of the tile that starts at `any_column`
-  Shape loops_;                 // their extents
+  Shape items_;                  // the extents of each `ItemAxis`
+  Expr discards_;                // of a row of the tile that starts at `any_column`
+  Shape loops_;                  // the extents of each `Loop`
 
  private:
   [[nodiscard]] int panel_lanes() const;
+  [[nodiscard]] int useful_lanes() const;
+  [[nodiscard]] bool has_plain_weights() const;
   [[nodiscard]] bool should_skip_zeros() const;
   void choose_tile();
   [[nodiscard]] int cached_row_tiles() const;
