@@ -100,7 +100,11 @@ bool Trace::when(const Dim& nonnegative) {
   const auto asked = std::ranges::find(predicates, nonnegative, &Predicate::nonnegative);
   if (asked != predicates.end()) return asked->outcome;
   if (!outcomes_ || nonnegative.is_constant() || predicates.size() >= max_predicates_) return false;
-  const bool outcome = predicates.size() >= outcomes_->size() || (*outcomes_)[predicates.size()];
+  // A report binds every symbol, and describes the variant for those sizes.
+  const bool outcome =
+      predicates.size() < outcomes_->size()
+          ? (*outcomes_)[predicates.size()]
+          : !resolved(nonnegative).is_constant() || resolved(nonnegative).is_nonnegative();
   predicates.push_back({nonnegative, outcome});
   return outcome;
 }

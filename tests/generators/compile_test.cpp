@@ -30,7 +30,8 @@ Graph stack() {
 
 TEST_SUITE("generators") {
   TEST_CASE("equal kernels are compiled once, and intermediates share memory") {
-    const CompiledModel model = compile(stack());
+    // With AVX2 a kernel has a second variant, for a few rows.
+    const CompiledModel model = compile(stack(), {.isas = {Isa::baseline}});
     CHECK(model.report.kernels == 6);
     CHECK(model.kernels.size() == 1);
     CHECK(arena_bytes(model, 100) == 2 * 100 * 16 * 4);
