@@ -179,7 +179,9 @@ class ForwardScalars : public IRMutator {
   Stmt visit(const Allocate* allocation) override {
     if (allocation->type == Halide::Int(32) && allocation->constant_allocation_size() == 1)
       scalars_.insert(allocation->name);
-    return IRMutator::visit(allocation);
+    Stmt mutated = IRMutator::visit(allocation);
+    scalars_.erase(allocation->name);
+    return mutated;
   }
 
   Stmt visit(const ProducerConsumer* node) override {
@@ -189,8 +191,10 @@ class ForwardScalars : public IRMutator {
     const ScopedBinding<Expr> binding(values_, node->name, Variable::make(Halide::Int(32), value));
     const Expr load = Load::make(Halide::Int(32), node->name, make_zero(Halide::Int(64)), {}, {},
                                  const_true(), {});
-    return ProducerConsumer::make_consume(node->name,
-                                          LetStmt::make(value, load, mutate(node->body)));
+    const Stmt body = mutate(node->body);
+    // A stage that nothing loads may have been freed already.
+    return ProducerConsumer::make_consume(
+        node->name, stmt_uses_var(body, value) ? LetStmt::make(value, load, body) : body);
   }
 
   Expr visit(const Load* load) override {
