@@ -24,7 +24,8 @@ Halide::Func func_named(const std::string& name);
 
 Expr load(const Halide::Parameter& buffer, const Index& index);
 
-/// Like `select` on a scalar condition, but evaluates only the side that it takes.
+/// Like `select` on a scalar condition, but evaluates only the side that it takes. Halide may still
+/// hoist a part that is used twice, so the loads of both sides must be within bounds.
 Expr branch(const Expr& condition, const Expr& then, const Expr& otherwise);
 
 /// `value`, after a hint that `buffer` will soon be read at `index`. Halide's own directive works

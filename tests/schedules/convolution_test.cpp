@@ -133,7 +133,8 @@ TEST_SUITE("schedules") {
         return conv(x, cast(stored, DType::f32), {}, {.strides = {taps, taps}});
       };
       const Value x = filters(g.input("x", f32({"n", 3, 18, "w"})), 2);
-      g.output("y", layer(filters(tanh(x), 1) + x, 2, 1));
+      // The last follows a rectifier and is deep, so with other panels it might skip zeros.
+      g.output("y", filters(relu(layer(filters(tanh(x), 1) + x, 64, 1)), 1));
       check_against_reference(g, {{{"n", 1}, {"w", 2}}, {{"n", 2}, {"w", 14}}}, every_isa());
     }
   }

@@ -31,6 +31,14 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"m", 8}}, {{"m", 24}}});
   }
 
+  TEST_CASE("a product reads no column past the last, even if its prologue uses each twice") {
+    Graph g;
+    const Value b = g.input("b", f32({"k", "n"}));
+    g.output("y", matmul(g.input("a", f32({"m", "k"})), b * b));
+    check_against_reference(g, {{{"m", 7}, {"k", 3}, {"n", 15}}, {{"m", 7}, {"k", 700}, {"n", 33}}},
+                            every_isa());
+  }
+
   TEST_CASE("a tall product of two inputs has a task for each thread, however few its columns") {
     Graph g;
     g.output("y", matmul(g.input("a", f32({"m", "k"})), g.input("b", f32({"k", "n"}))));

@@ -1,23 +1,23 @@
 // out[m, n] = epilogue(sum over k of lhs[m, k] * rhs[k, n]). The GEMM main loop is `accumulate`.
 //
-//   task (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
+//   item (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
 //     pack the group's columns into panels, unless that was done at compile time
 //     row block, row tile
 //       stage the tile's rows, unless they can be read in place
 //       column tile: accumulate in registers, then run the epilogue and store
 //
-// With packed weights a task is one block and one group, and blocks shrink as threads are added.
+// With packed weights an item is one block and one group, and blocks shrink as threads are added.
 //
-// Weights that are stored narrow are decoded into the task's panels. With very few rows that would
+// Weights that are stored narrow are decoded into the item's panels. With very few rows that would
 // cost more than the products, and they are decoded in the tile's registers.
 //
 // A convolution is an implicit GEMM, whose rows are pixels. Over a large image each block is one
-// line of the output, and its task stages what the windows of that line cover.
+// line of the output, and its item stages what the windows of that line cover.
 //
 // A tile skips the rows that its epilogue discards. Where data chooses the rhs among constant
 // matrices, all of those are packed.
 //
-// Deep panels would not stay in the cache. Then the depth is cut into K blocks, and a task first
+// Deep panels would not stay in the cache. Then the depth is cut into K blocks, and an item first
 // runs the same loops for all K blocks but the last, adding to totals. The order in which an
 // element is summed depends on the K blocks alone, and not on the tiles or the threads.
 #include <fusewright/schedules/cpu/gemm/main_loop.h>
@@ -196,8 +196,8 @@ class MainLoop : ZeroSkipping {
   /// channels. LLVM clusters the loads of neighbouring steps unless a prefetch parts them, and
   /// with 16 registers that spills the sums.
   [[nodiscard]] int choose_unrolling(const Product& product, bool prefetches) const {
-    const bool unrolls =
-        k_.isa() == Isa::avx2 ? prefetches : (4 - block_k(product).back()).is_nonnegative();
+    const bool unrolls = k_.isa() >= Isa::avx512 ? (4 - block_k(product).back()).is_nonnegative()
+                                                 : prefetches || k_.isa() == Isa::baseline;
     return k_.knob("unroll", unrolls ? std::vector{4, 2, 1} : std::vector{1, 2, 4});
   }
 

@@ -23,18 +23,12 @@ Tensor Operands::pack(const Product& product) const {
             position = position * block_k(product)[axis] + i[3 + axis];
           return product.narrow->at(product.choose(i[0]), position, i[2], i.back());
         }
-        const auto factor = [&](const Expr& column) {
-          const Index depth(i.begin() + 3, i.end() - 1);
-          if (!packs_choices) return factors(product, element(i[0], 0, column), i[1], depth).second;
-          const Index at = joined(joined(Index{i[0]}, in_k_block(product, i[1], depth)), {column});
-          return ir::expand((*product.choices)(at));
-        };
-        const Expr column = i[2] * lanes + i.back();
-        if (columns_ % lanes == 0) return factor(column);
-        const Expr clamped = factor(Halide::min(column, columns_ - 1));
-        return product.is_constant || is_transposed(*product.stage, product.form)
-                   ? clamped
-                   : ir::branch(i[2] < columns_ / lanes, factor(column), clamped);
+        Expr column = i[2] * lanes + i.back();
+        if (columns_ % lanes != 0) column = Halide::min(column, columns_ - 1);
+        const Index depth(i.begin() + 3, i.end() - 1);
+        if (!packs_choices) return factors(product, element(i[0], 0, column), i[1], depth).second;
+        const Index at = joined(joined(Index{i[0]}, in_k_block(product, i[1], depth)), {column});
+        return ir::expand((*product.choices)(at));
       });
 }
 
@@ -177,7 +171,8 @@ Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, cons
     step = step * product.depth[axis] + cast(DType::i64, depth[axis]);
   }
   const Dim pace = min(ceil_div(width * lanes_, max(loops_[row_tile], 1) * count), lanes_);
-  const Dim stretch = loops_[tile_in_group] * width_ * lanes_ * fusewright::product(product.depth);
+  const Dim stretch =
+      loops_[tile_in_group] * width_ * stored_lanes_ * fusewright::product(product.depth);
   const Expr offset =
       (group_at(at) + 1) * dim_as(DType::i64, stretch) + (step * count + at[row]) * pace;
   return ir::branch(at[row] < count && at[panel] % width == 0,
@@ -216,7 +211,8 @@ Expr Operands::fetching_next_rows(const Product& product, const Tensor& lhs, con
   const int lines = static_cast<int>(ceil_div(depth, line).value());
   // The panels of the group share the lines of a row between them.
   const Dim panels = loops_[tile_in_group] * width_;
-  const int step = panels.is_constant() ? static_cast<int>(panels.value()) : width_;
+  const int step =
+      panels.is_constant() ? std::max(static_cast<int>(panels.value()), width_) : width_;
   const Expr own = i[panel] + (step > width_ ? i[tile_in_group] * width_ : 0);
   for (int first = 0; first < lines; first += step) {
     const Expr ahead =

@@ -13,6 +13,7 @@ class Operands : protected Tiling {
   [[nodiscard]] Tensor pack(const Product& product) const;
   /// Those of `all` that an item packs for itself, as [item, K block, panel, depth…, lane].
   [[nodiscard]] Tensor panels_of_item(const Tensor& all) const;
+  /// Where an index into those points among all.
   [[nodiscard]] Index among_all_panels(const Index& i) const;
   void place_panels(const Product& product, const Tensor& panels,
                     const Halide::LoopLevel& level) const;

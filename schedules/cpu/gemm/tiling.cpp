@@ -137,6 +137,7 @@ bool Tiling::should_skip_zeros() const {
   return k_.expects_zeros() && products_.size() == 1 && type_.dtype == DType::f32 &&
          matrices_ == 1 && image_ == nullptr && k_blocks_ == 1 && rows_ != 1 && only.is_constant &&
          !only.narrow && !only.choices && only.rhs_argument() &&
+         lanes_ == microkernels::panel_columns &&
          (only.depth.back() - microkernels::sparse_depth).is_nonnegative() &&
          (panel_count_ * lanes_ - 6 * k_.lanes()).is_nonnegative() &&
          std::ranges::none_of(knobs, [&](const char* name) { return k_.is_set(name); });
