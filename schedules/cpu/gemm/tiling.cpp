@@ -295,7 +295,7 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     const Dim tasks = parts_of(wanted_tasks(k_), matrices_);
     const bool is_constant = std::ranges::all_of(products_, &Product::is_constant);
     const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
-    if (tiles != least) groups = parts_of(tiles, max(min(tiles / tasks, most), least));
+    if (tiles != least) groups = parts_of(tiles, max(min(parts_of(tiles, tasks), most), least));
     group_tiles = parts_of(tiles, groups);
     if (blocks != 1)
       chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), max_chunk_blocks);
