@@ -4,6 +4,8 @@
 //
 //   task (parallel): some rows of the output, or a share of one long row
 //     row, segment, run of lookups: prefetch a later run, and copy this one
+#include <emmintrin.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -23,6 +25,9 @@ constexpr int64_t line_bytes = 64;
 constexpr int64_t min_run = 8;
 constexpr int64_t max_run = 16;
 constexpr int64_t max_ahead = 32;  // lookups
+// So large an output would not stay in the cache, and streaming it spares a read of each line.
+constexpr int64_t min_streamed_bytes = int64_t{1} << 25;
+constexpr int64_t vector_bytes = sizeof(__m128i);
 
 struct Job {
   std::span<const sparseflow_segment> segments;
@@ -34,6 +39,7 @@ struct Job {
   int64_t rows_ahead = 1;
   int64_t rows_in_task = 1;
   int64_t tasks_in_row = 1;
+  bool streams = false;
   std::atomic<bool> saw_bad_id = false;
 };
 
@@ -54,6 +60,14 @@ bool is_valid(int64_t row, int64_t rows) { return row >= 0 && row < rows; }
   }
 }
 
+/// Copies whole vectors past the cache, to an address that is aligned for them.
+void stream(const char* from, int64_t bytes, char* to) {
+  for (int64_t at = 0; at < bytes; at += vector_bytes) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+  }
+}
+
 /// Copies `count` lookups of a segment, from the `first` of all its ids, and prefetches as many.
 [[gnu::always_inline]] inline void copy_run(Job& job, const sparseflow_segment& segment,
                                             int64_t first, int64_t count, char* out) {
@@ -61,14 +75,17 @@ bool is_valid(int64_t row, int64_t rows) { return row >= 0 && row < rows; }
   const int64_t last = job.batch * segment.lookups - 1;
   const int64_t ahead = std::min(job.rows_ahead * segment.lookups, max_ahead);
   // The kernel needs a row to exist, and counts in 32 bits.
-  const bool by_kernel = count >= min_run && bytes > 0 && bytes * count <= max_run * ahead_bytes &&
-                         segment.rows > 0 && segment.rows <= INT32_MAX;
+  const bool by_kernel = !job.streams && count >= min_run && bytes > 0 &&
+                         bytes * count <= max_run * ahead_bytes && segment.rows > 0 &&
+                         segment.rows <= INT32_MAX;
   for (int64_t i = 0; i < count; ++i) {
     prefetch(segment, segment.ids[std::min(first + i + ahead, last)], bytes);
     const int64_t row = row_of(segment.ids[first + i], segment.rows);
     if (!is_valid(row, segment.rows)) {
       job.saw_bad_id.store(true, std::memory_order_relaxed);
       std::fill_n(out + i * bytes, bytes, 0);
+    } else if (job.streams) {
+      stream(static_cast<const char*>(segment.table) + row * bytes, bytes, out + i * bytes);
     } else if (!by_kernel) {
       std::copy_n(static_cast<const char*>(segment.table) + row * bytes, bytes, out + i * bytes);
     }
@@ -102,6 +119,7 @@ int run_task(void* job_address, int task, uint8_t* /*closure*/) {
       out += lookups * bytes;
     }
   }
+  if (job.streams) _mm_sfence();
   return 0;
 }
 
@@ -114,6 +132,12 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   for (const sparseflow_segment& segment : segments) {
     job.row_bytes += int64_t{segment.lookups} * segment.width * job.element_bytes;
   }
+  const auto is_whole_vectors = [&](const sparseflow_segment& segment) {
+    return segment.width * job.element_bytes % vector_bytes == 0;
+  };
+  job.streams = batch * job.row_bytes >= min_streamed_bytes &&
+                reinterpret_cast<uintptr_t>(out) % vector_bytes == 0 &&
+                std::ranges::all_of(segments, is_whole_vectors);
   job.rows_ahead = ahead_bytes / std::max(job.row_bytes, line_bytes) + 1;
   job.tasks_in_row = std::max<int64_t>(job.row_bytes / task_bytes, 1);
   job.rows_in_task = std::max<int64_t>(task_bytes / std::max<int64_t>(job.row_bytes, 1), 1);

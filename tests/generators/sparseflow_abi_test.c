@@ -245,6 +245,30 @@ static void test_gather(Type type, int count, int batch, int max_lookups, int wi
   release(out, size_of(type) * batch * row);
 }
 
+/* So large an output is streamed, if it is aligned. */
+static void test_large_gather(int misalignment) {
+  enum { ROWS = 5, WIDTH = 12, LOOKUPS = 9, BATCH = 1 << 16, COLUMNS = (LOOKUPS + 2) * WIDTH };
+  snprintf(context, sizeof context, "large gather, %d floats off", misalignment);
+  static float table[ROWS * WIDTH];
+  static int64_t ids[BATCH * LOOKUPS];
+  for (int i = 0; i < ROWS * WIDTH; ++i) table[i] = table_at(i / WIDTH, i % WIDTH);
+  for (int i = 0; i < BATCH * LOOKUPS; ++i) ids[i] = draw(ROWS + 1);
+  const size_t bytes = sizeof(float) * ((size_t)BATCH * COLUMNS + misalignment);
+  float* out = allocate(bytes);
+  const sparseflow_segment one = {table, ids, ROWS, WIDTH, 1};
+  const sparseflow_segment many = {table, ids, ROWS, WIDTH, LOOKUPS};
+  sparseflow_gpu_gather_concat_3_f32(one, many, one, out, BATCH, NULL);
+  int wrong = 0;
+  for (int i = 0; i < BATCH * COLUMNS; ++i) {
+    const int lookup = i % COLUMNS / WIDTH - 1;
+    const int row = i / COLUMNS;
+    const int64_t id = ids[lookup >= 0 && lookup < LOOKUPS ? row * LOOKUPS + lookup : row];
+    wrong += out[i] != (id < ROWS ? table_at(id, i % WIDTH) : 0);
+  }
+  CHECK(wrong == 0);
+  release(out, bytes);
+}
+
 /* Untouched pages cost nothing, so the tables can have more than 2^31 elements, or rows, or none.
  */
 static void test_extreme_tables(void) {
@@ -298,6 +322,8 @@ int main(void) {
     for (int i = 0; i < 32; ++i) test_gather(type, counts[i % 4], batches[i / 4 % 4], 3, i / 16);
     for (int batch = 1; batch <= 3; ++batch) test_gather(type, 3, batch, 4000, 1);
   }
+  test_large_gather(0);
+  test_large_gather(1);
   test_extreme_tables();
   test_mask_helpers();
   printf("%d checks hold, %d do not\n", passed, failed);
