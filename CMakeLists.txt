@@ -64,7 +64,7 @@ target_link_libraries(fusewright
           yaml-cpp::yaml-cpp ${CMAKE_DL_LIBS})
 # Workers of the thread pool outlive every call, so the library must never be unloaded.
 target_link_options(fusewright PRIVATE LINKER:-z,nodelete)
-add_dependencies(fusewright fusewright_kernel_worker fusewright_runtime_archive
+add_dependencies(fusewright fusewright_kernel_worker fusewright_cpu_archive fusewright_gpu_archive
                  fusewright_emulator_driver)
 
 add_subdirectory(generators/sparseflow)

@@ -68,7 +68,8 @@ Words publish(const std::vector<CompiledModel>& parts, const CApiOptions& option
   }
 
   const std::string archive = scratch / files[1];
-  write_file(archive, {map_file(support_file("libruntime.a")).bytes});
+  const char* const runtime = parts.front().gpu ? "libruntime-gpu.a" : "libruntime-cpu.a";
+  write_file(archive, {map_file(support_file(runtime)).bytes});
   run_tool(joined(Words{"ar", "rsD", archive}, objects));
   run_tool({"objcopy", "-D", "--redefine-syms", support_file("cpu/kernel_imports.txt"), archive});
   // A build that is killed here must not leave a new header or archive beside old weights, since

@@ -41,8 +41,8 @@ namespace {
 constexpr std::string_view magic = "FWMODEL ";
 constexpr std::string_view model_version = "1\n";
 
-/// The program image and the kernels are made for one runtime.
-std::string runtime_digest() { return digest(map_file(support_file("libruntime.a")).bytes); }
+/// The program image and the kernels are made for one runtime. This archive has all of it.
+std::string runtime_digest() { return digest(map_file(support_file("libruntime-gpu.a")).bytes); }
 
 }  // namespace
 

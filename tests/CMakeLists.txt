@@ -41,7 +41,8 @@ foreach(isa baseline avx2 avx512)
 endforeach()
 
 # The runtime again, for the test of many threads.
-fusewright_add_runtime(runtime_tsan STATIC -fno-sanitize=all -U_GLIBCXX_ASSERTIONS -fsanitize=thread)
+fusewright_add_runtime(runtime_tsan STATIC SOURCES ${FUSEWRIGHT_CPU_RUNTIME_SOURCES}
+  OPTIONS -fno-sanitize=all -U_GLIBCXX_ASSERTIONS -fsanitize=thread)
 
 # Every build compiles these, so that they do not rot.
 add_library(fuzz_readers OBJECT fuzz/mutate_protobuf.cpp fuzz/readers.cpp)

@@ -46,6 +46,12 @@ def test_the_c_example_gets_the_same_answers(dlrm, dlrm_feed, score):
     assert score(dlrm_feed(0)).stdout == ""
 
 
+def test_a_library_for_the_cpu_has_no_code_that_loads_a_driver(dlrm):
+    symbols = shell("nm", compile_library(dlrm, "dlrm") / "libdlrm.a").stdout.split()
+    assert "fusewright_v2_open" in symbols
+    assert not {"fusewright_v2_gpu_open", "dlopen"} & set(symbols)
+
+
 @pytest.mark.parametrize("cpu", ["qemu64", "SandyBridge", "Haswell"])
 def test_the_portable_library_runs_on_older_cpus(dlrm, dlrm_feed, score, cpu):
     feed = dlrm_feed(9)
