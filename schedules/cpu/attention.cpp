@@ -20,7 +20,7 @@ namespace {
 class AttentionLoops : QueryBlocks {
  public:
   AttentionLoops(Kernel& k, const Stage& first, const Stage& second)
-      : QueryBlocks(k, first, second) {}
+      : QueryBlocks(k, first, second), key_height_(height_for(keys_)) {}
 
   void schedule(const std::vector<const Stage*>& middle) {
     tiles_.emplace(&first_, scores());
@@ -39,9 +39,9 @@ class AttentionLoops : QueryBlocks {
     }
     Halide::Func masked = tiles_.at(first_reader).func();
     const Halide::Var tile("tile");
-    masked.split(axis_var(position), tile, axis_var(position), height_,
+    masked.split(axis_var(position), tile, axis_var(position), key_height_,
                  Halide::TailStrategy::GuardWithIf);
-    scores.compute_at(masked, tile).bound_extent(axis_var(position), height_);
+    scores.compute_at(masked, tile).bound_extent(axis_var(position), key_height_);
   }
 
  private:
@@ -61,16 +61,21 @@ class AttentionLoops : QueryBlocks {
     const Tensor keys = staged_keys();
     const Tensor queries = staged_queries();
     return sum_in_registers(
-        "scores", tile_shape(keys_), height_, depth_, [&](const Index& i, const Expr& d) {
+        "scores", tile_shape(keys_), key_height_, depth_, [&](const Index& i, const Expr& d) {
           return std::pair(queries(with(i, position, d)), keys({i[matrix], i[position], d}));
         });
   }
 
   [[nodiscard]] Tensor kept(const Stage& shared) {
+    // The first reader of the scores may have to follow their register tiles.
+    const bool may_interleave = reads_of_scores_ > 0;
     Tensor tile = compute(shared.name, tile_shape(keys_), [&](const Index& i) {
       return from_tiles(shared.tensor()(joined(row_at(i), {i[position]})), i);
     });
-    place(tile, block_);
+    const Expr value = ir::expand(tile.func().value());
+    const bool is_chain = may_interleave && gains_by_interleaving(value) &&
+                          std::ranges::none_of(ir::reads_in(value), &ir::Read::from_buffer);
+    is_chain ? place_interleaved(tile, block_) : place(tile, block_);
     return tile;
   }
 
@@ -98,7 +103,7 @@ class AttentionLoops : QueryBlocks {
     });
     place(weights, block_);
     Tensor sums = sum_in_registers(
-        "attended", tile_shape(columns_), height_, keys_, [&](const Index& i, const Expr& key) {
+        "attended", tile_shape(columns_), column_height_, keys_, [&](const Index& i, const Expr& key) {
           return std::pair(weights(with(i, position, key)),
                            values({i[matrix], key, column_at(i[position])}));
         });
@@ -108,6 +113,7 @@ class AttentionLoops : QueryBlocks {
     return sums;
   }
 
+  int key_height_;
   std::map<const Stage*, Tensor> tiles_;
   int reads_of_scores_ = 0;
 };

@@ -47,11 +47,11 @@ class FlashLoops : QueryBlocks {
     const Tensor weights = compute("weights", logits.shape(), [&](const Index& i) {
       return math::exp_of_nonpositive(logits(i) - fields_of(running, first_of(i))[shift]);
     });
-    place(weights, step_);
-    const Halide::Func sums = accumulate(weights, running);
+    place_interleaved(weights, step_);
+    const Tensor sums = accumulate(weights, running);
     store([&](const Index& i) {
-      const Expr total = fields_of(sums, with(i, position, 0))[1];
-      const Expr attended = may_be_nan(fields_of(sums, i)[0]) * (1 / may_be_nan(total));
+      const Expr total = sums(with(i, position, place_of_total()));
+      const Expr attended = may_be_nan(sums(i)) * (1 / may_be_nan(total));
       return Halide::select(form_.is_empty(may_be_nan(total)), 0, attended);
     });
   }
@@ -63,8 +63,12 @@ class FlashLoops : QueryBlocks {
 
   /// The last block is computed whole, so a few hundred keys get the size that leaves least spare.
   int choose_block_keys() {
-    const auto rounded = [&](int size) { return size / height_ * height_; };
-    return rounded(k_.knob("block_keys", by_waste({32, 40, 48, 64, 128}, keys_, 25, rounded)));
+    const auto evened = [&](int most) {
+      const int size = most / height_ * height_;
+      if (!keys_.is_constant()) return size;
+      return at_most(size, ceil_div(ceil_div(keys_, ceil_div(keys_, size)), height_) * height_);
+    };
+    return evened(k_.knob("block_keys", by_waste({64, 72, 48, 40, 32, 128}, keys_, 25, evened)));
   }
 
   [[nodiscard]] Shape block_shape(const Dim& positions) const {
@@ -219,47 +223,52 @@ class FlashLoops : QueryBlocks {
     return running;
   }
 
-  /// A score tile over the columns, of the accumulator and the total. Each column has a copy of
-  /// that.
-  [[nodiscard]] Halide::Func accumulate(const Tensor& weights, const Halide::Func& running) {
+  [[nodiscard]] Dim column_tiles() const { return ceil_div(columns_, column_height_); }
+  [[nodiscard]] Dim place_of_total() const { return column_tiles() * column_height_; }
+
+  /// A score tile over the columns, and after those the total. That is a spare row of the first
+  /// register tile, since one stage must carry all that outlives the loop over the keys.
+  [[nodiscard]] Tensor accumulate(const Tensor& weights, const Halide::Func& running) {
+    const int height = column_height_;
     const Tensor values = staged_values(keys_ % block_keys_ != 0);
     const Tensor totals = across_keys("block_total", weights, Combiner::sum,
                                       [](const Expr& a, const Expr& b) { return a + b; });
     const Tensor products = sum_in_registers(
-        "attended", block_shape(columns_), height_, block_keys_,
+        "attended", block_shape(columns_), height, block_keys_,
         [&](const Index& i, const Expr& key) {
           const Index at = with(i, in_block, key);
           return std::pair(weights(at), values({i[matrix], key_at(at), column_at(i[in_block])}));
         });
 
     const Index i = axis_vars(lane + 1);
-    Halide::RDom loop = domain({ir::once(), key_blocks_});
-    if (const Expr is_skipped = coverage(i, loop.y).all_masked; !ir::is_never(is_skipped))
-      loop.where(ir::skip_loops_unless(!is_skipped));
-    Index at = i;
-    at.insert(at.begin() + key_block, loop.y);
-    Halide::Func sums = stage("accumulator");
+    Tensor sums(stage("accumulator"), {DType::f32, tile_shape(place_of_total() + 1)});
+    Halide::Func func = sums.func();
     const Expr never = identity_of(Combiner::max, DType::f32);
     const std::optional<Expr> sink = form_.sink(row_at(i));
-    sums(halide_order(i)) = Halide::Tuple(0.0F, sink ? cast(DType::f32, *sink != never) : 0.0F);
-    const Exprs last = fields_of(sums, i);
-    const Expr kept = fields_of(running, first_of(at))[decay];
-    sums(halide_order(i)) = Halide::Tuple(chained_mul_add(last[0], kept, products(at)),
-                                          chained_mul_add(last[1], kept, totals(first_of(at))));
+    func(halide_order(i)) =
+        sink ? cast(DType::f32, i[position] == place_of_total() && *sink != never) : 0.0F;
+    place(sums, block_);
 
-    const Halide::Var tile("tile");
-    const Halide::Var column = axis_var(position);
-    place({sums, {DType::f32, tile_shape(columns_)}}, block_);
-    sums.bound(column, 0, ceil_div(columns_, height_) * height_);
-    sums.update()
-        .split(column, tile, column, height_, TailStrategy::RoundUp)
-        .reorder(axis_var(lane), axis_var(vector), column, tile, loop.x, loop.y)
+    Halide::RDom loop = domain({height + 1, column_tiles(), ir::once(), key_blocks_});
+    const Expr is_total = loop.x == height;
+    loop.where(!is_total || loop.y == 0);
+    if (const Expr is_skipped = coverage(i, loop.w).all_masked; !ir::is_never(is_skipped))
+      loop.where(ir::skip_loops_unless(!is_skipped));
+    const Expr column = loop.y * height + Halide::min(loop.x, height - 1);
+    const Index own = with(i, position, Halide::select(is_total, place_of_total(), column));
+    Index at = with(i, position, column);
+    at.insert(at.begin() + key_block, loop.w);
+    func(halide_order(own)) =
+        chained_mul_add(sums(own), fields_of(running, first_of(at))[decay],
+                        Halide::select(is_total, totals(first_of(at)), products(at)));
+    func.update()
+        .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y, loop.z, loop.w)
         .vectorize(axis_var(lane), lanes_)
         .unroll(axis_var(vector))
-        .unroll(column)
+        .unroll(loop.x)
         .never_partition_all();
-    products.func().compute_at(sums, tile).bound_extent(axis_var(in_block), height_);
-    step_.set({sums, loop.x});
+    products.func().compute_at(func, loop.y).bound_extent(axis_var(in_block), height);
+    step_.set({func, loop.z});
     return sums;
   }
 

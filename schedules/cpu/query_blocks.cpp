@@ -31,7 +31,8 @@ QueryBlocks::QueryBlocks(Kernel& k, const Stage& first, const Stage& second)
       vectors_(at_most(k.knob("query_vectors", {2, 1}), ceil_div(queries_, lanes_))),
       height_(k.knob("tile_rows", k.isa() >= Isa::avx512             ? std::vector{8, 4}
                                   : (columns_ - 24).is_nonnegative() ? std::vector{6, 4}
-                                                                     : std::vector{4, 6})) {
+                                                                     : std::vector{4, 6})),
+      column_height_(height_for(columns_)) {
   // Each chunk stages its keys again, so queries are split only as far as the threads need.
   const Dim blocks = ceil_div(queries_, vectors_ * lanes_);
   const Dim chunk_blocks =
@@ -125,7 +126,7 @@ Expr QueryBlocks::with_dense_operands(Expr value, const Index& i, bool stages) c
 }
 
 Expr QueryBlocks::column_at(const Expr& position) const {
-  return columns_ % height_ == 0 ? position : Halide::min(position, columns_ - 1);
+  return columns_ % column_height_ == 0 ? position : Halide::min(position, columns_ - 1);
 }
 
 Expr QueryBlocks::fetching_next_matrix(const Index& i, Expr value) const {
@@ -141,11 +142,27 @@ Expr QueryBlocks::fetching_next_matrix(const Index& i, Expr value) const {
   return prefetch_epilogue(k_, joined(next, {row, start}), value);
 }
 
+int QueryBlocks::height_for(const Dim& positions) const {
+  constexpr int sums_in_flight = 10;
+  std::vector heights{height_};
+  while ((heights.back() - 1) * vectors_ >= sums_in_flight) heights.push_back(heights.back() - 1);
+  return by_waste(heights, positions, 20)[0];
+}
+
 void QueryBlocks::place(const Tensor& tile, const Halide::LoopLevel& level) const {
   const Halide::Var vectors = axis_var(tile.rank() - 2);
   const Halide::Var lanes = axis_var(tile.rank() - 1);
   tile.func().compute_at(level).bound(vectors, 0, vectors_).bound(lanes, 0, lanes_);
   tile.func().vectorize(lanes, lanes_).unroll(vectors);
+}
+
+void QueryBlocks::place_interleaved(const Tensor& tile, const Halide::LoopLevel& level) const {
+  const int last = tile.rank() - 1;
+  Halide::Func func = tile.func().compute_at(level);
+  func.bound(axis_var(last - 1), 0, vectors_).bound(axis_var(last), 0, lanes_);
+  func.vectorize(axis_var(last)).vectorize(axis_var(last - 1));
+  if (const int count = 4 / vectors_; (tile.extent(last - 2) - count).is_nonnegative())
+    func.vectorize(axis_var(last - 2), count, Halide::TailStrategy::ShiftInwards);
 }
 
 void QueryBlocks::store(const Body& attended) {

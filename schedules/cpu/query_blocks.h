@@ -47,8 +47,13 @@ class QueryBlocks {
   /// head's rows are short runs that the CPU does not see coming.
   [[nodiscard]] Expr fetching_next_matrix(const Index& i, Expr value) const;
 
+  /// The height of the register tiles that cover so many positions: a lower one where that leaves
+  /// fewer spare.
+  [[nodiscard]] int height_for(const Dim& positions) const;
   /// Vectorizes a stage whose last two axes are those of a score tile, and computes it at `level`.
   void place(const Tensor& tile, const Halide::LoopLevel& level) const;
+  /// The same, but several vectors at a time, for a stage that would wait on its own results.
+  void place_interleaved(const Tensor& tile, const Halide::LoopLevel& level) const;
   /// Writes the output, given the second product as a score tile over the columns.
   void store(const Body& attended);
 
@@ -56,7 +61,7 @@ class QueryBlocks {
   const Stage &first_, &second_;
   Shape matrices_;
   Dim queries_, keys_, depth_, columns_;
-  int lanes_, vectors_, height_;
+  int lanes_, vectors_, height_, column_height_;
   Shape outer_;  // the extents of the first three axes of a score tile
   Halide::LoopLevel task_, block_;
 
