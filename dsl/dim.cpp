@@ -246,9 +246,9 @@ Dim broadcast(const Dim& a, const Dim& b) {
   return b.is_constant() ? b : Dim(Operation::broadcast, {a, b});
 }
 
-double typical_value(const Dim& dim) {
+double typical_value(const Dim& dim, int each_symbol) {
   return dim.fold<double>([](int64_t value) { return static_cast<double>(value); },
-                          [](const std::string&) { return double{typical_extent}; },
+                          [&](const std::string&) { return static_cast<double>(each_symbol); },
                           [](Dim::Operation operation, double a, double b) {
                             switch (operation) {
                               case Dim::Operation::add: return a + b;

@@ -97,7 +97,7 @@ Dim apply_operation(Dim::Operation operation, const Dim& a, const Dim& b);
 
 /// Symbolic sizes cannot be ordered, so estimates take every symbol to be this.
 inline constexpr int typical_extent = 128;
-double typical_value(const Dim& dim);
+double typical_value(const Dim& dim, int each_symbol = typical_extent);
 
 /// A condition on the symbols that is checked when a program starts.
 struct Guard {

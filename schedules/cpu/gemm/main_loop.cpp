@@ -81,7 +81,7 @@ class MainLoop : ZeroSkipping {
                                         : tile_of(each, levels, true, totals)(i);
     }
     Halide::Stage update =
-        k_.write(element_in_block(i, i[row_tile] * height_ + i[row], column), values);
+        k_.write(element_in_block(i, first_row_at(i) + i[row], column), values);
     k_.allow_in_place();
     // In a vector of several registers, LLVM does not see that a select is a maximum with a bound
     // that was loaded before the loop.
@@ -175,6 +175,7 @@ class MainLoop : ZeroSkipping {
     for (int height = height_, lower = 0; height > 0; height = lower) {
       lower =
           height == 2 && (decodes || !(rows_ - 2).is_nonnegative()) ? 1 : std::max(height - 2, 0);
+      if (evens_tiles_ && height > 2) lower = height == height_ ? height - 1 : 2;
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);

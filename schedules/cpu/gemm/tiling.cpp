@@ -143,6 +143,15 @@ bool Tiling::should_skip_zeros() const {
          std::ranges::none_of(knobs, [&](const char* name) { return k_.is_set(name); });
 }
 
+/// With two vectors in a row, a tile of fewer than five rows waits for its own sums. Among many
+/// tiles, that costs less than it does to find where even ones start.
+bool Tiling::should_even_tiles() const {
+  constexpr int many_tiles = 24;
+  return height_ == 6 && !skips_zeros_ && ir::is_never(discards_) &&
+         (takes_panels_in_turn_ ? 1 : width_) * lanes_ == 2 * k_.lanes(type_.dtype) &&
+         rows_ % height_ != 0 && typical_value(rows_, 1) < many_tiles * height_;
+}
+
 void Tiling::choose_tile() {
   const auto [height, width] =
       choose_register_tile(k_, image_ != nullptr ? line_length() : rows_, panel_count_,
@@ -276,6 +285,7 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   if (is_plain && !is_thin_) {
     group_tiles = parts_of(tiles, groups);
     items_ = share_rows(groups);
+    evens_tiles_ = should_even_tiles();
     // The groups depend on whether zeros are skipped, and the knobs must not.
     splits_columns_ = panel_count_ != 1 && k_.knob("split_columns", {0, 1}) == 1;
     return set_loops(1, block_rows_);
@@ -322,9 +332,25 @@ bool Tiling::has_long_epilogue() const {
   return gains_by_interleaving(ir::expand(k_.results()[0](axis_vars(k_.rank()))));
 }
 
+Expr Tiling::full_tiles_at(const Index& i) const {
+  const Expr rows = blocks_.count(block_at(i));
+  return ir::opaque(Halide::max(rows - (rows + height_ - 1) / height_ * (height_ - 1), 0));
+}
+
+Expr Tiling::first_row_at(const Index& i) const {
+  if (!evens_tiles_) return i[row_tile] * height_;
+  return ir::opaque(i[row_tile] * (height_ - 1) + Halide::min(i[row_tile], full_tiles_at(i)));
+}
+
+Expr Tiling::rows_left_at(const Index& i) const {
+  const Expr left = blocks_.count(block_at(i)) - first_row_at(i);
+  if (!evens_tiles_) return left;
+  return Halide::min(left, Halide::select(i[row_tile] < full_tiles_at(i), height_, height_ - 1));
+}
+
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
   const bool is_shared = !block_rows_.is_constant();
-  if (!is_shared && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
+  if (!is_shared && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
   const Axes outer = axis_range(0, tile_in_group);
   if (!levels.rows_left) {
     levels.rows_left =
@@ -354,7 +380,7 @@ Expr Tiling::rows_needed(const Levels& levels) const {
 Expr Tiling::row_in_block(const Levels& levels, const Index& i) const {
   // Halide would spread the terms of the count over the address of each row.
   const Expr last = Halide::max(ir::opaque(rows_left(levels, i) - 1), 0);
-  return i[row_tile] * height_ + Halide::min(i[row], last);
+  return first_row_at(i) + Halide::min(i[row], last);
 }
 
 Expr Tiling::has_rows(const Index& i) const {

@@ -97,7 +97,9 @@ class Tiling {
   [[nodiscard]] Expr matrix_at(const Index& i) const { return place(i)[matrix]; }
   [[nodiscard]] Expr group_at(const Index& i) const { return place(i)[group]; }
   [[nodiscard]] Expr block_at(const Index& i) const { return place(i)[chunk]; }
-  /// The rows of the block from the tile's first on. A count that comes from data, or from an
+  /// Which row of its block is the first of the tile.
+  [[nodiscard]] Expr first_row_at(const Index& i) const;
+  /// The rows of the block from the tile's first on, or with even tiles only its own. A count that comes from data, or from an
   /// item, is a stage that each row tile computes once. Halide is slow to solve for the latter.
   [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
   /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
@@ -135,6 +137,7 @@ class Tiling {
   bool skips_zeros_ = false;
   bool is_thin_ = false;
   bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
+  bool evens_tiles_ = false;  // The last tiles of a block each give up a row, so none is very low.
   int height_ = 1;                     // of a tile, in rows
   int width_ = 1;                      // of a tile, in panels
   Dim k_blocks_ = 1;
@@ -150,6 +153,7 @@ class Tiling {
   [[nodiscard]] int useful_lanes() const;
   [[nodiscard]] bool has_plain_weights() const;
   [[nodiscard]] bool should_skip_zeros() const;
+  [[nodiscard]] bool should_even_tiles() const;
   void choose_tile();
   [[nodiscard]] int cached_row_tiles() const;
   [[nodiscard]] const Dim& line_length() const { return type_.shape[form_.rows.back()]; }
@@ -162,9 +166,8 @@ class Tiling {
   [[nodiscard]] bool has_plain_lhs(const Product& product) const;
   void choose_k_blocks();
   void choose_loops(const std::optional<RowBlocks>& rows);
-  [[nodiscard]] Expr rows_left_at(const Index& i) const {
-    return blocks_.count(block_at(i)) - i[row_tile] * height_;
-  }
+  [[nodiscard]] Expr full_tiles_at(const Index& i) const;
+  [[nodiscard]] Expr rows_left_at(const Index& i) const;
 };
 
 }  // namespace fusewright::gemm
