@@ -60,18 +60,22 @@ struct Exponential {
   Expr biased;  ///< Its low bits are n plus the bias.
 };
 
-/// Of x times `sign`, for x of magnitude below 2^20. The fraction comes multiplied by `scale`, a
-/// power of two.
-Exponential exp_parts(const Expr& x, float bias, float scale = 1, float sign = 1) {
+/// Returns r and the bits of n plus the bias, where x times `sign` is n ln 2 + r times `sign`, and
+/// |r| <= ln(2) / 2. The magnitude of x must be below 2^20.
+std::pair<Expr, Expr> reduce_range(const Expr& x, float bias, float sign = 1) {
   const Expr shifted = chained_mul_add(x, sign * std::numbers::log2e_v<float>, rounder + bias);
   const Expr n = shifted - (rounder + bias);
   // Two multiply-adds in a row could be merged into one, which would lose the low part.
-  const Expr r = chained_mul_add(n, -sign * ln2_low, x - n * (sign * ln2_high));
-  const float odd = sign * scale;
-  const Expr fraction = polynomial(  // on |r| <= ln(2) / 2
-      r, {scale, odd, 0.499999934F * scale, 0.166665206F * odd, 0.0416683879F * scale,
-          0.00836871522F * odd, 0.00138146018F * scale});
-  return {fraction, reinterpret<uint32_t>(shifted)};
+  return {chained_mul_add(n, -sign * ln2_low, x - n * (sign * ln2_high)),
+          reinterpret<uint32_t>(shifted)};
+}
+
+/// The fraction comes multiplied by `scale`, a power of two.
+Exponential exp_parts(const Expr& x, float bias, float scale = 1) {
+  const auto [r, biased] = reduce_range(x, bias);
+  return {polynomial(r, {scale, scale, 0.499999934F * scale, 0.166665206F * scale,
+                         0.0416683879F * scale, 0.00836871522F * scale, 0.00138146018F * scale}),
+          biased};
 }
 
 /// e^x for x in [-87, 88], where the result is normal.
@@ -233,10 +237,15 @@ Expr sigmoid(const Expr& x) {
     const Expr e = Halide::exp(0 - Halide::abs(x));
     return select(x < 0, e, 1) / (1 + e);
   }
-  // Both sides of 1 / (1 + e^-x) are scaled down, so that the sum overflows only where the result
-  // is 0. At the bound the power is infinite.
-  const auto [fraction, biased] = exp_parts(at_most(at_least(x, -104.6F), 20), 127 - 23, 1, -1);
-  return 0x1p-23F / mul_add(fraction, reinterpret<float>(biased << 23), 0x1p-23F);
+  // There is a division anyway, so e^r is its Padé approximant (even + odd) / (even - odd), which
+  // is a shorter chain than a polynomial. Both sides of 1 / (1 + e^-x) are scaled down, so that the
+  // sum overflows only where the result is 0. At the bound the power is infinite.
+  const auto [r, biased] = reduce_range(at_most(at_least(x, -104.6F), 20), 127 - 23, -1);
+  const Expr even = polynomial(r * r, {1, 1.0F / 10});
+  const Expr odd_over_r = polynomial(r * r, {0.5F, 1.0F / 120});
+  const Expr above = chained_mul_add(odd_over_r, r, even) * 0x1p-23F;
+  const Expr below = chained_mul_add(0 - odd_over_r, r, even);
+  return above / mul_add(below, reinterpret<float>(biased << 23), above);
 }
 
 Expr expm1(const Expr& x) {
