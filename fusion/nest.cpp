@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/halide/conditions.h>
+#include <fusewright/dsl/halide/ir.h>
+#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
@@ -220,7 +223,29 @@ bool suit_tiles(const Node& first, const Node& second) {
          typical_value(product(without(image, {0}))) > least_image;
 }
 
-/// Between the anchors may lie elementwise ops and a pad, which nothing else may read.
+/// Whether each run of pixels in the result of `node` comes from a run that is no longer.
+bool keeps_runs(const Node& node) {
+  Trace trace;
+  std::vector<Tensor> operands;
+  operands.reserve(node.operands.size());
+  for (const Value& operand : node.operands) {
+    const Expr element = Halide::Param<>(halide_type(operand.dtype()));
+    operands.push_back(compute("x", operand.shape(), [&](const Index&) { return element; }));
+  }
+  const Index at = axis_vars(4);
+  bool keeps = true;
+  ir::expand(trace.run(node, operands)[0](at), [&](const ir::Read& read) {
+    if (std::ranges::count(operands, read.source, [](auto& x) { return x.func().name(); }) > 0) {
+      for (int axis = 1; axis + 1 < std::ssize(read.index); ++axis)
+        keeps = keeps && ir::is_nonexpansive(ir::expand(read.index[axis]), at[axis]);
+    }
+    return Expr();
+  });
+  return keeps;
+}
+
+/// Between the anchors may lie elementwise ops and a pad, which nothing else may read. A register
+/// tile of the first holds one run of pixels, so that pad cannot reflect or wrap.
 bool is_chain_of_tiles(const Nodes& anchors, const Group& group) {
   if (anchors.size() != 2 || !suit_tiles(*anchors[0], *anchors[1])) return false;
   const Node& second = *anchors[1];
@@ -237,7 +262,7 @@ bool is_chain_of_tiles(const Nodes& anchors, const Group& group) {
     };
     return is_pointwise(*node) ||
            (node == &second.operands[0].node() && node->access.family == Family::reindex &&
-            std::ranges::all_of(node->access.accesses, keeps_channel));
+            std::ranges::all_of(node->access.accesses, keeps_channel) && keeps_runs(*node));
   };
   const bool is_by_pixel = std::ranges::all_of(middle, is_local);
   middle.insert(anchors[0]);

@@ -88,7 +88,37 @@ Example example(DType dtype) {
 
 struct MaxPool : Pool {
   [[nodiscard]] Value lower(Value x) const {
-    return amax(windows(x, axes_of(x), lowest_like(x)), taps());
+    const std::vector<WindowAxis> axes = axes_of(x);
+    if (!gains_by_separating(axes)) return amax(windows(x, axes, lowest_like(x)), taps());
+    for (size_t axis = 0; axis < axes.size(); ++axis) x = along(axis, axes).lower(x);
+    return x;
+  }
+
+  /// Whether a pass along each axis in turn does less work than one over whole windows. A pass
+  /// stores and loads its results, which costs about as much as a few taps.
+  [[nodiscard]] bool gains_by_separating(const std::vector<WindowAxis>& axes) const {
+    constexpr double cost_of_a_pass = 4;
+    double taps = 1;
+    double separate = 0;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      taps *= static_cast<double>(size[axis]);
+      separate = separate * static_cast<double>(axes[axis].stride) +
+                 static_cast<double>(size[axis]) + cost_of_a_pass;
+    }
+    return separate < taps + cost_of_a_pass;
+  }
+
+  /// The pool that moves only along one of the `axes`.
+  [[nodiscard]] MaxPool along(size_t axis, const std::vector<WindowAxis>& axes) const {
+    const std::vector<int64_t> ones(axes.size(), 1);
+    MaxPool pass{{ones, {.strides = ones, .dilations = ones, .pads = Shape(2 * axes.size(), 0)}}};
+    const WindowAxis own = with_overhang(axes)[axis];
+    pass.size[axis] = size[axis];
+    pass.window.strides[axis] = own.stride;
+    pass.window.dilations[axis] = own.dilation;
+    pass.window.pads[axis] = own.before;
+    pass.window.pads[axis + axes.size()] = own.after;
+    return pass;
   }
 };
 

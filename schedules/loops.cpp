@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
@@ -107,6 +108,22 @@ VarOrRVar parallelize(Halide::Stage stage, const std::vector<VarOrRVar>& loops, 
       .parallel(task)
       .never_partition({task, iteration});
   return iteration;
+}
+
+VarOrRVar parallelize_axes(const Halide::Func& func, Axes axes, const Shape& extents, Shape work) {
+  std::optional<VarOrRVar> innermost;
+  const auto fits = [&](int axis) {
+    return (task_grain - product(work) * extents[axis]).is_nonnegative();
+  };
+  for (; !axes.empty() && fits(axes.back()); axes.pop_back()) {
+    if (!innermost) innermost = axis_var(axes.back());
+    Halide::Func(func).never_partition({axis_var(axes.back())});
+    work.push_back(extents[axes.back()]);
+  }
+  if (axes.empty()) return innermost.value();
+  std::vector<VarOrRVar> loops;
+  for (const int axis : std::views::reverse(axes)) loops.emplace_back(axis_var(axis));
+  return innermost.value_or(parallelize(func, loops, work));
 }
 
 }  // namespace fusewright

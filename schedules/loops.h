@@ -68,4 +68,10 @@ void unroll_if_choosing(Kernel& k, int axis, int width);
 Halide::VarOrRVar parallelize(Halide::Stage stage, const std::vector<Halide::VarOrRVar>& loops,
                               const Shape& work, int64_t grain = task_grain);
 
+/// The same for loops over the `axes` of a pure stage, outermost first, where those loops have the
+/// `extents`. The innermost stay as they are while a task can hold them whole, since a fused loop
+/// divides to find each of its indices. Returns the innermost loop.
+Halide::VarOrRVar parallelize_axes(const Halide::Func& func, Axes axes, const Shape& extents,
+                                   Shape work);
+
 }  // namespace fusewright

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <ranges>
 
 #include <fusewright/dsl/lower.h>
@@ -37,8 +36,13 @@ bool suits_channels_last(const Node& node) {
   const int64_t groups = attribute<int64_t>(node, "group");
   const Shape& weights = node.operands[1].shape();
   if (groups == 1 || (weights[0] == groups && weights[1] == 1)) return true;
-  return is_float(node.types[0].dtype) && weights[1] != 1 &&
-         (weights[0] - 4 * groups).is_nonnegative();
+  if (!is_float(node.types[0].dtype)) return false;
+  const Dim filters = weights[0] / groups;
+  // A vector of repeated channels is one load and a shuffle, if it starts where a channel does.
+  if (weights[1] == 1)
+    return filters == 2 || filters == 4 ||
+           (filters % 8 == 0 && filters != 0 && filters.is_constant());
+  return (filters - 4).is_nonnegative() || (filters == 2 && weights[1] == 2);
 }
 
 /// Whether the transform of the weights stays finite, with room for that of any usual input.
@@ -61,18 +65,22 @@ bool suits_winograd(const Node& conv) {
          are_moderate(constant_under(conv.operands[1]));
 }
 
-/// Those of a reduction that leaves the batch and the channels alone.
-std::optional<Axes> pooled_axes(const Node& node) {
+/// Those of a reduction that any layout suits.
+std::optional<Axes> reduced_axes(const Node& node) {
   if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
       !std::ranges::any_of(std::array{"sum", "mean", "amax"},
                            [&](auto op) { return has_op(node, op); })) {
     return std::nullopt;
   }
-  const Axes& axes = node.access.rows->axes;
-  return axes.front() >= 2 ? std::optional(axes) : std::nullopt;
+  return node.access.rows->axes;
 }
 
 bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) == 1; }
+
+bool is_global_pool(const Node& node) {
+  const std::optional<Axes> axes = reduced_axes(node);
+  return axes && axes->front() >= 2 && is_one_pixel(node.types[0].shape);
+}
 
 /// Whether the graph itself takes an image whose channels are last, and puts them first.
 bool moves_channels_first(const Node& node) {
@@ -82,43 +90,16 @@ bool moves_channels_first(const Node& node) {
   return attribute<Shape>(node, "perm") == Shape(order.begin(), order.end());
 }
 
-/// A reshape that splits the channels, a transpose of those axes, and a reshape back.
-struct ChannelShuffle {
-  /// `node` is the last of the three.
-  static std::optional<ChannelShuffle> of(const Node& node) {
-    if (!node.is_view() || !is_op(node.operands[0], "transpose")) return std::nullopt;
-    const Node& transposed = node.operands[0].node();
-    const Value split = transposed.operands[0];
-    if (!split.node().is_view()) return std::nullopt;
-    const Value image = split.node().operands[0];
-    const int parts = split.rank() - image.rank() + 1;
-    if (image.shape() != node.types[0].shape || image.rank() < 3 || parts < 2) return std::nullopt;
-    const Axes own = axis_range(1, 1 + parts);
-    const Axes others = without(axis_range(0, split.rank()), own);
-    Axes order;
-    for (const Dim& axis : attribute<Shape>(transposed, "perm"))
-      order.push_back(normalize_axis(axis.value(), split.rank()));
-    if (order.empty() || without(order, own) != others ||
-        without(split.shape(), own) != without(image.shape(), {1})) {
-      return std::nullopt;
-    }
-    return ChannelShuffle{image, only(split.shape(), own), only(order, own)};
-  }
-
-  /// The same shuffle of the last axis of `x`.
-  [[nodiscard]] Value operator()(Value x) const {
-    const int last = x.rank() - 1;
-    std::vector<int64_t> axes(last);
-    std::iota(axes.begin(), axes.end(), 0);
-    for (const int axis : order) axes.push_back(last + axis - 1);
-    return reshape(transpose(reshape(x, joined(without(x.shape(), {last}), parts)), axes),
-                   x.shape());
-  }
-
-  Value image;
-  Shape parts;
-  Axes order;
-};
+/// Whether a view only splits or merges the axes between so many `leading` and `trailing` ones.
+bool keeps_ends(const Node& view, int leading, int trailing) {
+  const auto kept = [&](const Shape& shape) {
+    const int rank = static_cast<int>(shape.size());
+    return without(shape, axis_range(leading, rank - trailing));
+  };
+  const Value image = view.operands[0];
+  return std::min(image.rank(), view.types[0].rank()) > leading + trailing &&
+         kept(image.shape()) == kept(view.types[0].shape);
+}
 
 /// For each node, whether the graph itself goes on to put the channels of its result last, as a
 /// vision transformer does with its patches.
@@ -151,11 +132,11 @@ std::vector<bool> find_wanted(const Graph& graph) {
   for (const Node& node : std::views::reverse(graph.nodes())) {
     if (!node.is_operation() || node.pin) continue;
     if (node.is_view()) {
-      const std::optional<ChannelShuffle> shuffle = ChannelShuffle::of(node);
-      if (shuffle && wanted[node.id]) wanted[shuffle->image.node().id] = true;
+      if (wanted[node.id] && (keeps_ends(node, 1, 1) || keeps_ends(node, 2, 0)))
+        wanted[node.operands[0].node().id] = true;
       continue;
     }
-    if (pooled_axes(node) && is_one_pixel(node.types[0].shape)) wanted[node.id] = true;
+    if (is_global_pool(node)) wanted[node.id] = true;
     if (suits_channels_last(node)) {
       wanted[node.operands[0].node().id] = true;
       if (has_several || transposed[node.id]) wanted[node.id] = true;
@@ -164,6 +145,45 @@ std::vector<bool> find_wanted(const Graph& graph) {
     }
   }
   return wanted;
+}
+
+/// An image is [batch, channel…, pixel…, tap…], and is stored as [batch, pixel…, channel…, tap…].
+/// Its channels have several axes where the graph splits them, and only windows have taps.
+struct ImageAxes {
+  int channels, pixels;
+  bool operator==(const ImageAxes&) const = default;
+
+  /// Where an axis is stored.
+  [[nodiscard]] int place(int axis) const {
+    if (axis == 0 || axis > channels + pixels) return axis;
+    return axis <= channels ? axis + pixels : axis - channels;
+  }
+
+  /// The transpose back from the stored image.
+  [[nodiscard]] std::vector<int64_t> places(int rank) const {
+    std::vector<int64_t> all;
+    for (const int axis : axis_range(0, rank)) all.push_back(place(axis));
+    return all;
+  }
+
+  /// Reorders a list that has an entry for each axis.
+  template <typename List>
+  [[nodiscard]] List stored(List list) const {
+    const auto first = list.begin() + 1;
+    std::rotate(first, first + channels, first + channels + pixels);
+    return list;
+  }
+};
+
+struct Stored {
+  Value value;
+  ImageAxes axes;
+};
+
+/// Each channel of `x`, which has them last, so many `times` in a row.
+Value repeat_channels(Value x, const Dim& times) {
+  const Value copies = broadcast_to(expand_dims(x, -1), joined(x.shape(), {times}));
+  return reshape(copies, with(x.shape(), x.rank() - 1, x.shape().back() * times));
 }
 
 class Layout {
@@ -178,31 +198,24 @@ class Layout {
     }
     if (wanted_[node.id] && moves_channels_first(node)) {
       const Value usual = target.copy(node, operands)[0];
-      stored_.emplace(usual, Stored{operands[0], usual.rank() - 1});
+      stored_.emplace(usual, Stored{operands[0], {1, usual.rank() - 2}});
       return {usual};
     }
     const size_t first_new = target.nodes().size();
-    const std::optional<Stored> made = convert(node, operands);
+    const std::optional<Stored> made =
+        suits_channels_last(node) ? convert_conv(node, operands) : convert(node, operands);
     if (!made) return {};
     const Shape& shape = node.types[0].shape;
-    const Value usual = is_one_pixel(shape) ? reshape(made->value, shape)
-                                            : moveaxis(made->value, made->channels, 1);
+    const bool is_view = product(without(shape, axis_range(0, made->axes.channels + 1))) == 1;
+    const Value usual = is_view ? reshape(made->value, shape)
+                                : transpose(made->value, made->axes.places(node.types[0].rank()));
     target.annotate(first_new, node.absorbed, std::nullopt);
     target.set_label(made->value, node.labels[0]);
-    if (!is_one_pixel(shape)) {
-      stored_.emplace(usual, *made);
-      images_.emplace(Value(node, 0), *made);
-    }
+    if (!is_view) stored_.emplace(usual, *made);
     return {usual};
   }
 
  private:
-  /// Only the taps of windows may come after the channels.
-  struct Stored {
-    Value value;
-    int channels;
-  };
-
   /// An elementwise op is done before the transpose back, where it can share a kernel with its
   /// producer.
   [[nodiscard]] bool is_epilogue(const Node& node, const std::vector<Value>& operands) const {
@@ -211,84 +224,111 @@ class Layout {
                                [&](Value x) { return stored_.contains(x) || unbroadcast(x) != x; });
   }
 
-  [[nodiscard]] std::optional<Stored> convert(const Node& node, std::vector<Value> operands) const {
+  [[nodiscard]] Stored convert_conv(const Node& node, std::vector<Value> operands) const {
+    const int last = operands[0].rank() - 1;
+    const ImageAxes axes{1, last - 1};
+    const Shape weights = operands[1].shape();
     Attrs attrs = node.attrs;
-    const auto apply = [&](const OpDef& op) {
-      return operands[0].graph().apply(op, operands, attrs)[0];
-    };
-    if (suits_channels_last(node)) {
-      const int last = operands[0].rank() - 1;
-      operands[0] = moved(operands[0], last);
-      operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
-      attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
-      return Stored{apply(find_op(has_op(node, "integer_conv") ? "channels_last_integer_conv"
-                                                               : "channels_last_conv")),
-                    last};
+    attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
+    operands[0] = moved(operands[0], axes);
+    operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
+    // With a copy of its channel for each filter, a layer with a depth multiplier is depthwise.
+    if (const int64_t groups = attribute<int64_t>(node, "group");
+        groups > 1 && weights[1] == 1 && weights[0] != groups) {
+      operands[0] = repeat_channels(operands[0], weights[0] / groups);
+      attrs["group"] = weights[0].value();
     }
-    if (const std::optional<ChannelShuffle> shuffle = ChannelShuffle::of(node)) {
-      const auto image = images_.find(shuffle->image);
-      if (image == images_.end() || image->second.channels != image->first.rank() - 1)
-        return std::nullopt;
-      return Stored{(*shuffle)(image->second.value), image->second.channels};
-    }
+    const OpDef& op =
+        find_op(has_op(node, "integer_conv") ? "channels_last_integer_conv" : "channels_last_conv");
+    return {operands[0].graph().apply(op, operands, attrs)[0], axes};
+  }
+
+  [[nodiscard]] std::optional<Stored> convert(const Node& node, std::vector<Value> operands) const {
     const auto first = std::ranges::find_if(operands, [&](Value v) { return stored_.contains(v); });
     if (first == operands.end()) return std::nullopt;
     const int rank = first->rank();
-    const int channels = stored_.at(*first).channels;
-    const auto place = [&](int axis) {
-      return axis == 1 ? channels : axis > 1 && axis <= channels ? axis - 1 : axis;
-    };
+    const ImageAxes axes = stored_.at(*first).axes;
+    const bool has_taps = rank > 1 + axes.channels + axes.pixels;
     for (Value& operand : operands) {
-      if (operand.rank() == rank) operand = moved(operand, channels);
+      if (operand.rank() == rank) operand = moved(operand, axes);
     }
+    Attrs attrs = node.attrs;
+    const auto apply = [&] { return operands[0].graph().apply(*node.op, operands, attrs)[0]; };
+    const auto named_axis = [&] { return normalize_axis(attribute<int64_t>(node, "axis"), rank); };
 
-    int result_channels = channels;
-    if (const std::optional<Axes> axes = pooled_axes(node)) {
+    ImageAxes result = axes;
+    if (node.is_view()) {
+      const int count = node.types[0].rank() - 1;
+      if (!has_taps && keeps_ends(node, 1, axes.pixels)) {
+        result.channels = count - axes.pixels;
+      } else if (!has_taps && keeps_ends(node, 1 + axes.channels, 0)) {
+        result.pixels = count - axes.channels;
+      } else {
+        return std::nullopt;
+      }
+      return Stored{reshape(operands[0], result.stored(node.types[0].shape)), result};
+    }
+    if (const std::optional<Axes> reduced = reduced_axes(node)) {
+      const bool drops = node.types[0].rank() < rank;
       Shape placed;
-      for (const int axis : *axes) {
-        placed.emplace_back(place(axis));
-        if (axis <= channels && node.types[0].rank() < rank) --result_channels;
+      for (const int axis : *reduced) {
+        // The last axis of the channels stays in the lanes, unless it is all that is reduced.
+        if (axis == 0 || (axis == axes.channels && (drops || reduced->size() > 1)))
+          return std::nullopt;
+        placed.emplace_back(axes.place(axis));
+        if (drops && axis <= axes.channels + axes.pixels)
+          --(axis <= axes.channels ? result.channels : result.pixels);
       }
       attrs["axes"] = placed;
     } else if (has_op(node, "concat") || has_op(node, "slice") ||
-               has_op(node, "interleave_phases")) {
-      attrs["axis"] = int64_t{place(normalize_axis(attribute<int64_t>(node, "axis"), rank))};
+               has_op(node, "interleave_phases") ||
+               ((has_op(node, "softmax") || has_op(node, "log_softmax")) &&
+                node.operands.size() == 1 && named_axis() == axes.channels)) {
+      attrs["axis"] = int64_t{axes.place(named_axis())};
+    } else if (has_op(node, "broadcast_to") && node.types[0].rank() == rank) {
+      attrs["shape"] = axes.stored(node.types[0].shape);
+    } else if (has_op(node, "transpose")) {
+      auto& order = std::get<Shape>(attrs.at("perm"));
+      if (order.empty()) return std::nullopt;
+      for (int axis = 0; axis < rank; ++axis) {
+        const int source = normalize_axis(order[axis].value(), rank);
+        if (source != axis && (axis == 0 || axis > axes.channels)) return std::nullopt;
+        order[axis] = axes.place(source);
+      }
+      order = axes.stored(order);
     } else if (has_op(node, "sample")) {
-      const int axis = normalize_axis(attribute<int64_t>(node, "axis"), rank);
-      if (axis < 2 || channels != rank - 1 || operands[1].rank() == rank) return std::nullopt;
-      attrs["axis"] = int64_t{place(axis)};
-      result_channels = node.types[0].rank() - 1;
+      if (named_axis() <= axes.channels || has_taps || operands[1].rank() == rank)
+        return std::nullopt;
+      attrs["axis"] = int64_t{axes.place(named_axis())};
+      result.pixels += node.types[0].rank() - rank;
     } else if (has_op(node, "pad")) {
       for (const char* name : {"before", "after", "between"}) {
-        auto& list = std::get<Shape>(attrs.at(name));
-        if (!list.empty())
-          std::rotate(list.begin() + 1, list.begin() + 2, list.begin() + channels + 1);
+        if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list = axes.stored(list);
       }
-    } else if (has_op(node, "sliding_windows") && channels == rank - 1) {
+    } else if (has_op(node, "sliding_windows") && !has_taps && axes.channels == 1) {
       // The channels are taken for one more spatial axis, with a window of 1.
       for (const char* name : {"kernel_shape", "strides", "dilations"}) {
         if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);
       }
       operands[0] = expand_dims(operands[0], 1);
-      const Value windows = apply(*node.op);
-      return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), channels};
+      const Value windows = apply();
+      return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), axes};
     } else if (!is_elementwise_under(node, operands[0].shape())) {
       return std::nullopt;
     }
-    return Stored{apply(*node.op), result_channels};
+    return Stored{apply(), result};
   }
 
-  [[nodiscard]] Value moved(Value usual, int channels) const {
+  [[nodiscard]] Value moved(Value usual, const ImageAxes& axes) const {
     const auto found = stored_.find(usual);
-    return found != stored_.end() && found->second.channels == channels
-               ? found->second.value
-               : moveaxis(usual, 1, channels);
+    if (found != stored_.end() && found->second.axes == axes) return found->second.value;
+    const Axes order = axes.stored(axis_range(0, usual.rank()));
+    return transpose(usual, {order.begin(), order.end()});
   }
 
   std::vector<bool> wanted_;
   bool winograd_;
   std::map<Value, Stored> stored_;  // by the transpose back
-  std::map<Value, Stored> images_;  // by the value of the old graph
 };
 
 }  // namespace

@@ -33,7 +33,7 @@ void schedule_elementwise(Kernel& k) {
   // A long row is cut into runs, so that one row can occupy every thread.
   const Halide::Var x = axis_var(*inner);
   const Halide::Var run("run");
-  std::vector<Halide::VarOrRVar> outer;
+  Shape extents = k.shape();
   // The grain is for a copy, which takes as long as a dozen operations do.
   int operations = 0;
   for (const Tensor& result : k.results()) {
@@ -50,6 +50,7 @@ void schedule_elementwise(Kernel& k) {
     for (int axis = *inner - 1; axis >= 0; --axis) order.emplace_back(axis_var(axis));
     out.reorder(order);
     work.emplace_back(tile);
+    extents[*across] = ceil_div(extents[*across], tile);
   } else {
     unroll_if_choosing(k, *inner, width);
     prefetch_ahead(k, out, value, k.shape(), width, 1024);
@@ -57,10 +58,12 @@ void schedule_elementwise(Kernel& k) {
   if (!(task_grain - extent).is_nonnegative()) {
     out.split(x, run, x, task_grain / width, Halide::TailStrategy::GuardWithIf);
     out.never_partition({run});
-    outer.emplace_back(run);
+    std::vector<Halide::VarOrRVar> outer{run};
+    for (int axis = *inner - 1; axis >= 0; --axis) outer.emplace_back(axis_var(axis));
+    parallelize(out, outer, work);
+  } else if (*inner > 0) {
+    parallelize_axes(out, axis_range(0, *inner), extents, work);
   }
-  for (int axis = *inner - 1; axis >= 0; --axis) outer.emplace_back(axis_var(axis));
-  if (!outer.empty()) parallelize(out, outer, work);
 }
 
 }  // namespace fusewright

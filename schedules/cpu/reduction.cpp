@@ -36,9 +36,9 @@ Shape row_work(Kernel& k, const Axes& swept) {
 }
 
 /// Orders the output's loops as `within`, the swept axes, then the others, which run in parallel.
-/// Returns the level of a `block` of rows.
+/// Their loops have the `extents`. Returns the level of a `block` of rows.
 Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, const Axes& swept,
-                             Shape work, int block = 1) {
+                             Shape extents, Shape work, int block = 1) {
   Halide::Func out = k.output();
   for (const int axis : std::views::reverse(swept)) within.emplace_back(axis_var(axis));
   std::vector<Halide::VarOrRVar> rows;
@@ -49,11 +49,12 @@ Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, c
     const Halide::Var in_block("in_block");
     out.split(row, row, in_block, block, TailStrategy::GuardWithIf).never_partition({in_block});
     within.emplace_back(in_block);
-    work.emplace_back(min(k.shape()[kept[*last]], block));
+    work.emplace_back(min(extents[kept[*last]], block));
+    extents[kept[*last]] = ceil_div(extents[kept[*last]], block);
   }
   if (within.size() + rows.size() > 1) out.reorder(joined(within, rows));
   return rows.empty() ? Halide::LoopLevel::root()
-                      : Halide::LoopLevel(out, parallelize(out, rows, work));
+                      : Halide::LoopLevel(out, parallelize_axes(out, kept, extents, work));
 }
 
 /// For reductions across rows: each lane accumulates another column.
@@ -61,8 +62,9 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   const Halide::Var lane("lane");
   width = fit_width(width, k.shape()[inner]);
   vectorize_axis(k.output(), inner, k.shape()[inner], width);
+  const Shape extents = with(k.shape(), inner, ceil_div(k.shape()[inner], width));
   const Halide::LoopLevel columns =
-      order_rows(k, {lane}, swept, joined(row_work(k, swept), {width}));
+      order_rows(k, {lane}, swept, extents, joined(row_work(k, swept), {width}));
 
   for (const Stage* given : reductions_in(k)) {
     const Stage* stage = with_wide_accumulator(k, given);
@@ -94,7 +96,7 @@ Halide::LoopLevel split_blocks_of_rows(Kernel& k, const Axes& swept, int width, 
     within.emplace_back(Halide::Var("lane"));
     unroll_if_choosing(k, sorted[*last], width);
   }
-  return order_rows(k, within, sorted, row_work(k, sorted), block);
+  return order_rows(k, within, sorted, k.shape(), row_work(k, sorted), block);
 }
 
 /// The passes over a short row wait for each other, and for their trees over the lanes. So each

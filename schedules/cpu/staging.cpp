@@ -73,10 +73,8 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
                  : inner < last ? k.lanes()
                                 : staging_lanes(k, source.tensor()));
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
-  if (inner > 0) {
-    parallelize(func, outer_loops(func, last + 1 - inner),
-                only(shape, axis_range(inner, last + 1)));
-  }
+  if (inner > 0)
+    parallelize_axes(func, axis_range(0, inner), shape, only(shape, axis_range(inner, last + 1)));
 }
 
 void stage_windowed_operands(Kernel& k) {

@@ -229,6 +229,55 @@ TEST_SUITE("schedules") {
     check_against_reference(block("w", 2, false), {{{"n", 1}, {"w", 1}}, {{"n", 2}, {"w", 20}}});
   }
 
+  TEST_CASE("an inverted residual is right whatever moves its pixels before the depthwise layer") {
+    const Padding ring{{0, 0, 1, 1}, {0, 0, 1, 1}};
+    const std::vector<std::pair<bool, std::function<Value(Value)>>> moves{
+        {true, [&](Value x) { return pad(x, ring, scalar_like(x, 2)); }},
+        {true, [&](Value x) { return pad(x, ring, "edge"); }},
+        {true, [](Value x) { return flip(x, 3); }},
+        {true, [](Value x) { return pad(x, {.between = {0, 0, 1, 1}}, scalar_like(x, 0)); }},
+        {false, [&](Value x) { return pad(x, ring, "reflect"); }},
+        {false, [&](Value x) { return pad(x, ring, "wrap"); }},
+        {false, [](Value x) { return slice(x, 3, 0, x.shape()[3] / 2, 2); }}};
+    for (const auto& [is_tiled, move] : moves) {
+      for (const Dim& width : {Dim(47), Dim("w")}) {
+        Graph g;
+        const Value wide = relu(layer(g.input("x", f32({1, 5, 41, width})), 44, 1));
+        const Value weights = g.constant(random_array(f32({44, 1, 3, 3})));
+        g.output("y", layer(conv(move(wide), weights, {}, {}, 44), 3, 1));
+        INFO(to_string(g));
+        CHECK((to_string(explain(g)).find("inverted-residual") != std::string::npos) == is_tiled);
+        check_against_reference(g,
+                                {width.is_constant() ? Dim::Bindings{} : Dim::Bindings{{"w", 20}}});
+      }
+    }
+  }
+
+  TEST_CASE("channels stay last where the graph splits, stacks, flattens or reduces them") {
+    const std::vector<std::function<Value(Value)>> blocks{
+        [](Value x) { return sum(reshape(x, {"n", 2, 12, 9, 7}), {1}); },
+        [](Value x) { return amax(concat({expand_dims(x, 1), expand_dims(relu(x), 1)}, 1), {1}); },
+        [](Value x) { return x - mean(x, {1}, true); },
+        [](Value x) { return softmax(x, 1); },
+        [](Value x) { return x * reshape(mean(reshape(x, {"n", 24, 63}), {2}), {"n", 24, 1, 1}); },
+        [](Value x) { return layer(x, 48, 3, 1, 24); },
+        [](Value x) { return layer(x, 192, 3, 1, 24); },
+        [](Value x) { return layer(x, 24, 3, 1, 12); }};
+    for (const auto& block : blocks) {
+      Graph g;
+      g.output("y", layer(block(layer(g.input("x", f32({"n", 3, 9, 7})), 24)), 5, 1));
+      const Prepared prepared = prepare(g, CompileOptions{});
+      for (const Node& node : prepared.graph.nodes()) {
+        const Shape& shape = node.types[0].shape;
+        const bool has_channels_first =
+            shape.size() > 2 && (shape.back() == 7 || shape.back() == 63);
+        CHECK_MESSAGE((!has_channels_first || !node.is_operation() || node.only_reindexes()),
+                      node.describe());
+      }
+      check_against_reference(g, {{{"n", 2}}}, every_isa());
+    }
+  }
+
   TEST_CASE("channels stay last through group norms, resizes and transposed convolutions") {
     Graph g;
     const Value scale = g.constant(random_array(f32({8})));

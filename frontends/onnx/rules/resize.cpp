@@ -94,7 +94,13 @@ Value resize_axes(Value x, const Axes& axes, const Target& target, Resampling ho
   const DType dtype = x.dtype();
   const bool blends = how.mode != "nearest";
   if (blends && dtype != DType::f64) x = cast(x, DType::f32);
-  for (size_t i = 0; i < axes.size(); ++i) {
+  // Resizing the last axis gathers single elements, so it is done when there are the fewest.
+  Axes order = axis_range(0, static_cast<int>(axes.size()));
+  std::ranges::sort(order, {}, [&](int i) {
+    const bool grows = typical_value(target[i].extent) > typical_value(x.shape()[axes[i]]);
+    return std::pair(grows, grows ? -axes[i] : axes[i]);
+  });
+  for (const int i : order) {
     how.scale = target[i].scale;
     how.roi_start = roi.empty() ? 0 : roi[i];
     how.roi_end = roi.empty() ? 1 : roi[i + axes.size()];
