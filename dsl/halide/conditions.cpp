@@ -121,10 +121,12 @@ bool is_nonexpansive(const Expr& coordinate, const Expr& variable) {
   if (parts.size() != 2 || (moves(parts[0]) && moves(parts[1]))) return false;
   const bool is_first = moves(parts[0]);
   const Expr& fixed = parts[is_first ? 1 : 0];
-  const bool keeps = coordinate.as<Min>() != nullptr || coordinate.as<Max>() != nullptr ||
-                     coordinate.as<Add>() != nullptr || coordinate.as<Sub>() != nullptr ||
-                     (coordinate.as<Div>() != nullptr && is_first) ||
-                     (coordinate.as<Mul>() != nullptr && can_prove(-1 <= fixed && fixed <= 1));
+  // Halide does not know that a size is not negative, so a factor is taken not to be.
+  const bool keeps =
+      coordinate.as<Min>() != nullptr || coordinate.as<Max>() != nullptr ||
+      coordinate.as<Add>() != nullptr || coordinate.as<Sub>() != nullptr ||
+      (coordinate.as<Div>() != nullptr && is_first) ||
+      (coordinate.as<Mul>() != nullptr && can_prove(fixed <= 1) && !can_prove(fixed < -1));
   return keeps && is_nonexpansive(parts[is_first ? 0 : 1], variable);
 }
 

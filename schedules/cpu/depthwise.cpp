@@ -117,8 +117,10 @@ Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
 
 bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
   const Shape taps = sums.reduction.value().extents();
-  return find_windowed(sums) != nullptr && (max_depthwise_taps - taps[1]).is_nonnegative() &&
-         is_constant(taps) && k.shape()[3].is_constant() && product(k.shape()) != 0;
+  const Stage* image = find_windowed(sums);
+  return image != nullptr && image->type.rank() == 4 &&
+         (max_depthwise_taps - taps[1]).is_nonnegative() && is_constant(taps) &&
+         k.shape()[3].is_constant() && product(k.shape()) != 0;
 }
 
 /// Whether an output reads the staged image at the `depth` channels of its own group. What is

@@ -80,6 +80,16 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a depthwise layer that reads each pixel once is right after a resize") {
+    for (const int taps : {1, 2}) {
+      Graph g;
+      const Value x = resize(resize(layer(g.input("x", f32({1, 3, 5, 6})), 16), 2, 10), 3, 12);
+      const Value weights = g.constant(random_array(f32({16, 1, taps, taps})));
+      g.output("y", conv(x, weights, {}, {.strides = {taps, taps}}, 16));
+      check_against_reference(g);
+    }
+  }
+
   TEST_CASE("in Winograd's algorithm a loud group hides no outlier of a quiet one") {
     Graph g;
     const Value weights = g.constant(random_array(f32({32, 16, 3, 3})));
