@@ -59,6 +59,13 @@ Expr softplus(const Expr& x) {
   return maximum(x, number(x, 0)) + math::log1p(math::exp(Halide::abs(x) * -1));
 }
 
+/// The hyperbolic tangent of the softplus. Beyond the bound it is 1.
+Expr mish_factor(const Expr& x) {
+  const Expr e = math::exp(minimum(x, number(x, 20)));
+  const Expr square_less_one = e * (e + 2);
+  return square_less_one / (square_less_one + 2);
+}
+
 using X = const Expr&;
 
 // clang-format off
@@ -71,7 +78,7 @@ const auto gelu_tanh_op = activation("gelu_tanh", "", {}, [](X x, X, X) {
 const auto swish_op = activation("swish", "Swish", {{{"alpha", 1}}},
     [](X x, X alpha, X) { return gate(x, math::sigmoid(alpha * x)); });
 const auto mish_op = activation("mish", "Mish", {},
-    [](X x, X, X) { return gate(x, math::tanh(softplus(x))); });
+    [](X x, X, X) { return gate(x, mish_factor(x)); });
 const auto softplus_op = activation("softplus", "Softplus", {},
     [](X x, X, X) { return softplus(x); });
 const auto softsign_op = activation("softsign", "Softsign", {}, [](X x, X, X) {

@@ -75,6 +75,43 @@ struct Pool {
     const Axes axes = axis_range(-static_cast<int>(size.size()), 0);
     return {axes.begin(), axes.end()};
   }
+
+  [[nodiscard]] Value reduce_windows(Value (*reduce)(Value, std::vector<int64_t>, bool), Value x,
+                                     const std::vector<WindowAxis>& axes, Value fill) const {
+    if (!is_worth_separating(axes)) return reduce(windows(x, axes, fill), taps(), false);
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      const Pool pass = along(axis, axes);
+      x = pass.reduce_windows(reduce, x, pass.axes_of(x), fill);
+    }
+    return x;
+  }
+
+  /// Whether a pass along each axis in turn does less work than one over whole windows. A pass
+  /// stores and loads its results, which costs about as much as a few taps.
+  [[nodiscard]] bool is_worth_separating(const std::vector<WindowAxis>& axes) const {
+    constexpr double cost_of_a_pass = 4;
+    double whole = 1;
+    double separate = 0;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      const auto taps = static_cast<double>(size[axis]);
+      whole *= taps;
+      separate = separate * static_cast<double>(axes[axis].stride) + taps + cost_of_a_pass;
+    }
+    return separate < whole + cost_of_a_pass;
+  }
+
+  /// The pool that moves along only one of the `axes`.
+  [[nodiscard]] Pool along(size_t axis, const std::vector<WindowAxis>& axes) const {
+    const std::vector<int64_t> ones(axes.size(), 1);
+    Pool pass{ones, {.strides = ones, .dilations = ones, .pads = Shape(2 * axes.size(), 0)}};
+    const WindowAxis own = with_overhang(axes)[axis];
+    pass.size[axis] = size[axis];
+    pass.window.strides[axis] = own.stride;
+    pass.window.dilations[axis] = own.dilation;
+    pass.window.pads[axis] = own.before;
+    pass.window.pads[axis + axes.size()] = own.after;
+    return pass;
+  }
 };
 
 Example example(DType dtype) {
@@ -88,37 +125,7 @@ Example example(DType dtype) {
 
 struct MaxPool : Pool {
   [[nodiscard]] Value lower(Value x) const {
-    const std::vector<WindowAxis> axes = axes_of(x);
-    if (!gains_by_separating(axes)) return amax(windows(x, axes, lowest_like(x)), taps());
-    for (size_t axis = 0; axis < axes.size(); ++axis) x = along(axis, axes).lower(x);
-    return x;
-  }
-
-  /// Whether a pass along each axis in turn does less work than one over whole windows. A pass
-  /// stores and loads its results, which costs about as much as a few taps.
-  [[nodiscard]] bool gains_by_separating(const std::vector<WindowAxis>& axes) const {
-    constexpr double cost_of_a_pass = 4;
-    double taps = 1;
-    double separate = 0;
-    for (size_t axis = 0; axis < axes.size(); ++axis) {
-      taps *= static_cast<double>(size[axis]);
-      separate = separate * static_cast<double>(axes[axis].stride) +
-                 static_cast<double>(size[axis]) + cost_of_a_pass;
-    }
-    return separate < taps + cost_of_a_pass;
-  }
-
-  /// The pool that moves only along one of the `axes`.
-  [[nodiscard]] MaxPool along(size_t axis, const std::vector<WindowAxis>& axes) const {
-    const std::vector<int64_t> ones(axes.size(), 1);
-    MaxPool pass{{ones, {.strides = ones, .dilations = ones, .pads = Shape(2 * axes.size(), 0)}}};
-    const WindowAxis own = with_overhang(axes)[axis];
-    pass.size[axis] = size[axis];
-    pass.window.strides[axis] = own.stride;
-    pass.window.dilations[axis] = own.dilation;
-    pass.window.pads[axis] = own.before;
-    pass.window.pads[axis + axes.size()] = own.after;
-    return pass;
+    return reduce_windows(amax, x, axes_of(x), lowest_like(x));
   }
 };
 
@@ -167,7 +174,7 @@ struct AveragePool : Pool {
       return count_pads ? !ceil_mode : axis.before == 0 && (-axis.after).is_nonnegative();
     };
     if (std::ranges::all_of(with_overhang(axes), is_counted)) {
-      return cast(mean(windows(wide, axes, zero), taps()), x.dtype());
+      return cast(reduce_windows(mean, wide, axes, zero), x.dtype());
     }
     for (size_t i = 0; count_pads && i < axes.size(); ++i) {
       require(
@@ -186,7 +193,7 @@ struct AveragePool : Pool {
     }
     const Value counts =
         sum(sliding_windows_op({size, window}, pad(ones, padding_of(uncounted), zero)), taps());
-    return cast(sum(windows(wide, axes, zero), taps()) / counts, x.dtype());
+    return cast(reduce_windows(sum, wide, axes, zero) / counts, x.dtype());
   }
 };
 

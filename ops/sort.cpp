@@ -150,6 +150,19 @@ Value select_greatest(Value keys, const Dim& k) {
   return slice(scatter_elements(room, places, positions, -1), -1, 0, k);
 }
 
+/// The positions of the `k` least keys along the last axis, in order, with a pass for each. A key
+/// shares a word with its position, so no two are equal.
+Value take_least(Value keys, int64_t k) {
+  const Value positions = arange(keys.graph(), keys.shape().back());
+  const Value entries =
+      bitwise_or(left_shift(cast(keys, DType::i64), scalar_like(positions, 32)), positions);
+  const Value never = scalar(keys.graph(), INT64_MAX);
+  Values least{amin(entries, {-1}, true)};
+  while (std::ssize(least) < k)
+    least.push_back(amin(where(greater(entries, least.back()), entries, never), {-1}, true));
+  return bitwise_and(concat(least, -1), scalar_like(positions, UINT32_MAX));
+}
+
 struct TopK {
   Dim k = 1;
   int64_t axis = -1;
@@ -164,7 +177,13 @@ struct TopK {
     const int along = normalize_axis(axis, x.rank());
     x.graph().add_guard({x.shape()[along] - k,
                          fmt::format("k is {} but axis {} of {} is shorter", k, along, x.shape())});
-    constexpr int long_row = 1024;
+    constexpr int few = 8;
+    if (k.is_constant() && k.value() > 0 && k.value() <= few && size_of(x.dtype()) <= 4) {
+      const Value keys = sort_keys_op({largest}, moveaxis(x, along, -1));
+      const Value chosen = moveaxis(take_least(keys, k.value()), -1, along);
+      return {gather_elements(x, chosen, along), chosen};
+    }
+    constexpr int long_row = 256;
     if ((x.shape()[along] - max(2 * k, long_row)).is_nonnegative()) {
       const Value keys = sort_keys_op({!largest}, moveaxis(x, along, -1));
       const Value chosen = moveaxis(select_greatest(keys, k), -1, along);

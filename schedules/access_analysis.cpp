@@ -50,12 +50,18 @@ bool runs_along_memory(const Stage& stage) {
     return false;
   }
   const std::string last = ir::as_variable(reduction.variables().back());
-  const auto contiguous = [&](const ir::Read& read) {
-    return read.from_buffer && !read.index.empty() &&
-           ir::variables_in(read.index.back()).contains(last);
-  };
-  return std::ranges::any_of(ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank())))),
-                             contiguous);
+  // Of the reads that move with the reduction, the one with the most axes decides. The others are
+  // weights.
+  std::pair<size_t, bool> main{0, false};
+  for (const ir::Read& read :
+       ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank()))))) {
+    if (!read.from_buffer) continue;
+    std::set<std::string> variables;
+    for (const Expr& coordinate : read.index) variables.merge(ir::variables_in(coordinate));
+    if (!variables.contains(last)) continue;
+    main = std::max(main, {variables.size(), ir::variables_in(read.index.back()).contains(last)});
+  }
+  return main.second;
 }
 
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at) {

@@ -120,13 +120,9 @@ bool is_nonexpansive(const Expr& coordinate, const Expr& variable) {
   const std::vector<Expr> parts = children_of(coordinate);
   if (parts.size() != 2 || (moves(parts[0]) && moves(parts[1]))) return false;
   const bool is_first = moves(parts[0]);
-  const Expr& fixed = parts[is_first ? 1 : 0];
-  // Halide does not know that a size is not negative, so a factor is taken not to be.
-  const bool keeps =
-      coordinate.as<Min>() != nullptr || coordinate.as<Max>() != nullptr ||
-      coordinate.as<Add>() != nullptr || coordinate.as<Sub>() != nullptr ||
-      (coordinate.as<Div>() != nullptr && is_first) ||
-      (coordinate.as<Mul>() != nullptr && can_prove(fixed <= 1) && !can_prove(fixed < -1));
+  const bool keeps = coordinate.as<Min>() != nullptr || coordinate.as<Max>() != nullptr ||
+                     coordinate.as<Add>() != nullptr || coordinate.as<Sub>() != nullptr ||
+                     (coordinate.as<Div>() != nullptr && is_first);
   return keeps && is_nonexpansive(parts[is_first ? 0 : 1], variable);
 }
 

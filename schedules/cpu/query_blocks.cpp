@@ -1,5 +1,7 @@
 #include <fusewright/schedules/cpu/query_blocks.h>
 
+#include <algorithm>
+
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
@@ -12,6 +14,15 @@ namespace fusewright {
 // The most that a block of floats has on any instruction set, so that all of them share the
 // weights.
 constexpr int max_block_queries = 32;
+
+/// Whether `axis` of a stage runs along the rows of something that it reads.
+static bool lies_along(const Tensor& stage, int axis) {
+  const Expr value = ir::expand(stage.func().value());
+  return std::ranges::any_of(ir::reads_in(value), [&](const ir::Read& read) {
+    return !read.index.empty() &&
+           ir::variables_in(ir::simplified(read.index.back())).contains(axis_var(axis).name());
+  });
+}
 
 std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
                               const Expr& depth) {
@@ -55,13 +66,21 @@ Tensor QueryBlocks::staged_queries() const {
   });
   queries.func().compute_at(block_).reorder_storage(axis_var(lane), axis_var(position),
                                                     axis_var(vector));
-  transpose_in_registers(k_, queries, position);
+  if (lies_along(queries, lane) && !lies_along(queries, position)) {
+    place(queries, block_);
+  } else {
+    transpose_in_registers(k_, queries, position);
+  }
   return queries;
 }
 
 Tensor QueryBlocks::staged(const std::string& name, const Dim& width, const Body& body) const {
   Tensor rows = compute(name, {outer_[matrix], keys_, width}, body);
-  vectorize_rows(k_, rows.func().compute_at(task_).bound(axis_var(2), 0, width), axis_var(2));
+  Halide::Func func = rows.func().compute_at(task_).bound(axis_var(2), 0, width);
+  // Its elements are broadcast one at a time, so it may keep the order that they have in memory.
+  const int inner = lies_along(rows, 1) && !lies_along(rows, 2) ? 1 : 2;
+  if (inner == 1) func.reorder_storage(axis_var(1), axis_var(2)).reorder(axis_var(1), axis_var(2));
+  vectorize_rows(k_, func, axis_var(inner));
   return rows;
 }
 

@@ -182,15 +182,19 @@ void schedule_reductions(Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
   const bool is_wide = k.isa() >= Isa::avx512 && !stages.empty() &&
                        (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
-  const int width =
-      k.lanes() * k.knob("vectors", is_wide ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
   const Axes swept = swept_axes(k);
   const std::optional<int> inner = innermost_axis(k.shape());
   const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
-  if (inner && std::ranges::count(swept, *inner) == 0 && std::ranges::none_of(stages, along)) {
-    reduce_columns(k, swept, *inner, width);
-    return;
-  }
+  const bool by_columns =
+      inner && std::ranges::count(swept, *inner) == 0 && std::ranges::none_of(stages, along);
+  // Each term of a column waits for the last, unless there are so few that columns overlap.
+  const bool has_long_chains =
+      by_columns && stages.size() == 1 && k.shape()[*inner] % (4 * k.lanes()) == 0 &&
+      !(4 - product(stages[0]->reduction.value().extents())).is_nonnegative();
+  const int width =
+      k.lanes() *
+      k.knob("vectors", is_wide || has_long_chains ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
+  if (by_columns) return reduce_columns(k, swept, *inner, width);
   const Halide::LoopLevel row = split_blocks_of_rows(k, swept, width, rows_in_block(k, swept));
   if (!stages.empty() && along(stages[0])) {
     std::vector<Expr> passes;

@@ -82,8 +82,11 @@ void stage_windowed_operands(Kernel& k) {
     const Stage* source = stage.reduction ? find_windowed(stage) : nullptr;
     if (source == nullptr) continue;
     const Expr value = ir::expand(source->tensor()(axis_vars(source->type.rank())));
-    // Across the channels of an image, the test of a padding is one for a whole vector.
+    // Across the channels of an image, the test of a padding is one for a whole vector. Each tap
+    // repeats it, so with many a padded copy costs less.
+    constexpr int few_taps = 9;
     const bool is_cheap = !as_contraction(stage) && ir::count_operations(value) < 2 &&
+                          !(product(stage.reduction->extents()) - few_taps - 1).is_nonnegative() &&
                           !slides_along_memory(stage, *source) && keeps_last_axis(*source);
     if (!is_cheap) stage_operand(k, *source);
   }
@@ -137,7 +140,23 @@ void place_spans(Kernel& k, const Halide::LoopLevel& level) {
   }
 }
 
+/// A scan across rows takes a whole row at each step.
+static void scan_by_rows(const Kernel& k, const Stage& stage) {
+  const int last = stage.type.rank() - 1;
+  Halide::Func totals = ir::callees(stage.func).at(0);
+  if (stage.scan.value().axis == last || ir::is_placed(totals)) return;
+  Halide::Stage update = totals.update();
+  const std::vector<Halide::RVar> steps = totals.rvars();
+  std::vector<Halide::VarOrRVar> order;
+  for (int axis = last; axis > stage.scan.value().axis; --axis) order.emplace_back(axis_var(axis));
+  order.insert(order.end(), steps.begin(), steps.end());
+  vectorize_rows(k, update.reorder(order), axis_var(last));
+}
+
 void place_remaining_stages(Kernel& k) {
+  for (const Stage* stage : k.stages_in_use()) {
+    if (stage->scan) scan_by_rows(k, *stage);
+  }
   for (const Stage* stage : k.stages_in_use()) {
     Halide::Func func = stage->func;
     if (!func.has_update_definition() || ir::is_placed(func) || func.dimensions() == 0) continue;

@@ -92,7 +92,7 @@ TEST_SUITE("fusion") {
     check_fusion(g, 2, "", {.aggressiveness = aggressive});
   }
 
-  TEST_CASE("a norm, a softmax or a GELU in pieces is recognised, and counts as one op") {
+  TEST_CASE("a norm, a softmax or an activation in pieces is recognised, and counts as one op") {
     const auto variance = [](Value d) { return mean(d * d, {-1}, true); };
     const double root = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     const std::vector<std::pair<std::string, std::function<Value(Value)>>> forms{
@@ -106,6 +106,7 @@ TEST_SUITE("fusion") {
          [&](Value x) {
            return weights(x.graph(), {33}) * (x * reciprocal(sqrt(1e-3 + variance(x))));
          }},
+        {"mish", [](Value x) { return x * tanh(call("softplus", {x})); }},
         {"softmax",
          [](Value x) {
            const Value e = exp(x - amax(x, {0}, true));

@@ -52,6 +52,21 @@ def test_a_library_for_the_cpu_has_no_code_that_loads_a_driver(dlrm):
     assert not {"fusewright_v2_gpu_open", "dlopen"} & set(symbols)
 
 
+@pytest.mark.parametrize("keys", [120, 240, 1500])
+def test_no_main_loop_of_attention_spills_its_sums(tmp_path, keys):
+    model = save_model(
+        tmp_path,
+        f"""(float[n, 2, {keys}, 64] q, float[n, 2, 64, {keys}] k, float[n, 2, {keys}, 64] v)
+        => (float[] y) {{s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v)}}""",
+    )
+    compile_library(model, "m", "--target", "x86-64", "--dump-dir", tmp_path / "dump")
+    code = "".join(path.read_text() for path in (tmp_path / "dump").glob("*.s"))
+    loops = re.findall(r"Inner Loop Header.*?\n\tj", code, re.S)
+    main_loops = [loop for loop in loops if loop.count("vfmadd231") >= 10 > loop.count("vfmadd213")]
+    assert main_loops
+    assert not any("Spill" in loop for loop in main_loops)
+
+
 @pytest.mark.parametrize("cpu", ["qemu64", "SandyBridge", "Haswell"])
 def test_the_portable_library_runs_on_older_cpus(dlrm, dlrm_feed, score, cpu):
     feed = dlrm_feed(9)

@@ -181,14 +181,61 @@ def test_a_transposed_convolution_by_phases(tmp_path, taps, attributes):
     ("dtype", "largest", "target"),
     [("float", 1, "host"), ("double", 0, "host"), ("float", 0, "gpu-emulator")],
 )
-def test_the_top_k_of_long_rows_keeps_the_order_of_ties(tmp_path, dtype, largest, target):
+@pytest.mark.parametrize("k", [1, 8, 700])
+def test_the_top_k_of_long_rows_keeps_the_order_of_ties(tmp_path, dtype, largest, target, k):
     model = save_model(
         tmp_path,
-        f"""({dtype}[3000, n] x) => ({dtype}[] y, int64[] at) <int64[1] k = {{700}}>
+        f"""({dtype}[3000, n] x) => ({dtype}[] y, int64[] at) <int64[1] k = {{{k}}}>
         {{y, at = TopK<axis = 0, largest = {largest}>(x, k)}}""",
     )
     x = floats(3000, 2).round(1).astype({"float": np.float32, "double": np.float64}[dtype])
     x[[5, 77], 0] = np.inf, -np.inf
     y, at = run(model, {"x": x}, "--target", target)
-    np.testing.assert_array_equal(at, np.argsort(-x if largest else x, 0, kind="stable")[:700])
+    np.testing.assert_array_equal(at, np.argsort(-x if largest else x, 0, kind="stable")[:k])
     np.testing.assert_array_equal(y, np.take_along_axis(x, at, 0))
+
+
+@TARGETS
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize(
+    "window",
+    [
+        "kernel_shape = [7, 5], pads = [3, 0, 1, 2]",
+        "kernel_shape = [9, 9], strides = [2, 3], pads = [1, 2, 1, 2], ceil_mode = 1",
+        'kernel_shape = [6, 6], auto_pad = "SAME_LOWER"',
+    ],
+)
+def test_a_pool_with_a_large_window(tmp_path, op, window, target):
+    model = save_model(tmp_path, f"(float[2, 3, h, w] x) => (float[] y) {{y = {op}<{window}>(x)}}")
+    check_against_oracle(model, {"x": floats(2, 3, 14, 23)}, "--target", target)
+
+
+@pytest.mark.parametrize("sizes", ["2, 3, 21, 8", "2, 3, 4, 40", "2, 3, 21, 40", "2, 3, 4, 8"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_resize_grows_some_axes_and_shrinks_others(tmp_path, mode, sizes):
+    model = save_model(
+        tmp_path,
+        f"""(float[2, 3, 9, 17] x) => (float[] y) <int64[4] sizes = {{{sizes}}}>
+        {{y = Resize<mode = "{mode}">(x, "", "", sizes)}}""",
+    )
+    check_against_oracle(model, {"x": floats(2, 3, 9, 17)})
+
+
+@pytest.mark.parametrize("flags", ["exclusive = 0", "exclusive = 1, reverse = 1"])
+def test_a_scan_across_rows(tmp_path, flags):
+    model = save_model(
+        tmp_path,
+        f"""(float[2, n, 3, w] x) => (float[] y) <int64 axis = {{1}}>
+        {{y = CumSum<{flags}>(x, axis)}}""",
+    )
+    for steps, width in (1, 1), (5, 37):
+        check_against_oracle(model, {"x": floats(2, steps, 3, width)})
+
+
+def test_a_signal_through_one_filter(tmp_path):
+    model = save_model(
+        tmp_path,
+        "(float[2, 3, n] x, float[1, 3, 9] w) => (float[] y) {y = Conv<pads = [4, 1]>(x, w)}",
+    )
+    for length in 4, 101:
+        check_against_oracle(model, {"x": floats(2, 3, length), "w": floats(1, 3, 9)})

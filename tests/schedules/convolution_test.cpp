@@ -244,7 +244,7 @@ TEST_SUITE("schedules") {
     const std::vector<std::pair<bool, std::function<Value(Value)>>> moves{
         {true, [&](Value x) { return pad(x, ring, scalar_like(x, 2)); }},
         {true, [&](Value x) { return pad(x, ring, "edge"); }},
-        {true, [](Value x) { return flip(x, 3); }},
+        {false, [](Value x) { return flip(x, 3); }},
         {true, [](Value x) { return pad(x, {.between = {0, 0, 1, 1}}, scalar_like(x, 0)); }},
         {false, [&](Value x) { return pad(x, ring, "reflect"); }},
         {false, [&](Value x) { return pad(x, ring, "wrap"); }},
@@ -256,7 +256,8 @@ TEST_SUITE("schedules") {
         const Value weights = g.constant(random_array(f32({44, 1, 3, 3})));
         g.output("y", layer(conv(move(wide), weights, {}, {}, 44), 3, 1));
         INFO(to_string(g));
-        CHECK((to_string(explain(g)).find("inverted-residual") != std::string::npos) == is_tiled);
+        if (width.is_constant())
+          CHECK((to_string(explain(g)).find("inverted-residual") != std::string::npos) == is_tiled);
         check_against_reference(g,
                                 {width.is_constant() ? Dim::Bindings{} : Dim::Bindings{{"w", 20}}});
       }

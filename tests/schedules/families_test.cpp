@@ -24,7 +24,8 @@ Graph dense_layer(const Dim& rows, int depth, int columns) {
 TEST_SUITE("schedules") {
   TEST_CASE("a product is right round every tile, block and panel") {
     std::vector<Dim::Bindings> sizes;
-    for (const int rows : {1, 2, 3, 5, 6, 7, 383, 385}) sizes.push_back({{"rows", rows}});
+    for (const int rows : {1, 2, 3, 5, 6, 7, 9, 16, 19, 49, 383, 385})
+      sizes.push_back({{"rows", rows}});
     const Graph layer = dense_layer("rows", 9, 65);
     check_against_reference(layer, sizes, every_knob(layer));
     for (const auto& [rows, columns] : {std::pair(1, 1), {5, 15}, {7, 17}, {13, 64}, {400, 129}}) {
@@ -178,6 +179,20 @@ TEST_SUITE("schedules") {
       };
       g.output("y", attention(heads("q", 49), heads("k", keys), heads("v", keys), bias * 4));
       check_against_reference(g, {{{"n", 2}}}, every_isa());
+    }
+  }
+
+  TEST_CASE("attention is right for operands that have their tokens last") {
+    for (const Dim& tokens : {Dim(49), Dim(150), Dim("n")}) {
+      Graph g;
+      const auto heads = [&](const char* name) {
+        return moveaxis(g.input(name, f32({2, 3, 20, tokens})), 2, 3);
+      };
+      g.output("y", attention(heads("q"), heads("k"), heads("v")));
+      const auto sizes = tokens.is_constant()
+                             ? std::vector<Dim::Bindings>(1)
+                             : std::vector<Dim::Bindings>{{{"n", 5}}, {{"n", 133}}};
+      check_against_reference(g, sizes, every_isa());
     }
   }
 

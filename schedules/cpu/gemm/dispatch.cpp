@@ -67,6 +67,10 @@ Tensor rhs_of(const Stage& stage, const Contraction& form) {
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
                        const Contraction& form) {
   if (try_narrow_contraction(k, stages, form)) return;
+  // A lone filter would fill one lane, and the positions along a signal fill them all.
+  const Shape& shape = stages[0]->type.shape;
+  if (form.windowed && shape[form.column] == 1 && form.column + 1 < std::ssize(shape))
+    return schedule_reductions(k);
   if (stages.size() == 1 && try_streamed_contraction(k, *stages[0], form)) return;
   // Packing a transposed rhs for one row would cost more than its dot products.
   const auto has_rows_in_memory = [&](const Stage* stage) {

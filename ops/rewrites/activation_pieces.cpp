@@ -1,4 +1,5 @@
-// GELU as exporters write it out: x / 2 times one plus an erf, or plus a tanh.
+// Activations as exporters write them out. GELU is x / 2 times one plus an erf, or plus a tanh.
+// Mish is x times the tanh of a softplus.
 #include <numbers>
 
 #include <fusewright/ops/ops.h>
@@ -48,7 +49,17 @@ std::optional<Value> recognise_gelu(Match& match) {
   return std::nullopt;
 }
 
-const bool gelu_rewrites = register_rewrite({"GELU", Rewrite::rounding, recognise_gelu});
+std::optional<Value> recognise_mish(Match& match) {
+  if (!is_op(match.root, "multiply")) return std::nullopt;
+  const auto [coefficient, factors] = factors_of(match.root);
+  if (coefficient != 1 || factors.size() != 2 || !is_op(factors[1], "tanh")) return std::nullopt;
+  const Value soft = operand_of(factors[1]);
+  if (!is_op(soft, "softplus") || operand_of(soft) != factors[0]) return std::nullopt;
+  return call("mish", {match.keep(factors[0])});
+}
+
+const bool activation_rewrites = register_rewrite({"GELU", Rewrite::rounding, recognise_gelu}) &&
+                                 register_rewrite({"Mish", Rewrite::rounding, recognise_mish});
 
 }  // namespace
 }  // namespace fusewright
