@@ -8,6 +8,7 @@
 #include <cstring>
 #include <limits>
 #include <mutex>
+#include <new>
 #include <span>
 
 #include <fusewright/runtime/pages.h>
@@ -26,6 +27,12 @@ int64_t count_elements(const TensorType& type) {
 std::shared_ptr<const void> allocate(const TensorType& type) {
   const auto bytes = static_cast<size_t>(count_elements(type)) * size_of(type.dtype);
   if (bytes < 4096) return std::make_shared<char[]>(bytes + 1);  // NOLINT(*-avoid-c-arrays)
+  // The heap reuses its memory, so the results of a call cause no page faults. Larger arrays get
+  // huge pages, which cause few.
+  if (constexpr std::align_val_t line{64}; bytes < (size_t{1} << 20)) {
+    return {std::memset(operator new(bytes, line), 0, bytes),
+            [](void* data) { operator delete(data, line); }};
+  }
   const runtime::Pages pages = runtime::allocate_pages(bytes);
   require(pages.data != nullptr, "out of memory for a tensor of type {}", type);
   return {pages.data, [pages](const void*) { runtime::release_pages(pages); }};

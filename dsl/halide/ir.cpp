@@ -174,7 +174,7 @@ Expr with_result_prefetch(int result, const TensorType& type, const Index& index
                           const Expr& value) {
   Expr offset = Expr(int64_t{0});
   for (int axis = 0; axis < type.rank(); ++axis)
-    offset = offset * dim_as(DType::i64, type.shape[axis]) + Halide::cast<int64_t>(index[axis]);
+    offset = offset * Halide::cast<int64_t>(type.shape[axis]) + Halide::cast<int64_t>(index[axis]);
   return after_prefetch(result_address(result), halide_type(type.dtype), offset, value);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -55,11 +56,17 @@ class Expansion {
 
   /// The index, if that has made its divisions cancel.
   std::optional<Expr> recombined(const Expr& index) {
-    const Polynomial whole = expand(index);
-    std::set<int> left;
-    for (const auto& [factors, coefficient] : whole) left.insert(factors.begin(), factors.end());
-    const auto cancels = [&](int quotient) { return !left.contains(quotient); };
-    if (std::ranges::none_of(quotients_, cancels) || budget_ < 0) return std::nullopt;
+    Polynomial whole;
+    // A remainder whose quotient does not cancel stays as it is, which may keep another from that.
+    for (size_t kept = SIZE_MAX; kept != kept_.size();) {
+      kept = kept_.size();
+      quotients_.clear();
+      budget_ = max_nodes;
+      whole = expand(index);
+      for (const auto& [factors, coefficient] : whole)
+        std::ranges::set_intersection(factors, quotients_, std::inserter(kept_, kept_.end()));
+      if (budget_ < 0 || std::ranges::includes(kept_, quotients_)) return std::nullopt;
+    }
     Expr sum = make_zero(index.type());
     for (const auto& [factors, coefficient] : whole) {
       Expr term = make_const(index.type(), coefficient);
@@ -93,19 +100,19 @@ class Expansion {
     return atom(Div::make(resolved(dividend), resolved(divisor)));
   }
 
-  /// `unravel` divides by max(extent, 1). Where the extent is 0, nothing is read or written.
+  /// `unravel` divides by max(extent, 1). The quotient cancels only against a stride that has the
+  /// extent as a factor, and where that is 0, nothing is read or written.
   [[nodiscard]] Expr extent_of(const Expr& divisor) const {
     const auto* guarded = resolved(divisor).as<Max>();
-    return guarded != nullptr && is_const_one(guarded->b) &&
-                   resolved(guarded->a).as<Variable>() != nullptr
-               ? guarded->a
-               : divisor;
+    return guarded != nullptr && is_const_one(guarded->b) ? guarded->a : divisor;
   }
 
   Polynomial expand(const Expr& given) {
     if (--budget_ < 0) return {};
     const Expr value = resolved(given);
     if (const auto number = as_const_int(value)) return constant(*number);
+    if (const auto* let = value.as<Let>())
+      return expand(substitute(let->name, let->value, let->body));
     if (const auto* e = value.as<Cast>();
         e != nullptr && e->type == Halide::Int(64) && e->value.type() == Halide::Int(32))
       return expand(e->value);
@@ -114,22 +121,26 @@ class Expansion {
     if (const auto* e = value.as<Mul>()) return expand(e->a) * expand(e->b);
     if (value.type() != Halide::Int(32)) return {{{atom(given)}, 1}};
     if (const auto* e = value.as<Div>()) return {{{quotient(e->a, e->b)}, 1}};
-    if (const auto* e = value.as<Mod>(); e != nullptr && depth_ == 0) {
+    if (const auto* e = value.as<Mod>();
+        e != nullptr && depth_ == 0 && !kept_.contains(quotient(e->a, e->b))) {
       // Remainders in the counter itself are of the outer loops, and stay.
       ++depth_;
       const Polynomial dividend = expand(e->a);
       const Polynomial divisor = expand(extent_of(e->b));
       --depth_;
-      return dividend + divisor * Polynomial{{{quotients_.emplace_back(quotient(e->a, e->b))}, -1}};
+      const int own = *quotients_.insert(quotient(e->a, e->b)).first;
+      return dividend + divisor * Polynomial{{{own}, -1}};
     }
     return {{{atom(value)}, 1}};
   }
 
+  static constexpr int max_nodes = 400;
   const Scope<Expr>& lets_;
   std::vector<Expr> atoms_;
-  std::vector<int> quotients_;  // that remainders were written with
+  std::set<int> quotients_;  // that remainders were written with
+  std::set<int> kept_;       // those of the remainders that stay
   int depth_ = 0;
-  int budget_ = 200;
+  int budget_ = 0;
 };
 
 class RecombineIndices : public IRMutator {

@@ -144,12 +144,14 @@ bool Tiling::should_skip_zeros() const {
 }
 
 /// With two vectors in a row, a tile of fewer than five rows waits for its own sums. Among many
-/// tiles, that costs less than it does to find where even ones start.
+/// tiles or shallow ones, that costs less than it does to find where even ones start.
 bool Tiling::should_even_tiles() const {
   constexpr int many_tiles = 24;
+  constexpr int least_depth = 64;
   return height_ == 6 && !skips_zeros_ && ir::is_never(discards_) &&
          (takes_panels_in_turn_ ? 1 : width_) * lanes_ == 2 * k_.lanes(type_.dtype) &&
-         rows_ % height_ != 0 && typical_value(rows_, 1) < many_tiles * height_;
+         typical_value(product(products_[0].depth)) >= least_depth && rows_ % height_ != 0 &&
+         typical_value(rows_, 1) < many_tiles * height_;
 }
 
 void Tiling::choose_tile() {
@@ -350,7 +352,8 @@ Expr Tiling::rows_left_at(const Index& i) const {
 
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
   const bool is_shared = !block_rows_.is_constant();
-  if (!is_shared && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty()) return rows_left_at(at);
+  if (!is_shared && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty())
+    return rows_left_at(at);
   const Axes outer = axis_range(0, tile_in_group);
   if (!levels.rows_left) {
     levels.rows_left =
