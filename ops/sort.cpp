@@ -120,6 +120,10 @@ struct SortKeys {
 
 const Op<SortKeys> sort_keys_op{{.name = "sort_keys", .examples = {{{f32({"n"})}}}}};
 
+Value lowest_key(Value keys) {
+  return scalar(keys.graph(), keys.dtype() == DType::i64 ? INT64_MIN : INT32_MIN, keys.dtype());
+}
+
 /// The positions of the `k` greatest keys along the last axis, in the order in which they lie. This
 /// is a radix select: each sweep over the keys finds one more bit of the k-th.
 Value select_greatest(Value keys, const Dim& k) {
@@ -148,6 +152,24 @@ Value select_greatest(Value keys, const Dim& k) {
   const Value positions = broadcast_to(arange(graph, keys.shape().back()), keys.shape());
   const Value room = broadcast_to(scalar(graph, 0), with(keys.shape(), last, k + 1));
   return slice(scatter_elements(room, places, positions, -1), -1, 0, k);
+}
+
+/// The same. Only the `k` blocks with the greatest peaks can hold any of those keys, so most of a
+/// long row is swept just once.
+Value select_greatest_by_blocks(Value keys, const Dim& k) {
+  constexpr int block = 32;
+  const Dim length = keys.shape().back();
+  if (!(length - 4 * block * max(k, 8)).is_nonnegative()) return select_greatest(keys, k);
+  const int last = keys.rank() - 1;
+  const Shape rows = without(keys.shape(), {last});
+  const Dim blocks = ceil_div(length, block);
+  const Padding to_blocks{.after = joined(Shape(last, 0), {blocks * block - length})};
+  const Value padded = pad(keys, to_blocks, lowest_key(keys));
+  const Value peaks = amax(reshape(padded, joined(rows, {blocks, block})), {-1});
+  const Value starts = expand_dims(select_greatest(peaks, k), -1) * block;
+  const Value candidates = reshape(starts + arange(keys.graph(), block), joined(rows, {k * block}));
+  const Value chosen = select_greatest(gather_elements(padded, candidates, -1), k);
+  return gather_elements(candidates, chosen, -1);
 }
 
 /// The positions of the `k` least keys along the last axis, in order, with a pass for each. A key
@@ -186,7 +208,7 @@ struct TopK {
     constexpr int long_row = 256;
     if ((x.shape()[along] - max(2 * k, long_row)).is_nonnegative()) {
       const Value keys = sort_keys_op({!largest}, moveaxis(x, along, -1));
-      const Value chosen = moveaxis(select_greatest(keys, k), -1, along);
+      const Value chosen = moveaxis(select_greatest_by_blocks(keys, k), -1, along);
       const auto [values, order] = sort(gather_elements(x, chosen, along), along, largest);
       return {values, gather_elements(chosen, order, along)};
     }

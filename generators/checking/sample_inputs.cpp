@@ -37,6 +37,10 @@ std::vector<Demand> demands_of(const Graph& graph, Random& random) {
     if (node.op == nullptr || !node.op->draw) continue;
     std::vector<TensorType> types;
     std::ranges::transform(node.operands, std::back_inserter(types), &Value::type);
+    // A size that depends on data is not known yet, so the draw counts on little.
+    for (TensorType& type : types) {
+      for (Dim& extent : type.shape) extent = static_cast<int64_t>(typical_value(extent, 1));
+    }
     for (int i = 0; i < std::ssize(types); ++i) {
       if (auto values = node.op->draw(node.attrs, i, types, random)) {
         demands.push_back({node.operands[i], std::move(*values)});
@@ -52,7 +56,8 @@ std::optional<std::vector<const Node*>> path_from(Value input, Value value) {
   std::vector<const Node*> path;
   for (; value != input; value = value.node().operands[0]) {
     const Node& node = value.node();
-    if (node.op == nullptr || node.operands.size() != 1) return std::nullopt;
+    if (node.op == nullptr || node.operands.size() != 1 || !is_constant(value.shape()))
+      return std::nullopt;
     const bool converts = node.op->conversion;
     if (!node.only_reindexes() && !converts) return std::nullopt;
     if (!converts) path.push_back(&node);

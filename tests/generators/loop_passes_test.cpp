@@ -47,6 +47,24 @@ TEST_SUITE("generators") {
     CHECK(equal(body.as<LetStmt>()->value, value));
   }
 
+  TEST_CASE("an index loses the divisions that cancel, and keeps the other remainders") {
+    const auto recombined = [](const Expr& index) {
+      const Stmt store = Store::make("a", 0, index, {}, const_true(), {});
+      const Stmt mutated = std::unique_ptr<IRMutator>(recombine_indices())->mutate(store);
+      return mutated.as<Store>()->index;
+    };
+    const Expr row = variable("row");
+    const Expr width = (variable("w") + 1) / 2;
+    const Expr divisor = Halide::max(width, 1);
+    const Expr pixel = row / divisor * (width * 8) + row % divisor * 8;
+    CHECK(equal(simplify(recombined(pixel)), row * 8));
+    CHECK(equal(simplify(recombined(Let::make("row", variable("i"), pixel))), variable("i") * 8));
+
+    const Expr phase = variable("i") % Halide::max(variable("n") - 1, 1);
+    const Expr both = substitute({{"n", 1}, {"i", 5}, {"row", 3}}, recombined(pixel + phase));
+    CHECK(as_const_int(simplify(both)) == 24);
+  }
+
   TEST_CASE("a loop ends at a count that a stage has computed, if that guards all of its body") {
     const Expr count = Load::make(Halide::Int(32), "count", 0, {}, {}, const_true(), {});
     const auto store = [](const char* name, const Expr& index) {

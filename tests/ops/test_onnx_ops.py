@@ -181,7 +181,7 @@ def test_a_transposed_convolution_by_phases(tmp_path, taps, attributes):
     ("dtype", "largest", "target"),
     [("float", 1, "host"), ("double", 0, "host"), ("float", 0, "gpu-emulator")],
 )
-@pytest.mark.parametrize("k", [1, 8, 700])
+@pytest.mark.parametrize("k", [1, 8, 20, 700])
 def test_the_top_k_of_long_rows_keeps_the_order_of_ties(tmp_path, dtype, largest, target, k):
     model = save_model(
         tmp_path,
@@ -239,3 +239,13 @@ def test_a_signal_through_one_filter(tmp_path):
     )
     for length in 4, 101:
         check_against_oracle(model, {"x": floats(2, 3, length), "w": floats(1, 3, 9)})
+
+
+def test_verify_draws_inputs_where_a_lookup_has_a_size_from_data(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[40] x, int64[3] ids) => (float[] y) {
+            kept = NonZero(x) at = Transpose(kept) values = GatherND(x, at) y = Gather(values, ids)
+        }""",
+    )
+    assert "matches" in fusewright("verify", model).stdout
