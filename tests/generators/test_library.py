@@ -52,12 +52,16 @@ def test_a_library_for_the_cpu_has_no_code_that_loads_a_driver(dlrm):
     assert not {"fusewright_v2_gpu_open", "dlopen"} & set(symbols)
 
 
-@pytest.mark.parametrize("keys", [120, 240, 1500])
-def test_no_main_loop_of_attention_spills_its_sums(tmp_path, keys):
+@pytest.mark.parametrize(("heads", "keys"), [(6, 1500), (2, 180)])
+def test_no_main_loop_of_attention_spills_its_sums(tmp_path, heads, keys):
+    tokens = f"float[n, {keys}, {heads}, 64]"
     model = save_model(
         tmp_path,
-        f"""(float[n, 2, {keys}, 64] q, float[n, 2, 64, {keys}] k, float[n, 2, {keys}, 64] v)
-        => (float[] y) {{s = MatMul(q, k) w = Softmax(s) y = MatMul(w, v)}}""",
+        f"""({tokens} q, {tokens} k, {tokens} v) => (float[] y) <float scale = {{0.125}}> {{
+            queries = Transpose<perm = [0, 2, 1, 3]>(q) scaled = Mul(queries, scale)
+            keys = Transpose<perm = [0, 2, 3, 1]>(k) values = Transpose<perm = [0, 2, 1, 3]>(v)
+            s = MatMul(scaled, keys) w = Softmax(s) y = MatMul(w, values)
+        }}""",
     )
     compile_library(model, "m", "--target", "x86-64", "--dump-dir", tmp_path / "dump")
     code = "".join(path.read_text() for path in (tmp_path / "dump").glob("*.s"))

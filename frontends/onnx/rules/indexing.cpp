@@ -32,11 +32,13 @@ Values nonzero(NodeView& n) {
   Value flat = true_positions(reshape(cast(n[0], DType::boolean), {product(n[0].shape())}));
   if (n[0].rank() == 0) return {broadcast_to(flat, {0, flat.shape()[0]})};
   Values coordinates;
-  for (int axis = n[0].rank() - 1; axis >= 0; --axis) {
+  for (int axis = n[0].rank() - 1; axis > 0; --axis) {
     const Value extent = scalar(n.graph(), n[0].shape()[axis]);
-    coordinates.insert(coordinates.begin(), expand_dims(remainder(flat, extent), 0));
-    flat = flat / extent;
+    const Value outer = flat / extent;
+    coordinates.insert(coordinates.begin(), expand_dims(flat - outer * extent, 0));
+    flat = outer;
   }
+  coordinates.insert(coordinates.begin(), expand_dims(flat, 0));
   return {concat(coordinates, 0)};
 }
 
