@@ -102,11 +102,12 @@ class AttentionLoops : QueryBlocks {
       return as_contraction(second_).value().lhs_first ? both.first : both.second;
     });
     place(weights, block_);
-    Tensor sums = sum_in_registers(
-        "attended", tile_shape(columns_), column_height_, keys_, [&](const Index& i, const Expr& key) {
-          return std::pair(weights(with(i, position, key)),
-                           values({i[matrix], key, column_at(i[position])}));
-        });
+    Tensor sums =
+        sum_in_registers("attended", tile_shape(columns_), column_height_, keys_,
+                         [&](const Index& i, const Expr& key) {
+                           return std::pair(weights(with(i, position, key)),
+                                            values({i[matrix], key, column_at(i[position])}));
+                         });
     ir::edit_first_value(sums.func().compute_at(block_), [&](const Expr& value) {
       return fetching_next_matrix(axis_vars(lane + 1), value);
     });

@@ -99,8 +99,9 @@ class Tiling {
   [[nodiscard]] Expr block_at(const Index& i) const { return place(i)[chunk]; }
   /// Which row of its block is the first of the tile.
   [[nodiscard]] Expr first_row_at(const Index& i) const;
-  /// The rows of the block from the tile's first on, or with even tiles only its own. A count that comes from data, or from an
-  /// item, is a stage that each row tile computes once. Halide is slow to solve for the latter.
+  /// The rows of the block from the tile's first on, or with even tiles only its own. A count that
+  /// comes from data, or from an item, is a stage that each row tile computes once. Halide is slow
+  /// to solve for the latter.
   [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
   /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
   /// because Halide is slow to simplify so long a condition round each of a tile's loops.
@@ -138,8 +139,8 @@ class Tiling {
   bool is_thin_ = false;
   bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
   bool evens_tiles_ = false;  // The last tiles of a block each give up a row, so none is very low.
-  int height_ = 1;                     // of a tile, in rows
-  int width_ = 1;                      // of a tile, in panels
+  int height_ = 1;            // of a tile, in rows
+  int width_ = 1;             // of a tile, in panels
   Dim k_blocks_ = 1;
   RowBlocks blocks_{};
   Dim block_rows_;
