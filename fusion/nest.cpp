@@ -229,7 +229,7 @@ bool keeps_runs(const Node& node) {
   std::vector<Tensor> operands;
   operands.reserve(node.operands.size());
   for (const Value& operand : node.operands) {
-    const Expr element = Halide::Param<>(halide_type(operand.dtype()));
+    Expr element = Halide::Param<>(halide_type(operand.dtype()));
     operands.push_back(compute("x", operand.shape(), [&](const Index&) { return element; }));
   }
   const Index at = axis_vars(4);

@@ -39,9 +39,10 @@ bool suits_channels_last(const Node& node) {
   if (!is_float(node.types[0].dtype)) return false;
   const Dim filters = weights[0] / groups;
   // A vector of repeated channels is one load and a shuffle, if it starts where a channel does.
-  if (weights[1] == 1)
+  if (weights[1] == 1) {
     return filters == 2 || filters == 4 ||
            (filters % 8 == 0 && filters != 0 && filters.is_constant());
+  }
   return (filters - 4).is_nonnegative() || (filters == 2 && weights[1] == 2);
 }
 

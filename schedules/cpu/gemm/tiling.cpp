@@ -345,7 +345,7 @@ Expr Tiling::first_row_at(const Index& i) const {
 }
 
 Expr Tiling::rows_left_at(const Index& i) const {
-  const Expr left = blocks_.count(block_at(i)) - first_row_at(i);
+  Expr left = blocks_.count(block_at(i)) - first_row_at(i);
   if (!evens_tiles_) return left;
   return Halide::min(left, Halide::select(i[row_tile] < full_tiles_at(i), height_, height_ - 1));
 }
