@@ -26,7 +26,6 @@ int64_t count_elements(const TensorType& type) {
 
 std::shared_ptr<const void> allocate(const TensorType& type) {
   const auto bytes = static_cast<size_t>(count_elements(type)) * size_of(type.dtype);
-  if (bytes < 4096) return std::make_shared<char[]>(bytes + 1);  // NOLINT(*-avoid-c-arrays)
   // The heap reuses its memory, so the results of a call cause no page faults. Larger arrays get
   // huge pages, which cause few.
   if (constexpr std::align_val_t line{64}; bytes < (size_t{1} << 20)) {

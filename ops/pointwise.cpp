@@ -59,6 +59,15 @@ Value call(std::string_view op, const std::vector<Value>& operands, const Attrs&
   return operands[0].graph().apply(find_op(op), operands, attrs)[0];
 }
 
+Value lowest_like(Value x) {
+  Array lowest({x.dtype(), {}});
+  if (is_float(x.dtype())) lowest.set_number(0, -std::numeric_limits<double>::infinity());
+  if (kind_of(x.dtype()) == DTypeKind::signed_integer) {
+    lowest.set_integer(0, INT64_MIN >> (64 - 8 * size_of(x.dtype())));
+  }
+  return x.graph().constant(lowest);
+}
+
 Value scalar_like(Value like, double value) {
   Array scalar({like.dtype(), {}}, {value});
   require(is_float(like.dtype()) || scalar.number(0) == value, "{} is no value of type {}", value,

@@ -35,4 +35,7 @@ Tensor map_elements(const std::vector<Tensor>& operands,
 /// have one shape already.
 std::optional<Value> with_explicit_broadcasts(std::string_view op, std::vector<Value> operands);
 
+/// A constant of rank 0 that no value of the type of `x` is less than.
+Value lowest_like(Value x);
+
 }  // namespace fusewright

@@ -2,6 +2,7 @@
 // they fuse into the reduction and are never stored.
 #include <algorithm>
 
+#include <fusewright/ops/pointwise.h>
 #include <fusewright/ops/window.h>
 
 namespace fusewright {
@@ -31,15 +32,6 @@ struct SlidingWindows {
 const Op<SlidingWindows> sliding_windows_op{
     {.name = "sliding_windows",
      .examples = {{{f32({"n", 2, 19})}, {{"kernel_shape", 3}, {"strides", 2}}}}}};
-
-Value lowest_like(Value x) {
-  Array lowest({x.dtype(), {}});
-  if (is_float(x.dtype())) lowest.set_number(0, -std::numeric_limits<double>::infinity());
-  if (kind_of(x.dtype()) == DTypeKind::signed_integer) {
-    lowest.set_integer(0, INT64_MIN >> (64 - 8 * size_of(x.dtype())));
-  }
-  return x.graph().constant(lowest);
-}
 
 struct Pool {
   std::vector<int64_t> size;
@@ -81,7 +73,7 @@ struct Pool {
     if (!is_worth_separating(axes)) return reduce(windows(x, axes, fill), taps(), false);
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       const Pool pass = along(axis, axes);
-      x = pass.reduce_windows(reduce, x, pass.axes_of(x), fill);
+      x = reduce(pass.windows(x, pass.axes_of(x), fill), taps(), false);
     }
     return x;
   }

@@ -2,6 +2,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
+#include <fusewright/ops/pointwise.h>
 #include <fusewright/schedules/gpu/families.h>
 
 namespace fusewright {
@@ -120,10 +121,6 @@ struct SortKeys {
 
 const Op<SortKeys> sort_keys_op{{.name = "sort_keys", .examples = {{{f32({"n"})}}}}};
 
-Value lowest_key(Value keys) {
-  return scalar(keys.graph(), keys.dtype() == DType::i64 ? INT64_MIN : INT32_MIN, keys.dtype());
-}
-
 /// The positions of the `k` greatest keys along the last axis, in the order in which they lie. This
 /// is a radix select: each sweep over the keys finds one more bit of the k-th.
 Value select_greatest(Value keys, const Dim& k) {
@@ -140,7 +137,7 @@ Value select_greatest(Value keys, const Dim& k) {
     return LoopValues{{where(greater_equal(count, wanted), higher, bound[0])}};
   };
   const int last = keys.rank() - 1;
-  const Value lowest = broadcast_to(bit(bits - 1), with(keys.shape(), last, 1));
+  const Value lowest = broadcast_to(lowest_like(keys), with(keys.shape(), last, 1));
   const Value bound = loop(graph, {bits}, {lowest}, refine).state[0];
 
   const Value above = greater(keys, bound);
@@ -164,7 +161,7 @@ Value select_greatest_by_blocks(Value keys, const Dim& k) {
   const Shape rows = without(keys.shape(), {last});
   const Dim blocks = ceil_div(length, block);
   const Padding to_blocks{.after = joined(Shape(last, 0), {blocks * block - length})};
-  const Value padded = pad(keys, to_blocks, lowest_key(keys));
+  const Value padded = pad(keys, to_blocks, lowest_like(keys));
   const Value peaks = amax(reshape(padded, joined(rows, {blocks, block})), {-1});
   const Value starts = expand_dims(select_greatest(peaks, k), -1) * block;
   const Value candidates = reshape(starts + arange(keys.graph(), block), joined(rows, {k * block}));

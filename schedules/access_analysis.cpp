@@ -44,6 +44,13 @@ bool has_short_rows(const Reduction& reduction) {
   return (3 - reduction.extents().back()).is_nonnegative();
 }
 
+bool reads_along(const Expr& value, const Expr& variable) {
+  return std::ranges::any_of(ir::reads_in(value), [&](const ir::Read& read) {
+    return !read.index.empty() &&
+           ir::variables_in(ir::simplified(read.index.back())).contains(ir::as_variable(variable));
+  });
+}
+
 bool runs_along_memory(const Stage& stage) {
   const Reduction& reduction = stage.reduction.value();
   if (has_short_rows(reduction) || find_windowed(stage) != nullptr) {

@@ -23,6 +23,9 @@ Axes swept_axes(const Kernel& k);
 /// Whether its innermost axis has too few terms to be worth vectors.
 bool has_short_rows(const Reduction& reduction);
 
+/// Whether `variable` runs along the rows of something that an expanded value reads.
+bool reads_along(const Expr& value, const Expr& variable);
+
 /// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.
 bool runs_along_memory(const Stage& stage);
 

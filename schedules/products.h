@@ -12,6 +12,9 @@ namespace fusewright {
 /// The rhs of a product of that form, as [matrices, depth…, columns].
 Tensor rhs_of(const Stage& stage, const Contraction& form);
 
+/// Two units with a latency of four cycles need so many independent sums.
+inline constexpr int sums_in_flight = 8;
+
 /// The tile of sums that a CPU keeps in registers: `height` rows by `width` panels.
 struct RegisterTile {
   int height, width;

@@ -154,6 +154,8 @@ struct ImageAxes {
   int channels, pixels;
   bool operator==(const ImageAxes&) const = default;
 
+  [[nodiscard]] bool has_taps(int rank) const { return rank > 1 + channels + pixels; }
+
   /// Where an axis is stored.
   [[nodiscard]] int place(int axis) const {
     if (axis == 0 || axis > channels + pixels) return axis;
@@ -185,6 +187,79 @@ struct Stored {
 Value repeat_channels(Value x, const Dim& times) {
   const Value copies = broadcast_to(expand_dims(x, -1), joined(x.shape(), {times}));
   return reshape(copies, with(x.shape(), x.rank() - 1, x.shape().back() * times));
+}
+
+std::optional<Stored> convert_view(const Node& node, const Stored& image) {
+  ImageAxes axes = image.axes;
+  if (axes.has_taps(image.value.rank())) return std::nullopt;
+  const int count = node.types[0].rank() - 1;
+  if (keeps_ends(node, 1, axes.pixels)) {
+    axes.channels = count - axes.pixels;
+  } else if (keeps_ends(node, 1 + axes.channels, 0)) {
+    axes.pixels = count - axes.channels;
+  } else {
+    return std::nullopt;
+  }
+  return Stored{reshape(image.value, axes.stored(node.types[0].shape)), axes};
+}
+
+std::optional<Stored> convert_reduction(const Node& node, const std::vector<Value>& operands,
+                                        const ImageAxes& axes) {
+  const Axes reduced = reduced_axes(node).value();
+  const bool drops = node.types[0].rank() < operands[0].rank();
+  ImageAxes result = axes;
+  Shape placed;
+  for (const int axis : reduced) {
+    // The last axis of the channels stays in the lanes, unless it is all that is reduced.
+    if (axis == 0 || (axis == axes.channels && (drops || reduced.size() > 1))) return std::nullopt;
+    placed.emplace_back(axes.place(axis));
+    if (drops && axis <= axes.channels + axes.pixels)
+      --(axis <= axes.channels ? result.channels : result.pixels);
+  }
+  Attrs attrs = node.attrs;
+  attrs["axes"] = placed;
+  return Stored{operands[0].graph().apply(*node.op, operands, attrs)[0], result};
+}
+
+/// The channels are taken for one more spatial axis, with a window of 1.
+std::optional<Stored> convert_windows(const Node& node, const Stored& image) {
+  if (image.axes.has_taps(image.value.rank()) || image.axes.channels != 1) return std::nullopt;
+  Attrs attrs = node.attrs;
+  for (const char* name : {"kernel_shape", "strides", "dilations"}) {
+    if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);
+  }
+  const Value windows = image.value.graph().apply(*node.op, {expand_dims(image.value, 1)}, attrs)[0];
+  return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), image.axes};
+}
+
+/// The attributes with which an op that names axes does its work on a stored image of that `rank`.
+std::optional<Attrs> stored_attributes(const Node& node, const ImageAxes& axes, int rank) {
+  Attrs attrs = node.attrs;
+  const auto named_axis = [&] { return normalize_axis(attribute<int64_t>(node, "axis"), rank); };
+  if (has_op(node, "concat") || has_op(node, "slice") || has_op(node, "interleave_phases") ||
+      (has_op(node, "sample") && named_axis() > axes.channels) ||
+      ((has_op(node, "softmax") || has_op(node, "log_softmax")) && node.operands.size() == 1 &&
+       named_axis() == axes.channels)) {
+    attrs["axis"] = int64_t{axes.place(named_axis())};
+  } else if (has_op(node, "broadcast_to") && node.types[0].rank() == rank) {
+    attrs["shape"] = axes.stored(node.types[0].shape);
+  } else if (has_op(node, "transpose")) {
+    auto& order = std::get<Shape>(attrs.at("perm"));
+    if (order.empty()) return std::nullopt;
+    for (int axis = 0; axis < rank; ++axis) {
+      const int source = normalize_axis(order[axis].value(), rank);
+      if (source != axis && (axis == 0 || axis > axes.channels)) return std::nullopt;
+      order[axis] = axes.place(source);
+    }
+    order = axes.stored(order);
+  } else if (has_op(node, "pad")) {
+    for (const char* name : {"before", "after", "between"}) {
+      if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list = axes.stored(list);
+    }
+  } else {
+    return std::nullopt;
+  }
+  return attrs;
 }
 
 class Layout {
@@ -249,75 +324,22 @@ class Layout {
     if (first == operands.end()) return std::nullopt;
     const int rank = first->rank();
     const ImageAxes axes = stored_.at(*first).axes;
-    const bool has_taps = rank > 1 + axes.channels + axes.pixels;
     for (Value& operand : operands) {
       if (operand.rank() == rank) operand = moved(operand, axes);
     }
-    Attrs attrs = node.attrs;
-    const auto apply = [&] { return operands[0].graph().apply(*node.op, operands, attrs)[0]; };
-    const auto named_axis = [&] { return normalize_axis(attribute<int64_t>(node, "axis"), rank); };
-
+    const Stored image{operands[0], axes};
+    if (node.is_view()) return convert_view(node, image);
+    if (reduced_axes(node)) return convert_reduction(node, operands, axes);
+    if (has_op(node, "sliding_windows")) return convert_windows(node, image);
     ImageAxes result = axes;
-    if (node.is_view()) {
-      const int count = node.types[0].rank() - 1;
-      if (!has_taps && keeps_ends(node, 1, axes.pixels)) {
-        result.channels = count - axes.pixels;
-      } else if (!has_taps && keeps_ends(node, 1 + axes.channels, 0)) {
-        result.pixels = count - axes.channels;
-      } else {
-        return std::nullopt;
-      }
-      return Stored{reshape(operands[0], result.stored(node.types[0].shape)), result};
-    }
-    if (const std::optional<Axes> reduced = reduced_axes(node)) {
-      const bool drops = node.types[0].rank() < rank;
-      Shape placed;
-      for (const int axis : *reduced) {
-        // The last axis of the channels stays in the lanes, unless it is all that is reduced.
-        if (axis == 0 || (axis == axes.channels && (drops || reduced->size() > 1)))
-          return std::nullopt;
-        placed.emplace_back(axes.place(axis));
-        if (drops && axis <= axes.channels + axes.pixels)
-          --(axis <= axes.channels ? result.channels : result.pixels);
-      }
-      attrs["axes"] = placed;
-    } else if (has_op(node, "concat") || has_op(node, "slice") ||
-               has_op(node, "interleave_phases") ||
-               ((has_op(node, "softmax") || has_op(node, "log_softmax")) &&
-                node.operands.size() == 1 && named_axis() == axes.channels)) {
-      attrs["axis"] = int64_t{axes.place(named_axis())};
-    } else if (has_op(node, "broadcast_to") && node.types[0].rank() == rank) {
-      attrs["shape"] = axes.stored(node.types[0].shape);
-    } else if (has_op(node, "transpose")) {
-      auto& order = std::get<Shape>(attrs.at("perm"));
-      if (order.empty()) return std::nullopt;
-      for (int axis = 0; axis < rank; ++axis) {
-        const int source = normalize_axis(order[axis].value(), rank);
-        if (source != axis && (axis == 0 || axis > axes.channels)) return std::nullopt;
-        order[axis] = axes.place(source);
-      }
-      order = axes.stored(order);
-    } else if (has_op(node, "sample")) {
-      if (named_axis() <= axes.channels || has_taps || operands[1].rank() == rank)
-        return std::nullopt;
-      attrs["axis"] = int64_t{axes.place(named_axis())};
+    if (has_op(node, "sample")) {
+      if (axes.has_taps(rank) || operands[1].rank() == rank) return std::nullopt;
       result.pixels += node.types[0].rank() - rank;
-    } else if (has_op(node, "pad")) {
-      for (const char* name : {"before", "after", "between"}) {
-        if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list = axes.stored(list);
-      }
-    } else if (has_op(node, "sliding_windows") && !has_taps && axes.channels == 1) {
-      // The channels are taken for one more spatial axis, with a window of 1.
-      for (const char* name : {"kernel_shape", "strides", "dilations"}) {
-        if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);
-      }
-      operands[0] = expand_dims(operands[0], 1);
-      const Value windows = apply();
-      return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), axes};
-    } else if (!is_elementwise_under(node, operands[0].shape())) {
-      return std::nullopt;
     }
-    return Stored{apply(), result};
+    std::optional<Attrs> attrs = stored_attributes(node, axes, rank);
+    if (!attrs && is_elementwise_under(node, operands[0].shape())) attrs = node.attrs;
+    if (!attrs) return std::nullopt;
+    return Stored{operands[0].graph().apply(*node.op, operands, *attrs)[0], result};
   }
 
   [[nodiscard]] Value moved(Value usual, const ImageAxes& axes) const {

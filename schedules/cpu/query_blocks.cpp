@@ -5,9 +5,11 @@
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/loops.h>
+#include <fusewright/schedules/products.h>
 
 namespace fusewright {
 
@@ -17,11 +19,7 @@ constexpr int max_block_queries = 32;
 
 /// Whether `axis` of a stage runs along the rows of something that it reads.
 static bool lies_along(const Tensor& stage, int axis) {
-  const Expr value = ir::expand(stage.func().value());
-  return std::ranges::any_of(ir::reads_in(value), [&](const ir::Read& read) {
-    return !read.index.empty() &&
-           ir::variables_in(ir::simplified(read.index.back())).contains(axis_var(axis).name());
-  });
+  return reads_along(ir::expand(stage.func().value()), axis_var(axis));
 }
 
 std::pair<Expr, Expr> factors(const Stage& product, const Index& row, const Expr& column,
@@ -162,9 +160,8 @@ Expr QueryBlocks::fetching_next_matrix(const Index& i, Expr value) const {
 }
 
 int QueryBlocks::height_for(const Dim& positions) const {
-  constexpr int sums_in_flight = 10;
   std::vector heights{height_};
-  while ((heights.back() - 1) * vectors_ >= sums_in_flight) heights.push_back(heights.back() - 1);
+  while ((heights.back() - 1) * vectors_ > sums_in_flight) heights.push_back(heights.back() - 1);
   return by_waste(heights, positions, 20)[0];
 }
 

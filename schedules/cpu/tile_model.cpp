@@ -9,8 +9,6 @@
 namespace fusewright {
 namespace {
 
-/// Two units with a latency of four cycles need so many independent sums.
-constexpr int sums_in_flight = 8;
 /// Loads run beside the multiply-adds, but take issue slots and miss the cache.
 constexpr double cost_of_a_load = 0.25;
 

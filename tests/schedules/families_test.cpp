@@ -28,6 +28,8 @@ TEST_SUITE("schedules") {
       sizes.push_back({{"rows", rows}});
     const Graph layer = dense_layer("rows", 9, 65);
     check_against_reference(layer, sizes, every_knob(layer));
+    // Only a product of some depth evens out the heights of its last tiles.
+    check_against_reference(dense_layer("rows", 64, 65), sizes);
     for (const auto& [rows, columns] : {std::pair(1, 1), {5, 15}, {7, 17}, {13, 64}, {400, 129}}) {
       check_against_reference(dense_layer(rows, 3, columns));
     }

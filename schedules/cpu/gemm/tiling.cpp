@@ -20,10 +20,7 @@ constexpr int thin_rows = 4;
 bool is_transposed(const Stage& stage, const Contraction& form) {
   const Index depth = stage.reduction.value().variables();
   const Expr factor = form.factors(stage, axis_vars(stage.type.rank()), depth).second;
-  return std::ranges::any_of(ir::reads_in(factor), [&](const ir::Read& read) {
-    return !read.index.empty() &&
-           ir::variables_in(read.index.back()).contains(ir::as_variable(depth.back()));
-  });
+  return reads_along(factor, depth.back());
 }
 
 Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups)
