@@ -36,7 +36,7 @@ struct FusionOptions {
   /// convolution, and the products of an MLP take their rows a tile at a time.
   bool enable_tile_fusion = true;
   /// On a CPU, kernels with large activations take a symbolic batch a few items at a time, so that
-  /// what one writes is still in the cache when the next reads it.
+  /// what one writes is still in the cache when the next reads it. Each thread takes its own items.
   bool enable_batch_tiling = true;
 };
 

@@ -1,7 +1,5 @@
 #include <fusewright/runtime/executor.h>
 
-#include <HalideRuntime.h>
-
 #include <algorithm>
 #include <cinttypes>
 #include <ranges>
@@ -54,10 +52,9 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
-      scalars_(program_.dims.count),
-      buffers_(program_.storage.count),
-      launches_(program_.steps.count),
-      arguments_(program_.max_arguments),
+      frame_(program_),
+      variants_(program_.steps.count),
+      tiles_(program_, executable.kernels, dims_.data(), variants_.data()),
       faults_(program_.fault_bytes),
       key_(program_.symbols.count + program_.storage.count),
       staged_(program_.storage.count),
@@ -110,15 +107,15 @@ Pages& Executor::memory_of(size_t output) const {
 }
 
 View Executor::view_of(const Placed& tensor) const {
-  return {buffers_[tensor.storage].host, extents_of(program_, tensor, dims_.data())};
+  return {frame_.buffers[tensor.storage].host, extents_of(program_, tensor, dims_.data())};
 }
 
 Status Executor::start(const int64_t* symbols) {
   const auto given = static_cast<size_t>(program_.given_symbols);
   if (symbols == nullptr && given > 0) return fail(Status::bad_argument, "dims is a null pointer");
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
-  if (!blocks_ || !symbols_ || !dims_ || !scalars_ || !buffers_ || !launches_ || !arguments_ ||
-      !faults_ || !key_ || !staged_ || !by_address_ || !runners_) {
+  if (!blocks_ || !symbols_ || !dims_ || !frame_ || !variants_ || !faults_ || !key_ || !staged_ ||
+      !by_address_ || !runners_) {
     return out_of_memory_for_context();
   }
   known_ = given;
@@ -131,7 +128,7 @@ Status Executor::plan() {
   planned_ = false;
   Status status = evaluate_dims(program_, known(), dims_.data());
   if (status != Status::ok) return status;
-  for (int i = 0; i < program_.dims.count; ++i) scalars_[i] = static_cast<int32_t>(dims_[i]);
+  for (int i = 0; i < program_.dims.count; ++i) frame_.scalars[i] = static_cast<int32_t>(dims_[i]);
   // Kernels clamp the ids that a check refuses, so they may run ahead of it; but an empty table has
   // no row to clamp to.
   defers_checks_ = program_.vendor != Vendor::none &&
@@ -146,9 +143,9 @@ Status Executor::plan() {
 
 Status Executor::choose_variants() {
   const auto isa = static_cast<int32_t>(host_isa());
-  void** argument = arguments_.data();
   for (int i = 0; i < program_.steps.count; ++i) {
     const Step& step = program_[program_.steps][i];
+    variants_[i] = nullptr;
     if (step.variants.count == 0 || dims_[step.bytes] == 0) continue;
     const std::span<const Variant> variants = program_[step.variants];
     const auto chosen = std::ranges::find_if(variants, [&](const Variant& variant) {
@@ -160,10 +157,7 @@ Status Executor::choose_variants() {
                   "--target x86-64",
                   name_of(static_cast<Isa>(variants.back().isa)), name_of(host_isa()));
     }
-    launches_[i] = {executable_.kernels[chosen->kernel], argument};
-    if (program_.vendor != Vendor::none) *argument++ = static_cast<void*>(&queue_);
-    for (const DimIndex dim : program_[chosen->scalars]) *argument++ = &scalars_[dim];
-    for (const int32_t storage : program_[chosen->buffers]) *argument++ = &buffers_[storage];
+    variants_[i] = &*chosen;
   }
   return Status::ok;
 }
@@ -171,7 +165,7 @@ Status Executor::choose_variants() {
 Status Executor::bind(const void* const* inputs, void* const* outputs) {
   for (int i = 0; i < program_.storage.count; ++i) {
     const auto [place, position, bytes] = program_[program_.storage][i];
-    uint8_t*& address = buffers_[i].host;
+    uint8_t*& address = frame_.buffers[i].host;
     if (place == Storage::weights || place == Storage::arena) {
       const void* base = place == Storage::weights ? executable_.weights : arena_.data;
       address = bytes_at(base) + dims_[position];
@@ -186,10 +180,11 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
                 program_.text(port.name));
   };
   for (const Port& port : program_[program_.inputs]) {
-    if (buffers_[port.tensor.storage].host == nullptr) return refuse("input", port);
+    if (frame_.buffers[port.tensor.storage].host == nullptr) return refuse("input", port);
   }
   for (const Port& port : program_[program_.outputs]) {
-    const void* address = program_.hands_over(port) ? *outputs : buffers_[port.tensor.storage].host;
+    const void* address =
+        program_.hands_over(port) ? *outputs : frame_.buffers[port.tensor.storage].host;
     if (address == nullptr) return refuse("output", port);
     ++outputs;
   }
@@ -198,7 +193,7 @@ Status Executor::bind(const void* const* inputs, void* const* outputs) {
 
 Status Executor::find_overlaps() {
   const std::span<const Storage> all = program_[program_.storage];
-  const auto start = [&](int32_t i) { return reinterpret_cast<uintptr_t>(buffers_[i].host); };
+  const auto start = [&](int32_t i) { return reinterpret_cast<uintptr_t>(frame_.buffers[i].host); };
   const auto end = [&](int32_t i) { return start(i) + dims_[all[i].bytes]; };
   size_t count = 0;
   for (int32_t i = 0; i < program_.storage.count; ++i) {
@@ -219,7 +214,7 @@ Status Executor::find_overlaps() {
   for (const int32_t i : ports) {
     const bool overlaps = before >= 0 && end(before) > start(i);
     if (all[i].place == Storage::input) {
-      if (overlaps) staged_[i].original = buffers_[i].host;
+      if (overlaps) staged_[i].original = frame_.buffers[i].host;
     } else if (overlaps) {
       const auto name = [&](int32_t output) {
         return program_.text(program_[program_.outputs][all[output].position].name);
@@ -234,7 +229,7 @@ Status Executor::find_overlaps() {
     if (all[i].place == Storage::output) {
       next_output = start(i);
     } else if (end(i) > next_output) {
-      staged_[i].original = buffers_[i].host;
+      staged_[i].original = frame_.buffers[i].host;
     }
   }
   return Status::ok;
@@ -244,7 +239,7 @@ Status Executor::stage_ports() {
   for (int i = 0; i < program_.storage.count; ++i) {
     const Storage& storage = program_[program_.storage][i];
     auto& [copy, original] = staged_[i];
-    uint8_t*& address = buffers_[i].host;
+    uint8_t*& address = frame_.buffers[i].host;
     if (program_.vendor != Vendor::none &&
         reinterpret_cast<uintptr_t>(address) % buffer_alignment != 0) {
       original = address;
@@ -294,63 +289,24 @@ Status Executor::execute_all() {
   }
   uint64_t* end = std::ranges::copy(known(), key_.data()).out;
   for (int i = 0; i < program_.storage.count; ++i)
-    *end++ = reinterpret_cast<uintptr_t>(buffers_[i].host);
+    *end++ = reinterpret_cast<uintptr_t>(frame_.buffers[i].host);
   const auto grows = [](const State& state) { return state.axis >= 0; };
   return queue_->run_batch(
       {{key_.data(), end}, submit, this, std::ranges::any_of(program_[program_.states], grows)});
 }
 
-Status Executor::execute_steps(int first, int end, int first_loop) {
+Status Executor::execute_steps(int first, int end) {
   const bool may_tile = observer == nullptr || observer->accepts_tiles();
-  for (int number = first_loop; may_tile && number < program_.tile_loops.count; ++number) {
-    const TileLoop& loop = program_[program_.tile_loops][number];
-    if (loop.first >= end) break;
-    if (loop.first < first || loop.end > end) continue;
-    Status status = execute_each(first, loop.first);
-    if (status == Status::ok) status = execute_in_tiles(number);
-    if (status != Status::ok) return status;
-    first = loop.end;
-  }
-  return execute_each(first, end);
-}
-
-Status Executor::execute_in_tiles(int number) {
-  const TileLoop& loop = program_[program_.tile_loops][number];
-  const DimIndex extent = program_[loop.sizes][0];
-  // A loop round this one may have scaled it down already.
-  const int64_t count = scalars_[extent];
-  const int64_t tiles = count / dims_[loop.least_items] / thread_count();
-  if (tiles <= 1) return execute_steps(loop.first, loop.end, number + 1);
-  const auto resize = [&](int64_t items) {
-    for (const DimIndex size : program_[loop.sizes])
-      scalars_[size] = static_cast<int32_t>(dims_[size] / dims_[extent] * items);
-  };
-  const auto advance = [&](int64_t items) {
-    for (const int32_t storage : program_[loop.sliced]) {
-      const int64_t bytes = dims_[program_[program_.storage][storage].bytes];
-      buffers_[storage].host += bytes / dims_[extent] * items;
-    }
-  };
-  Status status = Status::ok;
-  int64_t done = 0;
-  for (int64_t left = tiles; left > 0 && status == Status::ok; --left) {
-    const int64_t items = (count - done) / left;
-    resize(items);
-    status = execute_steps(loop.first, loop.end, number + 1);
-    advance(items);
-    done += items;
-  }
-  advance(-done);
-  resize(count);
-  return status;
-}
-
-Status Executor::execute_each(int first, int end) {
   Status status = Status::ok;
   for (int i = first; i < end && status == Status::ok; ++i) {
-    if (observer != nullptr) observer->before({program_, i, dims_.data(), buffers_.data()});
+    if (const int loop = may_tile ? tile_loop_at(program_, i) : -1; loop >= 0) {
+      status = tiles_.run(loop, frame_, observer);
+      i = program_[program_.tile_loops][loop].end - 1;
+      continue;
+    }
+    if (observer != nullptr) observer->before({program_, i, dims_.data(), frame_.buffers.data()});
     status = execute(i);
-    if (observer != nullptr) observer->after({program_, i, dims_.data(), buffers_.data()});
+    if (observer != nullptr) observer->after({program_, i, dims_.data(), frame_.buffers.data()});
   }
   return status;
 }
@@ -361,7 +317,7 @@ Status Executor::reserve_blocks(const Step& step) {
     Pages& block = blocks_[storage.position];
     const Status status = queue_->reserve(block, dims_[storage.bytes]);
     if (status != Status::ok) return status;
-    buffers_[index].host = bytes_at(block.data);
+    frame_.buffers[index].host = bytes_at(block.data);
   }
   return Status::ok;
 }
@@ -381,24 +337,26 @@ Status Executor::execute(int position) {
       return fail(Status::bad_ranks, "the part of one rank cannot run alone");
     Status status = settle_checks(position);
     if (status == Status::ok) status = reserve_blocks(step);
-    return status == Status::ok ? exchange_->run(program_, step, dims_.data(), buffers_.data())
-                                : status;
+    return status == Status::ok
+               ? exchange_->run(program_, step, dims_.data(), frame_.buffers.data())
+               : status;
   }
   if (dims_[step.bytes] == 0) return Status::ok;
   if (const Status status = reserve_blocks(step); status != Status::ok) return status;
 
   if (step.kind == Step::copy) {
     // The state of a loop may be where it belongs already.
-    const auto [to, from] = std::pair(buffers_[step.target].host, buffers_[step.source].host);
+    const auto [to, from] =
+        std::pair(frame_.buffers[step.target].host, frame_.buffers[step.source].host);
     return to == from ? Status::ok : queue_->copy(to, from, dims_[step.bytes]);
   }
-  const Status status = queue_->run(launches_[position].entry, launches_[position].arguments);
+  const Status status = frame_.launch(*variants_[position], executable_.kernels, queue_);
   return status == Status::ok && !defers_checks_ ? settle_checks(position + 1) : status;
 }
 
 Status Executor::measure(const Step& step) {
   int64_t value = 0;
-  const Status status = queue_->read(&value, buffers_[step.source].host, sizeof value);
+  const Status status = queue_->read(&value, frame_.buffers[step.source].host, sizeof value);
   if (status != Status::ok) return status;
   value = std::clamp(value, -max_extent, max_extent);
   symbols_[known_++] = std::max<int64_t>(value, 0);
@@ -413,10 +371,15 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
     destroy(std::exchange(runner, nullptr));
     return out_of_memory_for_context();
   }
-  std::ranges::transform(program_[control.operands], runner->operands(),
-                         [&](const Placed& operand) { return view_of(operand); });
-  Status status =
-      step.kind == Step::loop ? runner->loop(dims_.data()) : runner->branch(dims_.data());
+  const auto view = [&](const Placed& tensor) { return view_of(tensor); };
+  std::ranges::transform(program_[control.operands], runner->operands(), view);
+  Status status = Status::ok;
+  if (control.definitions.count == 0) {
+    status = reserve_blocks(step);
+    std::ranges::transform(program_[control.results], runner->results(), view);
+  }
+  if (status == Status::ok)
+    status = step.kind == Step::loop ? runner->loop(dims_.data()) : runner->branch(dims_.data());
   if (status != Status::ok) return status;
 
   const View* result = runner->results();
@@ -427,7 +390,8 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   if (status == Status::ok) status = reserve_blocks(step);
   for (const Placed& target : program_[control.results]) {
     if (status != Status::ok) break;
-    status = queue_->copy(buffers_[target.storage].host, result->data, result->size.bytes);
+    if (void* to = frame_.buffers[target.storage].host; to != result->data)
+      status = queue_->copy(to, result->data, result->size.bytes);
     ++result;
   }
   return status;
@@ -446,7 +410,7 @@ Status Executor::settle_checks(int end) {
 }
 
 Status Executor::report_faults(const Step& step) {
-  const uint8_t* found = buffers_[step.target].host;
+  const uint8_t* found = frame_.buffers[step.target].host;
   if (program_.vendor != Vendor::none) found = faults_.data() + (found - bytes_at(arena_.data));
   const auto* fault = reinterpret_cast<const Fault*>(found);
   for (const Complaint& complaint : program_[step.complaints]) {

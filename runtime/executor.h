@@ -4,10 +4,12 @@
 
 #include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/distributed/communicator.h>
+#include <fusewright/runtime/frame.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/observer.h>
 #include <fusewright/runtime/queue.h>
 #include <fusewright/runtime/state_store.h>
+#include <fusewright/runtime/tile_runner.h>
 
 namespace fusewright::runtime {
 
@@ -55,11 +57,6 @@ class Executor {
   [[nodiscard]] Pages& memory_of(size_t output) const;
 
  private:
-  struct Launch {
-    KernelEntry entry;
-    void** arguments;
-  };
-
   /// A copy of a tensor of the caller's that cannot be used where it is: an input that an output
   /// overlaps, or one that is not aligned as a GPU's kernels need.
   struct Staged {
@@ -77,10 +74,7 @@ class Executor {
   Status stage_ports();
   Status copy_back_outputs();
   Status execute_all();
-  /// In tiles, where a loop from number `first_loop` on lies among them.
-  Status execute_steps(int first, int end, int first_loop = 0);
-  Status execute_in_tiles(int number);
-  Status execute_each(int first, int end);
+  Status execute_steps(int first, int end);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);
@@ -103,10 +97,9 @@ class Executor {
   HeapArray<Pages> blocks_;
   HeapArray<int64_t> symbols_;
   HeapArray<int64_t> dims_;
-  HeapArray<int32_t> scalars_;  // dims_ again, as kernels take them
-  HeapArray<halide_buffer_t> buffers_;
-  HeapArray<Launch> launches_;
-  HeapArray<void*> arguments_;
+  Frame frame_;
+  HeapArray<const Variant*> variants_;  // by step; null if it launches nothing
+  TileRunner tiles_;
   HeapArray<uint8_t> faults_;         // the host's copy
   HeapArray<uint64_t> key_;           // of a call, for the queue's graphs
   HeapArray<Staged> staged_;          // by storage

@@ -114,6 +114,8 @@ struct Control {
   DimIndex trips;
   int32_t carried;  ///< The operands of a loop that each iteration replaces. They come first.
   Table<int32_t> in_place;  ///< Those of them that the body can update where they lie.
+  /// For each result that a loop collects, the output of the body that holds it.
+  Table<int32_t> collected;
 };
 
 /// A tensor that goes from one placement to another. Partial ones are f32 or f64.
@@ -140,13 +142,16 @@ struct Step {
   int32_t number;  ///< Of an exchange. It is the same on all ranks.
 };
 
-/// The launches from `first` up to `end`, which run on one tile of the batch, or of their rows,
-/// after another. What only they use is at the same address for every tile.
+/// The launches from `first` up to `end`, which run on tiles of the batch or of their rows. Usually
+/// one tile follows another, and what only they use is at the same address for all. In a parallel
+/// loop each thread takes a tile of the batch, and keeps that in its own part of a workspace.
 struct TileLoop {
   int32_t first, end;
   Table<DimIndex> sizes;  ///< The scalars that a tile scales down. The first counts the items.
   DimIndex least_items;   ///< Of a tile, for each thread.
   Table<int32_t> sliced;  ///< The storage of which each tile has its own part.
+  int32_t workspace;      ///< Its storage, or -1 unless the loop is parallel.
+  Table<int32_t> inner;   ///< The storage inside that, at offsets in proportion to the items.
 };
 
 /// An output that is the value of an input in the next call. The ports of the states come last.
@@ -182,7 +187,7 @@ struct Program {
   int32_t callers_symbols;  ///< The first of those. The others are the states'.
   int32_t blocks;
   DimIndex arena_bytes;
-  int32_t max_arguments;  ///< An upper bound on the kernel arguments of all steps together.
+  int32_t max_arguments;  ///< The most that any of its kernels takes.
   /// On a GPU, the start of the arena holds what all checks write, so that one copy reads it.
   int32_t fault_bytes;
   Vendor vendor;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <ranges>
 #include <utility>
 
 #include <fusewright/runtime/cpu/thread_pool.h>
@@ -77,7 +78,8 @@ Status RegionRunner::branch(const int64_t* dims) {
 
 Status RegionRunner::loop(const int64_t* dims) {
   // With no trips, an extent that only an iteration could tell is 0.
-  for (int i = control_.carried; i < control_.results.count; ++i) {
+  for (int i = control_.carried; i < control_.results.count && control_.definitions.count > 0;
+       ++i) {
     results_[i] = {nullptr, extents_of(outer_, outer_[control_.results][i], dims)};
     results_[i].size.bytes = 0;
     results_[i].size.shape[0] = 0;
@@ -91,20 +93,12 @@ Status RegionRunner::loop(const int64_t* dims) {
       return fail(Status::bad_data, "%s has not ended after %" PRId64 " iterations",
                   outer_.text(control_.name), iteration);
     }
-    // The weights of a recurrent cell may be a little larger than the cache, which would then miss
-    // on all of them if they were always read in one order.
-    const bool outer_order = run_backwards(iteration % 2 == 1);
-    status = call(0, dims, iteration);
-    run_backwards(outer_order);
-    for (int i = control_.carried; i < control_.results.count && status == Status::ok; ++i) {
-      status = collect(i, iteration);
-    }
+    status = iterate(dims, iteration);
     if (status != Status::ok) return status;
     // The state is not copied. Unless the body updates it in place, the body gets the memory of the
     // old state to write the next in.
     for (int i = 0; i < control_.carried; ++i) {
-      if (!std::ranges::binary_search(outer_[control_.in_place], i))
-        std::swap(memory_[i], executors_[0]->memory_of(i));
+      if (!is_in_place(i)) std::swap(memory_[i], executors_[0]->memory_of(i));
       operands_[i] = outputs_[i];
     }
   }
@@ -112,8 +106,52 @@ Status RegionRunner::loop(const int64_t* dims) {
   return Status::ok;
 }
 
-Status RegionRunner::collect(int result, int64_t iteration) {
-  const auto& [data, part] = outputs_[result];
+Status RegionRunner::iterate(const int64_t* dims, int64_t iteration) {
+  const bool has_places = control_.definitions.count == 0;
+  const auto collected = std::views::iota(control_.carried, control_.results.count);
+  // The body is lent those places as the memory of its outputs. On a GPU they may not be aligned.
+  const auto is_lent = [&](int i) {
+    return has_places && outer_.vendor == Vendor::none && results_[i].size.bytes > 0 &&
+           !is_in_place(source_of(i));
+  };
+  for (const int i : collected | std::views::filter(is_lent))
+    memory_[i] = std::exchange(executors_[0]->memory_of(source_of(i)), part_of(i, dims, iteration));
+  // The weights of a recurrent cell may be a little larger than the cache, which would then miss
+  // on all of them if they were always read in one order.
+  const bool outer_order = run_backwards(iteration % 2 == 1);
+  Status status = call(0, dims, iteration);
+  run_backwards(outer_order);
+  for (const int i : collected | std::views::reverse | std::views::filter(is_lent))
+    executors_[0]->memory_of(source_of(i)) = std::exchange(memory_[i], {});
+
+  for (const int i : collected) {
+    if (status != Status::ok) break;
+    if (!has_places) {
+      status = append(i, iteration);
+    } else if (const Pages part = part_of(i, dims, iteration);
+               part.data != outputs_[source_of(i)].data) {
+      status = queue_.copy(part.data, outputs_[source_of(i)].data, part.bytes);
+    }
+  }
+  return status;
+}
+
+bool RegionRunner::is_in_place(int carried) const {
+  return std::ranges::binary_search(outer_[control_.in_place], carried);
+}
+
+int RegionRunner::source_of(int collected) const {
+  return outer_[control_.collected][collected - control_.carried];
+}
+
+Pages RegionRunner::part_of(int result, const int64_t* dims, int64_t iteration) const {
+  const size_t bytes = results_[result].size.bytes / dims[control_.trips];
+  return {static_cast<char*>(const_cast<void*>(results_[result].data)) + iteration * bytes, bytes};
+}
+
+Status RegionRunner::append(int result, int64_t iteration) {
+  const void* data = outputs_[source_of(result)].data;
+  const Extents& part = outputs_[result].size;
   Extents& stack = results_[result].size;
   if (iteration == 0) std::copy_n(part.shape.begin(), part.rank, stack.shape.begin() + 1);
   if (!std::equal(part.shape.begin(), part.shape.begin() + part.rank, stack.shape.begin() + 1)) {

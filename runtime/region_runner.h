@@ -20,8 +20,9 @@ class RegionRunner {
 
   /// To be filled before each run.
   [[nodiscard]] View* operands() const { return operands_.data(); }
-  /// Valid until the next run.
-  [[nodiscard]] const View* results() const { return results_.data(); }
+  /// Valid until the next run. If the step defines no sizes, they are to be filled with the places
+  /// of its results before each run, and a loop collects its values there.
+  [[nodiscard]] View* results() const { return results_.data(); }
 
   // `dims` are those of the enclosing program.
   Status branch(const int64_t* dims);
@@ -30,7 +31,12 @@ class RegionRunner {
  private:
   Status read_condition(bool& holds);
   Status call(int region, const int64_t* dims, int64_t iteration);
-  Status collect(int result, int64_t iteration);
+  Status iterate(const int64_t* dims, int64_t iteration);
+  [[nodiscard]] bool is_in_place(int carried) const;
+  [[nodiscard]] int source_of(int collected) const;
+  /// The place of one iteration in a result that has its final place already.
+  [[nodiscard]] Pages part_of(int result, const int64_t* dims, int64_t iteration) const;
+  Status append(int result, int64_t iteration);
 
   const Program& outer_;
   const Control& control_;

@@ -68,9 +68,9 @@ struct AccessMap {
   Precision precision = Precision::f32;  ///< The least that its algorithm allows for any product.
   /// It is one product over one axis, whose rows and columns are the result's last two axes.
   bool multiplies_matrices = false;
-  /// The results' first extent is symbolic, and any slice along it is the op's own result for the
-  /// same slice of the operands that have that extent.
-  bool is_batchwise = false;
+  /// The axes of symbolic extent along which a slice of the results is what the op makes of the
+  /// same slice of its operands.
+  Axes batchwise;
   std::string note;  ///< Why its default schedule is slow, if it is.
 
   [[nodiscard]] bool has(AxisAccess::Kind kind) const;

@@ -227,7 +227,7 @@ Analysis analyze(const Node& node) {
   }
   const std::vector<Tensor> results = trace.run(node, operands);
   Analysis analysis{.guards = trace.guards, .access = read_accesses(trace, results)};
-  analysis.access.is_batchwise = is_batchwise(trace, results);
+  analysis.access.batchwise = batchwise_axes(trace, results);
   std::ranges::transform(results, std::back_inserter(analysis.types), &Tensor::type);
   return analysis;
 }

@@ -6,8 +6,11 @@
 
 namespace fusewright {
 
-/// As `AccessMap::is_batchwise`, of the algorithm that gave these `results`. It holds if the first
-/// coordinate does nothing but index the first axis of operands, and nothing else uses its extent.
-bool is_batchwise(Trace& trace, const std::vector<Tensor>& results);
+/// The axes whose extents use any of the symbols of `batch`.
+Axes axes_with(const Shape& shape, const Dim& batch);
+
+/// `AccessMap::batchwise`, of the algorithm that gave these `results`. The coordinate of such an
+/// axis does nothing but index axes of the same extent, and nothing else uses that extent.
+Axes batchwise_axes(Trace& trace, const std::vector<Tensor>& results);
 
 }  // namespace fusewright

@@ -63,6 +63,9 @@ class FollowIeee : public IRMutator {
   Expr mutate(const Expr& original) override {
     if (const Call* call = original.as<Call>(); call != nullptr && call->name == mul_add_marker) {
       if (processor_.gpu) return IRMutator::mutate(original);
+      // With no instruction to fuse them, LLVM would regroup a sum in some tiles and not in others.
+      if (processor_.isa == Isa::baseline)
+        return mutate(Add::make(Mul::make(call->args[0], call->args[1]), call->args[2]));
       return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
     }
     if (const Call* call = original.as<Call>(); call != nullptr && !processor_.gpu &&

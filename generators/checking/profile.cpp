@@ -15,10 +15,11 @@ using Clock = std::chrono::steady_clock;
 
 class Stopwatch final : public runtime::Observer {
  public:
+  explicit Stopwatch(size_t steps) : seconds(steps) {}
+
   void before(const Moment& /*moment*/) override { start_ = Clock::now(); }
   void after(const Moment& moment) override {
     const std::chrono::duration<double> took = Clock::now() - start_;
-    seconds.resize(moment.program.steps.count);
     seconds[moment.step] += took.count();
   }
   [[nodiscard]] bool accepts_tiles() const override { return true; }
@@ -108,7 +109,7 @@ std::vector<StepProfile> profile(const CompiledModel& model, Session& session, S
                                  double seconds, size_t least_runs) {
   std::vector<std::vector<double>> runs;
   for (double spent = 0; spent < seconds || runs.size() < least_runs;) {
-    Stopwatch stopwatch;
+    Stopwatch stopwatch(model.work.size());
     session.run_prepared(call, &stopwatch);
     const std::vector<double>& run = runs.emplace_back(stopwatch.seconds);
     spent += std::max(std::reduce(run.begin(), run.end()), 1e-5);

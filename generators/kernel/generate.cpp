@@ -231,10 +231,12 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
     GeneratedKernel& variant = variants.emplace_back(generate_piece(0));
     for (int piece = 1; piece < pieces; ++piece)
       variant.later_pieces.push_back(generate_piece(piece));
+    Shape assumed;
     for (const auto& [nonnegative, outcome] : traced.trace.predicates) {
-      if (outcome) variant.nonnegative = min(variant.nonnegative, nonnegative);
+      if (outcome) assumed.push_back(nonnegative);
     }
-    if (is_batch_invariant) variant.assumed = variant.nonnegative;
+    for (const Dim& each : assumed) variant.nonnegative = min(variant.nonnegative, each);
+    if (is_batch_invariant) variant.assumed = assumed;
     outcomes = next_outcomes(traced.trace.predicates);
   }
   return variants;

@@ -30,8 +30,9 @@ struct GeneratedKernel {
   Dim nonnegative;                                 ///< The sizes that it is for.
   Knobs knobs;
   std::vector<GeneratedKernel> later_pieces;  ///< They run after it, on the same outputs.
-  /// If it is batch invariant: the sizes that it is right for, whatever it was tuned for.
-  std::optional<Dim> assumed;
+  /// If it is batch invariant: what must be nonnegative for it to be right, whatever it was tuned
+  /// for.
+  std::optional<Shape> assumed;
   std::optional<Dim> rows;     ///< All that it has, if it takes them in tiles.
   std::set<int> sliced;        ///< The group's inputs that such a tile has its own rows of.
   std::set<int> overwritable;  ///< The group's inputs whose memory its result may take.

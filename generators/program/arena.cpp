@@ -4,6 +4,7 @@
 #include <map>
 #include <ranges>
 #include <set>
+#include <span>
 
 namespace fusewright {
 namespace {
@@ -71,38 +72,76 @@ std::vector<std::vector<int>> buffers_in_use(const Plan& plan) {
   return uses;
 }
 
-/// The place of each buffer of that `kind` that has no position yet.
-std::map<int, Place> share_slots(const Plan& plan, runtime::Storage::Place kind,
-                                 std::vector<Slot>& slots) {
-  std::vector<std::vector<int>> uses = buffers_in_use(plan);
+using Sizes = std::map<int, Dim>;  // by buffer
+
+/// Those of the buffers of that `kind` that have no position yet.
+Sizes sizes_of(const Plan& plan, runtime::Storage::Place kind) {
+  Sizes sizes;
+  for (int i = 0; i < std::ssize(plan.buffers); ++i) {
+    if (const Plan::Buffer& buffer = plan.buffers[i]; buffer.place == kind && buffer.position < 0)
+      sizes[i] = aligned_bytes(buffer.type);
+  }
+  return sizes;
+}
+
+/// The place of each of the buffers with `sizes` that some step `uses`.
+std::map<int, Place> share_slots(std::span<const std::vector<int>> uses, const Sizes& sizes,
+                                 bool shares, std::vector<Slot>& slots) {
   std::map<int, size_t> last_use;
   for (size_t i = 0; i < uses.size(); ++i) {
     for (const int buffer : uses[i]) last_use[buffer] = i;
   }
   std::map<int, Place> places;
   for (size_t i = 0; i < uses.size(); ++i) {
-    const Plan::Step& step = plan.steps[i];
-    std::vector<int>& buffers = uses[i];
-    std::erase_if(buffers, [&](int b) {
-      const bool holds_faults = plan.gpu && step.kind == runtime::Step::check && b == step.target;
-      return plan.buffers[b].place != kind || plan.buffers[b].position >= 0 || holds_faults;
-    });
-    for (const int buffer : buffers) {
-      if (places.contains(buffer)) continue;
-      const Place& place = places[buffer] = find_place(
-          slots, aligned_bytes(plan.buffers[buffer].type), kind == runtime::Storage::arena);
+    for (const int buffer : uses[i]) {
+      if (!sizes.contains(buffer) || places.contains(buffer)) continue;
+      const Place& place = places[buffer] = find_place(slots, sizes.at(buffer), shares);
       slots[place.slot].live[buffer] = place;
     }
-    for (const int buffer : buffers) {
-      if (last_use[buffer] == i) slots[places[buffer].slot].live.erase(buffer);
+    for (const int buffer : uses[i]) {
+      if (sizes.contains(buffer) && last_use[buffer] == i)
+        slots[places[buffer].slot].live.erase(buffer);
     }
   }
   return places;
 }
 
+/// Sets the offsets of those buffers, from `start` on. Returns the end of the last.
+Dim lay_out(Plan& plan, std::span<const std::vector<int>> uses, const Sizes& sizes,
+            const Dim& start) {
+  std::vector<Slot> slots;
+  const std::map<int, Place> places = share_slots(uses, sizes, true, slots);
+  std::vector<Dim> offsets{start};
+  for (const Slot& slot : slots) offsets.push_back(offsets.back() + slot.bytes);
+  for (const auto& [buffer, place] : places)
+    plan.buffers[buffer].offset = offsets[place.slot] + place.start;
+  return offsets.back();
+}
+
+/// The tiles of a parallel loop are at different steps at one time, so they cannot share the usual
+/// slots. What only the loop uses is laid out for one item, and each tile scales that to its own.
+/// This takes those buffers out of the `sizes`, and puts their workspace in.
+void plan_workspace(Plan& plan, Plan::TileLoop& loop, std::span<std::vector<int>> uses,
+                    Sizes& sizes) {
+  const std::set<int> outer(loop.outer.begin(), loop.outer.end());
+  Sizes of_an_item;
+  for (const int buffer : uses | std::views::join) {
+    if (outer.contains(buffer) || of_an_item.contains(buffer)) continue;
+    of_an_item[buffer] = sizes.extract(buffer).mapped().substitute({{*loop.extent.symbol(), 1}});
+    loop.inner.push_back(buffer);
+  }
+  const Dim bytes = lay_out(plan, uses, of_an_item, 0) * loop.extent;
+  loop.workspace = static_cast<int>(plan.buffers.size());
+  plan.buffers.push_back({runtime::Storage::arena, {DType::u8, {bytes}}});
+  sizes[loop.workspace] = bytes;
+  uses.front().push_back(loop.workspace);
+  uses.back().push_back(loop.workspace);
+}
+
 void plan_blocks(Plan& plan) {
   std::vector<Slot> slots;
-  for (const auto& [buffer, place] : share_slots(plan, runtime::Storage::block, slots)) {
+  const Sizes sizes = sizes_of(plan, runtime::Storage::block);
+  for (const auto& [buffer, place] : share_slots(buffers_in_use(plan), sizes, false, slots)) {
     plan.buffers[buffer].position = plan.blocks + static_cast<int>(place.slot);
   }
   plan.blocks += static_cast<int>(slots.size());
@@ -117,20 +156,25 @@ void plan_blocks(Plan& plan) {
 }  // namespace
 
 void plan_arena(Plan& plan) {
+  Sizes sizes = sizes_of(plan, runtime::Storage::arena);
   // The host reads what a GPU's checks found all at once, when it next has to wait.
   for (const Plan::Step& step : plan.steps) {
     if (!plan.gpu || step.kind != runtime::Step::check) continue;
-    Plan::Buffer& faults = plan.buffers[step.target];
-    faults.offset = plan.fault_bytes;
-    plan.fault_bytes += static_cast<int>(aligned_bytes(faults.type).value());
+    plan.buffers[step.target].offset = plan.fault_bytes;
+    plan.fault_bytes += static_cast<int>(sizes.extract(step.target).mapped().value());
   }
-  std::vector<Slot> slots;
-  const std::map<int, Place> places = share_slots(plan, runtime::Storage::arena, slots);
-  std::vector<Dim> offsets{plan.fault_bytes};
-  for (const Slot& slot : slots) offsets.push_back(offsets.back() + slot.bytes);
-  for (const auto& [buffer, place] : places)
-    plan.buffers[buffer].offset = offsets[place.slot] + place.start;
-  plan.arena_bytes = offsets.back();
+  std::vector<std::vector<int>> uses = buffers_in_use(plan);
+  for (Plan::TileLoop& loop : plan.tile_loops) {
+    if (loop.kind == Plan::TileLoop::parallel)
+      plan_workspace(plan, loop, std::span(uses).subspan(loop.first, loop.end - loop.first), sizes);
+  }
+  plan.arena_bytes = lay_out(plan, uses, sizes, plan.fault_bytes);
+  for (const Plan::TileLoop& loop : plan.tile_loops) {
+    for (const int buffer : loop.inner) {
+      Dim& offset = plan.buffers[buffer].offset;
+      offset = plan.buffers[loop.workspace].offset + offset * loop.extent;
+    }
+  }
   plan_blocks(plan);
 }
 

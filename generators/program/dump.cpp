@@ -20,8 +20,9 @@ void dump_plan(Plan& plan, const FusionReport& groups, const std::filesystem::pa
     for (const Plan::Step& step : each->steps) {
       for (const Plan::TileLoop& loop : each->tile_loops) {
         if (&step != &each->steps[loop.first]) continue;
-        steps += fmt::format("the next {} steps run in tiles of {}{}\n", loop.end - loop.first,
-                             loop.extent, loop.is_of_rows ? " rows" : "");
+        steps +=
+            fmt::format("the next {} steps run in tiles of {}{}\n", loop.end - loop.first,
+                        loop.extent, std::array{", one for each thread", "", " rows"}[loop.kind]);
       }
       steps += step.work.about + '\n';
       for (const Plan::Call& call : step.variants) {

@@ -126,15 +126,20 @@ class ImageWriter {
   DimIndex rows(const Dim& count) { return emit(DimStep::max, dim(count), dim(count)); }
 
   runtime::TileLoop tile_loop(const Plan::TileLoop& loop) {
-    std::vector sizes{loop.is_of_rows ? rows(loop.extent) : dim(loop.extent)};
+    std::vector sizes{loop.kind == Plan::TileLoop::rows ? rows(loop.extent) : dim(loop.extent)};
     for (int step = loop.first; step < loop.end; ++step) {
       for (const Plan::Call& call : plan_.steps[step].variants) {
         if (call.rows && std::ranges::count(sizes, rows(*call.rows)) == 0)
           sizes.push_back(rows(*call.rows));
       }
     }
-    return {loop.first, loop.end, table(sizes, std::identity()), dim(loop.least_items),
-            table(loop.sliced, std::identity())};
+    return {loop.first,
+            loop.end,
+            table(sizes, std::identity()),
+            dim(loop.least_items),
+            table(loop.sliced, std::identity()),
+            loop.workspace,
+            table(loop.inner, std::identity())};
   }
 
   runtime::Placed placed(int buffer, const TensorType& type) {
@@ -180,7 +185,8 @@ class ImageWriter {
             table(control.defines, [&](const auto& s) { return find_extent(node.results(), s); }),
             dim(control.trips),
             control.carried,
-            table(step.in_place, std::identity())};
+            table(step.in_place, std::identity()),
+            table(step.collected, std::identity())};
   }
 
   Table<runtime::Transfer> transfers(const Plan::Step& step) {
@@ -194,7 +200,8 @@ class ImageWriter {
   }
 
   runtime::Variant variant(const Plan::Call& call) {
-    arguments_ += static_cast<int32_t>(call.symbols.size() + call.buffers.size() + 1);
+    arguments_ =
+        std::max(arguments_, static_cast<int32_t>(call.symbols.size() + call.buffers.size() + 1));
     const auto kernel =
         std::ranges::lower_bound(kernels_, call.source.name, {}, &KernelObject::name);
     const auto scalar = [&](const std::string& symbol) {

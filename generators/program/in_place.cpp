@@ -24,22 +24,6 @@ Steps::iterator first_overwrite(Plan& plan, const std::set<int>& presents) {
   });
 }
 
-/// Moves the checks after `first` before it, in order, for as long as they need nothing that is
-/// written in between.
-void hoist_checks(Plan& plan, Steps::iterator first) {
-  std::set<int> written;
-  for (auto step = first; step != plan.steps.end(); ++step) {
-    if (!can_fail(*step)) {
-      written.insert(step->results.begin(), step->results.end());
-      written.insert(step->target);
-      continue;
-    }
-    const auto is_written = [&](int buffer) { return written.contains(buffer); };
-    if (step->kind != Step::check || std::ranges::any_of(step->buffers(), is_written)) return;
-    std::rotate(first++, step, step + 1);
-  }
-}
-
 /// The step that copies `input` to `output`, if nothing before it touches the output.
 const Plan::Step* copy_between(const Plan& plan, int input, int output) {
   const auto first = std::ranges::find_if(
@@ -59,6 +43,20 @@ bool reads(const Group& group, Value stored) {
 }
 
 }  // namespace
+
+void hoist_checks(Plan& plan, Steps::iterator first) {
+  std::set<int> written;
+  for (auto step = first; step != plan.steps.end(); ++step) {
+    if (!can_fail(*step)) {
+      written.insert(step->results.begin(), step->results.end());
+      written.insert(step->target);
+      continue;
+    }
+    const auto is_written = [&](int buffer) { return written.contains(buffer); };
+    if (step->kind != Step::check || std::ranges::any_of(step->buffers(), is_written)) return;
+    std::rotate(first++, step, step + 1);
+  }
+}
 
 bool works_in_place(const Group& group, const std::optional<Gpu>& gpu) {
   const OpDef* op = group.anchor->op;
@@ -121,6 +119,21 @@ std::vector<int> carried_in_place(const Plan& body, int carried) {
     if (copy != nullptr && !is_used_after(body, copy, input)) in_place.push_back(input);
   }
   return in_place;
+}
+
+std::vector<int> collect_without_copies(Plan& body, int carried) {
+  const int inputs = static_cast<int>(body.signature.inputs.size());
+  std::vector<int> sources = axis_range(carried, static_cast<int>(body.signature.outputs.size()));
+  for (int& port : sources) {
+    const auto copy = std::ranges::find_if(body.steps, [&](const Plan::Step& step) {
+      return step.kind == Step::copy && step.updater == nullptr && step.target == inputs + port &&
+             step.source >= inputs && step.source < inputs + port;
+    });
+    if (copy == body.steps.end()) continue;
+    port = copy->source - inputs;
+    body.steps.erase(copy);
+  }
+  return sources;
 }
 
 int updated_into(const Plan& plan, int input) {

@@ -22,8 +22,16 @@ std::map<Value, Value> find_ties(const Graph& graph, const std::vector<const Gro
 /// the last use of the one is a copy to the other.
 std::vector<int> carried_in_place(const Plan& body, int carried);
 
+/// For each output that a loop collects, the output of its body that holds it: an earlier one if it
+/// was only a copy of that, which this drops.
+std::vector<int> collect_without_copies(Plan& body, int carried);
+
 /// The output that is an update of `input` and could be made in its memory, or -1.
 int updated_into(const Plan& plan, int input);
+
+/// Moves the checks after `first` before it, in order, for as long as they need nothing that is
+/// written in between.
+void hoist_checks(Plan& plan, std::vector<Plan::Step>::iterator first);
 
 /// Fills `plan.states_in_place` by the same rule, and drops those copies. No call may fail after it
 /// has overwritten an element, and checks are moved forward to that end.

@@ -70,6 +70,7 @@ class Planner {
       plan_.knobs.insert(region.knobs.begin(), region.knobs.end());
     }
     if (control.kind == Control::loop) {
+      step.collected = collect_without_copies(step.regions[0], control.carried);
       step.in_place = carried_in_place(step.regions[0], control.carried);
       Dim flops = 0;
       for (const Plan::Step& each : step.regions[0].steps) flops = flops + each.work.flops;

@@ -41,6 +41,7 @@ struct Plan {
     std::vector<int> results;       ///< Of that node, or of a launch.
     std::vector<Plan> regions;
     std::vector<int> in_place;      ///< As in `runtime::Control`.
+    std::vector<int> collected;     ///< So too.
     const Node* updater = nullptr;  ///< Of a copy: the op that then updates it in place.
     Work work;
     std::optional<std::string> batch;  ///< The symbol along which it can run in slices.
@@ -55,12 +56,15 @@ struct Plan {
 
   /// As `runtime::TileLoop`.
   struct TileLoop {
+    enum Kind : uint8_t { parallel, batch, rows };  ///< In the order in which they nest.
+    Kind kind;
     int first, end;
-    Dim extent;
-    bool is_of_rows;  ///< Otherwise `extent` is the symbol for the batch.
+    Dim extent;  ///< The number of rows, or the symbol for the batch.
     Dim least_items;
     std::vector<int> outer;   ///< The buffers that it shares with the caller or with other steps.
     std::vector<int> sliced;  ///< Those of them of which each tile has its own part.
+    int workspace = -1;       ///< Of a parallel loop, once the arena is laid out.
+    std::vector<int> inner;   ///< The buffers that lie there.
   };
 
   Signature signature;

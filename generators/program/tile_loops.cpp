@@ -4,30 +4,49 @@
 #include <map>
 #include <set>
 
+#include <fusewright/dsl/analysis/batchwise.h>
+#include <fusewright/generators/program/in_place.h>
+
 namespace fusewright {
 namespace {
 
 /// A launch that finds its code and its weights cold takes as long as moving so many bytes.
 constexpr int64_t launch_bytes = 1 << 18;
+/// So long does it take to hand work to other threads.
+constexpr int64_t fork_bytes = 1 << 17;
+constexpr int64_t cached_bytes = 1 << 23;
+/// Threads that share a product lose about the time to move a byte for each so many operations.
+constexpr int64_t flops_per_byte_saved = 32;
 
-/// Whether a tensor is the same for all items, or else holds one whole item after another.
-bool can_be_sliced(const Shape& shape, const std::string& batch) {
-  const auto has_batch = [&](const Dim& extent) { return extent.symbols().contains(batch); };
-  return std::ranges::none_of(shape, has_batch) ||
-         (shape[0] == shape[0].substitute({{batch, 1}}) * batch &&
-          std::ranges::none_of(without(shape, {0}), has_batch));
+/// The axis along which a tensor holds one whole item after another, if it has just one such.
+std::optional<int> axis_of_items(const Shape& shape, const std::string& batch) {
+  const Axes axes = axes_with(shape, batch);
+  if (axes.size() != 1 || shape[axes[0]] != shape[axes[0]].substitute({{batch, 1}}) * batch)
+    return std::nullopt;
+  return axes[0];
 }
 
+/// Whether a tensor is the same for all items, or else a slice of them is a run of its memory.
+bool can_be_sliced(const Shape& shape, const std::string& batch) {
+  return axes_with(shape, batch).empty() || axis_of_items(shape, batch) == 0;
+}
+
+/// Inside a kernel the batch may lie on any axis, as it does where attention takes apart a
+/// transposed product of queries, keys and values.
 bool can_be_sliced(const Node& node, const std::string& batch) {
   if (!node.symbols().contains(batch) && std::ranges::none_of(node.operands, [&](Value operand) {
         return bytes_of(operand.type()).symbols().contains(batch);
       })) {
     return true;
   }
-  const auto is_whole_items = [&](Value value) { return can_be_sliced(value.shape(), batch); };
-  return (node.is_view() || node.access.is_batchwise) && !node.op->in_place &&
-         node.types[0].rank() > 0 && node.types[0].shape[0].symbols().contains(batch) &&
-         std::ranges::all_of(joined(node.operands, node.results()), is_whole_items);
+  const Shape& shape = node.types[0].shape;
+  const std::optional<int> axis = axis_of_items(shape, batch);
+  if (!axis || node.op->in_place) return false;
+  if (!node.is_view()) return std::ranges::count(node.access.batchwise, *axis) > 0;
+  const Shape& stored = node.operands[0].shape();
+  const std::optional<int> before = axis_of_items(stored, batch);
+  return before && product(only(stored, axis_range(0, *before))) ==
+                       product(only(shape, axis_range(0, *axis)));
 }
 
 /// What a step reads and writes.
@@ -39,6 +58,8 @@ struct Traffic {
       shared = shared + bytes.substitute({{batch, 0}});
       item = item + bytes.substitute({{batch, 1}}) - bytes.substitute({{batch, 0}});
     }
+    // A lookup reads only some rows of its table.
+    if (step.work.flops == 0) shared = step.work.bytes.substitute({{batch, 0}});
   }
 
   Dim item, shared;
@@ -50,17 +71,40 @@ bool has_blocks(const Plan& plan, const Plan::Step& step) {
   });
 }
 
-/// The end of the best run that starts at `first`, and gains from its first step on.
-int best_end(const Plan& plan, int first) {
+/// The end of the steps from `first` on that can take the same slices of the batch.
+int sliceable_end(const Plan& plan, int first) {
+  const auto differs = [&](const Plan::Step& step) {
+    return !step.batch || has_blocks(plan, step) || step.batch != plan.steps[first].batch;
+  };
+  return static_cast<int>(std::find_if(plan.steps.begin() + first, plan.steps.end(), differs) -
+                          plan.steps.begin());
+}
+
+/// What tiles save for each item, and what each of them costs, as the bytes that take as long.
+struct Balance {
+  Dim saved, spent;
+};
+
+Balance in_turn(const Plan& plan, const Plan::Step& step) {
+  const Traffic traffic(plan, step);
+  return {traffic.item, traffic.shared + launch_bytes};
+}
+
+/// Threads that keep to their own items pass no activations to each other, and do not wait for each
+/// other at the end of a kernel. But each reads all the weights.
+Balance in_parallel(const Plan& plan, const Plan::Step& step) {
+  const Traffic traffic(plan, step);
+  const Dim flops = step.work.flops.substitute({{step.batch.value(), 1}});
+  return {traffic.item + flops / flops_per_byte_saved, traffic.shared};
+}
+
+/// The end of the best run in [`first`, `end`) that starts at `first`, and gains from there on.
+int best_end(int first, int end, const std::function<double(int step)>& gain_of) {
   int best = first;
   double gain = 0;
   double most = 0;
-  for (int i = first; i < std::ssize(plan.steps) && gain >= 0; ++i) {
-    const Plan::Step& step = plan.steps[i];
-    if (!step.batch || has_blocks(plan, step) || step.batch != plan.steps[first].batch) break;
-    const Traffic traffic(plan, step);
-    // Weights come from further away than the activations of a small batch would.
-    gain += typical_value(traffic.item - 2 * traffic.shared - launch_bytes);
+  for (int i = first; i < end && gain >= 0; ++i) {
+    gain += gain_of(i);
     if (gain > most) std::tie(most, best) = std::pair(gain, i + 1);
   }
   return best;
@@ -83,26 +127,55 @@ std::vector<int> outer_buffers(const Plan& plan, int first, int end, const Uses&
   return {outer.begin(), outer.end()};
 }
 
-Plan::TileLoop batch_loop(const Plan& plan, int first, int end, const Uses& uses) {
-  Dim item = 0;
-  Dim overhead = 0;
+Plan::TileLoop batch_loop(const Plan& plan, Plan::TileLoop::Kind kind, int first, int end,
+                          const Uses& uses) {
+  const bool is_parallel = kind == Plan::TileLoop::parallel;
+  Balance total;
   for (int i = first; i < end; ++i) {
-    const Traffic traffic(plan, plan.steps[i]);
-    item = item + traffic.item;
-    overhead = overhead + traffic.shared + launch_bytes;
+    const auto [saved, spent] = (is_parallel ? in_parallel : in_turn)(plan, plan.steps[i]);
+    total = {total.saved + saved, total.spent + spent};
   }
+  // Weights that stay in the last cache from call to call are cheap to read again. The threads must
+  // also have enough to do that it repays waking them.
+  if (is_parallel) total.spent = total.spent - min(total.spent, cached_bytes) / 4 * 3 + fork_bytes;
   const std::string& batch = plan.steps[first].batch.value();
   // Symbolic items may prove so small that a tile needs several.
-  Plan::TileLoop loop{first,
+  Plan::TileLoop loop{kind,
+                      first,
                       end,
                       batch,
-                      false,
-                      ceil_div(overhead, max(item, 1)),
+                      ceil_div(total.spent, max(total.saved, 1)),
                       outer_buffers(plan, first, end, uses)};
   std::ranges::copy_if(loop.outer, std::back_inserter(loop.sliced), [&](int buffer) {
     return bytes_of(plan.buffers[buffer].type).symbols().contains(batch);
   });
   return loop;
+}
+
+/// Divides the steps that can be sliced into runs that gain from one item for each thread, and the
+/// runs between those, which need more.
+std::vector<std::pair<int, int>> parallel_runs(const Plan& plan) {
+  const auto gain_of = [&](int step) {
+    const auto [saved, spent] = in_parallel(plan, plan.steps[step]);
+    return typical_value(saved - spent);
+  };
+  std::vector<std::pair<int, int>> runs;
+  for (int start = 0; start < std::ssize(plan.steps);) {
+    const int stop = sliceable_end(plan, start);
+    int rest = start;
+    for (int first = start; first < stop;) {
+      const int end = best_end(first, stop, gain_of);
+      if (end > first + 1) {
+        if (rest < first) runs.emplace_back(rest, first);
+        runs.emplace_back(first, end);
+        rest = end;
+      }
+      first = std::max(end, first + 1);
+    }
+    if (rest < stop) runs.emplace_back(rest, stop);
+    start = std::max(stop, start + 1);
+  }
+  return runs;
 }
 
 /// A run of steps over the same rows, each of which reads what the one before it wrote.
@@ -130,10 +203,10 @@ class RowRun {
   [[nodiscard]] int end() const { return end_; }
 
   [[nodiscard]] Plan::TileLoop loop(const Uses& uses) const {
-    Plan::TileLoop loop{first_,
+    Plan::TileLoop loop{Plan::TileLoop::rows,
+                        first_,
                         end_,
                         rows(),
-                        true,
                         tile_rows(is_sliced_),
                         outer_buffers(plan_, first_, end_, uses)};
     std::ranges::copy_if(loop.outer, std::back_inserter(loop.sliced), [&](int buffer) {
@@ -150,7 +223,7 @@ class RowRun {
 
   [[nodiscard]] bool follows(const Plan::Step& step) const {
     const auto is_border = [&](const Plan::TileLoop& loop) {
-      return !loop.is_of_rows && (loop.first == end_ || loop.end == end_);
+      return loop.kind != Plan::TileLoop::rows && (loop.first == end_ || loop.end == end_);
     };
     return step.rows == rows() && step.sliced.contains(plan_.steps[end_ - 1].results[0]) &&
            std::ranges::none_of(plan_.tile_loops, is_border);
@@ -184,8 +257,9 @@ std::optional<std::string> batch_of(const Group& group,
   if (shape.empty() || shape[0].symbols().size() != 1) return std::nullopt;
   const std::string batch = *shape[0].symbols().begin();
   const auto holds_for_fewer = [&](const GeneratedKernel& variant) {
-    const std::optional<Dim>& assumed = variant.assumed;
-    return assumed && (*assumed - assumed->substitute({{batch, Dim(batch) + 1}})).is_nonnegative();
+    return variant.assumed && std::ranges::all_of(*variant.assumed, [&](const Dim& assumed) {
+             return (assumed - assumed.substitute({{batch, Dim(batch) + 1}})).is_nonnegative();
+           });
   };
   // A view may call a size by another name than its storage does, which is what a loop slices.
   const auto is_like_storage = [&](Value input) {
@@ -193,7 +267,9 @@ std::optional<std::string> batch_of(const Group& group,
     const Dim stored = bytes_of(storage_of(input).type());
     return own == stored || (!own.symbols().contains(batch) && !stored.symbols().contains(batch));
   };
+  const auto is_sliceable = [&](Value value) { return can_be_sliced(value.shape(), batch); };
   const bool fits =
+      std::ranges::all_of(joined(group.inputs, group.outputs), is_sliceable) &&
       std::ranges::all_of(group.inputs, is_like_storage) &&
       std::ranges::all_of(variants, holds_for_fewer) &&
       std::ranges::all_of(group.nodes, [&](const Node* n) { return can_be_sliced(*n, batch); });
@@ -201,11 +277,24 @@ std::optional<std::string> batch_of(const Group& group,
 }
 
 void tile_batches(Plan& plan) {
+  if (!may_tile(plan)) return;
+  // A check would end a run.
+  hoist_checks(plan, plan.steps.begin());
   const Uses uses = first_and_last_uses(plan);
-  for (int first = 0; may_tile(plan) && first < std::ssize(plan.steps);) {
-    const int end = best_end(plan, first);
-    if (end > first + 1) plan.tile_loops.push_back(batch_loop(plan, first, end, uses));
-    first = std::max(end, first + 1);
+  const auto gain_in_turn = [&](int step) {
+    // Weights come from further away than the activations of a small batch would.
+    const Traffic traffic(plan, plan.steps[step]);
+    return typical_value(traffic.item - 2 * traffic.shared - launch_bytes);
+  };
+  for (const auto& [start, stop] : parallel_runs(plan)) {
+    if (stop == start + 1) continue;
+    plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::parallel, start, stop, uses));
+    for (int first = start; first < stop;) {
+      const int end = best_end(first, stop, gain_in_turn);
+      if (end > first + 1)
+        plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::batch, first, end, uses));
+      first = std::max(end, first + 1);
+    }
   }
 }
 

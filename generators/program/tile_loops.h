@@ -16,7 +16,8 @@ namespace fusewright {
 std::optional<std::string> batch_of(const Group& group,
                                     const std::vector<GeneratedKernel>& variants);
 
-/// Chooses the runs whose activations outweigh the weights that each tile must read again.
+/// Chooses the runs in which each thread takes its own items, and within those the runs whose
+/// activations outweigh the weights that each tile must read again.
 void tile_batches(Plan& plan);
 
 /// Chooses the runs of products, such as an MLP, whose weights fit a core's cache beside a tile of

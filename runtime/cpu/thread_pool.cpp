@@ -249,7 +249,9 @@ void set_thread_count(int count) {
   chosen_threads = std::clamp(count, 0, max_threads);
 }
 
-void set_callers_thread_count(int count) { callers_threads = std::clamp(count, 0, max_threads); }
+int set_callers_thread_count(int count) {
+  return std::exchange(callers_threads, std::clamp(count, 0, max_threads));
+}
 
 KeepWorkersAwake::KeepWorkersAwake() { ++current_call.depth; }
 

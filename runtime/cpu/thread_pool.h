@@ -46,7 +46,7 @@ int thread_count();
 /// that the process's affinity mask and cgroup quota give it.
 void set_thread_count(int count);
 
-/// Overrides that for the calls of this thread, unless it is 0.
-void set_callers_thread_count(int count);
+/// Overrides that for the calls of this thread, unless it is 0. Returns the setting before.
+int set_callers_thread_count(int count);
 
 }  // namespace fusewright::runtime

@@ -58,6 +58,25 @@ TEST_SUITE("dsl") {
                     {{{"x", start}, {"trips", integer(-3)}}, {start, Array(f32({0, 2}))}}});
   }
 
+  TEST_CASE("a loop may collect its state: old, new, twice, or updated in place") {
+    for (const bool may_end_early : {false, true}) {
+      Graph g;
+      const Value x = g.input("x", f32({"n", 5}));
+      const auto body = [&](const Dim& i, const Values& s) {
+        const Value next = s[0] * 0.5 + s[1];
+        const Value row = slice(next, 1, 0, 1);
+        const Value table = update_slice(s[1], row, 1, i);
+        LoopValues values{{next, table}, {next, s[0], table, reshape(next, {-1}), row, next}};
+        if (may_end_early) values.condition = less(scalar(g, i), scalar(g, 2));
+        return values;
+      };
+      const LoopValues results = loop(g, {5}, {x, x + 1}, body);
+      for (const Value& result : joined(results.state, results.collected))
+        g.output(fmt::format("y{}", g.outputs().size()), result);
+      check_against_reference(g, {{{"n", 3}}, {{"n", 0}}, {{"n", 700}}, {{"n", 1}}});
+    }
+  }
+
   TEST_CASE("state may grow until a condition ends the loop") {
     Graph g;
     const Value x = g.input("x", f32({"n"}));

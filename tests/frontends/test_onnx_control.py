@@ -78,14 +78,17 @@ def test_scan_along_other_axes_and_backwards(tmp_path):
     check_against_oracle(model, {"start": floats(2), "a": floats(2, 5), "b": floats(5, 2)})
 
 
-@pytest.mark.parametrize("layer", ["LSTM", "GRU", "RNN"])
-def test_recurrent_layers_with_lengths(tmp_path, layer):
+@pytest.mark.parametrize(
+    ("layer", "more"),
+    [("LSTM", ""), ("GRU", ""), ("GRU", ", linear_before_reset = 1"), ("RNN", "")],
+)
+def test_recurrent_layers_with_lengths(tmp_path, layer, more):
     rows = {"LSTM": 12, "GRU": 9, "RNN": 3}[layer]
     model = save_model(
         tmp_path,
         f"""(float[n, 2, 4] x, float[2, {rows}, 4] w, float[2, {rows}, 3] r, float[2, {2 * rows}] b,
              int32[2] lengths) => (float[] y, float[] h)
-            {{y, h = {layer}<hidden_size = 3, direction = "bidirectional">
+            {{y, h = {layer}<hidden_size = 3, direction = "bidirectional"{more}>
                            (x, w, r, b, lengths)}}""",
     )
     weights = {"w": floats(2, rows, 4), "r": floats(2, rows, 3), "b": floats(2, 2 * rows)}

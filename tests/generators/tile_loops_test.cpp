@@ -11,13 +11,29 @@
 namespace fusewright::test {
 namespace {
 
-/// How many steps each loop has.
-std::vector<int> loops_of(const CompiledModel& model) {
+/// How many steps each loop has, of those that are `parallel` or of the others.
+std::vector<int> loops_of(const CompiledModel& model, bool parallel = false) {
   const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
   std::vector<int> lengths;
-  for (const runtime::TileLoop& loop : program[program.tile_loops])
-    lengths.push_back(loop.end - loop.first);
+  for (const runtime::TileLoop& loop : program[program.tile_loops]) {
+    if ((loop.workspace >= 0) == parallel) lengths.push_back(loop.end - loop.first);
+  }
   return lengths;
+}
+
+/// How many times a call on so many `threads` hands work to them.
+int forks_of(Session& session, const Feed& feed, int threads) {
+  int forks = 0;
+  const auto count = [](void* pool, int tasks, void (*task)(void*, int), void* closure) {
+    ++*static_cast<int*>(pool);
+    for (int i = 0; i < tasks; ++i) task(closure, i);
+  };
+  const runtime::CallersPool before = runtime::use_pool({count, &forks});
+  runtime::set_thread_count(threads);
+  session.run(feed);
+  runtime::set_thread_count(0);
+  runtime::use_pool(before);
+  return forks;
 }
 
 constexpr FusionOptions untiled{.enable_tile_fusion = false, .enable_batch_tiling = false};
@@ -32,7 +48,7 @@ std::vector<int> check_tiles(const Graph& graph, const Shape& item,
   CHECK(loops_of(plain).empty());
   Session tiled(model);
   Session whole(plain);
-  for (const auto& [batch, threads] : {std::pair{3, 1}, {7, 2}, {7, 3}, {1, 2}, {0, 1}}) {
+  for (const auto& [batch, threads] : {std::pair{3, 1}, {7, 2}, {7, 3}, {2, 2}, {1, 2}, {0, 1}}) {
     CAPTURE(batch);
     CAPTURE(threads);
     const Feed feed{{"x", random_array(f32(joined(Shape{batch}, item)), batch + threads)}};
@@ -157,6 +173,54 @@ TEST_SUITE("generators") {
     Graph g;
     g.output("y", project(project(g.input("x", f32({"n", 64, 1024})), 1024), 1024));
     CHECK(loops_of(compile(g)).empty());
+  }
+
+  TEST_CASE("each thread takes its own items through a model, if there are enough") {
+    Graph g;
+    const Value hidden = project(softmax(g.input("x", f32({"n", 500, 24}))), 72);
+    g.output("y", softmax(project(softmax(project(hidden, 40)), 72) + hidden));
+    check_tiles(g, {500, 24}, {});
+    const CompiledModel model = compile(g);
+    CHECK(loops_of(model, true) == std::vector{6});
+    Session session(model);
+    const auto forks = [&](int batch) {
+      return forks_of(session, {{"x", random_array(f32({batch, 500, 24}))}}, 3);
+    };
+    CHECK(forks(6) == 1);
+    CHECK(forks(2) > 1);
+    CHECK(forks(7) == 1 + forks(1));
+    CHECK(forks(37) == 1);
+  }
+
+  TEST_CASE("a recommender's rows are divided among the threads after its ids are checked") {
+    Graph g;
+    const Value dense = project(relu(project(g.input("x", f32({"n", 13})), 100)), 16);
+    const Value rows =
+        gather(g.constant(random_array(f32({1 << 18, 16}))), g.input("id", i64({"n"})));
+    g.output("y", project(relu(project(concat({dense, rows}, 1), 300)), 1));
+    const CompiledModel model = compile(g);
+    CHECK(loops_of(model, true) == std::vector{static_cast<int>(model.work.size()) - 1});
+    runtime::set_thread_count(3);
+    check_against_reference(g, {{{"n", 1001}}, {{"n", 200}}, {{"n", 3}}});
+    Numbers ids(1001);
+    ids[900] = 1 << 18;
+    const Feed feed{{"x", random_array(f32({1001, 13}))}, {"id", Array(i64({1001}), ids)}};
+    CHECK_THROWS_WITH(Session(model).run(feed), doctest::Contains("[900]"));
+    runtime::set_thread_count(0);
+  }
+
+  TEST_CASE("a kernel may move the batch to another axis, but not mix it with one") {
+    const auto attend = [](const std::function<Value(Value)>& arrange) {
+      Graph g;
+      const Value all = arrange(project(g.input("x", f32({"n", 200, 32})), 96));
+      const auto part = [&](int i) { return reshape(slice(all, 0, i, 1), {"n", 1, 200, 32}); };
+      g.output("y", project(attention(part(0), part(1), part(2)), 32));
+      check_tiles(g, {200, 32}, {});
+      return loops_of(compile(g), true);
+    };
+    CHECK(attend([](Value x) { return moveaxis(reshape(x, {"n", 200, 3, 32}), 2, 0); }) ==
+          std::vector{3});
+    CHECK(attend([](Value x) { return reshape(x, {3, "n", 200, 32}); }).empty());
   }
 }
 

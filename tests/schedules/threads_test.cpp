@@ -1,4 +1,5 @@
 #include <cstring>
+#include <set>
 
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/ops.h>
@@ -53,6 +54,24 @@ TEST_SUITE("schedules") {
         runtime::set_thread_count(1);
         CHECK(std::memcmp(got[0].data(), session.run(feed)[0].data(), got[0].bytes()) == 0);
         runtime::set_thread_count(0);
+      }
+    }
+  }
+
+  TEST_CASE("a row of a product has the same bits in a tile of any height") {
+    for (const int depth : {4, 16, 100}) {
+      Graph g;
+      const Value x = g.input("x", f32({1, depth})) + g.input("zeros", f32({"m", depth}));
+      g.output("y", matmul(x, g.constant(random_array(f32({depth, 40})))));
+      for (const CompileOptions& options : every_isa()) {
+        Session session(compile(g, options));
+        std::set<Numbers> distinct;
+        for (int m = 5; m < 20; ++m) {
+          const Feed feed{{"x", random_array(f32({1, depth}))}, {"zeros", Array(f32({m, depth}))}};
+          const Numbers y = session.run(feed)[0].numbers();
+          for (auto row = y.begin(); row != y.end(); row += 40) distinct.emplace(row, row + 40);
+        }
+        CHECK(distinct.size() == 1);
       }
     }
   }

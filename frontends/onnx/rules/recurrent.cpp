@@ -48,6 +48,7 @@ struct Direction {
   std::vector<Activation> activations;
   std::optional<double> clip;
   Dim hidden;
+  std::optional<int> gated_bias;  ///< The last gate, if another multiplies its bias.
 
   /// This direction's part of an operand.
   [[nodiscard]] Value part(Value all) const {
@@ -63,9 +64,19 @@ struct Direction {
   /// The share of `count` gates that comes from the hidden state `h`.
   [[nodiscard]] Value recurrence(Value h, int first, int count) const {
     const Value y = matmul(h, gates(transpose(part(node[2])), first, count));
-    if (!node.has(3)) return y;
-    const Value bias = part(node[3]);
-    return y + gates(slice(bias, 0, bias.shape()[0] / 2, bias.shape()[0] / 2), first, count);
+    return node.has(3) && first == gated_bias ? y + gates(bias(1), first) : y;
+  }
+
+  /// The first half of the bias, which goes with the input, or the second.
+  [[nodiscard]] Value bias(int half) const {
+    const Value both = part(node[3]);
+    return slice(both, 0, half * (both.shape()[0] / 2), both.shape()[0] / 2);
+  }
+
+  /// All that can be added before the loop.
+  [[nodiscard]] Value input_bias() const {
+    if (!gated_bias) return bias(0) + bias(1);
+    return concat({gates(bias(0) + bias(1), 0, *gated_bias), gates(bias(0), *gated_bias)}, 0);
   }
 
   [[nodiscard]] Value activate(size_t which, Value x, bool clipped = true) const {
@@ -86,8 +97,8 @@ Values gru_cell(const Direction& d, Value input, const Values& state) {
   const Value both = d.activate(0, d.gates(input, 0, 2) + d.recurrence(h, 0, 2));
   const Value update = d.gates(both, 0);
   const Value reset = d.gates(both, 1);
-  const Value recalled = d.node.flag("linear_before_reset") ? reset * d.recurrence(h, 2, 1)
-                                                            : d.recurrence(reset * h, 2, 1);
+  const Value recalled =
+      d.gated_bias ? reset * d.recurrence(h, 2, 1) : d.recurrence(reset * h, 2, 1);
   return {(1 - update) * d.activate(1, d.gates(input, 2) + recalled) + update * h};
 }
 
@@ -111,7 +122,7 @@ Values lstm_cell(const Direction& d, Value input, const Values& state) {
 Values run_direction(const Direction& d, Cell cell, Value x, const Values& initial, bool reverse) {
   NodeView& n = d.node;
   Value inputs = matmul(x, transpose(d.part(n[1])));
-  if (n.has(3)) inputs = inputs + slice(d.part(n[3]), 0, 0, inputs.shape()[2]);
+  if (n.has(3)) inputs = inputs + d.input_bias();
   const Dim length = x.shape()[0];
   const auto body = [&](const Dim& step, const Values& state) -> LoopValues {
     const Dim time = reverse ? length - 1 - step : step;
@@ -142,7 +153,13 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
   std::vector<Values> parts(1 + states);
   for (int i = 0; i < directions; ++i) {
     const auto first = activations.begin() + i * std::ssize(usual);
-    const Direction d{n, i, {first, first + std::ssize(usual)}, n.find<double>("clip"), shape[1]};
+    const Direction d{
+        n,
+        i,
+        {first, first + std::ssize(usual)},
+        n.find<double>("clip"),
+        shape[1],
+        cell == gru_cell && n.flag("linear_before_reset") ? std::optional(2) : std::nullopt};
     Values initial;
     for (size_t k = 5; k < 5 + states; ++k) {
       initial.push_back(
