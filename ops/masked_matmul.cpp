@@ -57,7 +57,7 @@ Expr find_active(const Tensor& words, int size, const Expr& block, const Expr& j
 class RowLists {
  public:
   /// Under every pattern, this many rows hold a whole number of tiles.
-  static constexpr int size = 12 * word_bits;
+  static constexpr int size = 6 * word_bits;
 
   RowLists(const Tensor& words, const Dim& rows) : rows_(rows), blocks_(ceil_div(rows, size)) {
     const Halide::Var j("j");

@@ -66,7 +66,7 @@ class FollowIeee : public IRMutator {
       // With no instruction to fuse them, LLVM would regroup a sum in some tiles and not in others.
       if (processor_.isa == Isa::baseline)
         return mutate(Add::make(Mul::make(call->args[0], call->args[1]), call->args[2]));
-      return mutate(call->args[0]) * mutate(call->args[1]) + mutate(call->args[2]);
+      return factor(call->args[0]) * factor(call->args[1]) + mutate(call->args[2]);
     }
     if (const Call* call = original.as<Call>(); call != nullptr && !processor_.gpu &&
                                                 processor_.isa >= Isa::avx2 &&
@@ -93,6 +93,14 @@ class FollowIeee : public IRMutator {
 
  private:
   using IRMutator::visit;
+
+  /// The chain that a factor goes into ends in `may_be_nan`, so its conversion needs none.
+  Expr factor(const Expr& value) {
+    const auto* cast = value.as<Cast>();
+    const bool widens =
+        cast != nullptr && cast->type == Halide::Float(32) && cast->value.type() == Halide::Float(16);
+    return widens ? Halide::cast(cast->type, mutate(cast->value)) : mutate(value);
+  }
 
   /// LLVM merges the two selects of `maximum` or `minimum` into a slow chain of comparisons.
   /// Setting the bits of a NaN leaves it the CPU's own instruction.

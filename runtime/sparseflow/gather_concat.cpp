@@ -4,7 +4,7 @@
 //
 //   task (parallel): some rows of the output, or a share of one long row
 //     row, segment, run of lookups: prefetch a later run, and copy this one
-#include <emmintrin.h>
+#include <immintrin.h>
 
 #include <algorithm>
 #include <array>
@@ -27,7 +27,6 @@ constexpr int64_t max_run = 16;
 constexpr int64_t max_ahead = 32;  // lookups
 // So large an output would not stay in the cache, and streaming it spares a read of each line.
 constexpr int64_t min_streamed_bytes = int64_t{1} << 25;
-constexpr int64_t vector_bytes = sizeof(__m128i);
 
 struct Job {
   std::span<const sparseflow_segment> segments;
@@ -39,33 +38,64 @@ struct Job {
   int64_t rows_ahead = 1;
   int64_t rows_in_task = 1;
   int64_t tasks_in_row = 1;
-  bool streams = false;
+  void (*copy_whole_rows)(Job&, int64_t first_row, int64_t end_row) = nullptr;
   std::atomic<bool> saw_bad_id = false;
+
+  [[nodiscard]] int64_t lookups_ahead(const sparseflow_segment& segment) const {
+    return std::min(rows_ahead * segment.lookups, max_ahead);
+  }
 };
 
-/// Negative, or past the last row, if the id is out of range.
-int64_t row_of(int64_t id, int64_t rows) { return id < 0 ? id + rows : id; }
-bool is_valid(int64_t row, int64_t rows) { return row >= 0 && row < rows; }
+bool has_row(const sparseflow_segment& segment, int64_t id) {
+  return id >= -segment.rows && id < segment.rows;
+}
+
+/// Where a row of `bytes` lies, or null if the id is out of range.
+const char* find_row(const sparseflow_segment& segment, int64_t id, int64_t bytes) {
+  if (!has_row(segment, id)) return nullptr;
+  return static_cast<const char*>(segment.table) + (id < 0 ? id + segment.rows : id) * bytes;
+}
 
 /// GCC drops the calls of a function that only prefetches, unless it is inlined first.
-[[gnu::always_inline]] inline void prefetch(const sparseflow_segment& segment, int64_t id,
-                                            int64_t bytes) {
-  const int64_t row = row_of(id, segment.rows);
-  if (!is_valid(row, segment.rows)) return;
-  const char* start = static_cast<const char*>(segment.table) + row * bytes;
-  const char* end = start + std::min(bytes, ahead_bytes);
-  for (const char* line = start - reinterpret_cast<uintptr_t>(start) % line_bytes; line < end;
+[[gnu::always_inline]] inline void prefetch(const char* row, int64_t bytes) {
+  const char* end = row + std::min(bytes, ahead_bytes);
+  for (const char* line = row - reinterpret_cast<uintptr_t>(row) % line_bytes; line < end;
        line += line_bytes) {
     __builtin_prefetch(line);
   }
 }
 
-/// Copies whole vectors past the cache, to an address that is aligned for them.
-void stream(const char* from, int64_t bytes, char* to) {
-  for (int64_t at = 0; at < bytes; at += vector_bytes) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at),
-                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at)));
+/// Rows of the output, where each lookup is a multiple of a cache line long. This calls nothing,
+/// since each store to the stack would wait in the queue behind those that miss the cache. Narrower
+/// streaming stores would be slower than plain ones.
+template <bool streams>
+[[gnu::target("avx")]] void copy_lines(Job& job, int64_t first_row, int64_t end_row) {
+  auto* out = reinterpret_cast<__m256i*>(job.out + first_row * job.row_bytes);
+  for (int64_t row = first_row; row < end_row; ++row) {
+    for (const sparseflow_segment& segment : job.segments) {
+      const int64_t bytes = segment.width * job.element_bytes;
+      const int64_t ahead = row + job.rows_ahead < job.batch ? job.lookups_ahead(segment) : 0;
+      const int64_t* id = segment.ids + row * segment.lookups;
+      for (const int64_t* end = id + segment.lookups; id < end; ++id) {
+        const char* from = find_row(segment, *id, bytes);
+        const char* later = find_row(segment, id[ahead], bytes);
+        if (from == nullptr) job.saw_bad_id.store(true, std::memory_order_relaxed);
+        for (int64_t at = 0; at < bytes; at += line_bytes) {
+          __m256i low{};
+          __m256i high{};
+          if (later != nullptr) __builtin_prefetch(later + at);
+          if (from != nullptr) {
+            low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at));
+            high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at) + 1);
+          }
+          streams ? _mm256_stream_si256(out++, low) : _mm256_storeu_si256(out++, low);
+          streams ? _mm256_stream_si256(out++, high) : _mm256_storeu_si256(out++, high);
+        }
+        if (later != nullptr) __builtin_prefetch(later + bytes - 1);
+      }
+    }
   }
+  if (streams) _mm_sfence();
 }
 
 /// Copies `count` lookups of a segment, from the `first` of all its ids, and prefetches as many.
@@ -73,21 +103,19 @@ void stream(const char* from, int64_t bytes, char* to) {
                                             int64_t first, int64_t count, char* out) {
   const int64_t bytes = segment.width * job.element_bytes;
   const int64_t last = job.batch * segment.lookups - 1;
-  const int64_t ahead = std::min(job.rows_ahead * segment.lookups, max_ahead);
-  // The kernel needs a row to exist, and counts in 32 bits.
-  const bool by_kernel = !job.streams && count >= min_run && bytes > 0 &&
+  const int64_t ahead = job.lookups_ahead(segment);
+  // The kernel needs a row to exist, and counts in 32 bits. It would mask each store of a short one.
+  const bool by_kernel = count >= min_run && bytes >= line_bytes &&
                          bytes * count <= max_run * ahead_bytes && segment.rows > 0 &&
                          segment.rows <= INT32_MAX;
   for (int64_t i = 0; i < count; ++i) {
-    prefetch(segment, segment.ids[std::min(first + i + ahead, last)], bytes);
-    const int64_t row = row_of(segment.ids[first + i], segment.rows);
-    if (!is_valid(row, segment.rows)) {
+    if (const char* later = find_row(segment, segment.ids[std::min(first + i + ahead, last)], bytes))
+      prefetch(later, bytes);
+    if (const int64_t id = segment.ids[first + i]; !has_row(segment, id)) {
       job.saw_bad_id.store(true, std::memory_order_relaxed);
       std::fill_n(out + i * bytes, bytes, 0);
-    } else if (job.streams) {
-      stream(static_cast<const char*>(segment.table) + row * bytes, bytes, out + i * bytes);
     } else if (!by_kernel) {
-      std::copy_n(static_cast<const char*>(segment.table) + row * bytes, bytes, out + i * bytes);
+      std::copy_n(find_row(segment, id, bytes), bytes, out + i * bytes);
     }
   }
   if (by_kernel) {
@@ -102,6 +130,10 @@ int run_task(void* job_address, int task, uint8_t* /*closure*/) {
   const int64_t part = task % parts;
   const int64_t first_row = task / parts * job.rows_in_task;
   const int64_t end_row = std::min(first_row + job.rows_in_task, job.batch);
+  if (job.copy_whole_rows != nullptr) {
+    job.copy_whole_rows(job, first_row, end_row);
+    return 0;
+  }
   for (int64_t row = first_row; row < end_row; ++row) {
     char* out = job.out + row * job.row_bytes;
     for (const sparseflow_segment& segment : job.segments) {
@@ -119,7 +151,6 @@ int run_task(void* job_address, int task, uint8_t* /*closure*/) {
       out += lookups * bytes;
     }
   }
-  if (job.streams) _mm_sfence();
   return 0;
 }
 
@@ -132,12 +163,15 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   for (const sparseflow_segment& segment : segments) {
     job.row_bytes += int64_t{segment.lookups} * segment.width * job.element_bytes;
   }
-  const auto is_whole_vectors = [&](const sparseflow_segment& segment) {
-    return segment.width * job.element_bytes % vector_bytes == 0;
+  const auto is_lines = [&](const sparseflow_segment& segment) {
+    const int64_t bytes = segment.width * job.element_bytes;
+    return bytes > 0 && bytes % line_bytes == 0 && bytes <= ahead_bytes && segment.lookups <= max_ahead;
   };
-  job.streams = batch * job.row_bytes >= min_streamed_bytes &&
-                reinterpret_cast<uintptr_t>(out) % vector_bytes == 0 &&
-                std::ranges::all_of(segments, is_whole_vectors);
+  if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes && std::ranges::all_of(segments, is_lines)) {
+    const bool streams = batch * job.row_bytes >= min_streamed_bytes &&
+                         reinterpret_cast<uintptr_t>(out) % sizeof(__m256i) == 0;
+    job.copy_whole_rows = streams ? copy_lines<true> : copy_lines<false>;
+  }
   job.rows_ahead = ahead_bytes / std::max(job.row_bytes, line_bytes) + 1;
   job.tasks_in_row = std::max<int64_t>(job.row_bytes / task_bytes, 1);
   job.rows_in_task = std::max<int64_t>(task_bytes / std::max<int64_t>(job.row_bytes, 1), 1);

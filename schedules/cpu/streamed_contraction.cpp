@@ -76,37 +76,52 @@ class StreamedProduct {
     return form_.factors(stage_, form_.element(stage_.type.shape, 0, 0, column), {depth}).second;
   }
 
-  /// The lhs as [row, depth]. Spare rows are zeros.
+  /// The lhs as [K block, row, step], so that a tile's rows lie at fixed offsets. Spare rows are
+  /// zeros. The last K block is shifted inwards.
   [[nodiscard]] Tensor staged_lhs() const {
-    Tensor lhs = compute("lhs", {loops_[row_tile] * height_, depth_}, [&](const Index& i) {
-      const Expr line = Halide::min(i[0], Halide::max(rows_.count(0) - 1, 0));
-      const Expr value = form_.factors(stage_, element(line, 0), {i[1]}).first;
-      return ir::branch(i[0] < rows_.count(0), value, number(value, 0));
+    const Shape shape{loops_[k_block], loops_[row_tile] * height_, block_k_};
+    Tensor lhs = compute("lhs", shape, [&](const Index& i) {
+      const Expr line = Halide::min(i[1], Halide::max(rows_.count(0) - 1, 0));
+      const Expr depth = Halide::min(i[0] * block_k_, depth_ - block_k_) + i[2];
+      const Expr value = form_.factors(stage_, element(line, 0), {depth}).first;
+      return ir::branch(i[1] < rows_.count(0), value, number(value, 0));
     });
-    const int line = line_bytes / size_of(lhs.dtype());
-    Halide::Func func = lhs.func().compute_root().bound(axis_var(1), 0, depth_);
-    func.bound_storage(axis_var(1), odd(ceil_div(depth_, line)) * line);
-    vectorize_rows(k_, func, axis_var(1));
+    lhs.func().compute_root().bound(axis_var(2), 0, block_k_).vectorize(axis_var(2), lanes_);
     return lhs;
+  }
+
+  /// What the prefetches of a column tile need, and would take a tenth of each row tile's time to
+  /// divide for: the row of the next K block in which they start, and the elements between two.
+  struct Prefetches {
+    Tensor row, pace;
+  };
+
+  [[nodiscard]] Prefetches plan_prefetches() const {
+    const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
+    return {compute("ahead", {loops_[tile]},
+                    [&](const Index& i) { return i[0] * block_k_ / loops_[tile]; }),
+            compute("pace", {}, [&](const Index&) { return (lanes_ + row_tiles - 1) / row_tiles; })};
   }
 
   /// `value`, after the prefetch that falls to this step of a tile. The steps of all tiles together
   /// cover the strip's next K block.
-  [[nodiscard]] Expr fetching_ahead(const Index& i, const Expr& step, const Expr& value) const {
-    const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
+  [[nodiscard]] Expr fetching_ahead(const Prefetches& plan, const Index& i, const Expr& step,
+                                    const Expr& value) const {
     const Expr run = loops_[tile] * width_;
-    const Expr start = (i[tile] * row_tiles + i[row_tile]) * (block_k_ * width_) / row_tiles;
+    const Expr start = (i[tile] * width_ + i[row_tile] * (width_ / lanes_) * plan.pace({})) * block_k_;
+    const Expr first = plan.row({i[tile]});
+    const Expr line = first + cast(DType::i32, start >= (first + 1) * run);
+    const Expr column = (i[strip] - line) * run + start;
     const ir::Read read = ir::reads_in(rhs(axis_var(0), axis_var(1))).at(0);
     ir::Read later = read;
     for (Expr& coordinate : later.index) {
       coordinate =
           ir::substitute(coordinate, axis_vars(2),
-                         {(i[k_block] + 1) * block_k_ + start / run, i[strip] * run + start % run});
+                         {(i[k_block] + 1) * block_k_ + line, column});
     }
-    const Expr pace = cast(DType::i64, (lanes_ + row_tiles - 1) / row_tiles);
     const int vectors_in_line =
         line_bytes / size_of(k_.trace().arguments.at(read.source).dtype()) / lanes_;
-    const Expr offset = (cast(DType::i64, step) * (width_ / lanes_) + i[vector]) * pace;
+    const Expr offset = (cast(DType::i64, step) * (width_ / lanes_) + i[vector]) * cast(DType::i64, plan.pace({}));
     return ir::branch(i[row] == 0 && i[vector] % std::max(vectors_in_line, 1) == 0,
                       with_prefetch(k_, later, offset, value), value);
   }
@@ -115,6 +130,9 @@ class StreamedProduct {
   /// every other height.
   [[nodiscard]] Tensor accumulate() const {
     const Tensor lhs = staged_lhs();
+    const Prefetches prefetches = plan_prefetches();
+    prefetches.row.func().compute_root().bound(axis_var(0), 0, loops_[tile]);
+    prefetches.pace.func().compute_root();
     const Index i = axis_vars(loop_count);
     Tensor sums(stage("accumulator"), {stage_.type.dtype, loops_});
     Halide::Func func = sums.func();
@@ -130,10 +148,11 @@ class StreamedProduct {
       if (height < height_) loop.where(is_below(rows_left, height + 1));
       const Index at = with(i, row, loop.x);
       const Expr depth = ir::promise_within(i[k_block] * block_k_ + loop.y, depth_ - 1);
+      const Expr shift = Halide::max((i[k_block] + 1) * block_k_ - depth_, 0);
+      const Expr step = ir::promise_within(loop.y + shift, block_k_ - 1);
       const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
       func(halide_order(at)) =
-          chained_mul_add(lhs({i[row_tile] * height_ + loop.x, depth}),
-                          fetching_ahead(at, loop.y, rhs(depth, column)), sums(at));
+          chained_mul_add(fetching_ahead(prefetches, at, loop.y, lhs({i[k_block], i[row_tile] * height_ + loop.x, step})), rhs(depth, column), sums(at));
       last_update(func)
           .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y)
           .vectorize(axis_var(lane))

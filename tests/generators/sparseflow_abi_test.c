@@ -245,25 +245,28 @@ static void test_gather(Type type, int count, int batch, int max_lookups, int wi
   release(out, size_of(type) * batch * row);
 }
 
-/* So large an output is streamed, if it is aligned. */
+/* Rows of whole cache lines have a loop of their own, which streams so large an output if it is
+ * aligned. */
 static void test_large_gather(int misalignment) {
-  enum { ROWS = 5, WIDTH = 12, LOOKUPS = 9, BATCH = 1 << 16, COLUMNS = (LOOKUPS + 2) * WIDTH };
+  enum { ROWS = 5, WIDTH = 32, LOOKUPS = 9, BATCH = 1 << 15, COLUMNS = (LOOKUPS + 2) * WIDTH };
   snprintf(context, sizeof context, "large gather, %d floats off", misalignment);
   static float table[ROWS * WIDTH];
   static int64_t ids[BATCH * LOOKUPS];
   for (int i = 0; i < ROWS * WIDTH; ++i) table[i] = table_at(i / WIDTH, i % WIDTH);
-  for (int i = 0; i < BATCH * LOOKUPS; ++i) ids[i] = draw(ROWS + 1);
+  for (int i = 0; i < BATCH * LOOKUPS; ++i) ids[i] = draw(2 * ROWS + 1) - ROWS;
   const size_t bytes = sizeof(float) * ((size_t)BATCH * COLUMNS + misalignment);
   float* out = allocate(bytes);
   const sparseflow_segment one = {table, ids, ROWS, WIDTH, 1};
   const sparseflow_segment many = {table, ids, ROWS, WIDTH, LOOKUPS};
-  sparseflow_gpu_gather_concat_3_f32(one, many, one, out, BATCH, NULL);
+  int32_t bad_id = 0;
+  sparseflow_gpu_gather_concat_3_f32(one, many, one, out, BATCH, &bad_id);
+  CHECK(bad_id == 1);
   int wrong = 0;
   for (int i = 0; i < BATCH * COLUMNS; ++i) {
     const int lookup = i % COLUMNS / WIDTH - 1;
     const int row = i / COLUMNS;
     const int64_t id = ids[lookup >= 0 && lookup < LOOKUPS ? row * LOOKUPS + lookup : row];
-    wrong += out[i] != (id < ROWS ? table_at(id, i % WIDTH) : 0);
+    wrong += out[i] != (id < ROWS ? table_at((id + ROWS) % ROWS, i % WIDTH) : 0);
   }
   CHECK(wrong == 0);
   release(out, bytes);

@@ -12,7 +12,7 @@
 
 namespace fusewright::gemm {
 
-constexpr int max_chunk_blocks = 12;  // bounds the totals
+constexpr int max_chunk_rows = 4608;  // bounds the totals
 
 /// With so few rows the tile is low and wide, and narrow weights are decoded in its registers.
 constexpr int thin_rows = 4;
@@ -307,7 +307,7 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     if (tiles != least) groups = parts_of(tiles, max(min(parts_of(tiles, tasks), most), least));
     group_tiles = parts_of(tiles, groups);
     if (blocks != 1)
-      chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), max_chunk_blocks);
+      chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), max(max_chunk_rows / block_rows_, 1));
   }
   items_ = {matrices_, parts_of(blocks, chunk_blocks), groups, 1};
   set_loops(chunk_blocks, image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
@@ -323,8 +323,15 @@ Index Tiling::place(const Index& i) const {
                      : splits_columns_ ? Axes{matrix, group, chunk, part}
                                        : Axes{matrix, chunk, group, part};
   const Index at = only(unravel(i[item], only(items_, order)), order);
-  const Expr first_block = (at[chunk] * items_[part] + at[part]) * loops_[block_in_chunk];
-  return {at[matrix], first_block + i[block_in_chunk], at[group]};
+  if (loops_[block_in_chunk] == 1)
+    return {at[matrix], at[chunk] * items_[part] + at[part] + i[block_in_chunk], at[group]};
+  // The blocks that do not divide evenly are spread over the chunks. A spare place is an empty block.
+  const Dim blocks = ceil_div(rows_, block_rows_);
+  const auto start = [&](const Expr& which) {
+    return cast(DType::i32, cast(DType::i64, which) * blocks / max(items_[chunk], 1));
+  };
+  const Expr block = start(at[chunk]) + i[block_in_chunk];
+  return {at[matrix], ir::opaque(Halide::select(block < start(at[chunk] + 1), block, blocks)), at[group]};
 }
 
 bool Tiling::has_long_epilogue() const {
