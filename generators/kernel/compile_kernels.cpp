@@ -1,13 +1,10 @@
 #include <fusewright/generators/kernel/compile_kernels.h>
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
 #include <cstring>
-#include <future>
 #include <map>
 #include <mutex>
-#include <thread>
 
 #include <fusewright/dsl/error.h>
 #include <fusewright/dsl/halide/trace.h>
@@ -16,14 +13,13 @@
 #include <fusewright/generators/support/cache_folder.h>
 #include <fusewright/generators/support/digest.h>
 #include <fusewright/generators/support/files.h>
+#include <fusewright/generators/support/in_parallel.h>
 #include <fusewright/generators/support/process.h>
 
 namespace fusewright {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr unsigned max_workers = 16;
 
 /// Halide makes and frees millions of small nodes. A worker is a sixth faster if glibc keeps those
 /// in the thread's cache, and grows the heap by huge pages.
@@ -90,18 +86,6 @@ std::string toolchain_of(const KernelSource& source) {
   return fmt::format("{} {} {} {} {}", to_string(processor), prelude, compiler.command,
                      compiler.version,
                      source.templates.empty() ? "" : library + digest(source.templates));
-}
-
-/// Calls `work(i)` for each i below `count`, on as many threads as there are cores.
-void in_parallel(size_t count, const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  const auto take_turns = [&] {
-    for (size_t i = next++; i < count; i = next++) work(i);
-  };
-  const unsigned cores = std::clamp(std::thread::hardware_concurrency(), 1U, max_workers);
-  std::vector<std::future<void>> threads(std::min<size_t>(cores, count));
-  for (auto& thread : threads) thread = std::async(std::launch::async, take_turns);
-  for (auto& thread : threads) thread.get();
 }
 
 void dump_kernel(const KernelSource& source, const std::string& prefix) {

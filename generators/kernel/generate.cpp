@@ -11,6 +11,7 @@
 #include <fusewright/generators/gpu/host.h>
 #include <fusewright/generators/gpu/print_template.h>
 #include <fusewright/generators/kernel/workload_key.h>
+#include <fusewright/generators/support/in_parallel.h>
 #include <fusewright/runtime/gpu/launch.h>
 #include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/schedules/families.h>
@@ -19,31 +20,26 @@
 
 namespace fusewright {
 
-/// Kernels that pack one weight in the same way must share a prepack, or it would be held twice.
-/// Their sources differ in the names of stages, so prepacks are compared as expressions.
-class PrepackCache {
- public:
-  struct Entry {
-    Expr value;
-    std::vector<std::string> buffers;
-    std::vector<TensorType> types;  ///< Of those buffers, then of the result.
-    KernelSource source;
-  };
-
-  /// The source of the first entry that computes the same.
-  KernelSource share(Entry entry) {
-    for (const Entry& known : entries_) {
-      if (known.types != entry.types) continue;
-      std::map<std::string, std::string> renamed;
-      for (size_t i = 0; i < entry.buffers.size(); ++i)
-        renamed[entry.buffers[i]] = known.buffers[i];
-      if (ir::same_value(entry.value, known.value, renamed)) return known.source;
-    }
-    return entries_.emplace_back(std::move(entry)).source;
+/// A prepack as an expression. The sources of equal ones differ in the names of stages.
+struct PrepackDefinition {
+  [[nodiscard]] bool computes_same(const PrepackDefinition& other) const {
+    if (types != other.types) return false;
+    std::map<std::string, std::string> renamed;
+    for (size_t i = 0; i < buffers.size(); ++i) renamed[buffers[i]] = other.buffers[i];
+    return ir::same_value(value, other.value, renamed);
   }
 
- private:
-  std::vector<Entry> entries_;
+  Expr value;
+  std::vector<std::string> buffers;
+  std::vector<TensorType> types;  ///< Of those buffers, then of the result.
+  std::shared_ptr<GeneratedKernel> kernel;
+};
+
+/// The kernels of a group, with what must be done about them in the order of the groups.
+struct KernelGenerator::Draft {
+  GeneratedGroup generated;
+  std::vector<PrepackDefinition> prepacks;
+  std::vector<std::string> warnings;
 };
 
 namespace {
@@ -65,7 +61,8 @@ class GroupTrace {
 
   /// Makes a precomputed tensor an argument. Its kernel is for the baseline instruction set, so
   /// that weights do not depend on the machine that compiles them.
-  void add_prepack(const Kernel::Precomputed& precomputed, PrepackCache& cache) {
+  void add_prepack(const Kernel::Precomputed& precomputed,
+                   std::vector<PrepackDefinition>& prepacks) {
     const Tensor& tensor = precomputed.tensor;
     const Expr value = ir::expand(tensor(axis_vars(tensor.rank())));
     const std::vector<std::string> buffers = ir::buffers_read(tensor.func());
@@ -75,11 +72,10 @@ class GroupTrace {
 
     Kernel kernel(trace, {.results = {tensor}});
     schedule_elementwise(kernel);
-    GeneratedKernel made = finish_on_cpu(kernel.output(), kernel.shape(), Isa::baseline, false);
-    made.source = cache.share({value, buffers, joined(types, {tensor.type()}), made.source});
-    arguments_.emplace(
-        precomputed.buffer,
-        Prepack{precomputed.tensor.type(), std::make_shared<GeneratedKernel>(std::move(made))});
+    const auto made = std::make_shared<GeneratedKernel>(
+        finish_on_cpu(kernel.output(), kernel.shape(), Isa::baseline, false));
+    prepacks.push_back({value, buffers, joined(types, {tensor.type()}), made});
+    arguments_.emplace(precomputed.buffer, Prepack{tensor.type(), made});
   }
 
   GeneratedKernel finish(Kernel& kernel) {
@@ -205,7 +201,8 @@ std::optional<std::vector<bool>> next_outcomes(const std::vector<Trace::Predicat
 
 std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vector<Value>& outputs,
                                              const Processor& processor, const Config& config,
-                                             Precision precision, PrepackCache& prepacks) {
+                                             Precision precision,
+                                             std::vector<PrepackDefinition>& prepacks) {
   std::vector<GeneratedKernel> variants;
   for (std::optional outcomes = std::vector<bool>{}; outcomes;) {
     GroupTrace traced(group, outputs, processor, outcomes);
@@ -316,8 +313,7 @@ Knobs GeneratedGroup::knobs() const {
 
 KernelGenerator::KernelGenerator(std::vector<Processor> processors, Config config,
                                  std::vector<Record> records, Warn warn, Precision precision)
-    : prepacks_(std::make_unique<PrepackCache>()),
-      processors_(std::move(processors)),
+    : processors_(std::move(processors)),
       config_(std::move(config)),
       records_(std::move(records)),
       warn_(std::move(warn)),
@@ -329,28 +325,71 @@ std::string KernelGenerator::literals(const Group& group) const {
   return literals_of(group, processors_.front());
 }
 
+void KernelGenerator::generate_ahead(const Grouping& grouping) {
+  std::vector<std::pair<const Group*, std::unique_ptr<Draft>*>> distinct;
+  for (std::vector pending{&grouping}; !pending.empty();) {
+    const Grouping* next = pending.back();
+    pending.pop_back();
+    for (const Group& group : next->groups) {
+      for (const Grouping& region : group.regions) pending.push_back(&region);
+      if (group.anchor->control) continue;
+      if (const auto [entry, is_new] = drafts_.try_emplace(key_of(group)); is_new)
+        distinct.emplace_back(&group, &entry->second);
+    }
+  }
+  in_parallel(distinct.size(), [&](size_t i) {
+    try {
+      *distinct[i].second = draft(*distinct[i].first);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `generate` meets it again
+    }
+  });
+}
+
 GeneratedGroup KernelGenerator::generate(const Group& group) {
-  const auto [entry, is_new] = by_structure_.try_emplace(structure_of(group) + literals(group));
+  const auto [entry, is_new] = by_structure_.try_emplace(key_of(group));
   GeneratedGroup& generated = entry->second;
   // A check's complaints name the nodes.
   if (is_new || !generated.checks.empty()) generated.checks = generate_checks(group, processors_);
-  if (is_new) {
-    for (const Processor& processor : std::views::reverse(processors_)) {
-      append_variants(generated, generate_for(group, processor));
+  if (!is_new) return generated;
+  std::unique_ptr<Draft> made = std::move(drafts_[entry->first]);
+  if (made == nullptr) made = draft(group);
+  std::ranges::for_each(made->warnings, warn_);
+  // Kernels that pack one weight in the same way must share a prepack, or it would be held twice.
+  for (const PrepackDefinition& prepack : made->prepacks) {
+    const auto same = std::ranges::find_if(
+        prepacks_, [&](const auto& each) { return prepack.computes_same(each); });
+    if (same == prepacks_.end()) {
+      prepacks_.push_back(prepack);
+    } else {
+      prepack.kernel->source = same->kernel->source;
     }
   }
+  generated.kernels = std::move(made->generated.kernels);
   return generated;
 }
 
-GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor& processor) {
+std::string KernelGenerator::key_of(const Group& group) const {
+  return structure_of(group) + literals(group);
+}
+
+std::unique_ptr<KernelGenerator::Draft> KernelGenerator::draft(const Group& group) const {
+  auto made = std::make_unique<Draft>();
+  for (const Processor& processor : std::views::reverse(processors_))
+    append_variants(made->generated, generate_for(group, processor, *made));
+  return made;
+}
+
+GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor& processor,
+                                             Draft& draft) const {
+  const Warn warn = [&](const std::string& message) { draft.warnings.push_back(message); };
   const auto with = [&](const Config& config) {
     return for_each_kernel(group, [&](const std::vector<Value>& outputs) {
-      return generate_kernel(group, outputs, processor, config, precision_, *prepacks_);
+      return generate_kernel(group, outputs, processor, config, precision_, draft.prepacks);
     });
   };
   const GeneratedGroup general = with(config_);
   GeneratedGroup all;
-  for (const Tuned& tuned : tuned_for(group, processor, general.knobs(), records_, warn_)) {
+  for (const Tuned& tuned : tuned_for(group, processor, general.knobs(), records_, warn)) {
     const Candidate& candidate = tuned.record.candidate;
     const auto left_to_halide = [&](const std::vector<Value>& outputs) {
       return std::vector{autoschedule(group, outputs, processor, tuned)};
@@ -364,7 +403,7 @@ GeneratedGroup KernelGenerator::generate_for(const Group& group, const Processor
           tuned.nonnegative);
       if (tuned.nonnegative.is_nonnegative()) return all;
     } catch (const Error& error) {
-      warn_(fmt::format("{}: the record is not used: {}", tuned.record.origin, error.what()));
+      warn(fmt::format("{}: the record is not used: {}", tuned.record.origin, error.what()));
     }
   }
   append_variants(all, general);

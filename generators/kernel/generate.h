@@ -14,7 +14,7 @@
 namespace fusewright {
 
 struct GeneratedKernel;
-class PrepackCache;
+struct PrepackDefinition;
 
 /// A constant that a kernel of its own makes from the model's weights, at compile time.
 struct Prepack {
@@ -68,21 +68,28 @@ class KernelGenerator {
   KernelGenerator& operator=(const KernelGenerator&) = delete;
   ~KernelGenerator();
 
+  /// Does most of the work of `generate` for all groups, those of regions too, on several threads.
+  void generate_ahead(const Grouping& grouping);
   GeneratedGroup generate(const Group& group);
   [[nodiscard]] const std::optional<Gpu>& gpu() const { return processors_.front().gpu; }
   /// The values that are in the code of a group's kernels, and so not in the weights.
   [[nodiscard]] std::string literals(const Group& group) const;
 
  private:
-  GeneratedGroup generate_for(const Group& group, const Processor& processor);
+  struct Draft;
 
-  std::unique_ptr<PrepackCache> prepacks_;
+  [[nodiscard]] std::string key_of(const Group& group) const;
+  [[nodiscard]] std::unique_ptr<Draft> draft(const Group& group) const;
+  GeneratedGroup generate_for(const Group& group, const Processor& processor, Draft& draft) const;
+
+  std::vector<PrepackDefinition> prepacks_;  // the distinct ones
   std::vector<Processor> processors_;
   Config config_;
   std::vector<Record> records_;
   Warn warn_;
   Precision precision_;
   std::map<std::string, GeneratedGroup> by_structure_;
+  std::map<std::string, std::unique_ptr<Draft>> drafts_;  // by the same key
 };
 
 }  // namespace fusewright

@@ -289,6 +289,7 @@ std::map<int, std::pair<int, int>> first_and_last_uses(const Plan& plan) {
 }
 
 Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator) {
+  generator.generate_ahead(grouping);
   Plan plan = Planner(graph, generator, false).run(grouping);
   for (Plan* each : with_regions(plan)) each->gpu = generator.gpu();
   return plan;
