@@ -223,7 +223,8 @@ bool suit_tiles(const Node& first, const Node& second) {
          typical_value(product(without(image, {0}))) > least_image;
 }
 
-/// Whether each run of pixels in the result of `node` comes from a run that is no longer.
+/// Whether each run of pixels in the result of `node` comes from a run that is no longer, in the
+/// same channel.
 bool keeps_runs(const Node& node) {
   Trace trace;
   std::vector<Tensor> operands;
@@ -236,6 +237,8 @@ bool keeps_runs(const Node& node) {
   bool keeps = true;
   ir::expand(trace.run(node, operands)[0](at), [&](const ir::Read& read) {
     if (std::ranges::count(operands, read.source, [](auto& x) { return x.func().name(); }) > 0) {
+      keeps =
+          keeps && (read.index.empty() || ir::same_index({ir::expand(read.index.back())}, {at[3]}));
       for (int axis = 1; axis + 1 < std::ssize(read.index); ++axis)
         keeps = keeps && ir::is_nonexpansive(ir::expand(read.index[axis]), at[axis]);
     }

@@ -76,7 +76,8 @@ struct Pad {
       }
       if (!value) return x(at);
       // Both sides of a select are loaded, so of an operand with no elements, load only the first.
-      if (any != 1 && (axes.back().changes() || !Trace::current().when(any - 1))) {
+      Trace& trace = Trace::current();
+      if (any != 1 && !trace.is_for_analysis && (axes.back().changes() || !trace.when(any - 1))) {
         for (Expr& coordinate : at) coordinate *= any;
       }
       return Halide::select(inside, x(at), fill);

@@ -220,6 +220,7 @@ AccessMap read_accesses(const Trace& trace, const std::vector<Tensor>& results) 
 
 Analysis analyze(const Node& node) {
   Trace trace;
+  trace.is_for_analysis = true;
   std::vector<Tensor> operands;
   operands.reserve(node.operands.size());
   for (const Value& value : node.operands) {

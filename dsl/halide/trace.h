@@ -166,6 +166,8 @@ class Trace {
     bool outcome;
   };
   std::vector<Predicate> predicates;
+  /// It never becomes code, so a load whose value is discarded need not be kept in bounds.
+  bool is_for_analysis = false;
   std::deque<Stage> stages;  ///< Producers come before their consumers.
   std::vector<Guard> guards;
   std::vector<Check> checks;

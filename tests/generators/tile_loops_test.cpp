@@ -209,6 +209,22 @@ TEST_SUITE("generators") {
     runtime::set_thread_count(0);
   }
 
+  TEST_CASE("padded images of symbolic size are divided too, even empty ones") {
+    Graph g;
+    Value x = g.input("x", f32({"n", 8, "h", "w"}));
+    for (const int groups : {1, 8, 1}) {
+      const Value weights = g.constant(random_array(f32({8, 8 / groups, 3, 3}), groups));
+      x = relu(conv(x, weights, {}, {.pads = Shape(4, 2)}, groups));
+    }
+    g.output("y", x);
+    const CompiledModel model = compile(g);
+    CHECK(loops_of(model, true) == std::vector{static_cast<int>(model.work.size())});
+    runtime::set_thread_count(2);
+    check_against_reference(g,
+                            {{{"n", 3}, {"h", 41}, {"w", 50}}, {{"n", 90}, {"h", 0}, {"w", 50}}});
+    runtime::set_thread_count(0);
+  }
+
   TEST_CASE("a kernel may move the batch to another axis, but not mix it with one") {
     const auto attend = [](const std::function<Value(Value)>& arrange) {
       Graph g;
