@@ -1,7 +1,7 @@
 fusewright_layer(frontends USES generators LIBRARIES fusewright_protozero SOURCES
   npy.cpp tensor_file.cpp
   onnx/embedding_bag.cpp onnx/forks.cpp onnx/import.cpp onnx/importer.cpp
-  onnx/known_values.cpp onnx/narrow_types.cpp onnx/node_view.cpp
+  onnx/known_values.cpp onnx/narrow_types.cpp onnx/node_order.cpp onnx/node_view.cpp
   onnx/merged_models.cpp onnx/old_opsets.cpp onnx/pattern.cpp onnx/proto.cpp onnx/refusals.cpp onnx/rules.cpp onnx/sequence.cpp
   onnx/tensor_proto.cpp
   onnx/rules/detection.cpp onnx/rules/random.cpp onnx/rules/resize.cpp onnx/rules/sequences.cpp

@@ -37,9 +37,10 @@ std::vector<Value> foldable_values(const Graph& graph) {
       own.has_tensors |= theirs.has_tensors;
       own.source_bytes = std::max(own.source_bytes, theirs.source_bytes);
     }
-    // What has been narrowed or quantized is not to be widened again. A mask is no such thing.
+    // What has been narrowed or quantized is not to be widened again, whole or in slices. A mask is
+    // no such thing.
     if (const Dim bytes = node.types.empty() ? 0 : bytes_of(node.types[0]);
-        own.computed && !node.is_view() && bytes.is_constant() && node.types.size() == 1 &&
+        node.op != nullptr && !node.is_view() && bytes.is_constant() && node.types.size() == 1 &&
         size_of(node.types[0].dtype) <= 2 && node.types[0].dtype != DType::boolean) {
       own.source_bytes = std::min(own.source_bytes, bytes.value());
     }

@@ -1,5 +1,6 @@
 #include <fusewright/frontends/onnx/proto.h>
 
+#include <fusewright/frontends/onnx/node_order.h>
 #include <fusewright/frontends/onnx/tensor_proto.h>
 #include <fusewright/frontends/onnx/wire.h>
 
@@ -148,6 +149,7 @@ void read_graph(Message message, GraphProto& graph, Place place) {
       default: message.skip();
     }
   }
+  sort_nodes(graph);
 }
 
 void read_opset(Message message, int64_t& opset) {
@@ -179,6 +181,7 @@ void read_function(Message message, ModelProto& model, Place place) {
       default: message.skip();
     }
   }
+  sort_nodes(function.body);
   model.functions[{caller.op(), caller.overload}] = std::move(function);
 }
 

@@ -185,6 +185,12 @@ std::vector<bool> near_softmax(const Graph& graph) {
   return after;
 }
 
+/// Whether a convolution is neither dense nor depthwise. Only floats have fast schedules for those.
+bool has_wide_groups(const Node& conv) {
+  const int64_t groups = std::get<int64_t>(conv.attrs.at("group"));
+  return groups != 1 && only(conv.operands[1].shape(), {0, 1}) != Shape{groups, 1};
+}
+
 /// Whether a max pool pads with -inf, and so little that each window has a pixel.
 bool has_no_empty_window(const Node& pad, const Node& windows) {
   const auto list = [](const Node& node, const char* name) {
@@ -317,7 +323,7 @@ class Rewriter {
     const std::optional<Value> result =
         is_op(old, "batch_matmul") || is_op(old, "unpadded_conv") ? multiplied(node, operands)
         : is_op(old, "amax")                                      ? pooled(node, operands[0])
-        : is_op(old, "round_to_levels") && options_.rescales      ? requantized(node, operands)
+        : is_op(old, "round_to_levels") && options_.rescales      ? rounded(node, operands)
                                                                   : std::nullopt;
     return result ? std::vector{*result} : std::vector<Value>{};
   }
@@ -383,7 +389,10 @@ class Rewriter {
     if (dtype != DType::i32) {
       const bool is_attention = is_matmul && near_softmax_[node.id] &&
                                 !is_constant_[unbroadcast(node.operands[1]).node().id];
-      if (!options_.rescales || widen(dtype) != DType::f32 || is_attention) return std::nullopt;
+      if (!options_.rescales || widen(dtype) != DType::f32 || is_attention ||
+          (!is_matmul && has_wide_groups(node))) {
+        return std::nullopt;
+      }
     }
     const std::optional<Quantized> a = lhs_.find(operands[0]);
     const std::optional<Quantized> w = a ? rhs_.find(operands[1]) : std::nullopt;
@@ -416,6 +425,29 @@ class Rewriter {
                                       : *rhs.scale);
     }
     return cast(bias ? y + *bias : y, dtype);
+  }
+
+  /// Quantizers wrap each reshape and transpose in a pair with the same parameters, which changes
+  /// no level.
+  std::optional<Value> rounded(const Node& node, const std::vector<Value>& operands) {
+    const Value ratio = operands[0];
+    const DType dtype = node.types[0].dtype;
+    if (is_op(ratio, "divide") && ratio.dtype() == DType::f32 && is_bytes(operands[1]) &&
+        std::get<int64_t>(node.attrs.at("bits")) == 0) {
+      const std::optional<Quantized> x = lhs_.find(operand_of(ratio));
+      const std::optional<double> step = number_in(operand_of(ratio, 1));
+      const std::optional<double> zero = number_in(operands[1]);
+      const int shift = dtype == options_.lhs ? 0 : dtype == DType::i8 ? 128 : -128;
+      // Beyond these steps a dequantized value could overflow, or be subnormal.
+      if (x && x->scale && zero && step > 0x1p-100 && step < 0x1p100 &&
+          x->levels.shape() == node.types[0].shape && number_in(*x->scale) == step &&
+          (x->zero ? number_in(is_op(*x->zero, "cast") ? operand_of(*x->zero) : *x->zero) : 0) ==
+              *zero + shift) {
+        ratio.graph().add_literal("quantized as before");
+        return with_sign(x->levels, dtype);
+      }
+    }
+    return requantized(node, operands);
   }
 
   /// The greatest of some dequantized values is that of their levels, dequantized.

@@ -1,11 +1,13 @@
 """The ops of the domain com.microsoft, against ONNX Runtime, which defines them."""
 
+import json
+
 import ml_dtypes
 import numpy as np
 import pytest
 from onnx import helper
 
-from harness import floats, oracle, random, run, save_nodes
+from harness import floats, fusewright, oracle, random, run, save_nodes
 
 
 class Weights:
@@ -234,6 +236,28 @@ def test_an_op(op, operands, outputs, attributes, tmp_path):
             assert levels_apart.mean() < 0.05
         else:
             np.testing.assert_allclose(got, expected, rtol=1e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("columns", [(), (256,)], ids=["per tensor", "per column"])
+def test_a_quantized_lstm_is_that_of_its_weights_which_stay_small(columns, tmp_path):
+    levels = [u8(2, depth, 256) for depth in (24, 64)]
+    steps, zeros = [scale(2, *columns).array / 9 for _ in levels], [u8(2, *columns) for _ in levels]
+    x, bias = floats(5, 3, 24), floats(2, 512)
+    shape = {"hidden_size": 64, "direction": "bidirectional"}
+    parameters = [Weights(each) for pair in zip(steps, zeros, strict=True) for each in pair]
+    operands = [x, *map(Weights, levels), Weights(bias), *[None] * 4, *parameters]
+    model, feed = model_of(tmp_path, "DynamicQuantizeLSTM", operands, 1, shape)
+    (got,) = run(model, feed)
+    stored = json.loads(fusewright("explain", model, "--json").stdout)["weights_bytes"]
+    assert stored < 2 * sum(each.nbytes for each in levels)
+
+    w, r = (
+        ((np.float32(q) - z.reshape(2, 1, -1)) * s.reshape(2, 1, -1)).transpose(0, 2, 1)
+        for q, s, z in zip(levels, steps, zeros, strict=True)
+    )
+    lstm = helper.make_node("LSTM", ["x0", "w", "r", "b"], ["y"], **shape)
+    (expected,) = oracle(save_nodes(tmp_path, [lstm], feed, {"w": w, "r": r, "b": bias}), feed)
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize(("past", "lengths"), [(6, [7, 4]), (12, [9, 1])], ids=["padded", "roomy"])

@@ -277,3 +277,15 @@ def test_a_deep_graph_needs_no_deep_stack(tmp_path, ops):
     limit = f"--stack={2**20}:{resource.getrlimit(resource.RLIMIT_STACK)[1]}"
     result = shell("prlimit", limit, BUILD / "bin/fusewright", "explain", tmp_path / "model.onnx")
     assert "kernel" in result.stdout.splitlines()[0]
+
+
+def test_nodes_may_come_in_any_order_but_not_in_a_cycle(tmp_path):
+    text = """(float[3] x, bool c) => (float[] y) {
+        y = If(c) <then_branch = t () => (float[] z) {z = Mul(local, late)  local = Neg(x)},
+                   else_branch = e () => (float[] w) {w = Identity(x)}>
+        late = Add(early, x)
+        early = Relu(%s)
+    }"""
+    feed = {"x": np.float32([1, -2, 3]), "c": np.array(True)}
+    np.testing.assert_array_equal(run(save_model(tmp_path, text % "x"), feed)[0], [-2, -4, -18])
+    assert "is used before it is defined" in run(save_model(tmp_path, text % "y"), feed, status=1)

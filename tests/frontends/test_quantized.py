@@ -141,6 +141,8 @@ def test_a_statically_quantized_network_stays_integer(
     groups = explained(model, "--target", target)["groups"]
     assert sum(group["instruction"] is not None for group in groups) >= 4
     assert all(re.match("[ui]8|i32", each) for group in groups[:4] for each in group["outputs"])
+    if (layout, target) == ("QDQ", "host"):
+        assert "runs as a reduction" not in fusewright("explain", model).stdout
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -227,3 +229,21 @@ def test_int4_data_need_not_be_raw(tmp_path):
     onnx.save(model, path)
     levels = numpy_helper.to_array(model.graph.initializer[0]).astype(np.float32)
     np.testing.assert_array_equal(run(path, feed)[0], levels * feed["x"])
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int8])
+@pytest.mark.parametrize(("step", "zero"), [(0.3, 7), (0.31, 7), (0.3, 9)])
+def test_a_transpose_between_equal_parameters_moves_the_levels(kind, step, zero, tmp_path):
+    nodes = [
+        node("DequantizeLinear", ["x", "s", "z"], ["real"]),
+        node("Transpose", ["real"], ["moved"]),
+        node("QuantizeLinear", ["moved", "t", "w"], ["y"]),
+    ]
+    constants = {"s": np.float32(0.3), "z": kind(7), "t": np.float32(step), "w": kind(zero)}
+    feed = {"x": np.arange(256).astype(kind).reshape(8, 32)}
+    model = save_nodes(tmp_path, nodes, feed, constants)
+    np.testing.assert_array_equal(run(model, feed)[0], exactly(model, feed)[0], strict=True)
+    fusewright("compile", model, "-o", tmp_path / "gen", "--dump-dir", tmp_path / "dump")
+    (graph,) = (tmp_path / "dump").glob("*-integer_arithmetic.txt")
+    if kind is np.uint8:
+        assert ("round_to_levels" in graph.read_text()) == ((step, zero) != (0.3, 7))

@@ -1,7 +1,7 @@
 // Rules for recurrent layers: one product for the inputs of all steps, then a loop.
 
 #include <fusewright/frontends/onnx/rules.h>
-#include <fusewright/ops/ops.h>
+#include <fusewright/ops/nn.h>
 
 namespace fusewright::onnx {
 namespace {
@@ -61,9 +61,20 @@ struct Direction {
     return slice(x, -1, hidden * first, hidden * count);
   }
 
+  /// Some `columns` of the matrix for the input or for the hidden state.
+  [[nodiscard]] Value weights(size_t operand, const std::function<Value(Value)>& columns) const {
+    const Value all = part(node[operand]);
+    if (!is_integer(all.dtype())) return columns(transpose(all));
+    // Those of `DynamicQuantizeLSTM` have a scale and a zero point, for all columns or for each.
+    const auto own = [&](Value x) {
+      return x.rank() == 1 ? reshape(slice(x, 0, index, 1), {}) : columns(part(x));
+    };
+    return dequantize(columns(all), own(node[6 + 2 * operand]), own(node[7 + 2 * operand]));
+  }
+
   /// The share of `count` gates that comes from the hidden state `h`.
   [[nodiscard]] Value recurrence(Value h, int first, int count) const {
-    const Value y = matmul(h, gates(transpose(part(node[2])), first, count));
+    const Value y = matmul(h, weights(2, [&](Value x) { return gates(x, first, count); }));
     return node.has(3) && first == gated_bias ? y + gates(bias(1), first) : y;
   }
 
@@ -121,7 +132,7 @@ Values lstm_cell(const Direction& d, Value input, const Values& state) {
 /// gives zeros.
 Values run_direction(const Direction& d, Cell cell, Value x, const Values& initial, bool reverse) {
   NodeView& n = d.node;
-  Value inputs = matmul(x, transpose(d.part(n[1])));
+  Value inputs = matmul(x, d.weights(1, std::identity()));
   if (n.has(3)) inputs = inputs + d.input_bias();
   const Dim length = x.shape()[0];
   const auto body = [&](const Dim& step, const Values& state) -> LoopValues {
@@ -147,7 +158,7 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
   const bool batch_first = n.flag("layout");
   const auto time_first = [&](Value x) { return batch_first ? moveaxis(x, 0, 1) : x; };
   const Value x = time_first(n[0]);
-  const Shape shape{x.shape()[1], n[2].shape()[2]};
+  const Shape shape{x.shape()[1], n[2].shape()[is_integer(n[2].dtype()) ? 1 : 2]};
   n.ignore({"hidden_size"});
 
   std::vector<Values> parts(1 + states);
@@ -177,10 +188,12 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
 }  // namespace
 
 Rules recurrent_rules() {
+  const Rule lstm = [](NodeView& n) { return layer(n, lstm_cell, 2, {"Sigmoid", "Tanh", "Tanh"}); };
   return {
       {"GRU", [](NodeView& n) { return layer(n, gru_cell, 1, {"Sigmoid", "Tanh"}); }},
-      {"LSTM", [](NodeView& n) { return layer(n, lstm_cell, 2, {"Sigmoid", "Tanh", "Tanh"}); }},
+      {"LSTM", lstm},
       {"RNN", [](NodeView& n) { return layer(n, plain_cell, 1, {"Tanh"}); }},
+      {"com.microsoft::DynamicQuantizeLSTM", lstm},
   };
 }
 
