@@ -243,7 +243,7 @@ def test_a_transpose_between_equal_parameters_moves_the_levels(kind, step, zero,
     feed = {"x": np.arange(256).astype(kind).reshape(8, 32)}
     model = save_nodes(tmp_path, nodes, feed, constants)
     np.testing.assert_array_equal(run(model, feed)[0], exactly(model, feed)[0], strict=True)
-    fusewright("compile", model, "-o", tmp_path / "gen", "--dump-dir", tmp_path / "dump")
+    fusewright("compile", model, "-o", tmp_path, "--name", "m", "--dump-dir", tmp_path / "dump")
     (graph,) = (tmp_path / "dump").glob("*-integer_arithmetic.txt")
     if kind is np.uint8:
         assert ("round_to_levels" in graph.read_text()) == ((step, zero) != (0.3, 7))
