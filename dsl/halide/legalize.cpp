@@ -97,8 +97,8 @@ class FollowIeee : public IRMutator {
   /// The chain that a factor goes into ends in `may_be_nan`, so its conversion needs none.
   Expr factor(const Expr& value) {
     const auto* cast = value.as<Cast>();
-    const bool widens =
-        cast != nullptr && cast->type == Halide::Float(32) && cast->value.type() == Halide::Float(16);
+    const bool widens = cast != nullptr && cast->type == Halide::Float(32) &&
+                        cast->value.type() == Halide::Float(16);
     return widens ? Halide::cast(cast->type, mutate(cast->value)) : mutate(value);
   }
 

@@ -69,7 +69,7 @@ bool suits_winograd(const Node& conv) {
 /// Those of a reduction that any layout suits.
 std::optional<Axes> reduced_axes(const Node& node) {
   if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
-      !std::ranges::any_of(std::array{"sum", "mean", "amax"},
+      !std::ranges::any_of(std::array{"sum", "mean", "amax", "amin"},
                            [&](auto op) { return has_op(node, op); })) {
     return std::nullopt;
   }
@@ -228,7 +228,8 @@ std::optional<Stored> convert_windows(const Node& node, const Stored& image) {
   for (const char* name : {"kernel_shape", "strides", "dilations"}) {
     if (auto& list = std::get<Shape>(attrs.at(name)); !list.empty()) list.emplace_back(1);
   }
-  const Value windows = image.value.graph().apply(*node.op, {expand_dims(image.value, 1)}, attrs)[0];
+  const Value windows =
+      image.value.graph().apply(*node.op, {expand_dims(image.value, 1)}, attrs)[0];
   return Stored{reshape(windows, without(windows.shape(), {1, windows.rank() - 1})), image.axes};
 }
 
@@ -268,10 +269,13 @@ class Layout {
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
-    if (!node.is_operation() || node.pin || node.types.size() != 1 ||
-        !(wanted_[node.id] || is_epilogue(node, operands))) {
-      return {};
+    if (!node.is_operation() || node.pin || node.types.size() != 1) return {};
+    // The range that dynamic quantization needs, for one, is the same in any layout.
+    if (const std::optional<Axes> axes = reduced_axes(node);
+        axes && std::ssize(*axes) == operands[0].rank() && stored_.contains(operands[0])) {
+      return target.apply(*node.op, with(operands, 0, stored_.at(operands[0]).value), node.attrs);
     }
+    if (!wanted_[node.id] && !is_epilogue(node, operands)) return {};
     if (wanted_[node.id] && moves_channels_first(node)) {
       const Value usual = target.copy(node, operands)[0];
       stored_.emplace(usual, Stored{operands[0], {1, usual.rank() - 2}});

@@ -104,12 +104,14 @@ template <bool streams>
   const int64_t bytes = segment.width * job.element_bytes;
   const int64_t last = job.batch * segment.lookups - 1;
   const int64_t ahead = job.lookups_ahead(segment);
-  // The kernel needs a row to exist, and counts in 32 bits. It would mask each store of a short one.
+  // The kernel needs a row to exist, and counts in 32 bits. It would mask each store of a short
+  // one.
   const bool by_kernel = count >= min_run && bytes >= line_bytes &&
                          bytes * count <= max_run * ahead_bytes && segment.rows > 0 &&
                          segment.rows <= INT32_MAX;
   for (int64_t i = 0; i < count; ++i) {
-    if (const char* later = find_row(segment, segment.ids[std::min(first + i + ahead, last)], bytes))
+    if (const char* later =
+            find_row(segment, segment.ids[std::min(first + i + ahead, last)], bytes))
       prefetch(later, bytes);
     if (const int64_t id = segment.ids[first + i]; !has_row(segment, id)) {
       job.saw_bad_id.store(true, std::memory_order_relaxed);
@@ -165,9 +167,11 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   }
   const auto is_lines = [&](const sparseflow_segment& segment) {
     const int64_t bytes = segment.width * job.element_bytes;
-    return bytes > 0 && bytes % line_bytes == 0 && bytes <= ahead_bytes && segment.lookups <= max_ahead;
+    return bytes > 0 && bytes % line_bytes == 0 && bytes <= ahead_bytes &&
+           segment.lookups <= max_ahead;
   };
-  if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes && std::ranges::all_of(segments, is_lines)) {
+  if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes &&
+      std::ranges::all_of(segments, is_lines)) {
     const bool streams = batch * job.row_bytes >= min_streamed_bytes &&
                          reinterpret_cast<uintptr_t>(out) % sizeof(__m256i) == 0;
     job.copy_whole_rows = streams ? copy_lines<true> : copy_lines<false>;

@@ -20,7 +20,6 @@
 namespace fusewright {
 namespace {
 
-
 // The whole score tile of so few keys stays in the L1 cache anyway.
 constexpr int few_keys = 128;
 

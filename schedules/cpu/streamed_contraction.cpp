@@ -98,9 +98,10 @@ class StreamedProduct {
 
   [[nodiscard]] Prefetches plan_prefetches() const {
     const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
-    return {compute("ahead", {loops_[tile]},
-                    [&](const Index& i) { return i[0] * block_k_ / loops_[tile]; }),
-            compute("pace", {}, [&](const Index&) { return (lanes_ + row_tiles - 1) / row_tiles; })};
+    return {
+        compute("ahead", {loops_[tile]},
+                [&](const Index& i) { return i[0] * block_k_ / loops_[tile]; }),
+        compute("pace", {}, [&](const Index&) { return (lanes_ + row_tiles - 1) / row_tiles; })};
   }
 
   /// `value`, after the prefetch that falls to this step of a tile. The steps of all tiles together
@@ -108,7 +109,8 @@ class StreamedProduct {
   [[nodiscard]] Expr fetching_ahead(const Prefetches& plan, const Index& i, const Expr& step,
                                     const Expr& value) const {
     const Expr run = loops_[tile] * width_;
-    const Expr start = (i[tile] * width_ + i[row_tile] * (width_ / lanes_) * plan.pace({})) * block_k_;
+    const Expr start =
+        (i[tile] * width_ + i[row_tile] * (width_ / lanes_) * plan.pace({})) * block_k_;
     const Expr first = plan.row({i[tile]});
     const Expr line = first + cast(DType::i32, start >= (first + 1) * run);
     const Expr column = (i[strip] - line) * run + start;
@@ -116,12 +118,12 @@ class StreamedProduct {
     ir::Read later = read;
     for (Expr& coordinate : later.index) {
       coordinate =
-          ir::substitute(coordinate, axis_vars(2),
-                         {(i[k_block] + 1) * block_k_ + line, column});
+          ir::substitute(coordinate, axis_vars(2), {(i[k_block] + 1) * block_k_ + line, column});
     }
     const int vectors_in_line =
         line_bytes / size_of(k_.trace().arguments.at(read.source).dtype()) / lanes_;
-    const Expr offset = (cast(DType::i64, step) * (width_ / lanes_) + i[vector]) * cast(DType::i64, plan.pace({}));
+    const Expr offset =
+        (cast(DType::i64, step) * (width_ / lanes_) + i[vector]) * cast(DType::i64, plan.pace({}));
     return ir::branch(i[row] == 0 && i[vector] % std::max(vectors_in_line, 1) == 0,
                       with_prefetch(k_, later, offset, value), value);
   }
@@ -152,7 +154,9 @@ class StreamedProduct {
       const Expr step = ir::promise_within(loop.y + shift, block_k_ - 1);
       const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
       func(halide_order(at)) =
-          chained_mul_add(fetching_ahead(prefetches, at, loop.y, lhs({i[k_block], i[row_tile] * height_ + loop.x, step})), rhs(depth, column), sums(at));
+          chained_mul_add(fetching_ahead(prefetches, at, loop.y,
+                                         lhs({i[k_block], i[row_tile] * height_ + loop.x, step})),
+                          rhs(depth, column), sums(at));
       last_update(func)
           .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y)
           .vectorize(axis_var(lane))

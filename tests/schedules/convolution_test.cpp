@@ -342,6 +342,18 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("the range of a whole image is found with its channels last") {
+    Graph g;
+    const Value x = layer(g.input("x", f32({"n", 3, 9, 7})), 20);
+    g.output("y", layer(x / (amax(x) - amin(x, {0, 1, 2, 3}, true)), 5, 1) + amin(x, {1}, true));
+    const Prepared prepared = prepare(g, CompileOptions{});
+    for (const Node& node : prepared.graph.nodes()) {
+      if (node.access.family == Family::reduction && product(node.types[0].shape) == 1)
+        CHECK(node.operands[0].shape().back() == 20);
+    }
+    check_against_reference(g, {{{"n", 2}}});
+  }
+
   TEST_CASE("channels stay last through pools, gates, slices, joins and depthwise layers") {
     for (const Shape& picture : {Shape{45}, Shape{21, 18}, Shape{9, 8, 10}}) {
       Graph g;

@@ -307,7 +307,8 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     if (tiles != least) groups = parts_of(tiles, max(min(parts_of(tiles, tasks), most), least));
     group_tiles = parts_of(tiles, groups);
     if (blocks != 1)
-      chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), max(max_chunk_rows / block_rows_, 1));
+      chunk_blocks =
+          min(parts_of(blocks, parts_of(tasks, groups)), max(max_chunk_rows / block_rows_, 1));
   }
   items_ = {matrices_, parts_of(blocks, chunk_blocks), groups, 1};
   set_loops(chunk_blocks, image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
@@ -325,13 +326,15 @@ Index Tiling::place(const Index& i) const {
   const Index at = only(unravel(i[item], only(items_, order)), order);
   if (loops_[block_in_chunk] == 1)
     return {at[matrix], at[chunk] * items_[part] + at[part] + i[block_in_chunk], at[group]};
-  // The blocks that do not divide evenly are spread over the chunks. A spare place is an empty block.
+  // The blocks that do not divide evenly are spread over the chunks. A spare place is an empty
+  // block.
   const Dim blocks = ceil_div(rows_, block_rows_);
   const auto start = [&](const Expr& which) {
     return cast(DType::i32, cast(DType::i64, which) * blocks / max(items_[chunk], 1));
   };
   const Expr block = start(at[chunk]) + i[block_in_chunk];
-  return {at[matrix], ir::opaque(Halide::select(block < start(at[chunk] + 1), block, blocks)), at[group]};
+  return {at[matrix], ir::opaque(Halide::select(block < start(at[chunk] + 1), block, blocks)),
+          at[group]};
 }
 
 bool Tiling::has_long_epilogue() const {
