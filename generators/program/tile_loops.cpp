@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t launch_bytes = 1 << 18;
 /// So long does it take to hand work to other threads.
 constexpr int64_t fork_bytes = 1 << 17;
+/// A share of the last cache that weights can count on.
 constexpr int64_t cached_bytes = 1 << 23;
 /// Threads that share a product lose about the time to move a byte for each so many operations.
 constexpr int64_t flops_per_byte_saved = 32;
@@ -268,8 +269,11 @@ std::optional<std::string> batch_of(const Group& group,
     return own == stored || (!own.symbols().contains(batch) && !stored.symbols().contains(batch));
   };
   const auto is_sliceable = [&](Value value) { return can_be_sliced(value.shape(), batch); };
+  // Threads would all write an output that is the same for every item.
+  const auto has_items = [&](Value value) { return axis_of_items(value.shape(), batch) == 0; };
   const bool fits =
-      std::ranges::all_of(joined(group.inputs, group.outputs), is_sliceable) &&
+      std::ranges::all_of(group.inputs, is_sliceable) &&
+      std::ranges::all_of(group.outputs, has_items) &&
       std::ranges::all_of(group.inputs, is_like_storage) &&
       std::ranges::all_of(variants, holds_for_fewer) &&
       std::ranges::all_of(group.nodes, [&](const Node* n) { return can_be_sliced(*n, batch); });

@@ -26,6 +26,7 @@ namespace {
 struct Quantized {
   Value levels;
   std::optional<Value> zero, scale;
+  bool is_narrowed = false;  ///< The graph rounds it to 16 bits on the way.
 };
 
 bool is_bytes(Value x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
@@ -54,7 +55,10 @@ class Levels {
     if (const auto known = found_.find(x); known != found_.end()) return known->second;
     constexpr int max_depth = 16;
     const Override depth(depth_, depth_ + 1);
-    return found_[x] = depth_ > max_depth || x.node().op == nullptr ? std::nullopt : derive(x);
+    std::optional<Quantized> result =
+        depth_ > max_depth || x.node().op == nullptr ? std::nullopt : derive(x);
+    if (result && size_of(x.dtype()) == 2) result->is_narrowed = true;
+    return found_[x] = result;
   }
 
  private:
@@ -427,27 +431,32 @@ class Rewriter {
     return cast(bias ? y + *bias : y, dtype);
   }
 
-  /// Quantizers wrap each reshape and transpose in a pair with the same parameters, which changes
-  /// no level.
   std::optional<Value> rounded(const Node& node, const std::vector<Value>& operands) {
-    const Value ratio = operands[0];
-    const DType dtype = node.types[0].dtype;
-    if (is_op(ratio, "divide") && ratio.dtype() == DType::f32 && is_bytes(operands[1]) &&
-        std::get<int64_t>(node.attrs.at("bits")) == 0) {
-      const std::optional<Quantized> x = lhs_.find(operand_of(ratio));
-      const std::optional<double> step = number_in(operand_of(ratio, 1));
-      const std::optional<double> zero = number_in(operands[1]);
-      const int shift = dtype == options_.lhs ? 0 : dtype == DType::i8 ? 128 : -128;
-      // Beyond these steps a dequantized value could overflow, or be subnormal.
-      if (x && x->scale && zero && step > 0x1p-100 && step < 0x1p100 &&
-          x->levels.shape() == node.types[0].shape && number_in(*x->scale) == step &&
-          (x->zero ? number_in(is_op(*x->zero, "cast") ? operand_of(*x->zero) : *x->zero) : 0) ==
-              *zero + shift) {
-        ratio.graph().add_literal("quantized as before");
-        return with_sign(x->levels, dtype);
-      }
+    const std::optional<Value> same = unchanged_levels(node, operands[0], operands[1]);
+    return same ? same : requantized(node, operands);
+  }
+
+  /// Quantizers wrap each reshape and transpose in a pair with the same parameters.
+  std::optional<Value> unchanged_levels(const Node& node, Value ratio, Value zero_point) {
+    if (!is_op(ratio, "divide") || ratio.dtype() != DType::f32 || !is_bytes(zero_point) ||
+        std::get<int64_t>(node.attrs.at("bits")) != 0) {
+      return std::nullopt;
     }
-    return requantized(node, operands);
+    const std::optional<Quantized> x = lhs_.find(operand_of(ratio));
+    const std::optional<double> step = number_in(operand_of(ratio, 1));
+    const std::optional<double> zero = number_in(zero_point);
+    // Beyond these steps a dequantized value could overflow, or be subnormal.
+    if (!x || x->is_narrowed || !x->scale || !zero || !(step > 0x1p-100 && step < 0x1p100) ||
+        number_in(*x->scale) != step || x->levels.shape() != node.types[0].shape) {
+      return std::nullopt;
+    }
+    const DType dtype = zero_point.dtype();
+    const int shift = dtype == options_.lhs ? 0 : dtype == DType::i8 ? 128 : -128;
+    const std::optional<double> before =
+        x->zero ? number_in(is_op(*x->zero, "cast") ? operand_of(*x->zero) : *x->zero) : 0;
+    if (before != *zero + shift) return std::nullopt;
+    ratio.graph().add_literal("quantized as before");
+    return with_sign(x->levels, dtype);
   }
 
   /// The greatest of some dequantized values is that of their levels, dequantized.

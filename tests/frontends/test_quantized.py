@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
-from harness import floats, fusewright, link_model, random, run, save_nodes, shell
+from harness import floats, fusewright, link_model, oracle, random, run, save_nodes, shell
 
 node = helper.make_node
 
@@ -247,3 +247,18 @@ def test_a_transpose_between_equal_parameters_moves_the_levels(kind, step, zero,
     (graph,) = (tmp_path / "dump").glob("*-integer_arithmetic.txt")
     if kind is np.uint8:
         assert ("round_to_levels" in graph.read_text()) == ((step, zero) != (0.3, 7))
+
+
+@pytest.mark.parametrize(("to", "step"), [("BFLOAT16", 0.0123), ("FLOAT16", 600)])
+def test_levels_change_on_a_trip_through_16_bits(to, step, tmp_path):
+    nodes = [
+        node("DequantizeLinear", ["x", "s", "z"], ["real"]),
+        node("Cast", ["real"], ["narrow"], to=getattr(TensorProto, to)),
+        node("Cast", ["narrow"], ["wide"], to=TensorProto.FLOAT),
+        node("QuantizeLinear", ["wide", "s", "z"], ["y"]),
+    ]
+    feed = {"x": np.arange(256, dtype=np.uint8)}
+    model = save_nodes(tmp_path, nodes, feed, {"s": np.float32(step), "z": np.uint8(0)})
+    (expected,) = oracle(model, feed)
+    assert (expected != feed["x"]).any()
+    np.testing.assert_array_equal(run(model, feed)[0], expected)
