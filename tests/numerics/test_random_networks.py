@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from networks import Network
+from random_networks import Network
 
 from harness import oracle, run
 
