@@ -306,9 +306,8 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
     if (tiles != least) groups = parts_of(tiles, max(min(parts_of(tiles, tasks), most), least));
     group_tiles = parts_of(tiles, groups);
-    if (blocks != 1)
-      chunk_blocks =
-          min(parts_of(blocks, parts_of(tasks, groups)), max(max_chunk_rows / block_rows_, 1));
+    const Dim most_blocks = max(max_chunk_rows / block_rows_, 1);
+    if (blocks != 1) chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), most_blocks);
   }
   items_ = {matrices_, parts_of(blocks, chunk_blocks), groups, 1};
   set_loops(chunk_blocks, image_ != nullptr ? block_rows_ : min(rows_, block_rows_));
