@@ -19,4 +19,6 @@ for dim in (0, 1):
     torch.testing.assert_close(c.full_tensor(), torch.cross(a, b, dim=1))
     if mesh.get_rank() == 0:
         print(f"inputs split on dim {dim}: the result is right, as {c.placements}")
+# A thread of Gloo aborts the process if it still holds a tensor when Python exits.
+torch.distributed.barrier()
 torch.distributed.destroy_process_group()
