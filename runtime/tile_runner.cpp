@@ -48,10 +48,12 @@ Status TileRunner::run(int number, Frame& frame, Observer* observer) {
   const TileLoop& loop = program_[program_.tile_loops][number];
   // A loop round this one may have scaled the count down already.
   const int64_t count = frame.scalars[program_[loop.sizes][0]];
-  const int64_t tiles_each = count / dims_[loop.least_items] / thread_count();
-  if (loop.workspace < 0 && tiles_each > 1) return run_in_turn(number, frame, observer);
-  if (loop.workspace >= 0 && tiles_each > 0 && thread_count() > 1)
-    return run_in_parallel(number, frame, observer);
+  // It is read once, since another thread may set it at any time.
+  const int threads = thread_count();
+  const int64_t tiles_each = count / dims_[loop.least_items] / threads;
+  if (loop.workspace < 0 && tiles_each > 1) return run_in_turn(number, frame, observer, tiles_each);
+  if (loop.workspace >= 0 && tiles_each > 0 && threads > 1)
+    return run_in_parallel(number, frame, observer, threads);
   return run_body(number, frame, observer);
 }
 
@@ -71,10 +73,9 @@ Status TileRunner::run_body(int number, Frame& frame, Observer* observer) {
   return status;
 }
 
-Status TileRunner::run_in_turn(int number, Frame& frame, Observer* observer) {
+Status TileRunner::run_in_turn(int number, Frame& frame, Observer* observer, int64_t tiles) {
   const TileLoop& loop = program_[program_.tile_loops][number];
   const int64_t count = frame.scalars[program_[loop.sizes][0]];
-  const int64_t tiles = count / dims_[loop.least_items] / thread_count();
   Status status = Status::ok;
   for (int64_t i = 0; i < tiles && status == Status::ok; ++i) {
     const int64_t first = count * i / tiles;
@@ -83,9 +84,8 @@ Status TileRunner::run_in_turn(int number, Frame& frame, Observer* observer) {
   return status;
 }
 
-Status TileRunner::run_in_parallel(int number, Frame& frame, Observer* observer) {
+Status TileRunner::run_in_parallel(int number, Frame& frame, Observer* observer, int threads) {
   const TileLoop& loop = program_[program_.tile_loops][number];
-  const int threads = thread_count();
   if (!reserve_frames(threads)) return fail(Status::out_of_memory, "out of memory for the context");
   const int64_t count = dims_[program_[loop.sizes][0]];
   // A few items that do not divide evenly come last, with all threads on each kernel.

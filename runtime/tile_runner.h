@@ -27,8 +27,8 @@ class TileRunner {
 
  private:
   Status run_body(int number, Frame& frame, Observer* observer);
-  Status run_in_turn(int number, Frame& frame, Observer* observer);
-  Status run_in_parallel(int number, Frame& frame, Observer* observer);
+  Status run_in_turn(int number, Frame& frame, Observer* observer, int64_t tiles);
+  Status run_in_parallel(int number, Frame& frame, Observer* observer, int threads);
   /// Runs the body on so many `items`, from the `first` on.
   Status run_tile(int number, Frame& frame, Observer* observer, int64_t first, int64_t items);
   [[nodiscard]] bool reserve_frames(int count);

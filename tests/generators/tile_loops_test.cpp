@@ -46,6 +46,7 @@ std::vector<int> check_tiles(const Graph& graph, const Shape& item,
   const CompiledModel model = compile(graph, {.fusion = fusion});
   const CompiledModel plain = compile(graph, {.fusion = untiled});
   CHECK(loops_of(plain).empty());
+  CHECK(loops_of(plain, true).empty());
   Session tiled(model);
   Session whole(plain);
   for (const auto& [batch, threads] : {std::pair{3, 1}, {7, 2}, {7, 3}, {2, 2}, {1, 2}, {0, 1}}) {
