@@ -210,4 +210,9 @@ Value conv(Value x, Value weights, std::optional<Value> bias, Window window, int
   return conv_op.all({{std::move(window), groups}}, with_optional({x, weights}, bias))[0];
 }
 
+bool is_dense_or_depthwise(const Node& conv) {
+  const int64_t groups = std::get<int64_t>(conv.attrs.at("group"));
+  return groups == 1 || only(conv.operands[1].shape(), {0, 1}) == Shape{groups, 1};
+}
+
 }  // namespace fusewright

@@ -22,10 +22,6 @@ uint8_t* bytes_at(const void* address) {
   return const_cast<uint8_t*>(static_cast<const uint8_t*>(address));
 }
 
-Status out_of_memory_for_context() {
-  return fail(Status::out_of_memory, "out of memory for the context");
-}
-
 bool never_waits(const Step& step) { return step.kind == Step::launch || step.kind == Step::copy; }
 
 void append_position(int64_t flat, std::span<const DimIndex> shape, const int64_t* dims) {
@@ -374,7 +370,7 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   const auto view = [&](const Placed& tensor) { return view_of(tensor); };
   std::ranges::transform(program_[control.operands], runner->operands(), view);
   Status status = Status::ok;
-  if (control.definitions.count == 0) {
+  if (runner->has_places()) {
     status = reserve_blocks(step);
     std::ranges::transform(program_[control.results], runner->results(), view);
   }
@@ -383,11 +379,12 @@ Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
   if (status != Status::ok) return status;
 
   const View* result = runner->results();
-  for (const auto [index, axis] : program_[control.definitions]) {
-    symbols_[known_++] = result[index].size.shape[axis];
+  if (!runner->has_places()) {
+    for (const auto [index, axis] : program_[control.definitions])
+      symbols_[known_++] = result[index].size.shape[axis];
+    status = plan();
+    if (status == Status::ok) status = reserve_blocks(step);
   }
-  if (control.definitions.count > 0) status = plan();
-  if (status == Status::ok) status = reserve_blocks(step);
   for (const Placed& target : program_[control.results]) {
     if (status != Status::ok) break;
     if (void* to = frame_.buffers[target.storage].host; to != result->data)

@@ -78,8 +78,7 @@ Status RegionRunner::branch(const int64_t* dims) {
 
 Status RegionRunner::loop(const int64_t* dims) {
   // With no trips, an extent that only an iteration could tell is 0.
-  for (int i = control_.carried; i < control_.results.count && control_.definitions.count > 0;
-       ++i) {
+  for (int i = control_.carried; i < control_.results.count && !has_places(); ++i) {
     results_[i] = {nullptr, extents_of(outer_, outer_[control_.results][i], dims)};
     results_[i].size.bytes = 0;
     results_[i].size.shape[0] = 0;
@@ -107,11 +106,10 @@ Status RegionRunner::loop(const int64_t* dims) {
 }
 
 Status RegionRunner::iterate(const int64_t* dims, int64_t iteration) {
-  const bool has_places = control_.definitions.count == 0;
   const auto collected = std::views::iota(control_.carried, control_.results.count);
   // The body is lent those places as the memory of its outputs. On a GPU they may not be aligned.
   const auto is_lent = [&](int i) {
-    return has_places && outer_.vendor == Vendor::none && results_[i].size.bytes > 0 &&
+    return has_places() && outer_.vendor == Vendor::none && results_[i].size.bytes > 0 &&
            !is_in_place(source_of(i));
   };
   for (const int i : collected | std::views::filter(is_lent))
@@ -126,7 +124,7 @@ Status RegionRunner::iterate(const int64_t* dims, int64_t iteration) {
 
   for (const int i : collected) {
     if (status != Status::ok) break;
-    if (!has_places) {
+    if (!has_places()) {
       status = append(i, iteration);
     } else if (const Pages part = part_of(i, dims, iteration);
                part.data != outputs_[source_of(i)].data) {

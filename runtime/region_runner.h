@@ -20,8 +20,10 @@ class RegionRunner {
 
   /// To be filled before each run.
   [[nodiscard]] View* operands() const { return operands_.data(); }
-  /// Valid until the next run. If the step defines no sizes, they are to be filled with the places
-  /// of its results before each run, and a loop collects its values there.
+  /// Whether the results have their places before a run, as they do if the step defines no size.
+  [[nodiscard]] bool has_places() const { return control_.definitions.count == 0; }
+  /// Valid until the next run. With `has_places`, they are to be filled with those before each run,
+  /// and a loop collects its values there.
   [[nodiscard]] View* results() const { return results_.data(); }
 
   // `dims` are those of the enclosing program.

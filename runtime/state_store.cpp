@@ -74,8 +74,7 @@ StateStore::~StateStore() {
 }
 
 Status StateStore::check(int number) const {
-  if (!held_ || !symbols_ || !dims_ || !inputs_ || !outputs_)
-    return fail(Status::out_of_memory, "out of memory for the context");
+  if (!held_ || !symbols_ || !dims_ || !inputs_ || !outputs_) return out_of_memory_for_context();
   if (number >= 0 && number < std::ssize(states_)) return Status::ok;
   return fail(Status::bad_argument, "there is no state %d; there are %zu", number, states_.size());
 }

@@ -26,6 +26,10 @@ Status fail(Status status, const char* format, ...) {
   return status;
 }
 
+Status out_of_memory_for_context() {
+  return fail(Status::out_of_memory, "out of memory for the context");
+}
+
 void append_error(const char* format, ...) {
   va_list arguments;
   va_start(arguments, format);

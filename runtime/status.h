@@ -26,6 +26,9 @@ inline constexpr int longest_error = 2048;
 /// Replaces this thread's error message, and returns `status`.
 [[gnu::format(printf, 2, 3)]] Status fail(Status status, const char* format, ...);
 
+/// Fails for want of the memory in which a context keeps its own books.
+Status out_of_memory_for_context();
+
 /// Adds to this thread's error message.
 [[gnu::format(printf, 1, 2)]] void append_error(const char* format, ...);
 

@@ -86,7 +86,7 @@ Status TileRunner::run_in_turn(int number, Frame& frame, Observer* observer, int
 
 Status TileRunner::run_in_parallel(int number, Frame& frame, Observer* observer, int threads) {
   const TileLoop& loop = program_[program_.tile_loops][number];
-  if (!reserve_frames(threads)) return fail(Status::out_of_memory, "out of memory for the context");
+  if (!reserve_frames(threads)) return out_of_memory_for_context();
   const int64_t count = dims_[program_[loop.sizes][0]];
   // A few items that do not divide evenly come last, with all threads on each kernel.
   const int64_t divided = count / threads < many_items ? count / threads * threads : count;

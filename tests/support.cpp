@@ -2,6 +2,7 @@
 
 #include <fusewright/generators/check.h>
 #include <fusewright/generators/checking/sample_inputs.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::test {
 
@@ -60,6 +61,20 @@ std::string error_of(const std::function<void()>& action) try {
 
 void check_values(const Array& got, const Numbers& expected, Tolerance tolerance) {
   CHECK(difference(got, Array(got.type(), expected), tolerance).value_or("") == "");
+}
+
+std::vector<int> forks_of(int threads, const std::function<void()>& action) {
+  std::vector<int> forks;
+  const auto count = [](void* pool, int tasks, void (*task)(void*, int), void* closure) {
+    static_cast<std::vector<int>*>(pool)->push_back(tasks);
+    for (int i = 0; i < tasks; ++i) task(closure, i);
+  };
+  const runtime::CallersPool before = runtime::use_pool({count, &forks});
+  runtime::set_thread_count(threads);
+  action();
+  runtime::set_thread_count(0);
+  runtime::use_pool(before);
+  return forks;
 }
 
 }  // namespace fusewright::test

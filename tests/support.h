@@ -42,6 +42,9 @@ std::string error_of(const std::function<void()>& action);
 /// Equal element by element, where NaN equals NaN.
 void check_values(const Array& got, const Numbers& expected, Tolerance tolerance = {});
 
+/// Runs `action` on so many `threads`, and returns the number of tasks in each of its forks.
+std::vector<int> forks_of(int threads, const std::function<void()>& action);
+
 }  // namespace fusewright::test
 
 #define CHECK_CONTAINS(text, part)                               \

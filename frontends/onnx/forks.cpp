@@ -6,6 +6,7 @@
 
 #include <fusewright/dsl/override.h>
 #include <fusewright/frontends/onnx/importer.h>
+#include <fusewright/frontends/onnx/node_order.h>
 
 namespace fusewright::onnx {
 namespace {
@@ -13,22 +14,11 @@ namespace {
 /// How far the two paths may run before they must agree.
 constexpr size_t max_duplicated_nodes = 128;
 
-/// The names that a node reads, with those that its bodies do.
-void add_uses(const NodeProto& node, std::set<std::string>& names) {
-  names.insert(node.inputs.begin(), node.inputs.end());
-  for (const GraphProto* body : node.graphs()) {
-    for (const NodeProto& inner : body->nodes) add_uses(inner, names);
-    for (const ValueInfo& output : body->outputs) names.insert(output.name);
-  }
-}
-
 /// The last node that reads each name. For an output of the graph, it is past the end.
 std::map<std::string, const NodeProto*> last_uses(const GraphProto& graph) {
   std::map<std::string, const NodeProto*> last;
   for (const NodeProto& node : graph.nodes) {
-    std::set<std::string> names;
-    add_uses(node, names);
-    for (const std::string& name : names) last[name] = &node;
+    for (const std::string_view name : names_used(node)) last[std::string(name)] = &node;
   }
   for (const ValueInfo& output : graph.outputs)
     last[output.name] = graph.nodes.data() + graph.nodes.size();
@@ -39,14 +29,12 @@ std::map<std::string, const NodeProto*> last_uses(const GraphProto& graph) {
 /// The first node, and those that depend on it.
 std::vector<const NodeProto*> dependents(std::span<const NodeProto* const> nodes) {
   std::vector<const NodeProto*> found;
-  std::set<std::string> defined;
+  std::set<std::string_view> defined;
   for (const NodeProto* node : nodes) {
-    std::set<std::string> uses;
-    add_uses(*node, uses);
-    const auto is_defined = [&](const std::string& name) {
+    const auto is_defined = [&](std::string_view name) {
       return !name.empty() && defined.contains(name);
     };
-    if (!found.empty() && std::ranges::none_of(uses, is_defined)) continue;
+    if (!found.empty() && std::ranges::none_of(names_used(*node), is_defined)) continue;
     found.push_back(node);
     defined.insert(node->outputs.begin(), node->outputs.end());
   }

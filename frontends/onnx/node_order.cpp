@@ -5,16 +5,12 @@
 #include <unordered_set>
 
 namespace fusewright::onnx {
-namespace {
 
-using Names = std::vector<std::string_view>;
-
-/// The node's operands, and what its graphs take from outside.
-Names names_used(const NodeProto& node) {
-  Names used(node.inputs.begin(), node.inputs.end());
+std::vector<std::string_view> names_used(const NodeProto& node) {
+  std::vector<std::string_view> used(node.inputs.begin(), node.inputs.end());
   for (const GraphProto* body : node.graphs()) {
     std::unordered_set<std::string_view> own;
-    Names inside;
+    std::vector<std::string_view> inside;
     for (const ValueInfo& input : body->inputs) own.insert(input.name);
     for (const auto& [name, tensor] : body->initializers) own.insert(name);
     for (const ValueInfo& output : body->outputs) inside.emplace_back(output.name);
@@ -28,8 +24,6 @@ Names names_used(const NodeProto& node) {
   return used;
 }
 
-}  // namespace
-
 void sort_nodes(GraphProto& graph) {
   std::unordered_map<std::string_view, size_t> producers;
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -40,7 +34,7 @@ void sort_nodes(GraphProto& graph) {
   // A depth-first search, with a stack of its own since a chain may be a million nodes long.
   std::vector<size_t> order;
   std::vector<bool> seen(graph.nodes.size());
-  std::vector<std::pair<size_t, Names>> path;
+  std::vector<std::pair<size_t, std::vector<std::string_view>>> path;
   const auto enter = [&](size_t node) {
     if (!seen[node]) path.emplace_back(node, names_used(graph.nodes[node]));
     seen[node] = true;

@@ -99,16 +99,24 @@ Balance in_parallel(const Plan& plan, const Plan::Step& step) {
   return {traffic.item + flops / flops_per_byte_saved, traffic.shared};
 }
 
-/// The end of the best run in [`first`, `end`) that starts at `first`, and gains from there on.
-int best_end(int first, int end, const std::function<double(int step)>& gain_of) {
-  int best = first;
-  double gain = 0;
-  double most = 0;
-  for (int i = first; i < end && gain >= 0; ++i) {
-    gain += gain_of(i);
-    if (gain > most) std::tie(most, best) = std::pair(gain, i + 1);
+using Runs = std::vector<std::pair<int, int>>;
+
+/// The runs of several steps in [`first`, `stop`) that gain from their start on, each of which ends
+/// where it has gained most.
+Runs gaining_runs(int first, int stop, const std::function<double(int step)>& gain_of) {
+  Runs runs;
+  while (first < stop) {
+    int end = first + 1;
+    double gain = 0;
+    double most = 0;
+    for (int i = first; i < stop && gain >= 0; ++i) {
+      gain += gain_of(i);
+      if (gain > most) std::tie(most, end) = std::pair(gain, i + 1);
+    }
+    if (end > first + 1) runs.emplace_back(first, end);
+    first = end;
   }
-  return best;
+  return runs;
 }
 
 using Uses = std::map<int, std::pair<int, int>>;
@@ -155,23 +163,19 @@ Plan::TileLoop batch_loop(const Plan& plan, Plan::TileLoop::Kind kind, int first
 
 /// Divides the steps that can be sliced into runs that gain from one item for each thread, and the
 /// runs between those, which need more.
-std::vector<std::pair<int, int>> parallel_runs(const Plan& plan) {
+Runs parallel_runs(const Plan& plan) {
   const auto gain_of = [&](int step) {
     const auto [saved, spent] = in_parallel(plan, plan.steps[step]);
     return typical_value(saved - spent);
   };
-  std::vector<std::pair<int, int>> runs;
+  Runs runs;
   for (int start = 0; start < std::ssize(plan.steps);) {
     const int stop = sliceable_end(plan, start);
     int rest = start;
-    for (int first = start; first < stop;) {
-      const int end = best_end(first, stop, gain_of);
-      if (end > first + 1) {
-        if (rest < first) runs.emplace_back(rest, first);
-        runs.emplace_back(first, end);
-        rest = end;
-      }
-      first = std::max(end, first + 1);
+    for (const auto& [first, end] : gaining_runs(start, stop, gain_of)) {
+      if (rest < first) runs.emplace_back(rest, first);
+      runs.emplace_back(first, end);
+      rest = end;
     }
     if (rest < stop) runs.emplace_back(rest, stop);
     start = std::max(stop, start + 1);
@@ -293,12 +297,8 @@ void tile_batches(Plan& plan) {
   for (const auto& [start, stop] : parallel_runs(plan)) {
     if (stop == start + 1) continue;
     plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::parallel, start, stop, uses));
-    for (int first = start; first < stop;) {
-      const int end = best_end(first, stop, gain_in_turn);
-      if (end > first + 1)
-        plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::batch, first, end, uses));
-      first = std::max(end, first + 1);
-    }
+    for (const auto& [first, end] : gaining_runs(start, stop, gain_in_turn))
+      plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::batch, first, end, uses));
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/ops/conv.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/rewrites/pieces.h>
 
@@ -33,11 +34,10 @@ bool is_conv(const Node& node) {
 /// Whether a schedule puts its filters in the lanes. Other groups have too few filters for that.
 bool suits_channels_last(const Node& node) {
   if (!is_conv(node)) return false;
-  const int64_t groups = attribute<int64_t>(node, "group");
-  const Shape& weights = node.operands[1].shape();
-  if (groups == 1 || (weights[0] == groups && weights[1] == 1)) return true;
+  if (is_dense_or_depthwise(node)) return true;
   if (!is_float(node.types[0].dtype)) return false;
-  const Dim filters = weights[0] / groups;
+  const Shape& weights = node.operands[1].shape();
+  const Dim filters = weights[0] / attribute<int64_t>(node, "group");
   // A vector of repeated channels is one load and a shuffle, if it starts where a channel does.
   if (weights[1] == 1) {
     return filters == 2 || filters == 4 ||

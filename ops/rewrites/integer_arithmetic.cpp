@@ -14,6 +14,7 @@
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/override.h>
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/ops/conv.h>
 #include <fusewright/ops/nn.h>
 #include <fusewright/ops/rewrites/pieces.h>
 #include <fusewright/ops/window.h>
@@ -39,7 +40,10 @@ Value with_rank(Value x, int rank) {
   return reshape(x, joined(Shape(rank - x.rank(), 1), x.shape()));
 }
 
-/// Adds or subtracts 128, which makes an i8 a u8 or the reverse.
+/// What a level gains when it goes from one type of byte to another.
+int sign_shift(DType from, DType to) { return from == to ? 0 : to == DType::u8 ? 128 : -128; }
+
+/// Adds that, which makes an i8 a u8 or the reverse.
 Value with_sign(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return bitcast(bitwise_xor(x, scalar_like(x, x.dtype() == DType::u8 ? 128 : -128)), dtype);
@@ -77,7 +81,7 @@ class Levels {
 
   [[nodiscard]] Quantized shifted(Value levels, std::optional<Value> zero) const {
     Quantized result{with_sign(levels, dtype_)};
-    const int shift = levels.dtype() == dtype_ ? 0 : dtype_ == DType::u8 ? 128 : -128;
+    const int shift = sign_shift(levels.dtype(), dtype_);
     const std::optional<Array> known = zero ? constant_under(*zero) : std::nullopt;
     if (known && std::ranges::count(known->numbers(), -shift) == known->size()) {
       levels.graph().add_literal("no zero point");
@@ -187,12 +191,6 @@ std::vector<bool> near_softmax(const Graph& graph) {
   }
   for (size_t id = 0; id < after.size(); ++id) after[id] = after[id] || before[id];
   return after;
-}
-
-/// Whether a convolution is neither dense nor depthwise. Only floats have fast schedules for those.
-bool has_wide_groups(const Node& conv) {
-  const int64_t groups = std::get<int64_t>(conv.attrs.at("group"));
-  return groups != 1 && only(conv.operands[1].shape(), {0, 1}) != Shape{groups, 1};
 }
 
 /// Whether a max pool pads with -inf, and so little that each window has a pixel.
@@ -394,7 +392,7 @@ class Rewriter {
       const bool is_attention = is_matmul && near_softmax_[node.id] &&
                                 !is_constant_[unbroadcast(node.operands[1]).node().id];
       if (!options_.rescales || widen(dtype) != DType::f32 || is_attention ||
-          (!is_matmul && has_wide_groups(node))) {
+          (!is_matmul && !is_dense_or_depthwise(node))) {
         return std::nullopt;
       }
     }
@@ -451,10 +449,9 @@ class Rewriter {
       return std::nullopt;
     }
     const DType dtype = zero_point.dtype();
-    const int shift = dtype == options_.lhs ? 0 : dtype == DType::i8 ? 128 : -128;
     const std::optional<double> before =
         x->zero ? number_in(is_op(*x->zero, "cast") ? operand_of(*x->zero) : *x->zero) : 0;
-    if (before != *zero + shift) return std::nullopt;
+    if (before != *zero + sign_shift(dtype, options_.lhs)) return std::nullopt;
     ratio.graph().add_literal("quantized as before");
     return with_sign(x->levels, dtype);
   }

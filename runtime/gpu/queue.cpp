@@ -18,8 +18,6 @@ namespace {
 // Enough to fill any GPU many times over, and within HIP's limit of 2^32 threads in a grid.
 constexpr int max_blocks = 1 << 20;
 
-Status out_of_host_memory() { return fail(Status::out_of_memory, "out of memory for the context"); }
-
 /// Up to ROCm 6.2, HIP reopens the file that an image is mapped from, and fails if that is gone or
 /// its path has a space. It does not copy an image that is on the heap. Null if it is no ELF.
 void* copy_of_elf(const void* image) {
@@ -255,7 +253,7 @@ Status GpuQueue::load(const void* image, void*& module) {
   if (code == 0 && modules_.append({image, module, copy})) return Status::ok;
   if (code == 0) driver.unload_module(module);
   std::free(copy);
-  return code == 0 ? out_of_host_memory() : refuse_image(device_, code);
+  return code == 0 ? out_of_memory_for_context() : refuse_image(device_, code);
 }
 
 Status GpuQueue::find_kernel(const void* image, const char* name, int shared_bytes, void*& kernel) {
@@ -276,7 +274,8 @@ Status GpuQueue::find_kernel(const void* image, const char* name, int shared_byt
         driver.check(driver.set_kernel_attribute(kernel, max_dynamic_shared_bytes, shared_bytes),
                      "give a kernel its shared memory");
   }
-  return status != Status::ok || kernels_.append({name, kernel}) ? status : out_of_host_memory();
+  return status != Status::ok || kernels_.append({name, kernel}) ? status
+                                                                 : out_of_memory_for_context();
 }
 
 int GpuQueue::multiprocessors() {
@@ -321,7 +320,7 @@ Status GpuQueue::launch(const void* image, const char* name, const LaunchShape& 
 
 Status GpuQueue::scratch(int slot, size_t bytes, void*& memory) {
   while (scratch_.size() <= static_cast<size_t>(slot)) {
-    if (!scratch_.append({})) return out_of_host_memory();
+    if (!scratch_.append({})) return out_of_memory_for_context();
   }
   Pages& pages = scratch_.begin()[slot];
   const Status status = reserve(pages, bytes);

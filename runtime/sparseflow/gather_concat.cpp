@@ -65,37 +65,59 @@ const char* find_row(const sparseflow_segment& segment, int64_t id, int64_t byte
   }
 }
 
-/// Rows of the output, where each lookup is a multiple of a cache line long. This calls nothing,
-/// since each store to the stack would wait in the queue behind those that miss the cache. Narrower
-/// streaming stores would be slower than plain ones.
+/// Stores the `bytes` at `from`, or as many zeros, and prefetches those at `later`.
+using CopyLookup = void(const char* from, const char* later, int64_t bytes, char* out);
+
+/// For a multiple of a cache line. Narrower streaming stores would be slower than plain ones.
 template <bool streams>
-[[gnu::target("avx")]] void copy_lines(Job& job, int64_t first_row, int64_t end_row) {
-  auto* out = reinterpret_cast<__m256i*>(job.out + first_row * job.row_bytes);
+[[gnu::target("avx")]] void copy_lines(const char* from, const char* later, int64_t bytes,
+                                       char* out) {
+  for (int64_t at = 0; at < bytes; at += line_bytes) {
+    __m256i low{};
+    __m256i high{};
+    if (later != nullptr) __builtin_prefetch(later + at);
+    if (from != nullptr) {
+      low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at));
+      high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at) + 1);
+    }
+    auto* to = reinterpret_cast<__m256i*>(out + at);
+    streams ? _mm256_stream_si256(to, low) : _mm256_storeu_si256(to, low);
+    streams ? _mm256_stream_si256(to + 1, high) : _mm256_storeu_si256(to + 1, high);
+  }
+}
+
+/// For a few times 16 bytes. The C library is faster at longer ones.
+template <bool streams>
+void copy_vectors(const char* from, const char* later, int64_t bytes, char* out) {
+  for (int64_t at = 0; at < bytes; at += sizeof(__m128i)) {
+    __m128i vector{};
+    if (later != nullptr) __builtin_prefetch(later + at);
+    if (from != nullptr) vector = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + at));
+    auto* to = reinterpret_cast<__m128i*>(out + at);
+    streams ? _mm_stream_si128(to, vector) : _mm_storeu_si128(to, vector);
+  }
+}
+
+/// Whole rows of the output. This calls nothing, since each store to the stack would wait in the
+/// queue behind those that miss the cache.
+template <CopyLookup copy_lookup>
+[[gnu::target("avx"), gnu::flatten]] void copy_rows(Job& job, int64_t first_row, int64_t end_row) {
+  char* out = job.out + first_row * job.row_bytes;
   for (int64_t row = first_row; row < end_row; ++row) {
     for (const sparseflow_segment& segment : job.segments) {
       const int64_t bytes = segment.width * job.element_bytes;
       const int64_t ahead = row + job.rows_ahead < job.batch ? job.lookups_ahead(segment) : 0;
       const int64_t* id = segment.ids + row * segment.lookups;
-      for (const int64_t* end = id + segment.lookups; id < end; ++id) {
+      for (const int64_t* end = id + segment.lookups; id < end; ++id, out += bytes) {
         const char* from = find_row(segment, *id, bytes);
         const char* later = find_row(segment, id[ahead], bytes);
         if (from == nullptr) job.saw_bad_id.store(true, std::memory_order_relaxed);
-        for (int64_t at = 0; at < bytes; at += line_bytes) {
-          __m256i low{};
-          __m256i high{};
-          if (later != nullptr) __builtin_prefetch(later + at);
-          if (from != nullptr) {
-            low = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at));
-            high = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from + at) + 1);
-          }
-          streams ? _mm256_stream_si256(out++, low) : _mm256_storeu_si256(out++, low);
-          streams ? _mm256_stream_si256(out++, high) : _mm256_storeu_si256(out++, high);
-        }
+        copy_lookup(from, later, bytes, out);
         if (later != nullptr) __builtin_prefetch(later + bytes - 1);
       }
     }
   }
-  if (streams) _mm_sfence();
+  _mm_sfence();
 }
 
 /// Copies `count` lookups of a segment, from the `first` of all its ids, and prefetches as many.
@@ -165,16 +187,24 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   for (const sparseflow_segment& segment : segments) {
     job.row_bytes += int64_t{segment.lookups} * segment.width * job.element_bytes;
   }
-  const auto is_lines = [&](const sparseflow_segment& segment) {
-    const int64_t bytes = segment.width * job.element_bytes;
-    return bytes > 0 && bytes % line_bytes == 0 && bytes <= ahead_bytes &&
-           segment.lookups <= max_ahead;
+  const auto are_multiples_of = [&](int64_t unit, int64_t most) {
+    return std::ranges::all_of(segments, [&](const sparseflow_segment& segment) {
+      const int64_t bytes = segment.width * job.element_bytes;
+      return bytes > 0 && bytes % unit == 0 && bytes <= most && segment.lookups <= max_ahead;
+    });
   };
-  if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes &&
-      std::ranges::all_of(segments, is_lines)) {
-    const bool streams = batch * job.row_bytes >= min_streamed_bytes &&
-                         reinterpret_cast<uintptr_t>(out) % sizeof(__m256i) == 0;
-    job.copy_whole_rows = streams ? copy_lines<true> : copy_lines<false>;
+  const auto streams = [&](size_t alignment) {
+    return batch * job.row_bytes >= min_streamed_bytes &&
+           reinterpret_cast<uintptr_t>(out) % alignment == 0;
+  };
+  if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes) {
+    if (are_multiples_of(line_bytes, ahead_bytes)) {
+      job.copy_whole_rows =
+          streams(sizeof(__m256i)) ? copy_rows<copy_lines<true>> : copy_rows<copy_lines<false>>;
+    } else if (are_multiples_of(sizeof(__m128i), 4 * line_bytes)) {
+      job.copy_whole_rows =
+          streams(sizeof(__m128i)) ? copy_rows<copy_vectors<true>> : copy_rows<copy_vectors<false>>;
+    }
   }
   job.rows_ahead = ahead_bytes / std::max(job.row_bytes, line_bytes) + 1;
   job.tasks_in_row = std::max<int64_t>(job.row_bytes / task_bytes, 1);

@@ -245,28 +245,29 @@ static void test_gather(Type type, int count, int batch, int max_lookups, int wi
   release(out, size_of(type) * batch * row);
 }
 
-/* Rows of whole cache lines have a loop of their own, which streams so large an output if it is
- * aligned. */
-static void test_large_gather(int misalignment) {
-  enum { ROWS = 5, WIDTH = 32, LOOKUPS = 9, BATCH = 1 << 15, COLUMNS = (LOOKUPS + 2) * WIDTH };
-  snprintf(context, sizeof context, "large gather, %d floats off", misalignment);
-  static float table[ROWS * WIDTH];
+/* Rows of whole cache lines or of whole vectors have loops of their own, which stream so large an
+ * output if it is aligned. */
+static void test_large_gather(int width, int misalignment) {
+  enum { ROWS = 5, LOOKUPS = 9, BATCH = 1 << 16, WIDEST = 32 };
+  const int columns = (LOOKUPS + 2) * width;
+  snprintf(context, sizeof context, "large gather of %d, %d floats off", width, misalignment);
+  static float table[ROWS * WIDEST];
   static int64_t ids[BATCH * LOOKUPS];
-  for (int i = 0; i < ROWS * WIDTH; ++i) table[i] = table_at(i / WIDTH, i % WIDTH);
+  for (int i = 0; i < ROWS * width; ++i) table[i] = table_at(i / width, i % width);
   for (int i = 0; i < BATCH * LOOKUPS; ++i) ids[i] = draw(2 * ROWS + 1) - ROWS;
-  const size_t bytes = sizeof(float) * ((size_t)BATCH * COLUMNS + misalignment);
+  const size_t bytes = sizeof(float) * ((size_t)BATCH * columns + misalignment);
   float* out = allocate(bytes);
-  const sparseflow_segment one = {table, ids, ROWS, WIDTH, 1};
-  const sparseflow_segment many = {table, ids, ROWS, WIDTH, LOOKUPS};
+  const sparseflow_segment one = {table, ids, ROWS, width, 1};
+  const sparseflow_segment many = {table, ids, ROWS, width, LOOKUPS};
   int32_t bad_id = 0;
   sparseflow_gpu_gather_concat_3_f32(one, many, one, out, BATCH, &bad_id);
   CHECK(bad_id == 1);
   int wrong = 0;
-  for (int i = 0; i < BATCH * COLUMNS; ++i) {
-    const int lookup = i % COLUMNS / WIDTH - 1;
-    const int row = i / COLUMNS;
+  for (int i = 0; i < BATCH * columns; ++i) {
+    const int lookup = i % columns / width - 1;
+    const int row = i / columns;
     const int64_t id = ids[lookup >= 0 && lookup < LOOKUPS ? row * LOOKUPS + lookup : row];
-    wrong += out[i] != (id < ROWS ? table_at((id + ROWS) % ROWS, i % WIDTH) : 0);
+    wrong += out[i] != (id < ROWS ? table_at((id + ROWS) % ROWS, i % width) : 0);
   }
   CHECK(wrong == 0);
   release(out, bytes);
@@ -325,8 +326,8 @@ int main(void) {
     for (int i = 0; i < 32; ++i) test_gather(type, counts[i % 4], batches[i / 4 % 4], 3, i / 16);
     for (int batch = 1; batch <= 3; ++batch) test_gather(type, 3, batch, 4000, 1);
   }
-  test_large_gather(0);
-  test_large_gather(1);
+  for (int i = 0; i < 4; ++i) test_large_gather(i < 2 ? 32 : 12, i % 2);
+  test_large_gather(13, 0);
   test_extreme_tables();
   test_mask_helpers();
   printf("%d checks hold, %d do not\n", passed, failed);

@@ -21,21 +21,6 @@ std::vector<int> loops_of(const CompiledModel& model, bool parallel = false) {
   return lengths;
 }
 
-/// How many times a call on so many `threads` hands work to them.
-int forks_of(Session& session, const Feed& feed, int threads) {
-  int forks = 0;
-  const auto count = [](void* pool, int tasks, void (*task)(void*, int), void* closure) {
-    ++*static_cast<int*>(pool);
-    for (int i = 0; i < tasks; ++i) task(closure, i);
-  };
-  const runtime::CallersPool before = runtime::use_pool({count, &forks});
-  runtime::set_thread_count(threads);
-  session.run(feed);
-  runtime::set_thread_count(0);
-  runtime::use_pool(before);
-  return forks;
-}
-
 constexpr FusionOptions untiled{.enable_tile_fusion = false, .enable_batch_tiling = false};
 constexpr FusionOptions by_batch{.enable_tile_fusion = false};
 constexpr FusionOptions by_rows{.enable_batch_tiling = false};
@@ -185,7 +170,7 @@ TEST_SUITE("generators") {
     CHECK(loops_of(model, true) == std::vector{6});
     Session session(model);
     const auto forks = [&](int batch) {
-      return forks_of(session, {{"x", random_array(f32({batch, 500, 24}))}}, 3);
+      return forks_of(3, [&] { session.run({{"x", random_array(f32({batch, 500, 24}))}}); }).size();
     };
     CHECK(forks(6) == 1);
     CHECK(forks(2) > 1);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <set>
 
@@ -11,16 +12,9 @@ namespace fusewright::test {
 namespace {
 
 /// The tasks of the longest parallel loop of a call.
-int most_tasks(Session& session, const Feed& feed, std::vector<Array>& outputs) {
-  int most = 0;
-  const auto count = [](void* pool, int tasks, void (*task)(void*, int), void* closure) {
-    *static_cast<int*>(pool) = std::max(*static_cast<int*>(pool), tasks);
-    for (int i = 0; i < tasks; ++i) task(closure, i);
-  };
-  const runtime::CallersPool before = runtime::use_pool({count, &most});
-  outputs = session.run(feed);
-  runtime::use_pool(before);
-  return most;
+int most_tasks(int threads, Session& session, const Feed& feed, std::vector<Array>& outputs) {
+  const std::vector<int> forks = forks_of(threads, [&] { outputs = session.run(feed); });
+  return forks.empty() ? 0 : std::ranges::max(forks);
 }
 
 TEST_SUITE("schedules") {
@@ -49,8 +43,7 @@ TEST_SUITE("schedules") {
         const Feed feed{{"a", random_array(f32({1500, 300}))},
                         {"b", random_array(f32({300, columns}))}};
         std::vector<Array> got;
-        runtime::set_thread_count(2);
-        CHECK(most_tasks(session, feed, got) >= 2);
+        CHECK(most_tasks(2, session, feed, got) >= 2);
         runtime::set_thread_count(1);
         CHECK(std::memcmp(got[0].data(), session.run(feed)[0].data(), got[0].bytes()) == 0);
         runtime::set_thread_count(0);
@@ -88,9 +81,7 @@ TEST_SUITE("schedules") {
         const Array expected = session.run(feed)[0];
         for (const int threads : {2, 5, 8}) {
           std::vector<Array> got;
-          runtime::set_thread_count(threads);
-          CHECK(most_tasks(session, feed, got) >= threads);
-          runtime::set_thread_count(0);
+          CHECK(most_tasks(threads, session, feed, got) >= threads);
           CHECK(std::memcmp(got[0].data(), expected.data(), expected.bytes()) == 0);
         }
       }
