@@ -265,26 +265,31 @@ Expr log1p(const Expr& x) {
 }
 
 Expr vector_sin(const Expr& x, bool cosine) {
-  // This is Payne and Hanek's reduction. The parts of 1 / (2 pi) have 29 bits each, so their
-  // products with any f32 are exact, and whole turns can be dropped from each.
-  const auto fraction = [](const Expr& turns) { return turns - Halide::round(turns); };
+  // It counts half turns. The first part of 1 / pi has 29 bits, so its product with x is exact.
+  constexpr double wide_rounder = 0x1.8p52;
   const Expr wide = Halide::cast<double>(x);
-  Expr sum;
-  for (const double part : {0x1.45f306dp-3, 0x1.9391054p-32, 0x1.4fe13abp-61, 0x1.d1f534dp-90,
-                            0x1.b81b6c5p-119, 0x1.5993c4p-150, 0x1.c820ff2p-177}) {
-    const Expr term = fraction(wide * Expr(part));
-    sum = sum.defined() ? sum + term : term;
-  }
-  const Expr turns = fraction(sum);
-  const Expr size = Halide::abs(turns);
-  const Expr folded =
-      cosine ? Expr(0.25) - size
-             : select(size > Expr(0.25), select(turns < 0, Expr(-0.5), Expr(0.5)) - turns, turns);
-  const Expr r = Halide::cast<float>(folded * Expr(2 * std::numbers::pi));
+  const Expr high = wide * Expr(0x1.45f306dp-2);
+  const Expr low = wide * Expr(0x1.9391054a7f09dp-31);
+  const Expr shifted = (cosine ? high + low + Expr(0.5) : high + low) + Expr(wide_rounder);
+  const Expr whole = shifted - Expr(wide_rounder);
+  const Expr rest = high - (cosine ? whole - Expr(0.5) : whole) + low;
+  const Expr sign = Halide::cast<uint32_t>(reinterpret<uint64_t>(shifted)) << 31;
+  const Expr r = reinterpret<float>(
+      reinterpret<uint32_t>(Halide::cast<float>(rest * Expr(std::numbers::pi))) ^ sign);
   const Expr tail = polynomial(  // on |r| <= pi / 2
       r * r, {-0.166666666F, 0.00833333122F, -0.00019840881F, 2.75259604e-06F, -2.38979877e-08F});
   const Expr result = mul_add(may_be_nan(tail), r * r * r, r);
   return cosine ? result : select(Halide::abs(x) < 0x1p-12F, x, result);
+}
+
+Expr vector_atan(const Expr& x) {
+  const Expr a = Halide::abs(x);
+  const Expr t = select(a > 1, 1 / a, a);
+  const Expr tail = polynomial(  // (atan(t) / t - 1) / t^2 in t^2, on t <= 1
+      t * t, {-0.333331525F, 0.199937731F, -0.142110556F, 0.106660038F, -0.0755221248F,
+              0.0432118364F, -0.0163679123F, 0.0029206879F});
+  const Expr angle = mul_add(may_be_nan(tail), t * t * t, t);
+  return with_sign_of(x, select(a > 1, std::numbers::pi_v<float> / 2 - angle, angle));
 }
 
 Expr library(const std::string& name, const std::vector<Expr>& arguments) {

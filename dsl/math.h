@@ -54,9 +54,12 @@ Expr gelu(const Expr& x);
 /// e^x - 1 and ln(1 + x), which keep their accuracy near 0.
 Expr expm1(const Expr& x);
 Expr log1p(const Expr& x);
-/// The sine of an f32, or with `cosine` its cosine. It vectorizes, but reduces its argument in f64,
-/// so only CPUs use it. They do so wherever an algorithm asks for the C library's.
+/// The sine of an f32 whose magnitude is below `vector_sin_limit`, or with `cosine` its cosine. It
+/// vectorizes, and so a CPU uses it wherever an algorithm asks for the C library's.
 Expr vector_sin(const Expr& x, bool cosine);
+inline constexpr float vector_sin_limit = 0x1p28F;
+/// The same for the arctangent of any f32.
+Expr vector_atan(const Expr& x);
 /// The C library's function of that name, in the type of the arguments. It is called once a lane.
 Expr library(const std::string& name, const std::vector<Expr>& arguments);
 

@@ -62,7 +62,7 @@ const auto not_op = unary("logical_not", "Not", Takes::booleans, [](const Expr& 
 const auto bitwise_not_op =
     unary("bitwise_not", "BitwiseNot", Takes::integers, [](const Expr& x) { return ~x; });
 
-/// These are too rare in models to repay a vectorized form.
+/// A CPU has vectorized forms of the commonest of these.
 Op<Unary> from_library(const char* name, const char* onnx) {
   return Op<Unary>({.name = name, .onnx = onnx, .examples = {{{f32({"n"})}}}},
                    {Takes::floats, [name](const Expr& x) { return math::library(name, {x}); }});

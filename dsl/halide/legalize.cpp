@@ -68,13 +68,7 @@ class FollowIeee : public IRMutator {
         return mutate(Add::make(Mul::make(call->args[0], call->args[1]), call->args[2]));
       return factor(call->args[0]) * factor(call->args[1]) + mutate(call->args[2]);
     }
-    if (const Call* call = original.as<Call>(); call != nullptr && !processor_.gpu &&
-                                                processor_.isa >= Isa::avx2 &&
-                                                (call->name == "sinf" || call->name == "cosf")) {
-      return through_variable(mutate(call->args[0]), [&](const Expr& x) {
-        return mutate(common_subexpression_elimination(math::vector_sin(x, call->name == "cosf")));
-      });
-    }
+    if (const Expr other = in_vectors(original); other.defined()) return other;
     if (const Expr other = with_short_chain(original); other.defined()) return mutate(other);
     Expr node = IRMutator::mutate(original);
     // The operands are strict by now, or deliberately not, so hide them from `strict_float`.
@@ -93,6 +87,22 @@ class FollowIeee : public IRMutator {
 
  private:
   using IRMutator::visit;
+
+  /// A call of the C library in a form that vectorizes, if it has one.
+  Expr in_vectors(const Expr& value) {
+    const Call* call = value.as<Call>();
+    if (call == nullptr || processor_.gpu || processor_.isa < Isa::avx2 ||
+        (call->name != "sinf" && call->name != "cosf" && call->name != "atanf")) {
+      return {};
+    }
+    return through_variable(mutate(call->args[0]), [&](const Expr& x) {
+      const auto legal = [&](const Expr& e) { return mutate(common_subexpression_elimination(e)); };
+      if (call->name == "atanf") return legal(math::vector_atan(x));
+      return select(mutate(Halide::abs(x) < math::vector_sin_limit),
+                    legal(math::vector_sin(x, call->name == "cosf")),
+                    Call::make(call->type, call->name, {x}, call->call_type));
+    });
+  }
 
   /// The chain that a factor goes into ends in `may_be_nan`, so its conversion needs none.
   Expr factor(const Expr& value) {

@@ -195,9 +195,32 @@ class TransposeByButterflies : public IRMutator {
   int lanes_;
 };
 
+class GuardScalarCalls : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Select* original) override {
+    Expr mutated = IRMutator::visit(original);
+    const auto* choice = mutated.as<Select>();
+    const auto* call = choice->false_value.as<Call>();
+    if (call == nullptr || call->call_type != Call::PureExtern || !call->type.is_float())
+      return mutated;
+    const std::string test = unique_name('t');
+    const std::string value = unique_name('t');
+    const Expr holds = Variable::make(choice->condition.type(), test);
+    const Expr usual = Variable::make(choice->type, value);
+    const Expr always =
+        holds.type().is_scalar() ? holds : VectorReduce::make(VectorReduce::And, holds, 1);
+    const Expr guarded =
+        Call::make(choice->type, Call::if_then_else,
+                   {always, usual, Select::make(holds, usual, call)}, Call::PureIntrinsic);
+    return Let::make(test, choice->condition, Let::make(value, choice->true_value, guarded));
+  }
+};
+
 }  // namespace
 
 IRMutator* load_densely() { return new LoadDensely; }
+IRMutator* guard_scalar_calls() { return new GuardScalarCalls; }
 IRMutator* transpose_by_butterflies(int lanes) { return new TransposeByButterflies(lanes); }
 
 }  // namespace fusewright

@@ -15,4 +15,8 @@ Halide::Internal::IRMutator* load_densely();
 /// many.
 Halide::Internal::IRMutator* transpose_by_butterflies(int lanes);
 
+/// A select that falls back on the C library would call that for each lane, needed or not. This
+/// skips the calls unless some lane takes one.
+Halide::Internal::IRMutator* guard_scalar_calls();
+
 }  // namespace fusewright

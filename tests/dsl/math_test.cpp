@@ -16,6 +16,9 @@ Array all_kinds_of_float() {
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8191) {
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }
+  // The sine or the cosine of these is nearly 0.
+  for (double turns = 1; turns < 0x1p31; turns = std::ceil(turns * 1.0003))
+    values.push_back(static_cast<float>(turns * std::numbers::pi / 2));
   return {f32({values.size()}), values};
 }
 
@@ -39,6 +42,9 @@ TEST_SUITE("dsl") {
                                {"tanh", std::tanh},
                                {"erf", std::erf},
                                {"sqrt", std::sqrt},
+                               {"sin", std::sin},
+                               {"cos", std::cos},
+                               {"atan", std::atan},
                                {"sigmoid", [](double v) { return 1 / (1 + std::exp(-v)); }}}) {
       for (const Isa isa : runnable_isas()) {
         const auto build = [&](const std::vector<Value>& v) {
