@@ -7,6 +7,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/halide/legalize.h>
 #include <fusewright/fusion/merge.h>
+#include <fusewright/fusion/report/report.h>
 #include <fusewright/fusion/schedule.h>
 #include <fusewright/generators/gpu/host.h>
 #include <fusewright/generators/gpu/print_template.h>
@@ -327,15 +328,11 @@ std::string KernelGenerator::literals(const Group& group) const {
 
 void KernelGenerator::generate_ahead(const Grouping& grouping) {
   std::vector<std::pair<const Group*, std::unique_ptr<Draft>*>> distinct;
-  for (std::vector pending{&grouping}; !pending.empty();) {
-    const Grouping* next = pending.back();
-    pending.pop_back();
-    for (const Group& group : next->groups) {
-      for (const Grouping& region : group.regions) pending.push_back(&region);
-      if (group.anchor->control) continue;
-      if (const auto [entry, is_new] = drafts_.try_emplace(key_of(group)); is_new)
-        distinct.emplace_back(&group, &entry->second);
-    }
+  const std::vector<const Group*> groups = kernel_groups(grouping);
+  report_changed_kernels(groups, records_, warn_);
+  for (const Group* group : groups) {
+    if (const auto [entry, is_new] = drafts_.try_emplace(key_of(*group)); is_new)
+      distinct.emplace_back(group, &entry->second);
   }
   in_parallel(distinct.size(), [&](size_t i) {
     try {

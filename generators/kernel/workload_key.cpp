@@ -114,6 +114,22 @@ Tuned neighbourhood(const Record& winner, const Shape& free,
   return tuned;
 }
 
+std::string shortened(std::vector<std::string> list) {
+  constexpr size_t most = 4;
+  if (list.size() > most) list.erase(list.begin() + most, list.end() - 1)->assign("...");
+  return fmt::to_string(fmt::join(list, ", "));
+}
+
+/// The start of the description of a workload.
+std::string describe_ops(const Group& group) {
+  std::vector<std::string> ops;
+  for (const Node* node : group.nodes) {
+    const bool matters = node == group.anchor || !node->only_reindexes();
+    if (matters && std::ranges::count(ops, node->op->name) == 0) ops.push_back(node->op->name);
+  }
+  return shortened(std::move(ops)) + " of ";
+}
+
 }  // namespace
 
 WorkloadKey workload_key_of(const Group& group, const Processor& processor,
@@ -126,21 +142,33 @@ WorkloadKey workload_key_of(const Group& group, const Processor& processor,
 }
 
 std::string describe_workload(const Group& group, const Dim::Bindings& dims) {
-  constexpr size_t most = 4;
-  std::vector<std::string> ops;
-  for (const Node* node : group.nodes) {
-    const bool matters = node == group.anchor || !node->only_reindexes();
-    if (matters && std::ranges::count(ops, node->op->name) == 0) ops.push_back(node->op->name);
-  }
   std::vector<std::string> types;
   types.reserve(group.inputs.size());
   for (const Value& input : group.inputs) {
     types.push_back(to_string(TensorType{input.dtype(), substitute(input.shape(), dims)}));
   }
-  for (std::vector<std::string>* list : {&ops, &types}) {
-    if (list->size() > most) list->erase(list->begin() + most, list->end() - 1)->assign("...");
+  return describe_ops(group) + shortened(std::move(types));
+}
+
+void report_changed_kernels(const std::vector<const Group*>& groups,
+                            const std::vector<Record>& records, const Warn& warn) {
+  if (records.empty()) return;
+  std::set<std::string> kernels;
+  std::vector<std::pair<std::string, Shape>> sizes_by_ops;
+  for (const Group* group : groups) {
+    const Outline outline(*group);
+    kernels.insert(outline.kernel);
+    sizes_by_ops.emplace_back(describe_ops(*group), sizes_of(outline));
   }
-  return fmt::format("{} of {}", fmt::join(ops, ", "), fmt::join(types, ", "));
+  for (const Record& record : records) {
+    if (record.result != Record::confirmed || kernels.contains(record.workload.kernel)) continue;
+    const auto is_alike = [&](const auto& entry) {
+      return record.about.starts_with(entry.first) &&
+             can_be(entry.second, sizes_of(record.workload));
+    };
+    if (std::ranges::any_of(sizes_by_ops, is_alike))
+      warn(fmt::format("{}: the record is not used: its kernel has changed", record.origin));
+  }
 }
 
 std::vector<Tuned> tuned_for(const Group& group, const Processor& processor, const Knobs& knobs,

@@ -74,6 +74,15 @@ def test_records_of_version_1_still_choose_the_schedule():
     assert not result.stderr
 
 
+def test_a_winner_whose_kernel_has_changed_is_reported(tmp_path):
+    records = tmp_path / "records.jsonl"
+    records.write_text((SAMPLES / "version-1.jsonl").read_text().replace('"e121', '"0000'))
+    words = ("compile", "op:softmax", "--name", "m", "-o", tmp_path, "--records", records)
+    warnings = fusewright(*words, "--shape", "128,100").stderr
+    assert "records.jsonl:4: the record is not used: its kernel has changed" in warnings
+    assert "not used" not in fusewright(*words, "--shape", "128,101").stderr
+
+
 def test_the_c_api_keeps_its_declarations(tmp_path):
     library_of(tmp_path)
     header = re.sub(r"/\*.*?\*/", "", (tmp_path / "m.h").read_text(), flags=re.S)
