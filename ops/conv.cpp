@@ -131,12 +131,9 @@ struct ChannelsLastConv : UnpaddedConv {
     const auto are_ones = [](const auto& steps) {
       return std::ranges::count(steps, 1) == std::ssize(steps);
     };
-    if (winograd && taps.type.dtype == DType::f32 && k.rank() == 4 &&
-        only(taps.type.shape, {0, 1}) == Shape{3, 3} && are_ones(window.strides) &&
-        are_ones(window.dilations)) {
-      return schedule_winograd(k, k.stage("sums"), groups);
-    }
     const Stage& sums = k.stage("sums");
+    if (winograd && taps.type.dtype == DType::f32)
+      return schedule_winograd(k, sums, groups, window.strides, window.dilations);
     const Dim& depth = taps.type.shape[k.rank() - 2];
     // Windows that overlap less share too few of the longer shuffles.
     const bool is_narrow = !wide.of_bytes && has_narrow_groups(k, sums, groups) &&
@@ -208,6 +205,16 @@ Value ConvSettings::padded_conv(Value x, const Padding& padding, Value weights,
 
 Value conv(Value x, Value weights, std::optional<Value> bias, Window window, int groups) {
   return conv_op.all({{std::move(window), groups}}, with_optional({x, weights}, bias))[0];
+}
+
+bool has_winograd_tiles(const Node& conv) {
+  const auto steps = [&](const char* name) {
+    std::vector<int64_t> all;
+    for (const Dim& step : std::get<Shape>(conv.attrs.at(name))) all.push_back(step.value());
+    return all;
+  };
+  return has_winograd_tiles(spatial(conv.operands[1].shape()), steps("strides"),
+                            steps("dilations"));
 }
 
 bool is_dense_or_depthwise(const Node& conv) {

@@ -21,7 +21,9 @@ struct ConvSettings {
                                   std::optional<Value> bias, std::vector<int64_t> strides) const;
 };
 
-/// Of a convolution's node. Any other groups have fast schedules only in floats.
+// Of the node of a mid-level convolution.
+bool has_winograd_tiles(const Node& conv);
+/// Any other groups have fast schedules only in floats.
 bool is_dense_or_depthwise(const Node& conv);
 
 }  // namespace fusewright

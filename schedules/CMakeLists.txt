@@ -4,9 +4,11 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   cpu/attention.cpp cpu/decode_attention.cpp cpu/depthwise.cpp
   cpu/elementwise.cpp cpu/families.cpp cpu/flash_attention.cpp cpu/join.cpp cpu/query_blocks.cpp
   cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/staging.cpp
-  cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp cpu/winograd.cpp cpu/winograd_repair.cpp
+  cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp
   cpu/gemm/dispatch.cpp cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
   cpu/gemm/zero_skipping.cpp
+  cpu/winograd/axis.cpp cpu/winograd/choice.cpp cpu/winograd/loops.cpp cpu/winograd/problem.cpp
+  cpu/winograd/repair.cpp cpu/winograd/transforms.cpp
   gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp
   gpu/reduction.cpp gpu/simt/attention.cpp gpu/simt/gemm.cpp gpu/simt/tile.cpp
   gpu/templates/flash.cpp gpu/templates/folds.cpp gpu/templates/gemm.cpp

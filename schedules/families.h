@@ -65,9 +65,15 @@ void place_spans(Kernel& k, const Halide::LoopLevel& level);
 /// Gives each stage with updates that has no place yet a loop nest before the kernel's main one.
 void place_remaining_stages(Kernel& k);
 
-/// For a 3 x 3 convolution with strides of 1: `sums` is [image, y, x, filter], and its terms run
-/// over [y, x, channel]. A knob picks the tile of Winograd's algorithm, or the direct sum.
-void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1);
+/// For an f32 convolution: `sums` is [image, position…, filter], and its terms run over
+/// [tap…, channel]. Empty `strides` or `dilations` are all 1. The knob `winograd_tile` picks the
+/// tile of Winograd's algorithm, or the direct sum.
+void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1,
+                       const std::vector<int64_t>& strides = {},
+                       const std::vector<int64_t>& dilations = {});
+/// Whether that has any tile for a window.
+bool has_winograd_tiles(const Shape& taps, const std::vector<int64_t>& strides,
+                        const std::vector<int64_t>& dilations);
 
 /// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
 /// [y, x, one channel]. Neighbours along x share their loads. Its knobs are `tile_pixels`,

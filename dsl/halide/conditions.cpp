@@ -79,6 +79,13 @@ Expr when_needed(const Expr& part, const Expr& value) {
   return condition.defined() ? condition : const_false();
 }
 
+Expr when_filled(const Expr& value) {
+  const auto* choice = value.as<Select>();
+  const bool is_padded = choice != nullptr && reads_in(choice->condition).empty() &&
+                         variables_in(choice->false_value).empty();
+  return is_padded ? !choice->condition : const_false();
+}
+
 Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges) {
   const auto always = [&](const Expr& part) { return holds_throughout(part, ranges); };
   if (const auto* both = condition.as<And>()) return always(both->a) && always(both->b);

@@ -13,6 +13,9 @@ namespace fusewright::ir {
 /// When the node `part` of an expanded value reaches it through the selects on the way.
 Expr when_needed(const Expr& part, const Expr& value);
 
+/// When an expanded value is a filler that its position alone chooses, as in a padding.
+Expr when_filled(const Expr& value);
+
 /// A condition that is true only if the expanded `condition` holds for all values of the `ranges`'
 /// variables, by interval analysis. A read or a float that changes with them counts as unknown.
 Expr holds_throughout(const Expr& condition, const std::map<std::string, Span>& ranges);

@@ -31,6 +31,8 @@ bool is_conv(const Node& node) {
   return has_op(node, "unpadded_conv") || has_op(node, "integer_conv");
 }
 
+bool is_norm(const Node& node) { return has_op(node, "layer_norm") || has_op(node, "rms_norm"); }
+
 /// Whether a schedule puts its filters in the lanes. Other groups have too few filters for that.
 bool suits_channels_last(const Node& node) {
   if (!is_conv(node)) return false;
@@ -57,11 +59,8 @@ bool are_moderate(const std::optional<Array>& weights) {
 bool suits_winograd(const Node& conv) {
   const Shape& weights = conv.operands[1].shape();
   const Dim filters = weights[0] / attribute<int64_t>(conv, "group");
-  const auto are_ones = [&](const char* name) {
-    return std::ranges::all_of(attribute<Shape>(conv, name), [](const Dim& d) { return d == 1; });
-  };
   return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
-         without(weights, {0, 1}) == Shape{3, 3} && are_ones("strides") && are_ones("dilations") &&
+         has_winograd_tiles(conv) &&
          (min(filters, weights[1]) - least_winograd_channels).is_nonnegative() &&
          are_moderate(constant_under(conv.operands[1]));
 }
@@ -269,7 +268,9 @@ class Layout {
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
-    if (!node.is_operation() || node.pin || node.types.size() != 1) return {};
+    if (!node.is_operation() || node.pin) return {};
+    if (is_norm(node) && wanted_[node.id]) return convert_norm(target, node, operands);
+    if (node.types.size() != 1) return {};
     // The range that dynamic quantization needs, for one, is the same in any layout.
     if (const std::optional<Axes> axes = reduced_axes(node);
         axes && std::ssize(*axes) == operands[0].rank() && stored_.contains(operands[0])) {
@@ -285,17 +286,58 @@ class Layout {
     const std::optional<Stored> made =
         suits_channels_last(node) ? convert_conv(node, operands) : convert(node, operands);
     if (!made) return {};
-    const Shape& shape = node.types[0].shape;
-    const bool is_view = product(without(shape, axis_range(0, made->axes.channels + 1))) == 1;
-    const Value usual = is_view ? reshape(made->value, shape)
-                                : transpose(made->value, made->axes.places(node.types[0].rank()));
-    target.annotate(first_new, node.absorbed, std::nullopt);
-    target.set_label(made->value, node.labels[0]);
-    if (!is_view) stored_.emplace(usual, *made);
-    return {usual};
+    return {transposed_back(node, *made, first_new)};
   }
 
  private:
+  /// What stands for the first result of `node`, whose work the nodes from `first_new` on have
+  /// done.
+  Value transposed_back(const Node& node, const Stored& made, size_t first_new) {
+    const Shape& shape = node.types[0].shape;
+    const bool is_view = product(without(shape, axis_range(0, made.axes.channels + 1))) == 1;
+    const Value usual = is_view ? reshape(made.value, shape)
+                                : transpose(made.value, made.axes.places(node.types[0].rank()));
+    usual.graph().annotate(first_new, node.absorbed, std::nullopt);
+    usual.graph().set_label(made.value, node.labels[0]);
+    if (!is_view) stored_.emplace(usual, made);
+    return usual;
+  }
+
+  /// A norm over the pixels of each channel, or over whole images, has no rows in the new layout.
+  /// It is taken apart, as an instance norm is.
+  std::vector<Value> convert_norm(Graph& target, const Node& node,
+                                  const std::vector<Value>& operands) {
+    const auto found = stored_.find(operands[0]);
+    if (found == stored_.end()) return {};
+    const auto [x, axes] = found->second;
+    const int first = normalize_axis(attribute<int64_t>(node, "axis"), x.rank());
+    const auto is_f32 = [](Value each) { return each.dtype() == DType::f32; };
+    if (axes.has_taps(x.rank()) || axes.pixels == 0 || (first != 1 && first != axes.channels + 1) ||
+        !std::ranges::all_of(operands, is_f32)) {
+      return {};
+    }
+    const size_t first_new = target.nodes().size();
+    const auto average = [&](Value y) {
+      const Axes pixels = axis_range(1, axes.pixels + 1);
+      const Axes channels = axis_range(axes.pixels + 1, x.rank());
+      y = mean(y, {pixels.begin(), pixels.end()}, true);
+      return first == 1 ? mean(y, {channels.begin(), channels.end()}, true) : y;
+    };
+    const auto parameter = [&](int i) {
+      return moved(broadcast_to(operands[i], operands[0].shape()), axes);
+    };
+    const std::optional center = node.types.size() == 1 ? std::nullopt : std::optional(average(x));
+    // With the other sign this could be the difference below, which would then be stored.
+    const Value spread = center ? *center - x : x;
+    const Value inverse =
+        reciprocal(sqrt(average(spread * spread) + attribute<double>(node, "epsilon")));
+    Value y = (center ? x - *center : x) * inverse * parameter(1);
+    if (operands.size() == 3) y = y + parameter(2);
+    const Value usual = transposed_back(node, {y, axes}, first_new);
+    if (!center) return {usual};
+    return {usual, reshape(*center, node.types[1].shape), reshape(inverse, node.types[2].shape)};
+  }
+
   /// An elementwise op is done before the transpose back, where it can share a kernel with its
   /// producer.
   [[nodiscard]] bool is_epilogue(const Node& node, const std::vector<Value>& operands) const {

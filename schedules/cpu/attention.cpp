@@ -61,8 +61,8 @@ class AttentionLoops : QueryBlocks {
     const Tensor keys = staged_keys();
     const Tensor queries = staged_queries();
     return sum_in_registers(
-        "scores", tile_shape(keys_), key_height_, depth_, [&](const Index& i, const Expr& d) {
-          return std::pair(queries(with(i, position, d)), keys({i[matrix], i[position], d}));
+        "scores", tile_shape(keys_), key_height_, {depth_}, [&](const Index& i, const Index& d) {
+          return std::pair(queries(with(i, position, d[0])), keys({i[matrix], i[position], d[0]}));
         });
   }
 
@@ -103,10 +103,10 @@ class AttentionLoops : QueryBlocks {
     });
     place(weights, block_);
     Tensor sums =
-        sum_in_registers("attended", tile_shape(columns_), column_height_, keys_,
-                         [&](const Index& i, const Expr& key) {
-                           return std::pair(weights(with(i, position, key)),
-                                            values({i[matrix], key, column_at(i[position])}));
+        sum_in_registers("attended", tile_shape(columns_), column_height_, {keys_},
+                         [&](const Index& i, const Index& key) {
+                           return std::pair(weights(with(i, position, key[0])),
+                                            values({i[matrix], key[0], column_at(i[position])}));
                          });
     ir::edit_first_value(sums.func().compute_at(block_), [&](const Expr& value) {
       return fetching_next_matrix(axis_vars(lane + 1), value);

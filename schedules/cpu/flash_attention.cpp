@@ -150,9 +150,9 @@ class FlashLoops : QueryBlocks {
     const Tensor keys = staged_keys();
     const Tensor queries = staged_queries();
     const Tensor scores = sum_in_registers(
-        "scores", block_shape(block_keys_), height_, depth_, [&](const Index& i, const Expr& d) {
-          return std::pair(queries(with(in_score_tile(i), position, d)),
-                           keys({i[matrix], key_at(i), d}));
+        "scores", block_shape(block_keys_), height_, {depth_}, [&](const Index& i, const Index& d) {
+          return std::pair(queries(with(in_score_tile(i), position, d[0])),
+                           keys({i[matrix], key_at(i), d[0]}));
         });
     Tensor logits = compute("logits", scores.shape(), [&](const Index& i) {
       const Logit logit =
@@ -232,9 +232,9 @@ class FlashLoops : QueryBlocks {
     const Tensor totals = across_keys("block_total", weights, Combiner::sum,
                                       [](const Expr& a, const Expr& b) { return a + b; });
     const Tensor products = sum_in_registers(
-        "attended", block_shape(columns_), height, block_keys_,
-        [&](const Index& i, const Expr& key) {
-          const Index at = with(i, in_block, key);
+        "attended", block_shape(columns_), height, {block_keys_},
+        [&](const Index& i, const Index& key) {
+          const Index at = with(i, in_block, key[0]);
           return std::pair(weights(at), values({i[matrix], key_at(at), column_at(i[in_block])}));
         });
 

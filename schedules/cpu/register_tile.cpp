@@ -5,12 +5,12 @@
 
 namespace fusewright {
 
-Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Dim& depth,
+Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Shape& depth,
                         const Factors& factors) {
   const int rank = static_cast<int>(shape.size());
   const Index i = axis_vars(rank);
-  const Halide::RDom loop = domain({depth});
-  const auto [a, b] = factors(i, loop.x);
+  const Halide::RDom loop = domain(halide_order({depth.begin(), depth.end()}));
+  const auto [a, b] = factors(i, halide_order(variables_of(loop)));
   Halide::Func sums = stage(name + "_sums");
   sums(halide_order(i)) = number(a, 0);
   sums(halide_order(i)) = chained_mul_add(a, b, sums(halide_order(i)));
@@ -27,7 +27,11 @@ Tensor sum_in_registers(const std::string& name, const Shape& shape, int height,
   }
   stored.func().split(row, row, in_tile, height, Halide::TailStrategy::RoundUp).unroll(in_tile);
   sums.compute_at(stored.func(), row).bound_extent(row, height).unroll(row);
-  sums.update().reorder(lane, vector, row, loop.x).vectorize(lane).unroll(vector).unroll(row);
+  sums.update()
+      .reorder(joined(std::vector<Halide::VarOrRVar>{lane, vector}, inside(row, loop)))
+      .vectorize(lane)
+      .unroll(vector)
+      .unroll(row);
   return stored;
 }
 

@@ -10,11 +10,11 @@
 namespace fusewright {
 
 /// The two factors of the term at one position of the depth.
-using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Expr& depth)>;
+using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Index& depth)>;
 
-/// A stage of `shape`, which ends in [rows, vectors, lanes], that sums products along `depth` for
+/// A stage of `shape`, which ends in [rows, vectors, lanes], that sums products over `depth` for
 /// `height` rows at a time. The rows are rounded up to that. The caller places it.
-Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Dim& depth,
+Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Shape& depth,
                         const Factors& factors);
 
 /// For a stage whose last axis is a few `lanes`, and whose source is contiguous along `axis`: loads

@@ -15,6 +15,19 @@ from onnx import helper, numpy_helper
 FLOATS = [np.dtype(t) for t in (np.float32, np.float16, ml_dtypes.bfloat16, np.float64)]
 INTEGERS = [np.dtype(t) for t in ("i1", "u1", "i2", "i4", "u4", "i8", "u8")]
 SUM_ERROR = 2.0**-12  # of the sum of the terms' magnitudes
+# The sides of an image, its window, the stride, the dilation and the channels.
+WINDOWS = [
+    ((6, 6), (3, 3), 1, 1, 32),
+    ((13, 13), (3, 3), 1, 1, 32),
+    ((15, 16), (3, 3), 1, 2, 32),
+    ((12, 11), (5, 5), 1, 1, 32),
+    ((21, 22), (4, 4), 2, 1, 32),
+    ((3, 8, 8), (3, 3, 3), 1, 1, 32),
+    ((9, 10), (7, 1), 1, 1, 32),
+    ((100,), (3,), 1, 1, 32),
+    ((101,), (11,), 1, 3, 32),
+    ((140,), (3,), 2, 1, 200),
+]
 FUNCTIONS = {
     "Exp": np.exp,
     "Log": np.log,
@@ -219,25 +232,32 @@ class HardGraph:
         size = alpha * product(abs(wide(x)), abs(wide(w))) / 64
         return self.summed("Gemm", [x, w, c], y + wide(c), size, 1, alpha=alpha)
 
-    def convolution(self):
+    def convolution(self, geometry=None):
         """Of a size that gets Winograd's algorithm, with one value that dwarfs its neighbours."""
-        side, channels = self.pick([6, 13]), 32
-        image = self.random.random((1, channels, side, side), np.float32)
-        image[0, :, :, : self.pick([0, 3])] = 0
-        where = self.random.integers(side, size=2)
+        sides, window, stride, dilation, channels = geometry or self.pick(WINDOWS)
+        filters = channels + 3
+        image = self.random.random((1, channels, *sides), np.float32)
+        image[0, ..., : self.pick([0, 3])] = 0
+        where = self.random.integers(sides)
         image[0, self.pick([0, 17]), *where] = self.pick([1e4, 1e9, 1e37, np.inf, np.nan])
-        taps = self.random.random((35, channels, 3, 3), np.float32) / 4 + 0.01
+        taps = self.random.random((filters, channels, *window), np.float32) / 4 + 0.01
         taps *= self.random.choice(np.array([-1, 0, 1, 1], np.float32), taps.shape)
-        padded = np.pad(image[0].astype(np.float64), ((0, 0), (1, 1), (1, 1)))
-        windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))
-        terms = windows[None] * taps[:, :, None, None]
-        y = terms.sum((1, 4, 5))[None]
-        size = abs(np.nan_to_num(terms, posinf=0, neginf=0)).sum((1, 4, 5))[None]
+        rank, reach = len(sides), [(each - 1) * dilation + 1 for each in window]
+        pads = [each // 2 for each in reach]
+        padded = np.pad(image[0].astype(np.float64), [(each, each) for each in (0, *pads)])
+        spatial = tuple(range(1, rank + 1))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, reach, spatial)
+        windows = windows[:, *[np.s_[::stride]] * rank, *[np.s_[::dilation]] * rank]
+        terms = windows[None] * np.expand_dims(taps, tuple(range(2, rank + 2)))
+        depth = (1, *range(-rank, 0))
+        y = terms.sum(depth)[None]
+        size = abs(np.nan_to_num(terms, posinf=0, neginf=0)).sum(depth)[None]
         operands = [self.given(image, False), self.given(taps, True)]
-        first = self.summed("Conv", operands, y, size, 1, pads=[1, 1, 1, 1])
+        steps = {"strides": [stride] * rank, "dilations": [dilation] * rank}
+        first = self.summed("Conv", operands, y, size, 1, pads=pads * 2, **steps)
         # A convolution that changes nothing keeps the channels last.
-        ones = self.given(np.ones((35, 1, 1, 1), np.float32), True)
-        return self.op("Conv", [first, ones], first.values, bound=first.bound, group=35)
+        ones = self.given(np.ones((filters, 1, *[1] * rank), np.float32), True)
+        return self.op("Conv", [first, ones], first.values, bound=first.bound, group=filters)
 
     def model(self):
         def port(name, values):

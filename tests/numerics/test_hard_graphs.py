@@ -5,7 +5,7 @@ import os
 import numpy as np
 import onnx
 import pytest
-from hard_graphs import HardGraph, wrong_elements
+from hard_graphs import WINDOWS, HardGraph, wrong_elements
 from onnx import numpy_helper
 
 from harness import fusewright
@@ -26,8 +26,18 @@ SETTINGS = [
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_graph_on_hard_inputs(tmp_path, seed):
-    graph = HardGraph(seed)
-    flags, isa = SETTINGS[seed % len(SETTINGS)]
+    check(tmp_path, HardGraph(seed), *SETTINGS[seed % len(SETTINGS)])
+
+
+@pytest.mark.parametrize("geometry", WINDOWS, ids=str)
+def test_winograd_is_right_beside_a_hard_input(tmp_path, geometry):
+    graph = HardGraph(SEEDS[0])
+    with np.errstate(all="ignore"):
+        graph.outputs = [graph.convolution(geometry) for _ in range(5)]
+    check(tmp_path, graph, (), "avx512")
+
+
+def check(tmp_path, graph, flags, isa):
     onnx.save(graph.model(), tmp_path / "model.onnx")
     for name, values in graph.feed.items():
         onnx.save_tensor(numpy_helper.from_array(values), tmp_path / f"{name}.pb")

@@ -45,6 +45,61 @@ TEST_SUITE("schedules") {
                             settings);
   }
 
+  TEST_CASE("Winograd's algorithm is right for any rank, window, stride and dilation") {
+    struct Case {
+      Shape image, taps;
+      Window window;
+      std::vector<int> tiles;
+      int groups = 1;
+    };
+    const std::vector<Case> cases{
+        {{"w"}, {3}, {.pads = {1, 1}}, {6, 4, 2}},
+        {{"w"}, {11}, {.dilations = {5}, .pads = {50, 0}}, {6, 2}},
+        {{"w"}, {3}, {.strides = {2}, .pads = {1, 1}}, {4}},
+        {{"w"}, {16}, {.strides = {3}, .pads = {8, 7}}, {6}, 2},
+        {{9, "w"}, {3, 3}, {.dilations = {2, 3}, .pads = {2, 3, 2, 3}}, {4, 2}},
+        {{9, "w"}, {7, 1}, {.strides = {1, 2}, .pads = {3, 0, 3, 0}}, {6}},
+        {{7, "w"}, {5, 7}, {.pads = {2, 3, 2, 3}}, {4}},
+        {{8, "w"}, {4, 4}, {.strides = {2, 2}, .pads = {1, 2, 1, 2}}, {2}},
+        {{4, 5, "w"}, {3, 3, 3}, {.strides = {2, 1, 1}, .pads = Shape(6, 1)}, {4}, 2},
+        {{7, 2, "w"}, {3, 1, 2}, {.pads = {1, 0, 1, 1, 0, 0}}, {2}}};
+    for (const auto& [image, taps, window, tiles, groups] : cases) {
+      CAPTURE(fmt::format("{}", taps));
+      Graph g;
+      const Value x = layer(g.input("x", f32(joined(Shape{"n", 3}, image))), 17 * groups, 1);
+      const Value weights = g.constant(random_array(f32(joined(Shape{40, 17}, taps))));
+      g.output("y", layer(conv(x, weights, {}, window, groups), 3, 1));
+      std::vector<CompileOptions> settings;
+      for (const int tile : tiles) settings.push_back({.knobs = {{"winograd_tile", tile}}});
+      CHECK(compile(g, settings[0]).knobs.contains("winograd_tile"));
+      check_against_reference(
+          g, {{{"n", 1}, {"w", 1}}, {{"n", 0}, {"w", 5}}, {{"n", 2}, {"w", 43}}}, settings);
+
+      // The tiles round a NaN are repaired.
+      Array spoiled = random_array(f32(substitute(joined(Shape{1, 3}, image), {{"w", 43}})));
+      spoiled.set_number(24, NAN);
+      const Array direct = run(g, {{"x", spoiled}}, {.fusion = {.enable_winograd = false}})[0];
+      check_values(run(g, {{"x", spoiled}}, settings[0])[0], direct.numbers(), {1e-4, 1e-2});
+    }
+  }
+
+  TEST_CASE("Winograd's algorithm is the default where it saves time") {
+    const auto default_tile = [](const Shape& image, int channels, int taps, int64_t stride) {
+      Graph g;
+      const Value x = layer(g.input("x", f32(joined(Shape{"n", 3}, image))), channels, 1);
+      g.output("y", layer(x, channels, taps, stride));
+      const Knobs knobs = compile(g).knobs;
+      return knobs.contains("winograd_tile") ? knobs.at("winograd_tile")[0] : 0;
+    };
+    CHECK(default_tile({"t"}, 64, 7, 1) == 6);
+    CHECK(default_tile({4}, 64, 3, 1) == 1);
+    CHECK(default_tile({500}, 32, 3, 2) == 1);
+    CHECK(default_tile({500}, 512, 3, 2) == 4);
+    CHECK(default_tile({14, 14}, 64, 3, 1) == 4);
+    CHECK(default_tile({7, 7}, 64, 3, 1) == 2);
+    CHECK(default_tile({28, 28}, 64, 3, 2) == 0);
+  }
+
   TEST_CASE("Winograd's algorithm is right for groups, and so are the tiles that it repairs") {
     Graph g;
     Value x = layer(g.input("x", f32({"n", 3, 13, "w"})), 48, 1);
@@ -100,6 +155,21 @@ TEST_SUITE("schedules") {
     image.set_number(image.size() - 100, 1e8);
     const Array direct = run(g, {{"x", image}}, {.fusion = {.enable_winograd = false}})[0];
     check_values(run(g, {{"x", image}})[0], direct.numbers(), {1e-3, 1e-3});
+  }
+
+  TEST_CASE("a layer norm over pixels keeps the channels last") {
+    for (const int axis : {1, 2}) {
+      Graph g;
+      const Value x = layer(g.input("x", f32({"n", 3, 5, 9})), 20, 1);
+      const Value scale = g.constant(random_array(f32({5, 9})));
+      const std::vector<Value> norm =
+          g.apply(find_op("layer_norm"), {x, scale, scale}, {{"axis", int64_t{axis}}});
+      g.output("y", layer(sin(rms_norm(layer(norm[0], 20), scale, axis)), 17));
+      g.output("mean", norm[1]);
+      g.output("inverse", norm[2]);
+      CHECK(count_of("layer_norm", g) + count_of("rms_norm", g) == 0);
+      check_against_reference(g, {{{"n", 2}}});
+    }
   }
 
   TEST_CASE("a lone convolution keeps its layout, and the options keep the direct sum") {

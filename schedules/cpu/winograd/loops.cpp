@@ -5,20 +5,21 @@
 //     panel of filters
 //       one matrix product for each point, in register tiles
 //       tile: transform back, run the epilogue and store
+#include <fusewright/schedules/cpu/winograd/loops.h>
+
 #include <algorithm>
 
+#include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
-#include <fusewright/schedules/cpu/winograd_repair.h>
+#include <fusewright/schedules/cpu/winograd/repair.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/products.h>
 
-namespace fusewright {
+namespace fusewright::winograd {
 namespace {
-
-using winograd::Line;
 
 Line line_of(int count, const std::function<Expr(int)>& element) {
   Line line;
@@ -26,9 +27,9 @@ Line line_of(int count, const std::function<Expr(int)>& element) {
   return line;
 }
 
-class WinogradLoops : winograd::Problem {
+class Loops : Problem {
  public:
-  explicit WinogradLoops(const Problem& problem)
+  explicit Loops(const Problem& problem)
       : Problem(problem), lanes_(k.lanes()), height_(choose_height()) {
     const Dim row_tiles = ceil_div(product(grid), height_);
     const int block = choose_block_tiles() / height_;
@@ -41,18 +42,29 @@ class WinogradLoops : winograd::Problem {
   }
 
   void schedule() {
+    stage_long_prologue();
     const Tensor weights = transform_filters();
     store(multiply(transform_input(), weights));
     repair_tiles(*this, weights);
   }
 
  private:
+  /// The tiles and their pieces overlap, and the search for spoiled ones reads each pixel too.
+  void stage_long_prologue() const {
+    constexpr int operations_per_copy = 16;
+    const Stage* image = find_windowed(sums);
+    if (image == nullptr) return;
+    const double repeats = typical_value(pieces * product(points)) /
+                           typical_value(product(outputs) * product(sizes(&Axis::stride)));
+    const Expr value = ir::expand(image->tensor()(axis_vars(image->type.rank())));
+    if (repeats * (ir::count_operations(value) - 1) > operations_per_copy) stage_operand(k, *image);
+  }
+
   /// The one that leaves fewest rows spare in the tiles of an image.
   int choose_height() {
     const std::vector heights =
         k.isa() >= Isa::avx512 ? std::vector{8, 7, 10} : std::vector{6, 5, 4};
-    const auto tiles = static_cast<int64_t>(typical_value(grid[1] * grid[2]));
-    return k.knob("tile_rows", by_waste(heights, tiles, 20));
+    return k.knob("tile_rows", by_waste(heights, product(without(grid, {0})), 20));
   }
 
   /// Each block reads all the filters. If those stay in the L2 cache, its own transformed input
@@ -61,7 +73,7 @@ class WinogradLoops : winograd::Problem {
     std::vector sizes =
         k.isa() >= Isa::avx512 ? std::vector{128, 64, 32, 16} : std::vector{64, 32, 16, 128};
     const double tile_bytes =
-        transforms.points * transforms.points * typical_value(channels) * size_of(DType::f32);
+        typical_value(product(points) * pieces * channels) * size_of(DType::f32);
     const double cache = l2_bytes(k.isa());
     if (tile_bytes * typical_value(groups * panels) * panel_width < 0.75 * cache)
       std::ranges::stable_partition(sizes, [&](int size) { return size * tile_bytes < cache / 3; });
@@ -73,19 +85,14 @@ class WinogradLoops : winograd::Problem {
   [[nodiscard]] Expr group_of(const Expr& block) const { return block % groups; }
   [[nodiscard]] Expr first_tile(const Expr& block) const { return block / groups * block_tiles(); }
 
-  /// The first output of a tile, as [image, y, x].
-  [[nodiscard]] Index corner(const Expr& tile) const {
-    const Index at = unravel(tile, grid);
-    return {at[0], at[1] * transforms.outputs, at[2] * transforms.outputs};
-  }
-
   /// `source` transformed along `axis`, which gets `count` elements, all unrolled.
-  static Tensor transformed(const std::string& name, const Tensor& source, int axis, int count,
-                            const std::function<Line(const Line&)>& transform) {
+  static Tensor transformed(const std::string& name, const Tensor& source, int axis,
+                            const Dim& count, const Transforms& transforms,
+                            Line (Transforms::*transform)(const Line&) const) {
     return compute(name, with(source.shape(), axis, count), [&](const Index& i) {
       const auto element = [&](int j) { return source(with(i, axis, j)); };
-      return Halide::mux(
-          i[axis], transform(line_of(static_cast<int>(source.extent(axis).value()), element)));
+      const Line line = line_of(static_cast<int>(source.extent(axis).value()), element);
+      return Halide::mux(i[axis], (transforms.*transform)(line));
     });
   }
 
@@ -98,36 +105,32 @@ class WinogradLoops : winograd::Problem {
     return func;
   }
 
-  /// [block, tile, y, x, channel]. A tile or a pixel past an end repeats the last.
+  /// [block, tile, piece, y, x, channel]. A tile past the end repeats the last.
   [[nodiscard]] Tensor transform_input() const {
-    const int points = transforms.points;
-    const Shape shape{blocks_, block_tiles(), points, points, channels};
+    const Shape shape{blocks_, block_tiles(), pieces, points[0], points[1], channels};
     const Tensor patch = compute("patch", shape, [&](const Index& i) {
-      const Index at = corner(Halide::min(first_tile(i[0]) + i[1], product(grid) - 1));
-      const auto within = [&](int axis) {
-        const Expr place = at[axis] + i[axis + 1];
-        const Dim& extent = k.shape()[axis];
-        return extent % transforms.outputs == 0 ? place : Halide::min(place, extent + 1);
-      };
-      return input({at[0], within(1), within(2)}, group_of(i[0]), i[4]);
+      const Expr tile = Halide::min(first_tile(i[0]) + i[1], product(grid) - 1);
+      return input(pixel(tile, i[2], i[3], i[4]), group_of(i[0]), i[5]);
     });
-    const auto transform = [&](const Line& line) { return transforms.of_input(line); };
-    const Tensor half = transformed("half_input", patch, 2, points, transform);
-    Tensor whole = transformed("input", half, 3, points, transform);
+    const auto transform = &Transforms::of_input;
+    const Tensor half = transformed("half_input", patch, 3, points[0], transforms[0], transform);
+    Tensor whole = transformed("input", half, 4, points[1], transforms[1], transform);
 
     const Halide::Var tile = axis_var(1);
-    const Halide::Var y = axis_var(2);
-    const Halide::Var x = axis_var(3);
-    const Halide::Var channel = axis_var(4);
+    const Halide::Var piece = axis_var(2);
+    const Halide::Var y = axis_var(3);
+    const Halide::Var x = axis_var(4);
+    const Halide::Var channel = axis_var(5);
     const Halide::Var lane("lane");
     unrolled(whole)
         .compute_at(block_level_)
         .bound(tile, 0, block_tiles())
         .bound(channel, 0, shape.back())
-        .reorder_storage(channel, tile, x, y)
+        .bound(piece, 0, pieces)
+        .reorder_storage(channel, piece, tile, x, y)
         .bound_storage(tile, odd(block_tiles()))
         .bound_storage(channel, odd(ceil_div(channels, 16)) * 16);
-    vectorize_axis(whole.func(), 4, channels, lanes_);
+    vectorize_axis(whole.func(), 5, channels, lanes_);
     whole.func().reorder(lane, x, y, channel).never_partition_all();
     unrolled(half)
         .compute_at(whole.func(), channel)
@@ -136,17 +139,18 @@ class WinogradLoops : winograd::Problem {
     return whole;
   }
 
-  /// [panel of any group, y, x, channel, filter], worked out in f64.
+  /// [panel of any group, y, x, depth, filter], worked out in f64.
   [[nodiscard]] Tensor transform_filters() {
-    const Shape shape{groups * panels, 3, 3, channels, panel_width};
+    const Shape shape{groups * panels, transforms[0].taps, transforms[1].taps, pieces * channels,
+                      panel_width};
     const Tensor taps = compute("taps", shape, [&](const Index& i) {
       const Index place = unravel(i[0], {groups, panels});
       const Expr filter = Halide::min(place[1] * panel_width + i[4], filters - 1);
-      return cast(DType::f64, tap(place[0], filter, {i[1], i[2], i[3]}));
+      return cast(DType::f64, weight(place[0], filter, {i[1], i[2], i[3]}));
     });
-    const auto transform = [&](const Line& line) { return transforms.of_filter(line); };
-    const Tensor half = transformed("half_filters", taps, 1, transforms.points, transform);
-    const Tensor wide = transformed("wide_filters", half, 2, transforms.points, transform);
+    const auto transform = &Transforms::of_filter;
+    const Tensor half = transformed("half_filters", taps, 1, points[0], transforms[0], transform);
+    const Tensor wide = transformed("wide_filters", half, 2, points[1], transforms[1], transform);
     Tensor weights =
         compute("filters", wide.shape(), [&](const Index& i) { return cast(DType::f32, wide(i)); });
     if (k.is_constant(weights)) return k.precompute(weights);
@@ -159,24 +163,25 @@ class WinogradLoops : winograd::Problem {
 
   /// [block, panel, y, x, part of the panel, tile, vector, lane].
   [[nodiscard]] Tensor multiply(const Tensor& inputs, const Tensor& weights) const {
-    const int points = transforms.points;
     const int vectors = tile_vectors();
     const int parts = panel_width / (vectors * lanes_);
-    const Shape shape{blocks_, panels, points, points, parts, block_tiles(), vectors, lanes_};
-    const auto factors = [&](const Index& i, const Expr& c) {
+    const Shape shape{blocks_, panels, points[0], points[1], parts, block_tiles(), vectors, lanes_};
+    const auto factors = [&](const Index& i, const Index& depth) {
       const Expr panel = group_of(i[0]) * panels + i[1];
-      const Expr a = inputs({i[0], i[5], i[2], i[3], c});
-      const Expr b = weights({panel, i[2], i[3], c, (i[4] * vectors + i[6]) * lanes_ + i[7]});
+      const Expr a = inputs({i[0], i[5], depth[0], i[2], i[3], depth[1]});
+      const Expr b = weights({panel, i[2], i[3], depth[0] * channels + depth[1],
+                              (i[4] * vectors + i[6]) * lanes_ + i[7]});
       // The tiles of one point fetch the filters of the next, at an even pace.
       const auto here = ir::as_read(ir::expand(weights({panel, i[2], i[3], 0, 0})));
       if (!here || !here->from_buffer) return std::pair(a, b);
-      const Expr step = cast(DType::i64, (i[4] * block_row_tiles_ + i[5] / height_) * channels) +
-                        cast(DType::i64, c);
+      const Expr pass = (i[4] * block_row_tiles_ + i[5] / height_) * pieces + depth[0];
+      const Expr step = cast(DType::i64, pass * channels) + cast(DType::i64, depth[1]);
       const Dim pace = min(parts_of(panel_width / parts, block_row_tiles_), 16);
-      const Expr fetching = with_prefetch(k, *here, step * pace + channels * panel_width, b);
+      const Expr fetching =
+          with_prefetch(k, *here, step * pace + pieces * channels * panel_width, b);
       return std::pair(a, ir::branch(i[5] % height_ == 0 && i[6] == 0, fetching, b));
     };
-    Tensor products = sum_in_registers("products", shape, height_, channels, factors);
+    Tensor products = sum_in_registers("products", shape, height_, {pieces, channels}, factors);
     products.func()
         .compute_at(panel_level_)
         .bound(axis_var(5), 0, block_tiles())
@@ -185,22 +190,23 @@ class WinogradLoops : winograd::Problem {
   }
 
   void store(const Tensor& products) {
-    const int outputs = transforms.outputs;
-    const int points = transforms.points;
     const int vectors = panel_width / lanes_;
-    const Shape shape{blocks_, panels, block_tiles(), vectors, points, points, lanes_};
+    const Shape shape{blocks_, panels, block_tiles(), vectors, points[0], points[1], lanes_};
     const Tensor patch = compute("product_patch", shape, [&](const Index& i) {
-      const Expr part = i[3] / tile_vectors();
+      Expr part = i[3] / tile_vectors();
+      // The parts of the last panel that hold no filter are then not computed.
+      if (const int width = tile_vectors() * lanes_;
+          ceil_div(filters, width) * width != panels * panel_width)
+        part = Halide::min(part, (Expr(filters - 1) - i[1] * panel_width) / width);
       return products({i[0], i[1], i[4], i[5], part, i[2], i[3] % tile_vectors(), i[6]});
     });
-    const auto transform = [&](const Line& line) { return transforms.of_products(line); };
-    const Tensor half = transformed("half_tile", patch, 4, outputs, transform);
-    const Tensor whole = transformed("whole_tile", half, 5, outputs, transform);
+    const auto transform = &Transforms::of_products;
+    const Tensor half = transformed("half_tile", patch, 4, outputs[0], transforms[0], transform);
+    const Tensor whole = transformed("whole_tile", half, 5, outputs[1], transforms[1], transform);
     const auto filter_at = [&](const Index& i) { return i[1] * panel_width + i[3] * lanes_; };
     const auto output_at = [&](const Index& i, const Expr& tile) {
-      const Index first = corner(first_tile(i[0]) + tile);
-      return Index{first[0], first[1] + i[4], first[2] + i[5],
-                   group_of(i[0]) * filters + filter_at(i) + i[6]};
+      return joined(output(first_tile(i[0]) + tile, i[4], i[5]),
+                    {group_of(i[0]) * filters + filter_at(i) + i[6]});
     };
     const Tensor tile = compute("tile", whole.shape(), [&](const Index& i) {
       return prefetch_epilogue(k, output_at(i, i[2] + 1), may_be_nan(whole(i)));
@@ -211,9 +217,7 @@ class WinogradLoops : winograd::Problem {
     const Expr number = first_tile(i[0]) + i[2];
     const Index at = output_at(i, i[2]);
     loops.where(number < product(grid));
-    for (const int axis : {1, 2}) {
-      if (k.shape()[axis] % outputs != 0) loops.where(at[axis] < k.shape()[axis]);
-    }
+    skip_past_ends(loops, at);
     if (filters % panel_width != 0) loops.where(filter_at(i) + i[6] < filters);
     // Each chunk transforms the input again, which costs less than passing it between cores. So
     // filters are split only as far as the threads need.
@@ -228,7 +232,7 @@ class WinogradLoops : winograd::Problem {
         .fuse(chunk, loops[6], task)
         .parallel(task)
         .never_partition_all();
-    if (gains_by_interleaving(ir::expand(k.results()[0](axis_vars(4)))))
+    if (gains_by_interleaving(ir::expand(k.results()[0](axis_vars(k.rank())))))
       last_update(k.output()).unroll(loops[1]);
     block_level_.set({k.output(), task});
     panel_level_.set({k.output(), panel});
@@ -249,14 +253,6 @@ class WinogradLoops : winograd::Problem {
 
 }  // namespace
 
-void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups) {
-  // The larger tile takes four times the bytes of the filters, which few tiles do not repay. The
-  // smaller saves too little of the short products of a group.
-  const bool is_small = typical_value(k.shape()[1] * k.shape()[2]) < 100;
-  const std::vector if_small = groups == 1 ? std::vector{2, 4, 1} : std::vector{1, 2, 4};
-  const int outputs = k.knob("winograd_tile", is_small ? if_small : std::vector{4, 2, 1});
-  if (outputs == 1) return schedule_convolution(k, sums, groups);
-  WinogradLoops({k, sums, groups, outputs}).schedule();
-}
+void schedule(const Problem& problem) { Loops(problem).schedule(); }
 
-}  // namespace fusewright
+}  // namespace fusewright::winograd

@@ -1,0 +1,78 @@
+// Chooses between the direct sum and the sizes of Winograd's tiles. A cost counts multiply-adds,
+// for one channel and one filter of one image.
+#include <algorithm>
+#include <map>
+
+#include <fusewright/schedules/cpu/winograd/loops.h>
+#include <fusewright/schedules/families.h>
+
+namespace fusewright {
+namespace winograd {
+namespace {
+
+/// To read a weight from memory takes as long as to use it so many times.
+constexpr double uses_to_hide_a_read = 10;
+/// What it costs to transform one point of the input, and one of the products.
+constexpr double input_cost = 10;
+constexpr double output_cost = 8;
+/// The direct sum may skip zeros, and needs no pass that looks for tiles to repair.
+constexpr double least_saving = 1.15;
+
+/// The ways to tile, by the value of their knob: the outputs that a tile has of a filter of 3 taps.
+std::map<int, std::vector<Axis>> tilings_of(const std::vector<Axis>& axes) {
+  std::map<int, std::vector<Axis>> tilings;
+  for (const int outputs : {2, 4, 6}) {
+    if (std::vector<Axis> tiled = with_transforms(axes, outputs + 2); !tiled.empty())
+      tilings[outputs] = std::move(tiled);
+  }
+  return tilings;
+}
+
+/// With `least_tiles`, fewer take no less time.
+double cost_of(const Problem& problem, double least_tiles) {
+  // A signal is taken to be as long as an image has pixels.
+  const int typical = problem.axes.size() == 1 ? typical_extent * typical_extent : typical_extent;
+  const double tiles = typical_value(product(without(problem.grid, {0})), typical);
+  const double transforms = input_cost / typical_value(problem.filters) +
+                            output_cost / typical_value(problem.pieces * problem.channels);
+  return typical_value(product(problem.sizes(&Axis::products))) * std::max(tiles, least_tiles) *
+         (problem.points == Shape{1, 1} ? 1 : (1 + transforms) * least_saving);
+}
+
+}  // namespace
+}  // namespace winograd
+
+bool has_winograd_tiles(const Shape& taps, const std::vector<int64_t>& strides,
+                        const std::vector<int64_t>& dilations) {
+  return !winograd::tilings_of(winograd::axes_of(taps, taps, strides, dilations)).empty();
+}
+
+void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
+                       const std::vector<int64_t>& strides, const std::vector<int64_t>& dilations) {
+  using namespace winograd;
+  const Shape depth = sums.reduction.value().extents();
+  const int channel = static_cast<int>(depth.size()) - 1;
+  const std::vector<Axis> axes = axes_of(only(k.shape(), axis_range(1, channel + 1)),
+                                         without(depth, {channel}), strides, dilations);
+  std::map<int, std::vector<Axis>> tilings = tilings_of(axes);
+  // Only the direct sum has K blocks, without which so long a sum would drift.
+  if (tilings.empty() || typical_value(product(depth)) > 9 * 8 * max_f32_chain)
+    return schedule_convolution(k, sums, groups);
+
+  const auto problem = [&](int tile) {
+    return Problem(k, sums, groups, tile == 1 ? axes : tilings.at(tile));
+  };
+  std::vector<int> tiles;
+  for (const auto& [tile, unused] : tilings) tiles.push_back(tile);
+  std::ranges::stable_sort(tiles, {},
+                           [&](int tile) { return cost_of(problem(tile), uses_to_hide_a_read); });
+  // Transforms of two axes save so much in a batch that they are worth their bytes for any image.
+  const double least_tiles = problem(tiles[0]).points[0] == 1 ? uses_to_hide_a_read : 0;
+  const bool pays = cost_of(problem(tiles[0]), least_tiles) < cost_of(problem(1), least_tiles);
+  tiles.insert(pays ? tiles.end() : tiles.begin(), 1);
+
+  const int tile = k.knob("winograd_tile", tiles);
+  tile == 1 ? schedule_convolution(k, sums, groups) : schedule(problem(tile));
+}
+
+}  // namespace fusewright

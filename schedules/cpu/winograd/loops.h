@@ -1,0 +1,9 @@
+#pragma once
+
+#include <fusewright/schedules/cpu/winograd/problem.h>
+
+namespace fusewright::winograd {
+
+void schedule(const Problem& problem);
+
+}  // namespace fusewright::winograd
