@@ -80,7 +80,7 @@ class MainLoop : ZeroSkipping {
       values[each.stage] = skips_zeros_ ? sum_skipping_zeros(i, levels, task_level_)
                                         : tile_of(each, levels, true, totals)(i);
     }
-    Halide::Stage update = k_.write(element_in_block(i, first_row_at(i) + i[row], column), values);
+    Halide::Stage update = k_.write(element_in_tile(levels, i, i[row], column), values);
     k_.allow_in_place();
     // In a vector of several registers, LLVM does not see that a select is a maximum with a bound
     // that was loaded before the loop.

@@ -79,7 +79,7 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
 Tensor Operands::staged_lhs(const Product& product, const Levels& levels) const {
   const Shape shape = joined(only(loops_, axis_range(0, panel)), staged_depth(product));
   return compute("lhs", shape, [&](const Index& i) {
-    const Index at = element_in_block(i, row_in_block(levels, i), 0);
+    const Index at = element_in_tile(levels, i, row_in_use(levels, i), 0);
     return factors(product, at, i[k_block], {i.begin() + panel, i.end()}).first;
   });
 }
@@ -183,8 +183,8 @@ Expr Operands::fetching_for_epilogue(const Product& product, const Levels& level
                                      const Expr& value) const {
   if (form_.column != type_.rank() - 1) return value;
   const Expr column = (first_panel_at(i) + i[panel]) * lanes_;
-  const Expr j = image_ != nullptr ? i[row_tile] * height_ + i[row] : row_in_block(levels, i);
-  const Index at = element_in_block(i, j, column);
+  const Index at =
+      element_in_tile(levels, i, image_ != nullptr ? i[row] : row_in_use(levels, i), column);
   Expr fetching = prefetch_epilogue(k_, at, value);
   if (image_ == nullptr) return fetching;
   fetching = ir::branch(i[panel] == 0 && i[row] == 0,

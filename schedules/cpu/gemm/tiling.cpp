@@ -284,6 +284,7 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   if (is_plain && !is_thin_) {
     group_tiles = parts_of(tiles, groups);
     items_ = share_rows(groups);
+    shares_rows_ = true;
     evens_tiles_ = should_even_tiles();
     // The groups depend on whether zeros are skipped, and the knobs must not.
     splits_columns_ = panel_count_ != 1 && k_.knob("split_columns", {0, 1}) == 1;
@@ -356,17 +357,20 @@ Expr Tiling::rows_left_at(const Index& i) const {
   return Halide::min(left, Halide::select(i[row_tile] < full_tiles_at(i), height_, height_ - 1));
 }
 
-Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
-  const bool is_shared = !block_rows_.is_constant();
-  if (!is_shared && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty())
-    return rows_left_at(at);
+Expr Tiling::once_in_tile(const Levels& levels, const std::string& name, const Index& at,
+                          const Body& value) const {
   const Axes outer = axis_range(0, tile_in_group);
-  if (!levels.rows_left) {
-    levels.rows_left =
-        compute("rows_left", only(loops_, outer), [&](const Index& i) { return rows_left_at(i); });
-    levels.rows_left->func().compute_at(levels.rows);
+  if (!levels.scalars.contains(name)) {
+    levels.scalars.emplace(name, compute(name, only(loops_, outer), value));
+    levels.scalars.at(name).func().compute_at(levels.rows);
   }
-  return (*levels.rows_left)(with(only(at, outer), k_block, 0));
+  return levels.scalars.at(name)(with(only(at, outer), k_block, 0));
+}
+
+Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
+  if (block_rows_.is_constant() && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty())
+    return rows_left_at(at);
+  return once_in_tile(levels, "rows_left", at, [&](const Index& i) { return rows_left_at(i); });
 }
 
 Expr Tiling::rows_needed(const Levels& levels) const {
@@ -386,10 +390,10 @@ Expr Tiling::rows_needed(const Levels& levels) const {
   return count(at);
 }
 
-Expr Tiling::row_in_block(const Levels& levels, const Index& i) const {
+Expr Tiling::row_in_use(const Levels& levels, const Index& i) const {
   // Halide would spread the terms of the count over the address of each row.
   const Expr last = Halide::max(ir::opaque(rows_left(levels, i) - 1), 0);
-  return first_row_at(i) + Halide::min(i[row], last);
+  return Halide::min(i[row], last);
 }
 
 Expr Tiling::has_rows(const Index& i) const {
@@ -409,6 +413,15 @@ Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column
   const Index first =
       form_.element(with(type_.shape, x, 1), 0, block_at(i), matrix_at(i) * columns_ + column);
   return with(first, x, j);
+}
+
+Index Tiling::element_in_tile(const Levels& levels, const Index& i, const Expr& j,
+                              const Expr& column) const {
+  if (!shares_rows_) return element_in_block(i, first_row_at(i) + j, column);
+  const Expr first = once_in_tile(levels, "first_row", i, [&](const Index& tile) {
+    return blocks_.row(block_at(tile), first_row_at(tile));
+  });
+  return element(matrix_at(i), ir::promise_within(first + j, rows_ - 1), column);
 }
 
 Shape Tiling::block_k(const Product& product) const {

@@ -2,6 +2,7 @@
 // loops points. The loop nest is drawn in main_loop.cpp.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -76,7 +77,7 @@ struct Levels {
   }
 
   Halide::LoopLevel pack, rows, tile;
-  mutable std::optional<Tensor> rows_left;  ///< The stage of that name, once it is used.
+  mutable std::map<std::string, Tensor> scalars;  ///< Those that each row tile computes once.
 };
 
 class Tiling {
@@ -97,17 +98,13 @@ class Tiling {
   [[nodiscard]] Expr matrix_at(const Index& i) const { return place(i)[matrix]; }
   [[nodiscard]] Expr group_at(const Index& i) const { return place(i)[group]; }
   [[nodiscard]] Expr block_at(const Index& i) const { return place(i)[chunk]; }
-  /// Which row of its block is the first of the tile.
-  [[nodiscard]] Expr first_row_at(const Index& i) const;
-  /// The rows of the block from the tile's first on, or with even tiles only its own. A count that
-  /// comes from data, or from an item, is a stage that each row tile computes once. Halide is slow
-  /// to solve for the latter.
+  /// The rows of the block from the tile's first on, or with even tiles only its own.
   [[nodiscard]] Expr rows_left(const Levels& levels, const Index& at) const;
   /// The same, less the rows at the end of the tile that the epilogue discards. It is a stage,
   /// because Halide is slow to simplify so long a condition round each of a tile's loops.
   [[nodiscard]] Expr rows_needed(const Levels& levels) const;
-  /// Which row of its block a row of a tile is. Spare rows repeat the last.
-  [[nodiscard]] Expr row_in_block(const Levels& levels, const Index& i) const;
+  /// The row of the tile that stands for that at `i`. Spare rows repeat the last.
+  [[nodiscard]] Expr row_in_use(const Levels& levels, const Index& i) const;
   [[nodiscard]] Expr has_rows(const Index& i) const;
   [[nodiscard]] Expr first_panel_at(const Index& i) const {
     return (group_at(i) * loops_[tile_in_group] + i[tile_in_group]) * width_;
@@ -115,6 +112,9 @@ class Tiling {
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const;
   /// The same, for row `j` of the block at `i`. Along a line there is no division to find it.
   [[nodiscard]] Index element_in_block(const Index& i, const Expr& j, const Expr& column) const;
+  /// The same, for row `j` of the tile.
+  [[nodiscard]] Index element_in_tile(const Levels& levels, const Index& i, const Expr& j,
+                                      const Expr& column) const;
 
   /// The K blocks are equal, and a whole number of unrolled steps. The last also takes what is
   /// left.
@@ -144,6 +144,7 @@ class Tiling {
   Dim k_blocks_ = 1;
   RowBlocks blocks_{};
   Dim block_rows_;
+  bool shares_rows_ = false;     // The blocks depend on the number of threads.
   bool splits_columns_ = false;  // Threads start on a share of the groups, and not of the chunks.
   Shape items_;                  // the extents of each `ItemAxis`
   Expr discards_;                // of a row of the tile that starts at `any_column`
@@ -168,7 +169,13 @@ class Tiling {
   void choose_k_blocks();
   void choose_loops(const std::optional<RowBlocks>& rows);
   [[nodiscard]] Expr full_tiles_at(const Index& i) const;
+  /// Which row of its block is the first of the tile.
+  [[nodiscard]] Expr first_row_at(const Index& i) const;
   [[nodiscard]] Expr rows_left_at(const Index& i) const;
+  /// `value` at `at`, as a stage that each row tile computes once. Halide would be slow to simplify
+  /// and solve an expression that takes an item apart, in each of the places that use it.
+  [[nodiscard]] Expr once_in_tile(const Levels& levels, const std::string& name, const Index& at,
+                                  const Body& value) const;
 };
 
 }  // namespace fusewright::gemm

@@ -83,7 +83,7 @@ Tensor ZeroSkipping::row_addresses(const Levels& levels, bool is_last_k_block) c
   const Tensor lhs = compute("lhs", joined(rows, {sparse_depth}), [&](const Index& i) {
     Index depth = depth_at(i[k_block]);
     depth.back() += i.back();
-    return factors(product, element_in_block(i, row_in_block(levels, i), 0), 0, depth).first;
+    return factors(product, element_in_tile(levels, i, row_in_use(levels, i), 0), 0, depth).first;
   });
   if (!lies_along_memory(lhs)) {
     place_lhs(lhs, levels.rows);
