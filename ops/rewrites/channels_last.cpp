@@ -147,6 +147,19 @@ std::vector<bool> find_wanted(const Graph& graph) {
   return wanted;
 }
 
+/// For each node, whether its result comes from a convolution, with its axes in the same order. A
+/// transpose that seems to put channels first may as well be taking those of a signal last.
+std::vector<bool> find_convolved(const Graph& graph) {
+  std::vector<bool> convolved(graph.nodes().size());
+  for (const Node& node : graph.nodes()) {
+    if (!node.is_operation() || has_op(node, "transpose")) continue;
+    convolved[node.id] =
+        is_conv(node) ||
+        std::ranges::any_of(node.operands, [&](Value x) { return convolved[x.node().id]; });
+  }
+  return convolved;
+}
+
 /// An image is [batch, channel…, pixel…, tap…], and is stored as [batch, pixel…, channel…, tap…].
 /// Its channels have several axes where the graph splits them, and only windows have taps.
 struct ImageAxes {
@@ -264,12 +277,12 @@ std::optional<Attrs> stored_attributes(const Node& node, const ImageAxes& axes, 
 
 class Layout {
  public:
-  Layout(const Graph& graph, bool winograd) : wanted_(find_wanted(graph)), winograd_(winograd) {}
+  Layout(const Graph& graph, bool winograd) : wanted_(find_wanted(graph)), convolved_(find_convolved(graph)), winograd_(winograd) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
     if (!node.is_operation() || node.pin) return {};
-    if (is_norm(node) && wanted_[node.id]) return convert_norm(target, node, operands);
+    if (is_norm(node) && wanted_[node.id] && convolved_[node.id]) return convert_norm(target, node, operands);
     if (node.types.size() != 1) return {};
     // The range that dynamic quantization needs, for one, is the same in any layout.
     if (const std::optional<Axes> axes = reduced_axes(node);
@@ -277,7 +290,8 @@ class Layout {
       return target.apply(*node.op, with(operands, 0, stored_.at(operands[0]).value), node.attrs);
     }
     if (!wanted_[node.id] && !is_epilogue(node, operands)) return {};
-    if (wanted_[node.id] && moves_channels_first(node)) {
+    if (wanted_[node.id] && moves_channels_first(node) &&
+        (node.types[0].rank() > 3 || !convolved_[node.operands[0].node().id])) {
       const Value usual = target.copy(node, operands)[0];
       stored_.emplace(usual, Stored{operands[0], {1, usual.rank() - 2}});
       return {usual};
@@ -395,7 +409,7 @@ class Layout {
     return transpose(usual, {order.begin(), order.end()});
   }
 
-  std::vector<bool> wanted_;
+  std::vector<bool> wanted_, convolved_;
   bool winograd_;
   std::map<Value, Stored> stored_;  // by the transpose back
 };

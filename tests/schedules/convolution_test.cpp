@@ -172,6 +172,14 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a layer norm over the channels of a signal stays whole") {
+    Graph g;
+    const Value x = transpose(layer(g.input("x", f32({"n", 3, 9})), 20, 1), {0, 2, 1});
+    const Value y = rms_norm(x, g.constant(random_array(f32({20}))));
+    g.output("y", layer(transpose(y, {0, 2, 1}), 17));
+    CHECK(count_of("rms_norm", g) == 1);
+  }
+
   TEST_CASE("a lone convolution keeps its layout, and the options keep the direct sum") {
     Graph lone;
     lone.output("y", relu(layer(lone.input("x", f32({1, 32, 8, 8})), 32)));
