@@ -142,7 +142,7 @@ struct ChannelsLastConv : UnpaddedConv {
       return schedule_convolution(k, sums, groups);
     // A product packs its weights by itself.
     if (k.is_constant(taps.tensor())) k.replace(taps, k.precompute(taps.tensor()));
-    if (is_narrow || (k.rank() == 4 && depth == 1 && taps.type.shape[3] == groups))
+    if (is_narrow || (depth == 1 && taps.type.shape.back() == groups))
       return schedule_depthwise(k, sums);
     schedule_family(k, Family::reduction);
   }

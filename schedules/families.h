@@ -75,9 +75,9 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1,
 bool has_winograd_tiles(const Shape& taps, const std::vector<int64_t>& strides,
                         const std::vector<int64_t>& dilations);
 
-/// For a depthwise convolution: `sums` is [image, y, x, channel], and its terms run over
-/// [y, x, one channel]. Neighbours along x share their loads. Its knobs are `tile_pixels`,
-/// `vectors` and `by_blocks`.
+/// For a depthwise convolution: `sums` is [image, position…, channel], and its terms run over
+/// [tap…, one channel]. Over two axes, neighbours share their loads, and its knobs are
+/// `tile_pixels`, `vectors` and `by_blocks`.
 void schedule_depthwise(Kernel& k, const Stage& sums);
 /// Whether that schedule suits a convolution of so many `groups` too: each gives as many channels
 /// as it takes, and several fit in a vector.

@@ -65,6 +65,42 @@ bool suits_winograd(const Node& conv) {
          are_moderate(constant_under(conv.operands[1]));
 }
 
+/// Whether the filters would leave most of a vector empty, and its sums are long enough that it
+/// pays to fill that with taps.
+bool has_few_filters(const Node& conv) {
+  constexpr int max_filters = 4;
+  constexpr int max_taps = 11;
+  constexpr int least_depth = 24;
+  const Shape& weights = conv.operands[1].shape();
+  const Shape& strides = attribute<Shape>(conv, "strides");
+  return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 && is_constant(weights) &&
+         attribute<int64_t>(conv, "group") == 1 && (strides.empty() || strides.back() == 1) &&
+         weights[0].value() <= max_filters && weights.back().value() > 2 &&
+         weights.back().value() <= max_taps &&
+         product(weights).value() >= (weights[0] * weights.back() * least_depth).value();
+}
+
+/// This is kn2row along the last spatial axis: each tap there gets filters of its own, and their
+/// results are shifted and added. The channels are last, and the weights [tap…, channel, filter].
+Value convolve_by_taps(Value image, Value weights, Attrs attrs) {
+  const int x = image.rank() - 2;
+  const Dim taps = weights.shape()[x - 1];
+  const Dim filters = weights.shape().back();
+  const Shape& dilations = std::get<Shape>(attrs.at("dilations"));
+  const Dim dilation = dilations.empty() ? 1 : dilations.back();
+  const Shape folded = with(with(weights.shape(), x - 1, 1), x + 1, taps * filters);
+  const Value parts =
+      image.graph().apply(find_op("channels_last_conv"),
+                          {image, reshape(moveaxis(weights, x - 1, x), folded)}, attrs)[0];
+  const Dim width = image.shape()[x] - (taps - 1) * dilation;
+  const auto part = [&](int tap) {
+    return slice(slice(parts, x, tap * dilation, width), x + 1, tap * filters, filters);
+  };
+  Value total = part(0);
+  for (int tap = 1; tap < taps.value(); ++tap) total = total + part(tap);
+  return total;
+}
+
 /// Those of a reduction that any layout suits.
 std::optional<Axes> reduced_axes(const Node& node) {
   if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
@@ -153,9 +189,9 @@ std::vector<bool> find_convolved(const Graph& graph) {
   std::vector<bool> convolved(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     if (!node.is_operation() || has_op(node, "transpose")) continue;
-    convolved[node.id] =
-        is_conv(node) ||
-        std::ranges::any_of(node.operands, [&](Value x) { return convolved[x.node().id]; });
+    convolved[node.id] = is_conv(node) || std::ranges::any_of(node.operands, [&](Value x) {
+                           return convolved[x.node().id];
+                         });
   }
   return convolved;
 }
@@ -277,12 +313,14 @@ std::optional<Attrs> stored_attributes(const Node& node, const ImageAxes& axes, 
 
 class Layout {
  public:
-  Layout(const Graph& graph, bool winograd) : wanted_(find_wanted(graph)), convolved_(find_convolved(graph)), winograd_(winograd) {}
+  Layout(const Graph& graph, const ChannelsLast& options)
+      : wanted_(find_wanted(graph)), convolved_(find_convolved(graph)), options_(options) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
     if (!node.is_operation() || node.pin) return {};
-    if (is_norm(node) && wanted_[node.id] && convolved_[node.id]) return convert_norm(target, node, operands);
+    if (is_norm(node) && wanted_[node.id] && convolved_[node.id])
+      return convert_norm(target, node, operands);
     if (node.types.size() != 1) return {};
     // The range that dynamic quantization needs, for one, is the same in any layout.
     if (const std::optional<Axes> axes = reduced_axes(node);
@@ -365,7 +403,7 @@ class Layout {
     const ImageAxes axes{1, last - 1};
     const Shape weights = operands[1].shape();
     Attrs attrs = node.attrs;
-    attrs["winograd"] = int64_t{winograd_ && suits_winograd(node)};
+    attrs["winograd"] = int64_t{options_.winograd && suits_winograd(node)};
     operands[0] = moved(operands[0], axes);
     operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
     // With a copy of its channel for each filter, a layer with a depth multiplier is depthwise.
@@ -374,6 +412,8 @@ class Layout {
       operands[0] = repeat_channels(operands[0], weights[0] / groups);
       attrs["group"] = weights[0].value();
     }
+    if (options_.is_for_cpu && has_few_filters(node))
+      return {convolve_by_taps(operands[0], operands[1], attrs), axes};
     const OpDef& op =
         find_op(has_op(node, "integer_conv") ? "channels_last_integer_conv" : "channels_last_conv");
     return {operands[0].graph().apply(op, operands, attrs)[0], axes};
@@ -410,16 +450,16 @@ class Layout {
   }
 
   std::vector<bool> wanted_, convolved_;
-  bool winograd_;
+  ChannelsLast options_;
   std::map<Value, Stored> stored_;  // by the transpose back
 };
 
 }  // namespace
 
-Graph with_channels_last(const Graph& graph, bool winograd) {
-  const auto regions = [&](const Graph& body) { return with_channels_last(body, winograd); };
+Graph with_channels_last(const Graph& graph, const ChannelsLast& options) {
+  const auto regions = [&](const Graph& body) { return with_channels_last(body, options); };
   return lower(rewrite(
-      graph, {.level = Graph::Level::mid, .rule = Layout(graph, winograd), .regions = regions}));
+      graph, {.level = Graph::Level::mid, .rule = Layout(graph, options), .regions = regions}));
 }
 
 }  // namespace fusewright

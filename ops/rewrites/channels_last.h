@@ -4,9 +4,14 @@
 
 namespace fusewright {
 
+struct ChannelsLast {
+  bool is_for_cpu;
+  bool winograd;  ///< Whether to use that algorithm where it pays.
+};
+
 /// A mid-level graph in which the images that pass between convolutions have their channels last in
 /// memory, as a CPU's vectors want them. Its inputs and outputs are as they were. Convolutions may
-/// sum in another order, and with `winograd` use that algorithm where it pays.
-Graph with_channels_last(const Graph& graph, bool winograd);
+/// sum in another order.
+Graph with_channels_last(const Graph& graph, const ChannelsLast& options);
 
 }  // namespace fusewright

@@ -17,6 +17,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/long_depthwise.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -118,7 +119,7 @@ Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
 bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
   const Shape taps = sums.reduction.value().extents();
   const Stage* image = find_windowed(sums);
-  return image != nullptr && image->type.rank() == 4 &&
+  return image != nullptr && k.rank() == 4 && image->type.rank() == 4 &&
          (max_depthwise_taps - taps[1]).is_nonnegative() && is_constant(taps) &&
          k.shape()[3].is_constant() && product(k.shape()) != 0;
 }
@@ -152,7 +153,7 @@ bool goes_by_blocks(Kernel& k, const Stage& sums, int width) {
 }  // namespace
 
 bool has_narrow_groups(const Kernel& k, const Stage& sums, int64_t groups) {
-  if (groups == 1 || k.rank() != 4 || !fits_ring_buffer(k, sums)) return false;
+  if (groups == 1 || !fits_ring_buffer(k, sums)) return false;
   const int64_t depth = sums.reduction.value().extents()[2].value();
   return depth >= 2 && k.lanes(sums.type.dtype) % (2 * depth) == 0 &&
          k.shape()[3] == groups * depth && reads_own_channels(sums, depth);
@@ -163,7 +164,10 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const Shape taps = reduction.extents();
   const Shape& shape = k.shape();
   const Stage* image = find_windowed(sums);
-  if (!fits_ring_buffer(k, sums)) return schedule_family(k, Family::reduction);
+  if (!fits_ring_buffer(k, sums)) {
+    if (!try_long_depthwise(k, sums)) schedule_family(k, Family::reduction);
+    return;
+  }
   const int pixels =
       at_most(k.knob("tile_pixels", by_waste({8, 7, 4, 2, 1}, shape[2], 10)), shape[2]);
   const int lanes = fit_width(k.lanes(sums.type.dtype), shape[3]);

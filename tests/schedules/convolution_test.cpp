@@ -157,6 +157,37 @@ TEST_SUITE("schedules") {
     check_values(run(g, {{"x", image}})[0], direct.numbers(), {1e-3, 1e-3});
   }
 
+  TEST_CASE("a long depthwise window is right in any rank, and at the end of each run") {
+    const std::vector<std::tuple<Shape, Shape, Window>> cases{
+        {{"w"}, {31}, {.pads = {15, 15}}},
+        {{"w"}, {4}, {.dilations = {3}, .pads = {9, 0}}},
+        {{5}, {9}, {.strides = {2}, .pads = {4, 4}}},
+        {{5, "w"}, {3, 13}, {.strides = {2, 3}, .pads = {1, 6, 1, 6}}},
+        {{2, 3, "w"}, {2, 1, 5}, {.pads = {0, 0, 2, 1, 0, 2}}}};
+    for (int channels = 3; const auto& [image, taps, window] : cases) {
+      Graph g;
+      const Value x = layer(g.input("x", f32(joined(Shape{"n", 3}, image))), channels, 1);
+      g.output("x again", x);
+      const Value weights = g.constant(random_array(f32(joined(Shape{channels, 1}, taps))));
+      g.output("y", layer(tanh(conv(x * 2, weights, {}, window, channels)), 5, 1));
+      check_against_reference(
+          g, {{{"n", 1}, {"w", 1}}, {{"n", 0}, {"w", 7}}, {{"n", 2}, {"w", 443}}}, every_isa());
+      channels = channels * 2 + 5;
+    }
+  }
+
+  TEST_CASE("a few filters take the taps of a row as further filters") {
+    for (const int filters : {1, 3}) {
+      Graph g;
+      const Value x = layer(g.input("x", f32({"n", 3, 6, "w"})), 9, 1);
+      const Value weights = g.constant(random_array(f32({filters, 9, 3, 5})));
+      const Window window{.strides = {2, 1}, .dilations = {1, 2}, .pads = {1, 5, 1, 3}};
+      g.output("y", tanh(conv(x, weights, g.constant(random_array(f32({filters}))), window)));
+      CHECK_CONTAINS(to_string(explain(g)), fmt::format("f32[n, 3, w + 8, {}]", 5 * filters));
+      check_against_reference(g, {{{"n", 1}, {"w", 1}}, {{"n", 2}, {"w", 23}}}, every_isa());
+    }
+  }
+
   TEST_CASE("a layer norm over pixels keeps the channels last") {
     for (const int axis : {1, 2}) {
       Graph g;
