@@ -78,7 +78,6 @@ def is_in_scope(case: TestCase) -> bool:
     return not any(
         node.domain not in ("", "ai.onnx")
         or node.op_type.startswith(("Optional", "Random", "Bernoulli", "Multinomial"))
-        or any(a.name == "training_mode" and a.i for a in node.attribute)
         or (node.op_type == "Dropout" and any(feed.get(name) for name in node.input[2:]))
         for node in all_nodes(model)
     )

@@ -86,6 +86,18 @@ def test_a_sequence_is_no_operand_of_other_ops(tmp_path):
     assert "a sequence or an empty optional" in run(model, {"x": floats(2)}, status=1)
 
 
+def test_a_batch_norm_in_training_mode_uses_the_statistics_of_its_batch(tmp_path):
+    x = floats(4, 2, 5)
+    text = """(float[n, 2, 5] x) => (float[] y, float[] m, float[] v) <float[2] w = {1, 2}> {
+        y, m, v = BatchNormalization<training_mode = 1, momentum = 0.75>(x, w, w, w, w)}"""
+    y, mean, variance = run(save_model(tmp_path, text), {"x": x})
+    w = np.float32([1, 2])
+    normal = (x - x.mean((0, 2))[:, None]) / np.sqrt(x.var((0, 2))[:, None] + 1e-5)
+    np.testing.assert_allclose(y, (normal + 1) * w[:, None], atol=1e-5)
+    np.testing.assert_allclose(mean, 0.75 * w + 0.25 * x.mean((0, 2)), atol=1e-5)
+    np.testing.assert_allclose(variance, 0.75 * w + 0.25 * x.var((0, 2)), atol=1e-5)
+
+
 def test_old_opsets(tmp_path):
     x = floats(2, 3, 4)
     text = """(float[2, 3, 4] x) => (float[] y) <float[3] w = {1, 2, 3}> {

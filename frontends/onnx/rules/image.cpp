@@ -31,12 +31,26 @@ Values global_lp_pool(NodeView& n) {
 }
 
 Values batch_normalization(NodeView& n) {
-  n.ignore({"momentum"});
-  require(!n.flag("training_mode") && !n.wants(1), "training mode is not supported");
+  const double momentum = n.number("momentum", 0.9);
+  const bool trains = n.flag("training_mode");
+  require(trains || !n.wants(1), "the training mode of opsets before 14 is not supported");
   require(n.flag("spatial", true), "statistics for each position are not supported");
   const Value x = n[0].rank() == 1 ? expand_dims(n[0], 1) : n[0];  // It has one channel.
-  const Value y = batch_norm(x, n[1], n[2], n[3], n[4], n.number("epsilon", 1e-5));
-  return {n[0].rank() == 1 ? reshape(y, n[0].shape()) : y};
+  Values statistics{n[3], n[4]};
+  // Models that standardize their weights are exported so even for inference.
+  if (trains) {
+    const std::vector<int64_t> axes = joined(std::vector<int64_t>{0}, spatial_axes(x));
+    const Value spread = widen(x) - mean(widen(x), axes, true);
+    statistics = {mean(widen(x), axes), mean(spread * spread, axes)};
+  }
+  const Value y =
+      batch_norm(x, n[1], n[2], statistics[0], statistics[1], n.number("epsilon", 1e-5));
+  Values results{n[0].rank() == 1 ? reshape(y, n[0].shape()) : y};
+  for (size_t i = 0; trains && i < statistics.size(); ++i) {
+    const Value running = cast(n[3 + i], statistics[i].dtype());
+    results.push_back(cast(running * momentum + statistics[i] * (1 - momentum), n[3 + i].dtype()));
+  }
+  return results;
 }
 
 /// Before opset 21, the scale and the bias have one element for each group.
