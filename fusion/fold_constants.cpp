@@ -1,6 +1,7 @@
 #include <fusewright/fusion/fold_constants.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include <fusewright/dsl/lower.h>
@@ -10,16 +11,16 @@
 namespace fusewright {
 namespace {
 
-bool is_stored(Value value) { return storage_of(value).node().constant.has_value(); }
-
 std::vector<Value> foldable_values(const Graph& graph) {
   constexpr int64_t small_bytes = 1 << 12;
-  constexpr int64_t lookup_bytes = 1 << 20;
+  constexpr int64_t modest_bytes = 1 << 20;
   struct Facts {
     bool computed = false;
     int64_t source_bytes = 0;
     bool has_positions = false;  // It comes from an op that has no operands, such as a range.
     bool has_tensors = false;    // It comes from a constant of several elements, or from an anchor.
+    bool is_narrow = false;      // It comes from numbers of at most 16 bits.
+    bool is_repeated = false;    // A user reads each element several times.
   };
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
@@ -32,18 +33,37 @@ std::vector<Value> foldable_values(const Graph& graph) {
         node.constant ? node.constant->size() != 1 : node.op != nullptr && is_anchor(node);
     for (const Value& operand : node.operands) {
       const Facts& theirs = facts[operand.node().id];
+      own.is_narrow |= theirs.is_narrow;
       own.computed |= theirs.computed;
       own.has_positions |= theirs.has_positions;
       own.has_tensors |= theirs.has_tensors;
       own.source_bytes = std::max(own.source_bytes, theirs.source_bytes);
     }
+    const Dim bytes = node.types.empty() ? 0 : bytes_of(node.types[0]);
+    const bool has_narrow_type = node.types.size() == 1 && size_of(node.types[0].dtype) <= 2 &&
+                                 node.types[0].dtype != DType::boolean;
+    own.is_narrow |= has_narrow_type;
+    // Lookups are slow, and those of a bias by relative position are not much larger than their
+    // ids.
+    const auto is_kept_or_folded = [&](Value operand) {
+      const int64_t most = std::max(facts[operand.node().id].source_bytes, small_bytes);
+      return (most - bytes_of(operand.type())).is_nonnegative();
+    };
+    if (node.op != nullptr && node.access.family == Family::gather && bytes.is_constant() &&
+        bytes.value() <= modest_bytes && std::ranges::all_of(node.operands, is_kept_or_folded)) {
+      own.source_bytes = std::max(own.source_bytes, bytes.value());
+    }
     // What has been narrowed or quantized is not to be widened again, whole or in slices. A mask is
     // no such thing.
-    if (const Dim bytes = node.types.empty() ? 0 : bytes_of(node.types[0]);
-        node.op != nullptr && !node.is_view() && bytes.is_constant() && node.types.size() == 1 &&
-        size_of(node.types[0].dtype) <= 2 && node.types[0].dtype != DType::boolean) {
+    if (node.op != nullptr && !node.is_view() && bytes.is_constant() && has_narrow_type) {
       own.source_bytes = std::min(own.source_bytes, bytes.value());
     }
+  }
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!node.only_reindexes() || node.operands.size() != 1) continue;
+    facts[node.operands[0].node().id].is_repeated |=
+        facts[node.id].is_repeated || typical_value(product(node.types[0].shape)) >
+                                          typical_value(product(node.operands[0].shape()));
   }
   const std::vector<bool> constant = constant_nodes(graph);
   std::vector<bool> visited(graph.nodes().size());
@@ -55,15 +75,14 @@ std::vector<Value> foldable_values(const Graph& graph) {
     open.pop_back();
     if (visited[node.id]) continue;
     visited[node.id] = true;
-    const auto [computed, source_bytes, has_positions, has_tensors] = facts[node.id];
+    const auto [computed, source_bytes, has_positions, has_tensors, is_narrow, is_repeated] =
+        facts[node.id];
     // Arithmetic on positions stays a formula, so that a schedule can see which blocks a mask rules
     // out.
     const bool is_formula = has_positions && !has_tensors && !is_float(node.types[0].dtype);
-    // Lookups are slow, and those of a bias by relative position are not much larger than their
-    // ids.
-    const bool is_lookup =
-        node.access.family == Family::gather && std::ranges::all_of(node.operands, is_stored);
-    const int64_t limit = std::max(source_bytes, is_lookup ? lookup_bytes : small_bytes);
+    // So much room is worth it for a mask that every head would work out again.
+    const bool repays = is_repeated && has_tensors && !node.only_reindexes() && !is_narrow;
+    const int64_t limit = std::max(source_bytes, repays ? modest_bytes : small_bytes);
     if (constant[node.id] && computed && !is_formula && bytes_of(node.types[0]).value() <= limit) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include <fusewright/ops/nn.h>
 
 #include "support.h"
@@ -66,6 +69,41 @@ TEST_SUITE("ops") {
     g.output("y", slice(matmul(attended, weights(g, {8, 5})), 1, 0, 1));
     CHECK(products_of(g) == "f32[2, 70, 70]f32[2, 70, 8]f32[2, 1, 5]");
     CHECK(explain(g).kernels == 2);
+  }
+
+  TEST_CASE("taps that meet only padding are dropped, unless they would make a NaN of it") {
+    const auto window_of = [](const Shape& image, const Window& window, double corner = 1) {
+      Graph g;
+      Array taps = random_array(f32({5, 2, 3, 5}));
+      taps.set_number(0, corner);
+      g.output("y",
+               conv(g.input("x", f32(joined(Shape{"n", 2}, image))), g.constant(taps), {}, window));
+      check_against_reference(g, {{{"n", 2}}});
+      const Prepared prepared = prepare(g, CompileOptions{});
+      const auto found = std::ranges::find_if(prepared.graph.nodes(), [](const Node& node) {
+        return node.access.family == Family::contraction;
+      });
+      return without(found->operands[1].shape(), {0, 1});
+    };
+    const Window wide{.dilations = {6, 4}, .pads = {6, 8, 6, 8}};
+    CHECK(window_of({6, 8}, wide) == Shape{1, 3});
+    CHECK(window_of({7, 9}, wide) == Shape{3, 5});
+    CHECK(window_of({6, 8}, wide, INFINITY) == Shape{3, 5});
+    CHECK(window_of({2, 3}, {.strides = {2, 3}, .pads = {1, 4, 1, 1}}) == Shape{2, 4});
+    CHECK(window_of({1, 2}, {.pads = {0, 4, 2, 0}}) == Shape{1, 2});
+  }
+
+  TEST_CASE("a mask or a bias that every head would compute again is folded") {
+    const auto operations = [](DType stored) {
+      Graph g;
+      const Value regions = cast(g.constant(random_array({stored, {32, 48}})), DType::f32);
+      const Value mask = sigmoid(expand_dims(regions, 1) - expand_dims(regions, 2));
+      g.output("y", g.input("x", f32({"n", 32, 3, 48, 48})) + expand_dims(mask, 1));
+      check_against_reference(g, {{{"n", 1}}});
+      return to_string(prepare(g, CompileOptions{}).graph);
+    };
+    CHECK(operations(DType::f32).find("= sigmoid") == std::string::npos);
+    CHECK_CONTAINS(operations(DType::f16), "= sigmoid");
   }
 
   TEST_CASE("an average pool comes before a pointwise convolution, but for its padding") {
