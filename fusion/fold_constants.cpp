@@ -11,6 +11,29 @@
 namespace fusewright {
 namespace {
 
+bool is_broadcast(const Node& node) {
+  return node.only_reindexes() && node.operands.size() == 1 &&
+         typical_value(product(node.types[0].shape)) >
+             typical_value(product(node.operands[0].shape()));
+}
+
+/// For each node, whether an elementwise op reads each of its elements several times.
+std::vector<bool> find_repeated(const Graph& graph) {
+  std::vector<bool> is_read(graph.nodes().size());
+  std::vector<bool> repeated(graph.nodes().size());
+  for (const Node& node : std::views::reverse(graph.nodes())) {
+    if (!node.is_operation()) continue;
+    const bool passes_on = node.only_reindexes() && is_read[node.id];
+    for (const Value& operand : node.operands) {
+      const int id = operand.node().id;
+      if (passes_on || (!node.only_reindexes() && node.access.family == Family::elementwise))
+        is_read[id] = true;
+      if (passes_on && (repeated[node.id] || is_broadcast(node))) repeated[id] = true;
+    }
+  }
+  return repeated;
+}
+
 std::vector<Value> foldable_values(const Graph& graph) {
   constexpr int64_t small_bytes = 1 << 12;
   constexpr int64_t modest_bytes = 1 << 20;
@@ -20,12 +43,14 @@ std::vector<Value> foldable_values(const Graph& graph) {
     bool has_positions = false;  // It comes from an op that has no operands, such as a range.
     bool has_tensors = false;    // It comes from a constant of several elements, or from an anchor.
     bool is_narrow = false;      // It comes from numbers of at most 16 bits.
-    bool is_repeated = false;    // A user reads each element several times.
+    bool is_reordered = false;   // It comes through a transpose, or the like.
   };
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
     own.computed = node.op != nullptr && !node.only_reindexes();
+    own.is_reordered = node.only_reindexes() && !node.is_view() && node.operands.size() == 1 &&
+                       product(node.types[0].shape) == product(node.operands[0].shape());
     if (node.constant) own.source_bytes = static_cast<int64_t>(node.constant->bytes());
     own.has_positions =
         node.is_operation() && node.operands.empty() && product(node.types[0].shape) != 1;
@@ -34,6 +59,7 @@ std::vector<Value> foldable_values(const Graph& graph) {
     for (const Value& operand : node.operands) {
       const Facts& theirs = facts[operand.node().id];
       own.is_narrow |= theirs.is_narrow;
+      own.is_reordered |= theirs.is_reordered;
       own.computed |= theirs.computed;
       own.has_positions |= theirs.has_positions;
       own.has_tensors |= theirs.has_tensors;
@@ -59,12 +85,7 @@ std::vector<Value> foldable_values(const Graph& graph) {
       own.source_bytes = std::min(own.source_bytes, bytes.value());
     }
   }
-  for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (!node.only_reindexes() || node.operands.size() != 1) continue;
-    facts[node.operands[0].node().id].is_repeated |=
-        facts[node.id].is_repeated || typical_value(product(node.types[0].shape)) >
-                                          typical_value(product(node.operands[0].shape()));
-  }
+  const std::vector<bool> repeated = find_repeated(graph);
   const std::vector<bool> constant = constant_nodes(graph);
   std::vector<bool> visited(graph.nodes().size());
   std::set<Value> chosen;
@@ -75,15 +96,18 @@ std::vector<Value> foldable_values(const Graph& graph) {
     open.pop_back();
     if (visited[node.id]) continue;
     visited[node.id] = true;
-    const auto [computed, source_bytes, has_positions, has_tensors, is_narrow, is_repeated] =
+    const auto [computed, source_bytes, has_positions, has_tensors, is_narrow, is_reordered] =
         facts[node.id];
     // Arithmetic on positions stays a formula, so that a schedule can see which blocks a mask rules
     // out.
     const bool is_formula = has_positions && !has_tensors && !is_float(node.types[0].dtype);
-    // So much room is worth it for a mask that every head would work out again.
-    const bool repays = is_repeated && has_tensors && !node.only_reindexes() && !is_narrow;
-    const int64_t limit = std::max(source_bytes, repays ? modest_bytes : small_bytes);
-    if (constant[node.id] && computed && !is_formula && bytes_of(node.types[0]).value() <= limit) {
+    // So much room is worth it for a mask or a bias that every head would work out or gather again.
+    const bool repays = repeated[node.id] && has_tensors && !is_narrow && constant[node.id] &&
+                        (computed || is_reordered) && !is_broadcast(node) &&
+                        bytes_of(node.types[0]).value() <= modest_bytes;
+    const int64_t limit = std::max(source_bytes, small_bytes);
+    if (repays || (constant[node.id] && computed && !is_formula &&
+                   bytes_of(node.types[0]).value() <= limit)) {
       for (const Value& result : node.results()) chosen.insert(result);
     } else {
       for (const Node* earlier : node.prerequisites()) open.push_back(earlier);

@@ -288,7 +288,7 @@ std::optional<Attrs> stored_attributes(const Node& node, const ImageAxes& axes, 
   if (has_op(node, "concat") || has_op(node, "slice") || has_op(node, "interleave_phases") ||
       (has_op(node, "sample") && named_axis() > axes.channels) ||
       ((has_op(node, "softmax") || has_op(node, "log_softmax")) && node.operands.size() == 1 &&
-       named_axis() == axes.channels)) {
+       named_axis() >= axes.channels && !axes.has_taps(rank))) {
     attrs["axis"] = int64_t{axes.place(named_axis())};
   } else if (has_op(node, "broadcast_to") && node.types[0].rank() == rank) {
     attrs["shape"] = axes.stored(node.types[0].shape);

@@ -379,6 +379,7 @@ TEST_SUITE("schedules") {
         [](Value x) { return amax(concat({expand_dims(x, 1), expand_dims(relu(x), 1)}, 1), {1}); },
         [](Value x) { return x - mean(x, {1}, true); },
         [](Value x) { return softmax(x, 1); },
+        [](Value x) { return softmax(x, 3); },
         [](Value x) { return x * reshape(mean(reshape(x, {"n", 24, 63}), {2}), {"n", 24, 1, 1}); },
         [](Value x) { return layer(x, 48, 3, 1, 24); },
         [](Value x) { return layer(x, 192, 3, 1, 24); },
