@@ -100,6 +100,16 @@ TEST_SUITE("schedules") {
     CHECK(default_tile({28, 28}, 64, 3, 2) == 0);
   }
 
+  TEST_CASE("a signal that proves short gets the direct sum") {
+    Graph g;
+    g.output("y", layer(layer(g.input("x", f32({1, 3, "t"})), 64, 1), 64));
+    for (const int length : {2, 200}) {
+      const Feed feed{{"x", random_array(f32({1, 3, length}))}};
+      const Array direct = run(g, feed, {.fusion = {.enable_winograd = false}})[0];
+      CHECK((run(g, feed)[0].numbers() == direct.numbers()) == (length == 2));
+    }
+  }
+
   TEST_CASE("Winograd's algorithm is right for groups, and so are the tiles that it repairs") {
     Graph g;
     Value x = layer(g.input("x", f32({"n", 3, 13, "w"})), 48, 1);

@@ -1,6 +1,8 @@
 // Chooses between the direct sum and the sizes of Winograd's tiles. A cost counts multiply-adds,
 // for one channel and one filter of one image.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <map>
 
 #include <fusewright/schedules/cpu/winograd/loops.h>
@@ -11,12 +13,14 @@ namespace winograd {
 namespace {
 
 /// To read a weight from memory takes as long as to use it so many times.
-constexpr double uses_to_hide_a_read = 10;
+constexpr int uses_to_hide_a_read = 10;
 /// What it costs to transform one point of the input, and one of the products.
 constexpr double input_cost = 10;
 constexpr double output_cost = 8;
 /// The direct sum may skip zeros, and needs no pass that looks for tiles to repair.
 constexpr double least_saving = 1.15;
+/// What a symbol is in a call that takes one chunk of a stream.
+constexpr int short_extent = 4;
 
 /// The ways to tile, by the value of their knob: the outputs that a tile has of a filter of 3 taps.
 std::map<int, std::vector<Axis>> tilings_of(const std::vector<Axis>& axes) {
@@ -28,15 +32,13 @@ std::map<int, std::vector<Axis>> tilings_of(const std::vector<Axis>& axes) {
   return tilings;
 }
 
-/// With `least_tiles`, fewer take no less time.
-double cost_of(const Problem& problem, double least_tiles) {
-  // A signal is taken to be as long as an image has pixels.
-  const int typical = problem.axes.size() == 1 ? typical_extent * typical_extent : typical_extent;
-  const double tiles = typical_value(product(without(problem.grid, {0})), typical);
+/// With `least_tiles`, fewer take no less time. It is in 64ths.
+Dim cost_of(const Problem& problem, int least_tiles) {
   const double transforms = input_cost / typical_value(problem.filters) +
                             output_cost / typical_value(problem.pieces * problem.channels);
-  return typical_value(product(problem.sizes(&Axis::products))) * std::max(tiles, least_tiles) *
-         (problem.points == Shape{1, 1} ? 1 : (1 + transforms) * least_saving);
+  const double factor = problem.points == Shape{1, 1} ? 1 : (1 + transforms) * least_saving;
+  return product(problem.sizes(&Axis::products)) * std::lround(64 * factor) *
+         max(product(problem.sizes(&Axis::tiles)), least_tiles);
 }
 
 }  // namespace
@@ -64,15 +66,29 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   };
   std::vector<int> tiles;
   for (const auto& [tile, unused] : tilings) tiles.push_back(tile);
-  std::ranges::stable_sort(tiles, {},
-                           [&](int tile) { return cost_of(problem(tile), uses_to_hide_a_read); });
+  // A signal is taken to be as long as an image has pixels.
+  const int typical = axes.size() == 1 ? typical_extent * typical_extent : typical_extent;
+  std::ranges::stable_sort(tiles, {}, [&](int tile) {
+    return typical_value(cost_of(problem(tile), uses_to_hide_a_read), typical);
+  });
   // Transforms of two axes save so much in a batch that they are worth their bytes for any image.
-  const double least_tiles = problem(tiles[0]).points[0] == 1 ? uses_to_hide_a_read : 0;
-  const bool pays = cost_of(problem(tiles[0]), least_tiles) < cost_of(problem(1), least_tiles);
-  tiles.insert(pays ? tiles.end() : tiles.begin(), 1);
-
+  const bool has_two_axes = problem(tiles[0]).points[0] != 1;
+  const int least_tiles = has_two_axes ? 0 : uses_to_hide_a_read;
+  const Dim saving = cost_of(problem(1), least_tiles) - cost_of(problem(tiles[0]), least_tiles);
+  tiles.insert(typical_value(saving, typical) > 0 ? tiles.end() : tiles.begin(), 1);
   const int tile = k.knob("winograd_tile", tiles);
-  tile == 1 ? schedule_convolution(k, sums, groups) : schedule(problem(tile));
+
+  // A chunk of a stream, or an image not much wider than a dilation, is faster by the direct sum.
+  const bool is_dilated =
+      std::ranges::any_of(axes, [](const Axis& axis) { return axis.dilation > 1; });
+  const bool is_tuned = std::ranges::any_of(std::array{"winograd_tile", "tile_rows", "block_tiles"},
+                                            [&](const char* knob) { return k.is_set(knob); });
+  const bool may_lose =
+      !is_tuned && (is_dilated || !has_two_axes) && typical_value(saving, short_extent) < 0;
+  if (tile != 1 && may_lose) k.trace().allow_predicates(1);
+  if (tile == 1 || (may_lose && !k.trace().when(saving)))
+    return schedule_convolution(k, sums, groups);
+  schedule(problem(tile));
 }
 
 }  // namespace fusewright
