@@ -35,6 +35,7 @@ def test_each_folder_includes_only_those_below_it():
 # Within a layer, which subfolders each may include. The layer's own files tie them together.
 SUBFOLDERS_MAY_USE = {
     "schedules/cpu/gemm": ["schedules/cpu"],
+    "schedules/cpu/winograd": ["schedules/cpu"],
     "runtime/cpu/microkernels": ["runtime/cpu"],
     "runtime/sparseflow": ["runtime/cpu", "runtime/gpu"],
     "dsl/analysis": ["dsl/halide"],

@@ -329,7 +329,8 @@ std::string KernelGenerator::literals(const Group& group) const {
 void KernelGenerator::generate_ahead(const Grouping& grouping) {
   std::vector<std::pair<const Group*, std::unique_ptr<Draft>*>> distinct;
   const std::vector<const Group*> groups = kernel_groups(grouping);
-  report_changed_kernels(groups, records_, warn_);
+  for (const Processor& processor : processors_)
+    report_changed_kernels(groups, processor, records_, warn_);
   for (const Group* group : groups) {
     if (const auto [entry, is_new] = drafts_.try_emplace(key_of(*group)); is_new)
       distinct.emplace_back(group, &entry->second);

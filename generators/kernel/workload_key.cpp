@@ -120,14 +120,18 @@ std::string shortened(std::vector<std::string> list) {
   return fmt::to_string(fmt::join(list, ", "));
 }
 
-/// The start of the description of a workload.
-std::string describe_ops(const Group& group) {
+/// `shapes` start with those of the group's inputs.
+std::string describe(const Group& group, const std::vector<Shape>& shapes) {
   std::vector<std::string> ops;
   for (const Node* node : group.nodes) {
     const bool matters = node == group.anchor || !node->only_reindexes();
     if (matters && std::ranges::count(ops, node->op->name) == 0) ops.push_back(node->op->name);
   }
-  return shortened(std::move(ops)) + " of ";
+  std::vector<std::string> types;
+  types.reserve(group.inputs.size());
+  for (const Value& input : group.inputs)
+    types.push_back(to_string(TensorType{input.dtype(), shapes.at(types.size())}));
+  return fmt::format("{} of {}", shortened(std::move(ops)), shortened(std::move(types)));
 }
 
 }  // namespace
@@ -142,31 +146,35 @@ WorkloadKey workload_key_of(const Group& group, const Processor& processor,
 }
 
 std::string describe_workload(const Group& group, const Dim::Bindings& dims) {
-  std::vector<std::string> types;
-  types.reserve(group.inputs.size());
-  for (const Value& input : group.inputs) {
-    types.push_back(to_string(TensorType{input.dtype(), substitute(input.shape(), dims)}));
-  }
-  return describe_ops(group) + shortened(std::move(types));
+  std::vector<Shape> shapes;
+  shapes.reserve(group.inputs.size());
+  for (const Value& input : group.inputs) shapes.push_back(substitute(input.shape(), dims));
+  return describe(group, shapes);
 }
 
-void report_changed_kernels(const std::vector<const Group*>& groups,
+void report_changed_kernels(const std::vector<const Group*>& groups, const Processor& processor,
                             const std::vector<Record>& records, const Warn& warn) {
   if (records.empty()) return;
   std::set<std::string> kernels;
-  std::vector<std::pair<std::string, Shape>> sizes_by_ops;
+  std::vector<std::pair<const Group*, Shape>> sizes;
   for (const Group* group : groups) {
     const Outline outline(*group);
     kernels.insert(outline.kernel);
-    sizes_by_ops.emplace_back(describe_ops(*group), sizes_of(outline));
+    sizes.emplace_back(group, sizes_of(outline));
   }
   for (const Record& record : records) {
-    if (record.result != Record::confirmed || kernels.contains(record.workload.kernel)) continue;
-    const auto is_alike = [&](const auto& entry) {
-      return record.about.starts_with(entry.first) &&
-             can_be(entry.second, sizes_of(record.workload));
+    const WorkloadKey& workload = record.workload;
+    if (record.result != Record::confirmed || workload.target != to_string(processor) ||
+        kernels.contains(workload.kernel)) {
+      continue;
+    }
+    std::vector<Shape> shapes;
+    for (const auto& shape : workload.shapes) shapes.emplace_back(shape.begin(), shape.end());
+    const auto is_alike = [&](const std::pair<const Group*, Shape>& each) {
+      return shapes.size() > each.first->inputs.size() && can_be(each.second, sizes_of(workload)) &&
+             record.about == describe(*each.first, shapes);
     };
-    if (std::ranges::any_of(sizes_by_ops, is_alike))
+    if (std::ranges::any_of(sizes, is_alike))
       warn(fmt::format("{}: the record is not used: its kernel has changed", record.origin));
   }
 }

@@ -37,9 +37,9 @@ std::vector<Tuned> tuned_for(const Group& group, const Processor& processor, con
 Config tuned_for_all_sizes(const Group& group, const Processor& processor, const Knobs& knobs,
                            const std::vector<Record>& records, const Warn& warn);
 
-/// Tells `warn` of each winner that is of none of the `groups`, but has the ops and the sizes of
+/// Tells `warn` of each winner that is of none of the `groups`, but has the ops and the types of
 /// one. That kernel was most likely made another way when it was tuned.
-void report_changed_kernels(const std::vector<const Group*>& groups,
+void report_changed_kernels(const std::vector<const Group*>& groups, const Processor& processor,
                             const std::vector<Record>& records, const Warn& warn);
 
 }  // namespace fusewright

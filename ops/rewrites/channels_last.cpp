@@ -3,7 +3,6 @@
 #include <fusewright/ops/rewrites/channels_last.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <ranges>
 
@@ -19,6 +18,8 @@ namespace {
 // With fewer channels or filters in a group, the transforms cost more than the products that they
 // save.
 constexpr int least_winograd_channels = 16;
+// Below this the transform of the weights stays finite, with room for that of any usual input.
+constexpr double largest_winograd_weight = 0x1p40;
 
 bool has_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
 
@@ -48,21 +49,13 @@ bool suits_channels_last(const Node& node) {
   return (filters - 4).is_nonnegative() || (filters == 2 && weights[1] == 2);
 }
 
-/// Whether the transform of the weights stays finite, with room for that of any usual input.
-bool are_moderate(const std::optional<Array>& weights) {
-  for (int64_t i = 0; weights && i < weights->size(); ++i) {
-    if (!(std::abs(weights->number(i)) < 0x1p40)) return false;
-  }
-  return weights.has_value();
-}
-
 bool suits_winograd(const Node& conv) {
   const Shape& weights = conv.operands[1].shape();
   const Dim filters = weights[0] / attribute<int64_t>(conv, "group");
   return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
          has_winograd_tiles(conv) &&
          (min(filters, weights[1]) - least_winograd_channels).is_nonnegative() &&
-         are_moderate(constant_under(conv.operands[1]));
+         is_constant_below(conv.operands[1], largest_winograd_weight);
 }
 
 /// Whether the filters would leave most of a vector empty, and its sums are long enough that it
@@ -73,10 +66,13 @@ bool has_few_filters(const Node& conv) {
   constexpr int least_depth = 24;
   const Shape& weights = conv.operands[1].shape();
   const Shape& strides = attribute<Shape>(conv, "strides");
-  return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 && is_constant(weights) &&
-         attribute<int64_t>(conv, "group") == 1 && (strides.empty() || strides.back() == 1) &&
-         weights[0].value() <= max_filters && weights.back().value() > 2 &&
-         weights.back().value() <= max_taps &&
+  // Each tap is computed for the whole width of the padded image.
+  const bool fills_width =
+      typical_value(2 * conv.types[0].shape.back() - conv.operands[0].shape().back()) >= 0;
+  return fills_width && conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
+         is_constant(weights) && attribute<int64_t>(conv, "group") == 1 &&
+         (strides.empty() || strides.back() == 1) && weights[0].value() <= max_filters &&
+         weights.back().value() > 2 && weights.back().value() <= max_taps &&
          product(weights).value() >= (weights[0] * weights.back() * least_depth).value();
 }
 

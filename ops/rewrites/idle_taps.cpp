@@ -16,12 +16,6 @@ bool is_zero_padding(Value value) {
          std::ranges::count(between, 0) == std::ssize(between);
 }
 
-/// Any other would make a NaN of the padding.
-bool are_finite(const std::optional<Array>& weights) {
-  return weights &&
-         std::ranges::all_of(weights->numbers(), [](double w) { return std::isfinite(w); });
-}
-
 std::optional<Value> drop_idle_taps(Match& match) {
   const Value conv = match.root;
   if (!is_op(conv, "unpadded_conv") || !is_zero_padding(operand_of(conv))) return std::nullopt;
@@ -48,7 +42,8 @@ std::optional<Value> drop_idle_taps(Match& match) {
     before = before - first[axis] * dilation;
     after = after - (all[axis] - 1 - last) * dilation;
   }
-  if (count == all || !are_finite(constant_under(operand_of(conv, 1)))) return std::nullopt;
+  // A weight that is not finite would make a NaN of the padding.
+  if (count == all || !is_constant_below(operand_of(conv, 1), INFINITY)) return std::nullopt;
 
   std::vector<Value> operands{
       pad(match.keep(padded.operands[0]), padding, match.keep(padded.operands[1]))};

@@ -24,6 +24,14 @@ std::optional<Array> constant_under(Value value) {
   return value.node().constant;
 }
 
+bool is_constant_below(Value value, double limit) {
+  const std::optional<Array> array = constant_under(value);
+  for (int64_t i = 0; array && i < array->size(); ++i) {
+    if (!(std::abs(array->number(i)) < limit)) return false;
+  }
+  return array.has_value();
+}
+
 std::optional<double> number_in(Value value) {
   const std::optional<Array>& array = storage_of(unbroadcast(value)).node().constant;
   return array && array->size() == 1 ? std::optional(array->number(0)) : std::nullopt;

@@ -19,6 +19,8 @@ inline Value operand_of(Value value, size_t position = 0) {
 Value unbroadcast(Value value);
 /// The constant that `value` is a rearrangement of.
 std::optional<Array> constant_under(Value value);
+/// Whether it is one, and each element has a magnitude below `limit`.
+bool is_constant_below(Value value, double limit);
 /// The number that every element of `value` is.
 std::optional<double> number_in(Value value);
 

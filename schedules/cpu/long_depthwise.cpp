@@ -10,6 +10,7 @@
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/long_depthwise.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -18,7 +19,7 @@
 namespace fusewright {
 
 bool try_long_depthwise(Kernel& k, const Stage& sums) {
-  constexpr int least_taps = 4;  // along x. With fewer, the copy costs more than it saves.
+  constexpr int least_uses = 9;  // of a staged pixel
   constexpr int max_run_tiles = 24;
   const Reduction& reduction = sums.reduction.value();
   const Shape taps = reduction.extents();
@@ -27,12 +28,23 @@ bool try_long_depthwise(Kernel& k, const Stage& sums) {
   const int last = k.rank() - 1;
   if (image == nullptr || image->type.rank() != k.rank() || reductions_in(k).size() != 1 ||
       sums.type.dtype != DType::f32 || !is_constant(taps) || taps.back() != 1 ||
-      taps[last - 2].value() < least_taps || !shape[last].is_constant() || product(shape) == 0) {
+      !shape[last].is_constant() || product(shape) == 0) {
     return false;
   }
   const int width = fit_width(2 * k.lanes(), shape[last]);
   const int pixels = at_most(6, shape[last - 1]);
   const int run = pixels * at_most(max_run_tiles, ceil_div(shape[last - 1], pixels));
+
+  // The copy has the gaps of strides and dilations too, and must stay small beside the products.
+  Index ends;
+  for (const Dim& count : taps) ends.emplace_back(count - 1);
+  const Index far = window_index(sums, *image, with(Index(k.rank(), 0), last - 1, run - 1), ends);
+  double staged_pixels = 1;
+  for (int axis = 1; axis < last; ++axis) {
+    const std::optional<int64_t> reach = ir::as_integer(ir::simplified(ir::expand(far[axis])));
+    staged_pixels *= static_cast<double>(reach.value_or(INT32_MAX) + 1);
+  }
+  if (least_uses * staged_pixels > typical_value(run * product(taps))) return false;
 
   const Tensor windows = compute("windows", image->type.shape, [&](const Index& i) {
     const Expr pixel = Halide::min(i[last - 1], image->type.shape[last - 1] - 1);

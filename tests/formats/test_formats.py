@@ -78,9 +78,12 @@ def test_a_winner_whose_kernel_has_changed_is_reported(tmp_path):
     records = tmp_path / "records.jsonl"
     records.write_text((SAMPLES / "version-1.jsonl").read_text().replace('"e121', '"0000'))
     words = ("compile", "op:softmax", "--name", "m", "-o", tmp_path, "--records", records)
-    warnings = fusewright(*words, "--shape", "128,100").stderr
-    assert "records.jsonl:4: the record is not used: its kernel has changed" in warnings
-    assert "not used" not in fusewright(*words, "--shape", "128,101").stderr
+
+    def warnings(shape):
+        return fusewright(*words, "--shape", shape, FUSEWRIGHT_MAX_ISA="baseline").stderr
+
+    assert "records.jsonl:4: the record is not used: its kernel has changed" in warnings("128,100")
+    assert "not used" not in warnings("128,101") + warnings("f16[128,100]")
 
 
 def test_the_c_api_keeps_its_declarations(tmp_path):

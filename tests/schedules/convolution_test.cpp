@@ -170,10 +170,10 @@ TEST_SUITE("schedules") {
   TEST_CASE("a long depthwise window is right in any rank, and at the end of each run") {
     const std::vector<std::tuple<Shape, Shape, Window>> cases{
         {{"w"}, {31}, {.pads = {15, 15}}},
-        {{"w"}, {4}, {.dilations = {3}, .pads = {9, 0}}},
-        {{5}, {9}, {.strides = {2}, .pads = {4, 4}}},
-        {{5, "w"}, {3, 13}, {.strides = {2, 3}, .pads = {1, 6, 1, 6}}},
-        {{2, 3, "w"}, {2, 1, 5}, {.pads = {0, 0, 2, 1, 0, 2}}}};
+        {{"w"}, {19}, {.dilations = {3}, .pads = {54, 0}}},
+        {{40}, {33}, {.strides = {2}, .pads = {16, 16}}},
+        {{5, "w"}, {3, 21}, {.strides = {3, 2}, .pads = {1, 10, 1, 10}}},
+        {{2, 3, "w"}, {2, 1, 11}, {.pads = {0, 0, 5, 1, 0, 5}}}};
     for (int channels = 3; const auto& [image, taps, window] : cases) {
       Graph g;
       const Value x = layer(g.input("x", f32(joined(Shape{"n", 3}, image))), channels, 1);

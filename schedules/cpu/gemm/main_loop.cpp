@@ -172,8 +172,7 @@ class MainLoop : ZeroSkipping {
     const int unrolling =
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
     for (int height = height_, lower = 0; height > 0; height = lower) {
-      lower =
-          height == 2 && (decodes || typical_value(rows_, 1) < 2) ? 1 : std::max(height - 2, 0);
+      lower = height == 2 && (decodes || typical_value(rows_, 1) < 2) ? 1 : std::max(height - 2, 0);
       if (evens_tiles_ && height > 2) lower = height == height_ ? height - 1 : 2;
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);

@@ -284,7 +284,7 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   if (is_plain && !is_thin_) {
     group_tiles = parts_of(tiles, groups);
     items_ = share_rows(groups);
-    shares_rows_ = true;
+    shares_rows_ = !block_rows_.is_constant();
     evens_tiles_ = should_even_tiles();
     // The groups depend on whether zeros are skipped, and the knobs must not.
     splits_columns_ = panel_count_ != 1 && k_.knob("split_columns", {0, 1}) == 1;
@@ -368,7 +368,8 @@ Expr Tiling::once_in_tile(const Levels& levels, const std::string& name, const I
 }
 
 Expr Tiling::rows_left(const Levels& levels, const Index& at) const {
-  if (block_rows_.is_constant() && !evens_tiles_ && ir::reads_in(rows_left_at(axis_vars(row))).empty())
+  if (block_rows_.is_constant() && !evens_tiles_ &&
+      ir::reads_in(rows_left_at(axis_vars(row))).empty())
     return rows_left_at(at);
   return once_in_tile(levels, "rows_left", at, [&](const Index& i) { return rows_left_at(i); });
 }

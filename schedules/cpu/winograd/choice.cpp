@@ -56,10 +56,8 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   const int channel = static_cast<int>(depth.size()) - 1;
   const std::vector<Axis> axes = axes_of(only(k.shape(), axis_range(1, channel + 1)),
                                          without(depth, {channel}), strides, dilations);
-  std::map<int, std::vector<Axis>> tilings = tilings_of(axes);
-  // Only the direct sum has K blocks, without which so long a sum would drift.
-  if (tilings.empty() || typical_value(product(depth)) > 9 * 8 * max_f32_chain)
-    return schedule_convolution(k, sums, groups);
+  const std::map<int, std::vector<Axis>> tilings = tilings_of(axes);
+  if (tilings.empty()) return schedule_convolution(k, sums, groups);
 
   const auto problem = [&](int tile) {
     return Problem(k, sums, groups, tile == 1 ? axes : tilings.at(tile));

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include <fusewright/dsl/analysis/anchor.h>
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
@@ -42,10 +43,12 @@ class Loops : Problem {
   }
 
   void schedule() {
+    // A staged image no longer shows where its padding is.
+    const Expr is_padding = ir::when_filled(ir::expand(input(axis_vars(k.rank() - 1), 0, 0)));
     stage_long_prologue();
     const Tensor weights = transform_filters();
     store(multiply(transform_input(), weights));
-    repair_tiles(*this, weights);
+    repair_tiles(*this, weights, is_padding);
   }
 
  private:

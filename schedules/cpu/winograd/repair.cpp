@@ -17,8 +17,11 @@ constexpr auto largest_input = std::bit_cast<uint32_t>(0x1p60F);
 
 class Repair : Problem {
  public:
-  explicit Repair(const Problem& problem)
-      : Problem(problem), window_(sizes(&Axis::taps)), tiles_(product(grid)) {}
+  Repair(const Problem& problem, Expr is_padding)
+      : Problem(problem),
+        is_padding_(std::move(is_padding)),
+        window_(sizes(&Axis::taps)),
+        tiles_(product(grid)) {}
 
   void schedule(const Tensor& weights) {
     const Tensor spoiled = find_spoiled(peaks());
@@ -86,7 +89,7 @@ class Repair : Problem {
     Halide::RDom taps = domain(halide_order({window_.begin(), window_.end()}));
     if (groups == 1) {
       const auto is_padding = [&](const Position& at) {
-        return ir::when_filled(ir::expand(input(at, 0, 0)));
+        return ir::expand(ir::substitute(is_padding_, axis_vars(k.rank() - 1), at));
       };
       // With the usual padding no centre lies on it, not even at the corners.
       Position last = {0};
@@ -197,14 +200,15 @@ class Repair : Problem {
     func.update().vectorize(lane).unroll(x).never_partition_all();
   }
 
+  Expr is_padding_;
   Shape window_;
   Dim tiles_;
 };
 
 }  // namespace
 
-void repair_tiles(const Problem& problem, const Tensor& weights) {
-  Repair(problem).schedule(weights);
+void repair_tiles(const Problem& problem, const Tensor& weights, const Expr& is_padding) {
+  Repair(problem, is_padding).schedule(weights);
 }
 
 }  // namespace fusewright::winograd
