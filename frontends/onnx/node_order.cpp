@@ -11,6 +11,7 @@ std::vector<std::string_view> names_used(const NodeProto& node) {
   for (const GraphProto* body : node.graphs()) {
     std::unordered_set<std::string_view> own;
     std::vector<std::string_view> inside;
+    inside.reserve(body->outputs.size());
     for (const ValueInfo& input : body->inputs) own.insert(input.name);
     for (const auto& [name, tensor] : body->initializers) own.insert(name);
     for (const ValueInfo& output : body->outputs) inside.emplace_back(output.name);

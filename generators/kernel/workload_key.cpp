@@ -169,6 +169,7 @@ void report_changed_kernels(const std::vector<const Group*>& groups, const Proce
       continue;
     }
     std::vector<Shape> shapes;
+    shapes.reserve(workload.shapes.size());
     for (const auto& shape : workload.shapes) shapes.emplace_back(shape.begin(), shape.end());
     const auto is_alike = [&](const std::pair<const Group*, Shape>& each) {
       return shapes.size() > each.first->inputs.size() && can_be(each.second, sizes_of(workload)) &&

@@ -17,8 +17,8 @@ Array all_kinds_of_float() {
     values.push_back(std::bit_cast<float>(static_cast<uint32_t>(bits)));
   }
   // The sine or the cosine of these is nearly 0.
-  for (double turns = 1; turns < 0x1p31; turns = std::ceil(turns * 1.0003))
-    values.push_back(static_cast<float>(turns * std::numbers::pi / 2));
+  for (int64_t turns = 1; turns < INT32_MAX; turns += turns / 3000 + 1)
+    values.push_back(static_cast<float>(static_cast<double>(turns) * std::numbers::pi / 2));
   return {f32({values.size()}), values};
 }
 

@@ -70,6 +70,7 @@ TEST_SUITE("schedules") {
       const Value weights = g.constant(random_array(f32(joined(Shape{40, 17}, taps))));
       g.output("y", layer(conv(x, weights, {}, window, groups), 3, 1));
       std::vector<CompileOptions> settings;
+      settings.reserve(tiles.size());
       for (const int tile : tiles) settings.push_back({.knobs = {{"winograd_tile", tile}}});
       CHECK(compile(g, settings[0]).knobs.contains("winograd_tile"));
       check_against_reference(

@@ -63,6 +63,7 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
     return Problem(k, sums, groups, tile == 1 ? axes : tilings.at(tile));
   };
   std::vector<int> tiles;
+  tiles.reserve(tilings.size() + 1);
   for (const auto& [tile, unused] : tilings) tiles.push_back(tile);
   // A signal is taken to be as long as an image has pixels.
   const int typical = axes.size() == 1 ? typical_extent * typical_extent : typical_extent;
