@@ -67,7 +67,7 @@ std::vector<Pass> passes_for(const CompileOptions& options) {
       passes.push_back({"wide_activations",
                         [](const Graph& graph, auto&) { return with_wide_activations(graph); }});
     }
-    const ChannelsLast layout{!options.gpu, fusion.enable_winograd && !options.gpu};
+    const ChannelsLast layout{.is_for_cpu = !options.gpu, .winograd = fusion.enable_winograd};
     if (fusion.enable_channels_last) {
       passes.push_back({"channels_last", [=](const Graph& graph, auto&) {
                           return with_channels_last(graph, layout);

@@ -399,7 +399,7 @@ class Layout {
     const ImageAxes axes{1, last - 1};
     const Shape weights = operands[1].shape();
     Attrs attrs = node.attrs;
-    attrs["winograd"] = int64_t{options_.winograd && suits_winograd(node)};
+    attrs["winograd"] = int64_t{options_.is_for_cpu && options_.winograd && suits_winograd(node)};
     operands[0] = moved(operands[0], axes);
     operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
     // With a copy of its channel for each filter, a layer with a depth multiplier is depthwise.

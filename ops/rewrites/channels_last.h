@@ -6,7 +6,7 @@ namespace fusewright {
 
 struct ChannelsLast {
   bool is_for_cpu;
-  bool winograd;  ///< Whether to use that algorithm where it pays.
+  bool winograd;  ///< Whether a CPU may use that algorithm where it pays.
 };
 
 /// A mid-level graph in which the images that pass between convolutions have their channels last in

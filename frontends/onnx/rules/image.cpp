@@ -40,8 +40,9 @@ Values batch_normalization(NodeView& n) {
   // Models that standardize their weights are exported so even for inference.
   if (trains) {
     const std::vector<int64_t> axes = joined(std::vector<int64_t>{0}, spatial_axes(x));
-    const Value spread = widen(x) - mean(widen(x), axes, true);
-    statistics = {mean(widen(x), axes), mean(spread * spread, axes)};
+    const Value center = mean(widen(x), axes, true);
+    const Value spread = widen(x) - center;
+    statistics = {reshape(center, {x.shape()[1]}), mean(spread * spread, axes)};
   }
   const Value y =
       batch_norm(x, n[1], n[2], statistics[0], statistics[1], n.number("epsilon", 1e-5));
