@@ -3,6 +3,9 @@
 torchrun --nproc-per-node 2 cross_dtensor.py
 """
 
+import os
+import sys
+
 import fusewright
 import torch
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
@@ -19,6 +22,9 @@ for dim in (0, 1):
     torch.testing.assert_close(c.full_tensor(), torch.cross(a, b, dim=1))
     if mesh.get_rank() == 0:
         print(f"inputs split on dim {dim}: the result is right, as {c.placements}")
-# A thread of Gloo aborts the process if it still holds a tensor when Python exits.
+
 torch.distributed.barrier()
-torch.distributed.destroy_process_group()
+# DTensor's caches keep Gloo's threads alive after `destroy_process_group`, and one that frees a
+# tensor while Python finalizes aborts the process. So the process ends without finalizing.
+sys.stdout.flush()
+os._exit(0)
