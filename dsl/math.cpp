@@ -66,7 +66,7 @@ std::pair<Expr, Expr> reduce_range(const Expr& x, float bias, float sign = 1) {
   const Expr shifted = chained_mul_add(x, sign * std::numbers::log2e_v<float>, rounder + bias);
   const Expr n = shifted - (rounder + bias);
   // Two multiply-adds in a row could be merged into one, which would lose the low part.
-  return {chained_mul_add(n, -sign * ln2_low, x - n * (sign * ln2_high)),
+  return {chained_mul_add(n, -sign * ln2_high, x) - n * (sign * ln2_low),
           reinterpret<uint32_t>(shifted)};
 }
 
@@ -214,7 +214,7 @@ Expr tanh(const Expr& x) {
   const Expr series = polynomial(  // on |r| <= ln(2) / 4
       r, {0.99999994F, 0.666661739F, 0.333337605F, 0.133865282F, 0.0444240309F});
   const Expr power = reinterpret<float>(reinterpret<uint32_t>(shifted) << 23);
-  const Expr u = mul_add(power, chained_mul_add(r * r, series, r), power * 0.5F - 0.5F);
+  const Expr u = chained_mul_add(power, chained_mul_add(r * r, series, r), power * 0.5F - 0.5F);
   return with_sign_of(x, u / (u + 1));
 }
 
@@ -241,11 +241,11 @@ Expr sigmoid(const Expr& x) {
   // is a shorter chain than a polynomial. Both sides of 1 / (1 + e^-x) are scaled down, so that the
   // sum overflows only where the result is 0. At the bound the power is infinite.
   const auto [r, biased] = reduce_range(at_most(at_least(x, -104.6F), 20), 127 - 23, -1);
-  const Expr even = polynomial(r * r, {1, 1.0F / 10});
-  const Expr odd_over_r = polynomial(r * r, {0.5F, 1.0F / 120});
-  const Expr above = chained_mul_add(odd_over_r, r, even) * 0x1p-23F;
-  const Expr below = chained_mul_add(0 - odd_over_r, r, even);
-  return above / mul_add(below, reinterpret<float>(biased << 23), above);
+  const Expr even = chained_mul_add(r, r, 10.0F);
+  const Expr odd = chained_mul_add(even, 1.0F / 12, 25.0F / 6) * r;
+  // Scaling by an integer instruction does the job of `may_be_nan` too.
+  const Expr above = reinterpret<float>(reinterpret<uint32_t>(even + odd) - (23 << 23));
+  return above / chained_mul_add(even - odd, reinterpret<float>(biased << 23), above);
 }
 
 Expr expm1(const Expr& x) {
