@@ -42,16 +42,12 @@ def test_weights_open_in_a_retrained_model_and_in_no_other(tmp_path, version):
     assert b"another model" in other.m_error()
 
 
-def test_winograd_weights_of_version_1_open_and_serve_the_direct_sum_too(tmp_path):
-    """Every tap of the sample is 1."""
+def test_winograd_weights_of_version_1_without_their_taps_need_a_new_compilation(tmp_path):
     library = link_model(save_model(tmp_path, CONVOLUTION % ", ".join(["2"] * 9216)))
-    model, context = ctypes.c_void_p(), ctypes.c_void_p()
-    assert library.m_open(bytes(SAMPLES / "version-1-conv.weights"), ctypes.byref(model)) == 0
-    assert library.m_create_context(model, ctypes.byref(context)) == 0
-    y = (ctypes.c_float * 32)()
-    for first, largest in ((1, 288), (np.inf, np.inf)):
-        assert library.m_run(context, (ctypes.c_float * 512)(first, *[1] * 511), y) == 0
-        np.testing.assert_array_equal(y, largest)
+    model = ctypes.c_void_p()
+    assert library.m_open(bytes(SAMPLES / "version-1-conv.weights"), ctypes.byref(model)) == 4
+    assert library.m_error().endswith(b"compile the model again")
+    assert library.m_open(bytes(tmp_path / "m.weights"), ctypes.byref(model)) == 0
 
 
 def test_weights_of_version_1_without_their_literals_need_a_new_compilation(tmp_path):

@@ -84,6 +84,31 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("in Winograd's algorithm a tiny tap still passes an infinity, or a huge value") {
+    Array weights = random_array(f32({32, 32, 3, 3}));
+    for (int64_t i = 4; i < weights.size(); i += 9)
+      weights.set_number(i, i % 2 == 0 ? 1e-9 : -1e-9);
+    Graph g;
+    const Value x = layer(g.input("x", f32({1, 3, 12, 12})), 32, 1);
+    g.output("y", conv(x, g.constant(weights), {}, {.pads = {1, 1, 1, 1}}));
+    REQUIRE(compile(g).knobs.at("winograd_tile")[0] == 4);
+    for (const double value : Numbers{INFINITY, 1e30}) {
+      Array image = random_array(f32({1, 3, 12, 12}));
+      image.set_number(65, value);
+      const Array direct = run(g, {{"x", image}}, {.fusion = {.enable_winograd = false}})[0];
+      check_values(run(g, {{"x", image}})[0], direct.numbers(), {1e-4, 1e-2});
+    }
+  }
+
+  TEST_CASE("the direct sum for a short signal adds nothing to Winograd's weights") {
+    const auto weights_bytes = [](const Dim& length) {
+      Graph g;
+      g.output("y", layer(layer(g.input("x", f32({1, 3, length})), 64, 1), 64));
+      return memory_needs(g).weights_bytes;
+    };
+    CHECK(weights_bytes("t") == weights_bytes(5000));
+  }
+
   TEST_CASE("Winograd's algorithm is the default where it saves time") {
     const auto default_tile = [](const Shape& image, int channels, int taps, int64_t stride) {
       Graph g;

@@ -34,12 +34,6 @@ Expr Axis::tap(const Expr& piece, const Expr& j) const {
   return (piece / phases() * transforms.taps + j) * phases() + piece % phases();
 }
 
-std::pair<Expr, Expr> Axis::place_of_tap(const Expr& tap) const {
-  if (pieces() == 1) return {0, tap};
-  const Expr in_phase = tap / phases();
-  return {in_phase / transforms.taps * phases() + tap % phases(), in_phase % transforms.taps};
-}
-
 Expr Axis::input(const Expr& tile, const Expr& piece, const Expr& j) const {
   const Expr place = pixel(output(tile, j), tap(piece, 0));
   return is_ragged() || has_spare_taps() ? Halide::min(place, pixels() - 1) : place;

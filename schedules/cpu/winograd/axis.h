@@ -37,8 +37,6 @@ struct Axis {
   [[nodiscard]] Expr output(const Expr& tile, const Expr& j) const;
   /// Tap `j` of a piece.
   [[nodiscard]] Expr tap(const Expr& piece, const Expr& j) const;
-  /// The inverse of that.
-  [[nodiscard]] std::pair<Expr, Expr> place_of_tap(const Expr& tap) const;
   [[nodiscard]] Expr pixel(const Expr& output, const Expr& tap) const {
     return output * stride + tap * dilation;
   }

@@ -62,14 +62,14 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   const auto problem = [&](int tile) {
     return Problem(k, sums, groups, tile == 1 ? axes : tilings.at(tile));
   };
-  std::vector<int> tiles;
-  tiles.reserve(tilings.size() + 1);
-  for (const auto& [tile, unused] : tilings) tiles.push_back(tile);
   // A signal is taken to be as long as an image has pixels.
   const int typical = axes.size() == 1 ? typical_extent * typical_extent : typical_extent;
-  std::ranges::stable_sort(tiles, {}, [&](int tile) {
-    return typical_value(cost_of(problem(tile), uses_to_hide_a_read), typical);
-  });
+  std::multimap<double, int> by_cost;
+  for (const auto& [tile, unused] : tilings)
+    by_cost.emplace(typical_value(cost_of(problem(tile), uses_to_hide_a_read), typical), tile);
+  std::vector<int> tiles;
+  tiles.reserve(by_cost.size() + 1);
+  for (const auto& [unused, tile] : by_cost) tiles.push_back(tile);
   // Transforms of two axes save so much in a batch that they are worth their bytes for any image.
   const bool has_two_axes = problem(tiles[0]).points[0] != 1;
   const int least_tiles = has_two_axes ? 0 : uses_to_hide_a_read;

@@ -48,7 +48,7 @@ class Loops : Problem {
     stage_long_prologue();
     const Tensor weights = transform_filters();
     store(multiply(transform_input(), weights));
-    repair_tiles(*this, weights, is_padding);
+    repair_tiles(*this, is_padding);
   }
 
  private:
@@ -149,16 +149,13 @@ class Loops : Problem {
     const Tensor taps = compute("taps", shape, [&](const Index& i) {
       const Index place = unravel(i[0], {groups, panels});
       const Expr filter = Halide::min(place[1] * panel_width + i[4], filters - 1);
-      return cast(DType::f64, weight(place[0], filter, {i[1], i[2], i[3]}));
+      return cast(DType::f64, weight_in_piece(place[0], filter, {i[1], i[2], i[3]}));
     });
     const auto transform = &Transforms::of_filter;
     const Tensor half = transformed("half_filters", taps, 1, points[0], transforms[0], transform);
     const Tensor wide = transformed("wide_filters", half, 2, points[1], transforms[1], transform);
-    Tensor weights =
-        compute("filters", wide.shape(), [&](const Index& i) { return cast(DType::f32, wide(i)); });
-    if (k.is_constant(weights)) return k.precompute(weights);
-    weights.func().compute_root();
-    return weights;
+    return precomputed(compute("filters", wide.shape(),
+                               [&](const Index& i) { return cast(DType::f32, wide(i)); }));
   }
 
   /// Those of a register tile.

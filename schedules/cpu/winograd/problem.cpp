@@ -71,7 +71,12 @@ Expr Problem::input(const Position& pixel, const Expr& group, const Expr& channe
   return factors(joined(at, {group * filters}), joined(taps, {channel})).first;
 }
 
-Expr Problem::weight(const Expr& group, const Expr& filter, const Index& place) const {
+Expr Problem::weight(const Expr& group, const Expr& filter, const Index& depth) const {
+  const Expr column = groups == 1 ? filter : group * filters + filter;
+  return factors(joined(Index(grid.size(), 0), {column}), depth).second;
+}
+
+Expr Problem::weight_in_piece(const Expr& group, const Expr& filter, const Index& place) const {
   const Index own = unravel(place[2], joined(sizes(&Axis::pieces), {channels}));
   Index taps = along_axes(place[0], place[1]);
   Expr is_spare = Halide::cast<bool>(0);
@@ -81,20 +86,13 @@ Expr Problem::weight(const Expr& group, const Expr& filter, const Index& place) 
     is_spare = is_spare || taps[i] >= axes[i].taps;
     taps[i] = Halide::min(taps[i], axes[i].taps - 1);
   }
-  const Index at = joined(Index(grid.size(), 0), {group * filters + filter});
-  return Halide::select(is_spare, 0.0F, factors(at, joined(taps, {own.back()})).second);
+  return Halide::select(is_spare, 0.0F, weight(group, filter, joined(taps, {own.back()})));
 }
 
-Index Problem::place_of_weight(const Index& taps, const Expr& channel) const {
-  Expr piece = 0;
-  Index in_piece;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const auto [own, j] = axes[i].place_of_tap(taps[i]);
-    piece = piece * axes[i].pieces() + own;
-    in_piece.push_back(j);
-  }
-  return {transformed_.size() == 2 ? in_piece[transformed_.front()] : 0,
-          in_piece[transformed_.back()], piece * channels + channel};
+Tensor Problem::precomputed(const Tensor& weights) const {
+  if (k.is_constant(weights)) return k.precompute(weights);
+  weights.func().compute_root();
+  return weights;
 }
 
 std::pair<Expr, Expr> Problem::factors(const Index& at, const Index& depth) const {

@@ -28,10 +28,14 @@ struct Problem {
 
   /// A channel of a group, at a pixel of the padded image.
   [[nodiscard]] Expr input(const Position& pixel, const Expr& group, const Expr& channel) const;
-  /// The weight of a filter of a group, at a `place`, which is [y, x, depth]. The depth counts
-  /// the channels of one piece after another.
-  [[nodiscard]] Expr weight(const Expr& group, const Expr& filter, const Index& place) const;
-  [[nodiscard]] Index place_of_weight(const Index& taps, const Expr& channel) const;
+  /// The weight of a filter of a group, at a `depth`, which is [tap…, channel].
+  [[nodiscard]] Expr weight(const Expr& group, const Expr& filter, const Index& depth) const;
+  /// The same at a `place`, which is [y, x, depth]. That depth counts the channels of one piece
+  /// after another.
+  [[nodiscard]] Expr weight_in_piece(const Expr& group, const Expr& filter,
+                                     const Index& place) const;
+  /// A form of the weights, which is made at compile time if they are constant.
+  [[nodiscard]] Tensor precomputed(const Tensor& weights) const;
 
   /// A size of each of the `axes`.
   template <typename Size>

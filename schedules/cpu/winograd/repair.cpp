@@ -14,6 +14,7 @@ namespace {
 // Magnitudes are compared by their bits, which puts infinity and NaN above all numbers.
 constexpr uint32_t widest_range = 6 << 23;  // a factor of 64
 constexpr auto largest_input = std::bit_cast<uint32_t>(0x1p60F);
+constexpr int line = line_bytes / sizeof(float);
 
 class Repair : Problem {
  public:
@@ -23,12 +24,11 @@ class Repair : Problem {
         window_(sizes(&Axis::taps)),
         tiles_(product(grid)) {}
 
-  void schedule(const Tensor& weights) {
+  void schedule() {
     const Tensor spoiled = find_spoiled(peaks());
     const Tensor any = reduce("any_spoiled", Combiner::max, {tiles_, groups}, {0, 1}, spoiled);
     any.func().compute_root();
-    const Expr is_needed = ir::skip_loops_unless(any({}) != 0);
-    write(spoiled, is_needed, recover_taps(weights, is_needed));
+    write(spoiled, ir::skip_loops_unless(any({}) != 0), pack_taps());
   }
 
  private:
@@ -68,10 +68,10 @@ class Repair : Problem {
     if (groups == 1) return;
     const int lanes = fit_width(k.lanes(), groups);
     func.bound_extent(axis_var(1), lanes).vectorize(axis_var(1));
-    Halide::Stage update = func.update();
-    std::vector<Halide::VarOrRVar> order{axis_var(1)};
-    for (const Halide::RVar& loop : func.rvars()) order.emplace_back(loop);
-    update.reorder(order).vectorize(axis_var(1));
+    const std::vector<Halide::RVar> loops = func.rvars();
+    func.update()
+        .reorder(joined(std::vector<Halide::VarOrRVar>{axis_var(1)}, {loops.begin(), loops.end()}))
+        .vectorize(axis_var(1));
   }
 
   /// [tile, group, y, x]: the magnitude that an output's error is measured against. It is that of
@@ -124,38 +124,21 @@ class Repair : Problem {
     return spoiled;
   }
 
-  /// [panel, y, x, depth, filter]. The weights hold only the transform, from which a tap
-  /// comes back to within the rounding of its piece's largest. One that is zero comes back as zero.
-  [[nodiscard]] Tensor recover_taps(const Tensor& weights, const Expr& is_needed) const {
-    const Shape shape = with(with(weights.shape(), 1, transforms[0].taps), 2, transforms[1].taps);
-    const Tensor value = compute("recovered_tap", shape, [&](const Index& i) {
-      Expr tap = literal(DType::f64, 0);
-      Expr magnitude = tap;
-      for (const auto& [y, y_factor] : transforms[0].terms_of_tap(i[1])) {
-        for (const auto& [x, x_factor] : transforms[1].terms_of_tap(i[2])) {
-          const Expr term =
-              cast(DType::f64, weights(with(with(i, 1, y), 2, x))) * (y_factor * x_factor);
-          tap += term;
-          magnitude += Halide::abs(term);
-        }
-      }
-      return Halide::select(Halide::abs(tap) <= magnitude * Expr(0x1p-24), 0,
-                            cast(DType::f32, tap));
-    });
-    Tensor taps(stage("recovered_taps"), value.type());
-    Halide::Func func = taps.func();
-    const Index i = axis_vars(5);
-    Halide::RDom once = domain({1});
-    once.where(is_needed);
-    func(halide_order(i)) = Halide::undef<float>();
-    func(halide_order(i)) = ir::depending_on(once.x, value(i));
-    func.compute_root().update().vectorize(axis_var(4), k.lanes(), Halide::TailStrategy::RoundUp);
-    return taps;
+  /// [group, 0, panel, tap…, channel, filter]. That is how a GEMM packs them, so a kernel that has
+  /// the direct sum too holds them once. The transform could not give a very small tap back.
+  [[nodiscard]] Tensor pack_taps() const {
+    const Shape shape =
+        joined(joined(Shape{groups, 1, ceil_div(filters, line)}, window_), {channels, line});
+    return precomputed(compute("panels", shape, [&](const Index& i) {
+      Expr filter = i[2] * line + i.back();
+      if (filters % line != 0) filter = Halide::min(filter, filters - 1);
+      return weight(i[0], filter, {i.begin() + 3, i.end() - 1});
+    }));
   }
 
-  void write(const Tensor& spoiled, const Expr& any, const Tensor& recovered) {
+  void write(const Tensor& spoiled, const Expr& any, const Tensor& packed) {
     const int lanes = k.lanes();
-    const int per_panel = panel_width / lanes;
+    const int per_panel = line / lanes;
     const Dim vectors = ceil_div(filters, lanes);  // of a group
     const Shape shape{tiles_, groups * vectors, outputs[0], outputs[1], lanes};
     const Tensor direct(stage("direct"), f32(shape));
@@ -167,12 +150,10 @@ class Repair : Problem {
     taps.pop_back();
     func(halide_order(i)) = 0.0F;
     const Index own = unravel(i[1], {groups, vectors});
-    const Index panel{own[0] * panels + own[1] / per_panel};
-    const Index weight =
-        joined(joined(panel, place_of_weight(taps, depth.x)), {own[1] % per_panel * lanes + i[4]});
-    func(halide_order(i)) =
-        chained_mul_add(input(pixel(output(i[0], i[2], i[3]), taps), own[0], depth.x),
-                        recovered(weight), direct(i));
+    const Index panel{own[0], 0, own[1] / per_panel};
+    const Index tap = joined(joined(panel, taps), {depth.x, own[1] % per_panel * lanes + i[4]});
+    func(halide_order(i)) = chained_mul_add(
+        input(pixel(output(i[0], i[2], i[3]), taps), own[0], depth.x), packed(tap), direct(i));
 
     Halide::RDom loops = domain(halide_order({shape.begin(), shape.end()}));
     const Index j = halide_order(variables_of(loops));
@@ -207,8 +188,8 @@ class Repair : Problem {
 
 }  // namespace
 
-void repair_tiles(const Problem& problem, const Tensor& weights, const Expr& is_padding) {
-  Repair(problem, is_padding).schedule(weights);
+void repair_tiles(const Problem& problem, const Expr& is_padding) {
+  Repair(problem, is_padding).schedule();
 }
 
 }  // namespace fusewright::winograd

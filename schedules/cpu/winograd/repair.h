@@ -6,8 +6,7 @@ namespace fusewright::winograd {
 
 /// Winograd's error is relative to the largest input of a tile, and one that is not finite spoils
 /// all of it. This finds each tile whose largest input dwarfs what one of its windows holds, and
-/// writes it again by the direct sum. `weights` are the transformed ones, as
-/// [panel of any group, y, x, depth, filter]. `is_padding` is of a pixel, in `axis_vars`.
-void repair_tiles(const Problem& problem, const Tensor& weights, const Expr& is_padding);
+/// writes it again by the direct sum. `is_padding` is of a pixel, in `axis_vars`.
+void repair_tiles(const Problem& problem, const Expr& is_padding);
 
 }  // namespace fusewright::winograd

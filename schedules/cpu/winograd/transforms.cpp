@@ -67,25 +67,6 @@ Line Transforms::of_products(const Line& x) const {
   return y;
 }
 
-/// This is Lagrange's interpolation through the first finite points and infinity.
-std::vector<std::pair<int, Expr>> Transforms::terms_of_tap(const Expr& tap) const {
-  std::vector<std::pair<int, Expr>> terms;
-  for (int own = 0; own < taps; ++own) {
-    const bool is_finite = own < taps - 1;
-    std::vector<double> basis(taps);
-    basis[0] = is_finite ? divisor(own) : 1;
-    for (int other = 0; other < taps - 1; ++other) {
-      if (other == own) continue;
-      const double scale = is_finite ? place(own) - place(other) : 1;
-      for (int power = taps - 1; power >= 0; --power)
-        basis[power] = ((power > 0 ? basis[power - 1] : 0) - place(other) * basis[power]) / scale;
-    }
-    terms.emplace_back(is_finite ? own : points - 1,
-                       Halide::mux(tap, Line(basis.begin(), basis.end())));
-  }
-  return terms;
-}
-
 double Transforms::place(int point) const {
   return point == 0 ? 0 : pairs_[(point - 1) / 2] * (point % 2 == 1 ? 1 : -1);
 }

@@ -24,9 +24,6 @@ class Transforms {
   [[nodiscard]] Line of_filter(const Line& filter) const;
   [[nodiscard]] Line of_products(const Line& x) const;
 
-  /// The inverse of `of_filter`: a tap is the sum of some points, each times a factor.
-  [[nodiscard]] std::vector<std::pair<int, Expr>> terms_of_tap(const Expr& tap) const;
-
   int points = 1;
   int taps = 1;
   int outputs = 1;
