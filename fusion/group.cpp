@@ -23,10 +23,12 @@ constexpr size_t max_homes = 8;
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const FusionOptions& options, const std::optional<Gpu>& gpu)
+  Grouper(const Graph& graph, const FusionOptions& options, const std::optional<Gpu>& gpu,
+          bool is_in_loop = false)
       : graph_(graph),
         options_(options),
         gpu_(gpu),
+        is_in_loop_(is_in_loop),
         clustering_(graph),
         policy_(graph, clustering_, options, gpu) {}
 
@@ -213,10 +215,11 @@ class Grouper {
     for (const Cluster cluster : clustering_.in_order()) {
       Group group = policy_.finished(cluster);
       if (group.nodes.empty()) continue;
+      group.is_in_loop = is_in_loop_;
       if (const std::optional<Control>& control = group.anchor->control) {
-        for (const Region& region : control->regions) {
-          group.regions.push_back(Grouper(*region.body, options_, gpu_).run());
-        }
+        const bool repeats = is_in_loop_ || control->kind == Control::loop;
+        for (const Region& region : control->regions)
+          group.regions.push_back(Grouper(*region.body, options_, gpu_, repeats).run());
       }
       if (options_.enable_fusion) list_unfused_edges(cluster, group, grouping.unfused_edges);
       grouping.groups.push_back(std::move(group));
@@ -249,6 +252,7 @@ class Grouper {
   const Graph& graph_;
   const FusionOptions& options_;
   const std::optional<Gpu>& gpu_;
+  bool is_in_loop_;
   Clustering clustering_;
   FusionPolicy policy_;
   bool changed_ = false;

@@ -32,6 +32,7 @@ struct Group {
   std::string pattern;
   int score = 0;                  ///< Against running each of the model's ops by itself.
   std::vector<Grouping> regions;  ///< Of a control node.
+  bool is_in_loop = false;        ///< It is in the body of one, at any depth.
 
   [[nodiscard]] bool has(Family family) const;
   /// Whether its anchor is a contraction, one of whose operands is likely to have many zeros.

@@ -82,6 +82,7 @@ std::string structure_of(const Group& group) {
     for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
   }
   text += group.has_sparse_operand() ? "\nsparse" : "\n";
+  if (group.is_in_loop) text += " repeated";
   list(group.outputs);
   return text;
 }

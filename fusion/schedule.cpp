@@ -13,6 +13,7 @@ void schedule(Kernel& kernel, const Group& group) {
     const auto& own = on_gpu ? anchor.op->gpu_schedule : anchor.op->schedule;
     read_tied_tables_packed(kernel);
     if (!on_gpu && group.has_sparse_operand()) kernel.expect_zeros();
+    if (group.is_in_loop) kernel.expect_repeats();
     if (group.nest == Nest::attention) {
       (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
     } else if (own && kernel.shape() == anchor.types[0].shape) {

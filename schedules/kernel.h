@@ -147,12 +147,15 @@ class Kernel {
 
   /// Says that many elements of an operand of the anchor are likely to be zero.
   void expect_zeros() { expects_zeros_ = true; }
+  /// Says that it runs many times in a call, in the body of a loop.
+  void expect_repeats() { expects_repeats_ = true; }
 
   /// Tells the user, in `explain`, why the kernel misses a faster schedule.
   void add_note(std::string note) { notes_.push_back(std::move(note)); }
 
   [[nodiscard]] const std::string& instruction() const { return instruction_; }
   [[nodiscard]] bool expects_zeros() const { return expects_zeros_; }
+  [[nodiscard]] bool expects_repeats() const { return expects_repeats_; }
   [[nodiscard]] bool is_batch_invariant() const { return is_batch_invariant_; }
   [[nodiscard]] const std::optional<RowTiling>& row_tiling() const { return row_tiling_; }
   /// The names of the buffers whose memory the result may take.
@@ -178,6 +181,7 @@ class Kernel {
   bool is_batch_invariant_ = true;
   bool allows_in_place_ = false;
   bool expects_zeros_ = false;
+  bool expects_repeats_ = false;
 };
 
 }  // namespace fusewright

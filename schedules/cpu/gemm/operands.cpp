@@ -162,6 +162,15 @@ Expr Operands::fetching_ahead(const Product& product, const Tensor& panels, cons
   const std::optional<ir::Read> read = weights_to_fetch(product, panels, matrix_at(at));
   if (!read) return value;
   const int k_pack = product.narrow ? product.narrow->k_pack() : 1;
+  if (k_.expects_repeats() && is_prepacked(product) && !product.narrow) {
+    // The last trip left the weights in some cache, and the groups may run in either order.
+    constexpr int steps_ahead = 16;
+    Expr step = cast(DType::i64, first_panel_at(at) + at[panel]);
+    for (size_t axis = 0; axis < depth.size(); ++axis)
+      step = step * product.depth[axis] + cast(DType::i64, depth[axis]);
+    return ir::branch(at[row] == 0,
+                      with_prefetch(k_, *read, (step + steps_ahead) * stored_lanes_, value), value);
+  }
   const int width = takes_panels_in_turn_ ? 1 : width_;
   const int count = width > 2 ? 2 : 1;  // lines at each step
 
