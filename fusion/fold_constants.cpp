@@ -11,6 +11,9 @@
 namespace fusewright {
 namespace {
 
+constexpr int64_t small_bytes = 1 << 12;
+constexpr int64_t modest_bytes = 1 << 20;
+
 bool is_broadcast(const Node& node) {
   return node.only_reindexes() && node.operands.size() == 1 &&
          typical_value(product(node.types[0].shape)) >
@@ -34,17 +37,17 @@ std::vector<bool> find_repeated(const Graph& graph) {
   return repeated;
 }
 
-std::vector<Value> foldable_values(const Graph& graph) {
-  constexpr int64_t small_bytes = 1 << 12;
-  constexpr int64_t modest_bytes = 1 << 20;
-  struct Facts {
-    bool computed = false;
-    int64_t source_bytes = 0;
-    bool has_positions = false;  // It comes from an op that has no operands, such as a range.
-    bool has_tensors = false;    // It comes from a constant of several elements, or from an anchor.
-    bool is_narrow = false;      // It comes from numbers of at most 16 bits.
-    bool is_reordered = false;   // It comes through a transpose, or the like.
-  };
+/// What lies behind a node's result.
+struct Facts {
+  bool computed = false;
+  int64_t source_bytes = 0;
+  bool has_positions = false;  // It comes from an op that has no operands, such as a range.
+  bool has_tensors = false;    // It comes from a constant of several elements, or from an anchor.
+  bool is_narrow = false;      // It comes from numbers of at most 16 bits.
+  bool is_reordered = false;   // It comes through a transpose, or the like.
+};
+
+std::vector<Facts> find_facts(const Graph& graph) {
   std::vector<Facts> facts(graph.nodes().size());
   for (const Node& node : graph.nodes()) {
     Facts& own = facts[node.id];
@@ -85,6 +88,11 @@ std::vector<Value> foldable_values(const Graph& graph) {
       own.source_bytes = std::min(own.source_bytes, bytes.value());
     }
   }
+  return facts;
+}
+
+std::vector<Value> foldable_values(const Graph& graph) {
+  const std::vector<Facts> facts = find_facts(graph);
   const std::vector<bool> repeated = find_repeated(graph);
   const std::vector<bool> constant = constant_nodes(graph);
   std::vector<bool> visited(graph.nodes().size());

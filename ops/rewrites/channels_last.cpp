@@ -4,12 +4,13 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 
 #include <fusewright/dsl/lower.h>
 #include <fusewright/dsl/rewrite.h>
 #include <fusewright/ops/conv.h>
 #include <fusewright/ops/ops.h>
+#include <fusewright/ops/rewrites/kn2row.h>
+#include <fusewright/ops/rewrites/layout_uses.h>
 #include <fusewright/ops/rewrites/pieces.h>
 
 namespace fusewright {
@@ -21,33 +22,7 @@ constexpr int least_winograd_channels = 16;
 // Below this the transform of the weights stays finite, with room for that of any usual input.
 constexpr double largest_winograd_weight = 0x1p40;
 
-bool has_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
-
-template <typename T>
-const T& attribute(const Node& node, const std::string& name) {
-  return std::get<T>(node.attrs.at(name));
-}
-
-bool is_conv(const Node& node) {
-  return has_op(node, "unpadded_conv") || has_op(node, "integer_conv");
-}
-
 bool is_norm(const Node& node) { return has_op(node, "layer_norm") || has_op(node, "rms_norm"); }
-
-/// Whether a schedule puts its filters in the lanes. Other groups have too few filters for that.
-bool suits_channels_last(const Node& node) {
-  if (!is_conv(node)) return false;
-  if (is_dense_or_depthwise(node)) return true;
-  if (!is_float(node.types[0].dtype)) return false;
-  const Shape& weights = node.operands[1].shape();
-  const Dim filters = weights[0] / attribute<int64_t>(node, "group");
-  // A vector of repeated channels is one load and a shuffle, if it starts where a channel does.
-  if (weights[1] == 1) {
-    return filters == 2 || filters == 4 ||
-           (filters % 8 == 0 && filters != 0 && filters.is_constant());
-  }
-  return (filters - 4).is_nonnegative() || (filters == 2 && weights[1] == 2);
-}
 
 bool suits_winograd(const Node& conv) {
   const Shape& weights = conv.operands[1].shape();
@@ -56,140 +31,6 @@ bool suits_winograd(const Node& conv) {
          has_winograd_tiles(conv) &&
          (min(filters, weights[1]) - least_winograd_channels).is_nonnegative() &&
          is_constant_below(conv.operands[1], largest_winograd_weight);
-}
-
-/// Whether the filters would leave most of a vector empty, and its sums are long enough that it
-/// pays to fill that with taps.
-bool has_few_filters(const Node& conv) {
-  constexpr int max_filters = 4;
-  constexpr int max_taps = 11;
-  constexpr int least_depth = 24;
-  const Shape& weights = conv.operands[1].shape();
-  const Shape& strides = attribute<Shape>(conv, "strides");
-  // Each tap is computed for the whole width of the padded image.
-  const bool fills_width =
-      typical_value(2 * conv.types[0].shape.back() - conv.operands[0].shape().back()) >= 0;
-  return fills_width && conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
-         is_constant(weights) && attribute<int64_t>(conv, "group") == 1 &&
-         (strides.empty() || strides.back() == 1) && weights[0].value() <= max_filters &&
-         weights.back().value() > 2 && weights.back().value() <= max_taps &&
-         product(weights).value() >= (weights[0] * weights.back() * least_depth).value();
-}
-
-/// This is kn2row along the last spatial axis: each tap there gets filters of its own, and their
-/// results are shifted and added. The channels are last, and the weights [tap…, channel, filter].
-Value convolve_by_taps(Value image, Value weights, Attrs attrs) {
-  const int x = image.rank() - 2;
-  const Dim taps = weights.shape()[x - 1];
-  const Dim filters = weights.shape().back();
-  const Shape& dilations = std::get<Shape>(attrs.at("dilations"));
-  const Dim dilation = dilations.empty() ? 1 : dilations.back();
-  const Shape folded = with(with(weights.shape(), x - 1, 1), x + 1, taps * filters);
-  const Value parts =
-      image.graph().apply(find_op("channels_last_conv"),
-                          {image, reshape(moveaxis(weights, x - 1, x), folded)}, attrs)[0];
-  const Dim width = image.shape()[x] - (taps - 1) * dilation;
-  const auto part = [&](int tap) {
-    return slice(slice(parts, x, tap * dilation, width), x + 1, tap * filters, filters);
-  };
-  Value total = part(0);
-  for (int tap = 1; tap < taps.value(); ++tap) total = total + part(tap);
-  return total;
-}
-
-/// Those of a reduction that any layout suits.
-std::optional<Axes> reduced_axes(const Node& node) {
-  if (node.access.family != Family::reduction || !node.access.rows || node.op->has_own_schedule() ||
-      !std::ranges::any_of(std::array{"sum", "mean", "amax", "amin"},
-                           [&](auto op) { return has_op(node, op); })) {
-    return std::nullopt;
-  }
-  return node.access.rows->axes;
-}
-
-bool is_one_pixel(const Shape& image) { return product(without(image, {0, 1})) == 1; }
-
-bool is_global_pool(const Node& node) {
-  const std::optional<Axes> axes = reduced_axes(node);
-  return axes && axes->front() >= 2 && is_one_pixel(node.types[0].shape);
-}
-
-/// Whether the graph itself takes an image whose channels are last, and puts them first.
-bool moves_channels_first(const Node& node) {
-  const int rank = node.types[0].rank();
-  if (!has_op(node, "transpose") || rank < 3 || is_one_pixel(node.types[0].shape)) return false;
-  const Axes order = joined(Axes{0, rank - 1}, axis_range(1, rank - 1));
-  return attribute<Shape>(node, "perm") == Shape(order.begin(), order.end());
-}
-
-/// Whether a view only splits or merges the axes between so many `leading` and `trailing` ones.
-bool keeps_ends(const Node& view, int leading, int trailing) {
-  const auto kept = [&](const Shape& shape) {
-    const int rank = static_cast<int>(shape.size());
-    return without(shape, axis_range(leading, rank - trailing));
-  };
-  const Value image = view.operands[0];
-  return std::min(image.rank(), view.types[0].rank()) > leading + trailing &&
-         kept(image.shape()) == kept(view.types[0].shape);
-}
-
-/// For each node, whether the graph itself goes on to put the channels of its result last, as a
-/// vision transformer does with its patches.
-std::vector<bool> find_transposed(const Graph& graph) {
-  std::vector<bool> transposed(graph.nodes().size());
-  for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (!node.is_operation() || node.types.size() != 1 || node.types[0].rank() < 3) continue;
-    const Shape& shape = node.types[0].shape;
-    const bool keeps_channels = node.is_view() || node.access.family == Family::elementwise;
-    for (const Value& operand : node.operands) {
-      if (has_op(node, "transpose")) {
-        const Shape& order = attribute<Shape>(node, "perm");
-        if (!order.empty() && order.back() == 1) transposed[operand.node().id] = true;
-      } else if (transposed[node.id] && keeps_channels && operand.rank() >= 3 &&
-                 operand.shape()[1] == shape[1]) {
-        transposed[operand.node().id] = true;
-      }
-    }
-  }
-  return transposed;
-}
-
-/// For each node, whether a convolution or a global pool will read its result, or what is made of
-/// that. Any other would only have to be transposed back.
-std::vector<bool> find_wanted(const Graph& graph) {
-  std::vector<bool> wanted(graph.nodes().size());
-  const std::vector<bool> transposed = find_transposed(graph);
-  // Among several convolutions, the transposes at the borders cost less than the layout gains.
-  const bool has_several = std::ranges::count_if(graph.nodes(), suits_channels_last) > 1;
-  for (const Node& node : std::views::reverse(graph.nodes())) {
-    if (!node.is_operation() || node.pin) continue;
-    if (node.is_view()) {
-      if (wanted[node.id] && (keeps_ends(node, 1, 1) || keeps_ends(node, 2, 0)))
-        wanted[node.operands[0].node().id] = true;
-      continue;
-    }
-    if (is_global_pool(node)) wanted[node.id] = true;
-    if (suits_channels_last(node)) {
-      wanted[node.operands[0].node().id] = true;
-      if (has_several || transposed[node.id]) wanted[node.id] = true;
-    } else if (wanted[node.id] && node.access.family != Family::contraction && !is_conv(node)) {
-      for (const Value& operand : node.operands) wanted[operand.node().id] = true;
-    }
-  }
-  return wanted;
-}
-
-/// For each node, whether its result comes from a convolution, with its axes in the same order. A
-/// transpose that seems to put channels first may as well be taking those of a signal last.
-std::vector<bool> find_convolved(const Graph& graph) {
-  std::vector<bool> convolved(graph.nodes().size());
-  for (const Node& node : graph.nodes()) {
-    if (!node.is_operation() || has_op(node, "transpose")) continue;
-    convolved[node.id] = is_conv(node) || std::ranges::any_of(node.operands, [&](Value x) {
-                           return convolved[x.node().id];
-                         });
-  }
-  return convolved;
 }
 
 /// An image is [batch, channel…, pixel…, tap…], and is stored as [batch, pixel…, channel…, tap…].

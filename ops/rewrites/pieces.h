@@ -10,6 +10,11 @@
 namespace fusewright {
 
 bool is_op(Value value, std::string_view op);
+inline bool has_op(const Node& node, std::string_view op) { return is_op(Value(node, 0), op); }
+template <typename T>
+const T& attribute(const Node& node, const std::string& name) {
+  return std::get<T>(node.attrs.at(name));
+}
 /// An operand of the op that makes `value`.
 inline Value operand_of(Value value, size_t position = 0) {
   return value.node().operands[position];

@@ -100,7 +100,7 @@ void copy_vectors(const char* from, const char* later, int64_t bytes, char* out)
 
 /// Whole rows of the output. This calls nothing, since each store to the stack would wait in the
 /// queue behind those that miss the cache.
-template <CopyLookup copy_lookup>
+template <CopyLookup copy_lookup, bool streams>
 [[gnu::target("avx"), gnu::flatten]] void copy_rows(Job& job, int64_t first_row, int64_t end_row) {
   char* out = job.out + first_row * job.row_bytes;
   for (int64_t row = first_row; row < end_row; ++row) {
@@ -117,7 +117,7 @@ template <CopyLookup copy_lookup>
       }
     }
   }
-  _mm_sfence();
+  if (streams) _mm_sfence();
 }
 
 /// Copies `count` lookups of a segment, from the `first` of all its ids, and prefetches as many.
@@ -199,11 +199,11 @@ void gather_concat(std::span<const sparseflow_segment> segments, T* out, int64_t
   };
   if (host_isa() >= Isa::avx2 && job.row_bytes <= task_bytes) {
     if (are_multiples_of(line_bytes, ahead_bytes)) {
-      job.copy_whole_rows =
-          streams(sizeof(__m256i)) ? copy_rows<copy_lines<true>> : copy_rows<copy_lines<false>>;
+      job.copy_whole_rows = streams(sizeof(__m256i)) ? copy_rows<copy_lines<true>, true>
+                                                     : copy_rows<copy_lines<false>, false>;
     } else if (are_multiples_of(sizeof(__m128i), 4 * line_bytes)) {
-      job.copy_whole_rows =
-          streams(sizeof(__m128i)) ? copy_rows<copy_vectors<true>> : copy_rows<copy_vectors<false>>;
+      job.copy_whole_rows = streams(sizeof(__m128i)) ? copy_rows<copy_vectors<true>, true>
+                                                     : copy_rows<copy_vectors<false>, false>;
     }
   }
   job.rows_ahead = ahead_bytes / std::max(job.row_bytes, line_bytes) + 1;

@@ -18,6 +18,7 @@
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/long_depthwise.h>
+#include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -55,11 +56,9 @@ Tensor pointwise_in_tiles(Kernel& k, const Stage& product, int pixels,
   if (!ir::as_read(ir::expand(lhs(i)))) vectorize_rows(k, lhs.func().compute_at(level), channel);
 
   const Halide::RDom d = domain({depth});
-  const Tensor accumulator(stage("pointwise_accumulator"), product.type);
-  Halide::Func sum = accumulator.func();
-  sum(halide_order(i)) = 0.0F;
-  sum(halide_order(i)) =
-      chained_mul_add(lhs(with(i, 3, d.x)), weights({d.x, i[3]}), accumulator(i));
+  Halide::Func sum = accumulator_of("pointwise_accumulator", product.type.rank(),
+                                    lhs(with(i, 3, d.x)), weights({d.x, i[3]}));
+  const Tensor accumulator(sum, product.type);
   Tensor tile =
       compute("pointwise", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
 
@@ -197,10 +196,8 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   };
   const auto [a, b] =
       ir::as_product(ir::expand(reduction.term(i, {tap.z, tap.x, source}), from_rows)).value();
-  const Tensor accumulator(stage("accumulator"), sums.type);
-  Halide::Func sum = accumulator.func();
-  sum(halide_order(i)) = literal(sums.type.dtype, 0);
-  sum(halide_order(i)) = chained_mul_add(a, b, accumulator(i));
+  Halide::Func sum = accumulator_of("accumulator", sums.type.rank(), a, b);
+  const Tensor accumulator(sum, sums.type);
   const Tensor tile = compute("tile", shape, [&](const Index& at) {
     const Expr value = prefetch_epilogue(k, with(at, 1, at[1] + 1), may_be_nan(accumulator(at)));
     return prefetch_next_windows(k, sums, at, value);

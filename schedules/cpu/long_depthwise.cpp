@@ -12,6 +12,7 @@
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/long_depthwise.h>
+#include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/products.h>
@@ -57,10 +58,8 @@ bool try_long_depthwise(Kernel& k, const Stage& sums) {
   const Halide::RDom tap = domain(halide_order({taps.begin(), taps.end() - 1}));
   const Expr term = reduction.term(i, joined(halide_order(variables_of(tap)), {0}));
   const auto [a, b] = ir::as_product(ir::expand(term, from_windows)).value();
-  const Tensor accumulator(stage("accumulator"), sums.type);
-  Halide::Func sum = accumulator.func();
-  sum(halide_order(i)) = 0.0F;
-  sum(halide_order(i)) = chained_mul_add(a, b, accumulator(i));
+  Halide::Func sum = accumulator_of("accumulator", sums.type.rank(), a, b);
+  const Tensor accumulator(sum, sums.type);
   const Tensor tile =
       compute("tile", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
   k.replace(sums, tile);

@@ -5,15 +5,20 @@
 
 namespace fusewright {
 
+Halide::Func accumulator_of(const std::string& name, int rank, const Expr& a, const Expr& b) {
+  const Index i = halide_order(axis_vars(rank));
+  Halide::Func sums = stage(name);
+  sums(i) = number(a, 0);
+  sums(i) = chained_mul_add(a, b, sums(i));
+  return sums;
+}
+
 Tensor sum_in_registers(const std::string& name, const Shape& shape, int height, const Shape& depth,
                         const Factors& factors) {
   const int rank = static_cast<int>(shape.size());
-  const Index i = axis_vars(rank);
   const Halide::RDom loop = domain(halide_order({depth.begin(), depth.end()}));
-  const auto [a, b] = factors(i, halide_order(variables_of(loop)));
-  Halide::Func sums = stage(name + "_sums");
-  sums(halide_order(i)) = number(a, 0);
-  sums(halide_order(i)) = chained_mul_add(a, b, sums(halide_order(i)));
+  const auto [a, b] = factors(axis_vars(rank), halide_order(variables_of(loop)));
+  Halide::Func sums = accumulator_of(name + "_sums", rank, a, b);
   Tensor stored =
       compute(name, shape, [&](const Index& j) { return may_be_nan(sums(halide_order(j))); });
 

@@ -9,6 +9,10 @@
 
 namespace fusewright {
 
+/// A stage that adds up `a * b`, which are in `axis_vars` and one reduction domain. It is a chain
+/// of `chained_mul_add`, and has no schedule yet.
+Halide::Func accumulator_of(const std::string& name, int rank, const Expr& a, const Expr& b);
+
 /// The two factors of the term at one position of the depth.
 using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Index& depth)>;
 
