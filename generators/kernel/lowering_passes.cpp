@@ -180,8 +180,10 @@ class StripAsserts : public IRMutator {
 void configure_llvm() {
   // The machine scheduler hoists a register tile's broadcasts, and then spills its sums. The CPU
   // reorders instructions anyway. Machine LICM hoists an epilogue's constants above the main loop,
-  // where the register allocator may keep them and spill the sums.
-  setenv("HL_LLVM_ARGS", "-enable-misched=false -disable-machine-licm", 1);
+  // where the register allocator may keep them and spill the sums. So may its usual way to split
+  // a live range, which is not the one called "default".
+  setenv("HL_LLVM_ARGS", "-enable-misched=false -disable-machine-licm -split-spill-mode=default",
+         1);
 }
 
 void drop_shape_checks(Halide::Pipeline pipeline) {

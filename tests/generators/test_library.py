@@ -52,15 +52,24 @@ def test_a_library_for_the_cpu_has_no_code_that_loads_a_driver(dlrm):
     assert not {"fusewright_v2_gpu_open", "dlopen"} & set(symbols)
 
 
-@pytest.mark.parametrize(("heads", "keys"), [(6, 1500), (2, 180)])
-def test_no_main_loop_of_attention_spills_its_sums(tmp_path, heads, keys):
+CAUSAL = """shape = Shape(q) length = Gather(shape, one) at = Range(zero, length, one)
+    own = Unsqueeze(at, last) seen = LessOrEqual(at, own) logits = Where(seen, s, lowest)"""
+
+
+@pytest.mark.parametrize(
+    ("heads", "keys", "mask"),
+    [(6, 1500, "logits = Identity(s)"), (2, 180, "logits = Identity(s)"), (3, "t", CAUSAL)],
+)
+def test_no_main_loop_of_attention_spills_its_sums(tmp_path, heads, keys, mask):
     tokens = f"float[n, {keys}, {heads}, 64]"
     model = save_model(
         tmp_path,
-        f"""({tokens} q, {tokens} k, {tokens} v) => (float[] y) <float scale = {{0.125}}> {{
+        f"""({tokens} q, {tokens} k, {tokens} v) => (float[] y)
+        <float scale = {{0.125}}, float lowest = {{-3.4028234e38}}, int64 zero = {{0}},
+         int64 one = {{1}}, int64[1] last = {{1}}> {{
             queries = Transpose<perm = [0, 2, 1, 3]>(q) scaled = Mul(queries, scale)
             keys = Transpose<perm = [0, 2, 3, 1]>(k) values = Transpose<perm = [0, 2, 1, 3]>(v)
-            s = MatMul(scaled, keys) w = Softmax(s) y = MatMul(w, values)
+            s = MatMul(scaled, keys) {mask} w = Softmax(logits) y = MatMul(w, values)
         }}""",
     )
     compile_library(model, "m", "--target", "x86-64", "--dump-dir", tmp_path / "dump")
