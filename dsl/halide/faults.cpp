@@ -1,5 +1,6 @@
 #include <fusewright/dsl/halide/faults.h>
 
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
 
 namespace fusewright {
@@ -9,7 +10,13 @@ Tensor find_faults(const std::vector<Check>& checks) {
   faults(halide_order(axis_vars(2))) = literal(DType::i64, -1);
   for (int c = 0; c < std::ssize(checks); ++c) {
     const Tensor& values = checks[c].values;
-    std::vector<Expr> extents = halide_order({values.shape().begin(), values.shape().end()});
+    // Along an axis that only repeats the values, the first will do.
+    Shape shape = values.shape();
+    const auto used = ir::variables_in(ir::expand(checks[c].valid(axis_vars(values.rank()))));
+    for (int axis = 0; axis < values.rank(); ++axis) {
+      if (!used.contains(axis_var(axis).name())) shape[axis] = min(shape[axis], 1);
+    }
+    std::vector<Expr> extents = halide_order({shape.begin(), shape.end()});
     extents.insert(extents.begin(), 2);
     Halide::RDom loop = domain(extents);
     const Halide::RVar field = loop[0];
@@ -17,7 +24,7 @@ Tensor find_faults(const std::vector<Check>& checks) {
     // Walking backwards leaves the first fault in place, and valid data costs one untaken branch.
     Index at;
     for (int axis = 0; axis < values.rank(); ++axis) {
-      at.push_back(Expr(values.extent(axis) - 1) - loop[values.rank() - axis]);
+      at.push_back(Expr(shape[axis] - 1) - loop[values.rank() - axis]);
     }
     loop.where(!checks[c].valid(at));
     faults(field, c) =

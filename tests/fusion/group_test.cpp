@@ -171,6 +171,15 @@ TEST_SUITE("fusion") {
     CHECK_CONTAINS(error_of([&] { look_up(BadIds::error); }), "id -4 at position [0]");
   }
 
+  TEST_CASE("a bad id that is broadcast is reported at its first place") {
+    const auto look_up = [](const std::vector<Value>& v) {
+      return gather_elements(v[0], broadcast_to(v[1], {2, 3}), 1);
+    };
+    const std::vector<Array> inputs{random_array(f32({2, 4})), {i64({3}), {0, 1, 9}}};
+    CHECK_CONTAINS(error_of([&] { compute_with(look_up, inputs); }), "id 9 at position [");
+    CHECK_CONTAINS(error_of([&] { compute_with(look_up, inputs); }), "2]");
+  }
+
   TEST_CASE("a group that would wait for itself is refused") {
     Graph g;
     const Value x = relu(g.input("x", f32({"n", 8})));
