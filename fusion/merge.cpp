@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/score.h>
 
 namespace fusewright {
 namespace {
@@ -13,8 +14,8 @@ const Array* literal_in(const Group& group, Value input, const Processor& proces
   if (!constant || constant->size() != 1) return nullptr;
   const double value = constant->number(0);
   // A CPU needs to see only the numbers that mask a logit or clear a weight.
-  if (!processor.gpu && (group.nest != Nest::attention || (value != 0 && !std::isinf(value))))
-    return nullptr;
+  const bool is_special = value == 0 || std::isinf(value) || value <= faint_limit;
+  if (!processor.gpu && (group.nest != Nest::attention || !is_special)) return nullptr;
   const bool is_padding =
       group.anchor->access.family == Family::contraction && input.rank() == 0 && value == 0;
   // Halide takes a constant to be no NaN, and the two zeros to be equal.

@@ -79,12 +79,12 @@ class KeepWide : public IRGraphMutator {
 
 }  // namespace
 
-Logit split_logit(const Expr& logit, const Expr& product) {
+Logit split_logit(const Expr& logit, const Expr& product, double limit) {
   const std::string variable = ir::as_variable(product);
-  const auto split = [&](const Expr& part) { return split_logit(part, product); };
+  const auto split = [&](const Expr& part) { return split_logit(part, product, limit); };
   const bool follows_product = expr_uses_var(logit, variable);
   if (const std::optional<double> value = constant_of(logit)) {
-    const bool masked = *value == minus_infinity;
+    const bool masked = *value <= limit;
     return {make_bool(masked), literal(DType::f32, masked ? 0 : *value)};
   }
   if (const Cast* conversion = as_float_conversion(logit)) {
@@ -113,11 +113,13 @@ Logit split_logit(const Expr& logit, const Expr& product) {
                                                            : a.score + b.score};
   }
   if (const auto scaling = as_scaling(logit)) {
-    const Logit inner = split(scaling->first);
+    const Logit inner = split_logit(scaling->first, product, limit / scaling->second);
     return {inner.masked, inner.score * literal(DType::f32, scaling->second)};
   }
   const Expr score = KeepWide(variable).widened(logit);
-  return {ir::as_read(logit) ? score == literal(DType::f32, minus_infinity) : const_false(), score};
+  if (!ir::as_read(logit)) return {const_false(), score};
+  const Expr bound = literal(DType::f32, limit);
+  return {limit == minus_infinity ? score == bound : score <= bound, score};
 }
 
 std::optional<double> constant_scale(const Expr& score, const Expr& product) {

@@ -3,11 +3,16 @@
 
 #include <Halide.h>
 
+#include <cmath>
 #include <optional>
 
 #include <fusewright/dsl/tensor.h>
 
 namespace fusewright {
+
+/// Exporters mask a key by adding the lowest float. A term that is at most this makes a logit
+/// faint: it counts only in a row that has no other kind.
+inline constexpr double faint_limit = -0x1p120;
 
 /// A logit is -inf where `masked` holds, and otherwise `score`.
 struct Logit {
@@ -16,7 +21,8 @@ struct Logit {
 
 /// For an expanded logit, in which `product` is the variable for the first product. The score is
 /// computed in f32: no rounding to 16 bits is left on the way from the product.
-Logit split_logit(const Expr& logit, const Expr& product);
+/// A term that is at most `limit` counts as a mask.
+Logit split_logit(const Expr& logit, const Expr& product, double limit = -INFINITY);
 
 /// The positive constant by which `score` multiplies `product`, if it does nothing else.
 std::optional<double> constant_scale(const Expr& score, const Expr& product);

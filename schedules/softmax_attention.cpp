@@ -53,11 +53,11 @@ std::optional<SoftmaxAttention> SoftmaxAttention::match(Kernel& k, const Stage& 
 
 Expr SoftmaxAttention::product_value() { return ir::placeholder(DType::f32, "product"); }
 
-Logit SoftmaxAttention::logit(const Index& at, const Expr& product) const {
+Logit SoftmaxAttention::logit(const Index& at, const Expr& product, double limit) const {
   const auto first = [&](const ir::Read& read) {
     return read.source == first_->func.name() ? product : Expr();
   };
-  return split_logit(ir::expand(softmax_->logits(at), first), product_value());
+  return split_logit(ir::expand(softmax_->logits(at), first), product_value(), limit);
 }
 
 std::optional<Expr> SoftmaxAttention::sink(const Index& row) const {

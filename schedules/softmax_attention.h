@@ -7,6 +7,7 @@
 // FlexAttention.
 #pragma once
 
+#include <cmath>
 #include <optional>
 
 #include <fusewright/schedules/kernel.h>
@@ -21,8 +22,10 @@ class SoftmaxAttention {
 
   /// The variable for Q K.
   static Expr product_value();
-  /// The logit at an index of the first product, which is taken to be `product`.
-  [[nodiscard]] Logit logit(const Index& at, const Expr& product = product_value()) const;
+  /// The logit at an index of the first product, which is taken to be `product`. The `limit` is
+  /// that of `split_logit`.
+  [[nodiscard]] Logit logit(const Index& at, const Expr& product = product_value(),
+                            double limit = -INFINITY) const;
   /// The expanded logit of the attention sink of a row, if there is one.
   [[nodiscard]] std::optional<Expr> sink(const Index& row) const;
   /// Whether a row whose weights sum to `total` gives zeros.

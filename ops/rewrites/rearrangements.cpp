@@ -101,7 +101,41 @@ std::optional<Value> extreme_before_transpose(Match& match) {
   return reshape(is_max ? amax(x) : amin(x), match.root.shape());
 }
 
+/// A bias by relative position looks up a short row for each pair of tokens, and then puts the
+/// heads first. From the transposed table it comes in that order, so each head reads only its own.
+std::optional<Value> transpose_table(Match& match) {
+  constexpr int max_bytes = 1 << 16;
+  if (!is_op(match.root, "transpose") || !is_op(operand_of(match.root), "gather"))
+    return std::nullopt;
+  const Node& lookup = operand_of(match.root).node();
+  const Value table = lookup.operands[0];
+  const int last = match.root.rank() - 1;
+  const Axes order = joined(Axes{last}, axis_range(0, last));
+  if (last < 2 || table.rank() != 2 || !table.node().constant ||
+      table.node().constant->bytes() > max_bytes || attribute<int64_t>(lookup, "axis") != 0 ||
+      attribute<Shape>(match.root.node(), "perm") != Shape(order.begin(), order.end())) {
+    return std::nullopt;
+  }
+  Attrs attrs = lookup.attrs;
+  attrs["axis"] = int64_t{1};
+  return call("gather", {transpose(match.keep(table)), match.keep(lookup.operands[1])}, attrs);
+}
+
+/// Exporters give a mask an axis of queries by testing that their positions are at least 0. Without
+/// that, attention sees that the mask depends on the keys alone.
+std::optional<Value> drop_test_of_positions(Match& match) {
+  if (!is_op(match.root, "greater_equal") || number_in(operand_of(match.root, 1)) != 0)
+    return std::nullopt;
+  const Value positions = unbroadcast(operand_of(match.root));
+  if (!is_op(storage_of(positions), "arange")) return std::nullopt;
+  match.keep(operand_of(match.root, 1));
+  Graph& graph = match.keep(operand_of(match.root)).graph();
+  return broadcast_to(scalar(graph, 1, DType::boolean), match.root.shape());
+}
+
 const bool rearrangement_rewrites =
+    register_rewrite({"positions are not negative", Rewrite::exact, drop_test_of_positions}) &&
+    register_rewrite({"transposed table", Rewrite::layout, transpose_table}) &&
     register_rewrite({"softmax of rows", Rewrite::exact, softmax_before_reshape}) &&
     register_rewrite({"softmax of matrices", Rewrite::layout, softmax_before_reshape}) &&
     register_rewrite({"extreme in any order", Rewrite::rounding, extreme_before_transpose}) &&

@@ -54,16 +54,17 @@ class AttentionLoops : QueryBlocks {
       const bool is_statistic = std::ssize(read.index) < k_.rank();
       return found->second(with(i, position, is_statistic ? Expr(0) : read.index.back()));
     });
-    return with_dense_operands(tiled, i, true);
+    return with_dense_operands(tiled, i, {block_, keys_, 0, i[position]});
   }
 
   [[nodiscard]] Tensor scores() const {
     const Tensor keys = staged_keys();
     const Tensor queries = staged_queries();
-    return sum_in_registers(
-        "scores", tile_shape(keys_), key_height_, {depth_}, [&](const Index& i, const Index& d) {
-          return std::pair(queries(with(i, position, d[0])), keys({i[matrix], i[position], d[0]}));
-        });
+    return sum_in_registers("scores", tile_shape(keys_), key_height_, {depth_},
+                            [&](const Index& i, const Halide::RDom& d) {
+                              return std::pair(queries(with(i, position, d[0])),
+                                               keys({i[matrix], i[position], d[0]}));
+                            });
   }
 
   [[nodiscard]] Tensor kept(const Stage& shared) {
@@ -75,7 +76,18 @@ class AttentionLoops : QueryBlocks {
     const Expr value = ir::expand(tile.func().value());
     const bool is_chain = may_interleave && gains_by_interleaving(value) &&
                           std::ranges::none_of(ir::reads_in(value), &ir::Read::from_buffer);
-    is_chain ? place_interleaved(tile, block_) : place(tile, block_);
+    if (is_chain) {
+      place_interleaved(tile, block_);
+      return tile;
+    }
+    // An interleaved stage may ask for spare keys, which repeat the last.
+    if (keys_ % 4 != 0) {
+      ir::edit_first_value(tile.func(), [&](const Expr& own) {
+        return ir::substitute(own, {axis_var(position)},
+                              {Halide::min(axis_var(position), max(keys_ - 1, 0))});
+      });
+    }
+    place(tile, block_);
     return tile;
   }
 
@@ -95,7 +107,7 @@ class AttentionLoops : QueryBlocks {
   }
 
   [[nodiscard]] Tensor attended() {
-    const Tensor values = staged_values(false);
+    const Tensor values = staged_values();
     const Tensor weights = compute("weights", tile_shape(keys_), [&](const Index& i) {
       const Expr term = second_.reduction.value().term(joined(row_at(i), {0}), {i[position]});
       const auto both = ir::as_product(from_tiles(term, i)).value();
@@ -104,7 +116,7 @@ class AttentionLoops : QueryBlocks {
     place(weights, block_);
     Tensor sums =
         sum_in_registers("attended", tile_shape(columns_), column_height_, {keys_},
-                         [&](const Index& i, const Index& key) {
+                         [&](const Index& i, const Halide::RDom& key) {
                            return std::pair(weights(with(i, position, key[0])),
                                             values({i[matrix], key[0], column_at(i[position])}));
                          });

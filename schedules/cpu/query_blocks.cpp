@@ -89,16 +89,15 @@ Tensor QueryBlocks::staged_keys() const {
   });
 }
 
-Tensor QueryBlocks::staged_values(bool padded) const {
+Tensor QueryBlocks::staged_values() const {
   return staged("values", columns_, [&](const Index& i) {
     const Index row = joined(unravel(i[0], matrices_), {0});
-    if (!padded) return factors(second_, row, i[2], i[1]).second;
-    const Expr value = factors(second_, row, i[2], Halide::min(i[1], keys_ - 1)).second;
-    return Halide::select(i[1] < keys_, value, number(value, 0));
+    return factors(second_, row, i[2], i[1]).second;
   });
 }
 
-Expr QueryBlocks::with_dense_operands(Expr value, const Index& i, bool stages) const {
+Expr QueryBlocks::with_dense_operands(Expr value, const Index& i,
+                                      const KeyBlock& keys_at_hand) const {
   const Expr query = ir::expand(row_at(i).back());
   for (const ir::Read& read : ir::reads_in(value)) {
     const int keys = static_cast<int>(read.index.size()) - 1;
@@ -126,16 +125,25 @@ Expr QueryBlocks::with_dense_operands(Expr value, const Index& i, bool stages) c
       const Expr first = Halide::min(first_query_at(i), shape.back() - vectors_ * lanes_);
       dense = transposed_.at(read.source)(
           joined(batch, {read.index[keys], first + i[vector] * lanes_ + i[lane]}));
-    } else if (stages) {
-      const Tensor tile = compute("transposed", tile_shape(keys_), [&](const Index& j) {
-        return source(joined(batch, {row_at(j).back(), j[position]}));
-      });
-      tile.func().compute_at(block_).reorder_storage(axis_var(lane), axis_var(position),
-                                                     axis_var(vector));
-      transpose_in_registers(k_, tile, position);
-      dense = tile(with(i, position, read.index[keys]));
     } else {
-      continue;
+      // The last block of keys is shifted inwards.
+      const auto& [level, size, number, own_key] = keys_at_hand;
+      if (size != keys_ && !ir::same_index({read.index[keys]}, {ir::expand(own_key)})) continue;
+      const auto first_key = [&](const Expr& which) {
+        return Halide::min(which * size, keys_ - size);
+      };
+      const Shape shape = joined(outer_, {parts_of(keys_, size), size, vectors_, lanes_});
+      const Tensor tile = compute("transposed", shape, [&](const Index& j) {
+        const Expr key = first_key(j[position]) + j[position + 1];
+        return source(joined(batch, {row_at(without(j, {position})).back(), key}));
+      });
+      tile.func().compute_at(level).reorder_storage(axis_var(lane + 1), axis_var(position + 1),
+                                                    axis_var(vector + 1));
+      transpose_in_registers(k_, tile, position + 1);
+      Index at =
+          with(i, position, ir::promise_within(read.index[keys] - first_key(number), size - 1));
+      at.insert(at.begin() + position, number);
+      dense = tile(at);
     }
     value = ir::replace(value, ir::expand(source(read.index)), ir::expand(dense));
   }
@@ -177,8 +185,7 @@ void QueryBlocks::place_interleaved(const Tensor& tile, const Halide::LoopLevel&
   Halide::Func func = tile.func().compute_at(level);
   func.bound(axis_var(last - 1), 0, vectors_).bound(axis_var(last), 0, lanes_);
   func.vectorize(axis_var(last)).vectorize(axis_var(last - 1));
-  if (const int count = 4 / vectors_; (tile.extent(last - 2) - count).is_nonnegative())
-    func.vectorize(axis_var(last - 2), count, Halide::TailStrategy::ShiftInwards);
+  func.vectorize(axis_var(last - 2), 4 / vectors_, Halide::TailStrategy::RoundUp);
 }
 
 void QueryBlocks::store(const Body& attended) {

@@ -20,6 +20,14 @@ class QueryBlocks {
   /// The axes of a score tile. `position` is a key, or a column of the result.
   enum Axis : uint8_t { matrix, chunk, block, position, vector, lane };
 
+  /// Block `number` of those that have `size` keys, and the loop that takes it.
+  struct KeyBlock {
+    Halide::LoopLevel level;
+    Dim size;
+    Expr number;
+    Expr key;  ///< The one at hand, among all.
+  };
+
   QueryBlocks(Kernel& k, const Stage& first, const Stage& second);
 
   [[nodiscard]] Expr first_query_at(const Index& i) const;
@@ -33,12 +41,13 @@ class QueryBlocks {
   [[nodiscard]] Tensor staged_queries() const;
   /// [matrix, key, depth]. Spare keys repeat the last.
   [[nodiscard]] Tensor staged_keys() const;
-  /// [matrix, key, column]. With `padded`, spare keys have zeros.
-  [[nodiscard]] Tensor staged_values(bool padded) const;
+  /// [matrix, key, column].
+  [[nodiscard]] Tensor staged_values() const;
   /// `value`, which is expanded and for the rows at `i`. Where it reads a matrix of queries by
   /// keys, such as a bias, each lane would load from another row, so it reads a transposed copy.
-  /// That is made at compile time for a constant. Any other is copied only if it `stages`.
-  [[nodiscard]] Expr with_dense_operands(Expr value, const Index& i, bool stages) const;
+  /// That is made at compile time for a constant. Any other is copied for each block of keys.
+  [[nodiscard]] Expr with_dense_operands(Expr value, const Index& i,
+                                         const KeyBlock& keys_at_hand) const;
   /// The column of those for a position, where spare ones repeat the last.
   [[nodiscard]] Expr column_at(const Expr& position) const;
 
@@ -52,7 +61,8 @@ class QueryBlocks {
   [[nodiscard]] int height_for(const Dim& positions) const;
   /// Vectorizes a stage whose last two axes are those of a score tile, and computes it at `level`.
   void place(const Tensor& tile, const Halide::LoopLevel& level) const;
-  /// The same, but several vectors at a time, for a stage that would wait on its own results.
+  /// The same, but several vectors at a time, for a stage that would wait on its own results. It
+  /// rounds its positions up.
   void place_interleaved(const Tensor& tile, const Halide::LoopLevel& level) const;
   /// Writes the output, given the second product as a score tile over the columns.
   void store(const Body& attended);

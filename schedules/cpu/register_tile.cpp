@@ -17,7 +17,7 @@ Tensor sum_in_registers(const std::string& name, const Shape& shape, int height,
                         const Factors& factors) {
   const int rank = static_cast<int>(shape.size());
   const Halide::RDom loop = domain(halide_order({depth.begin(), depth.end()}));
-  const auto [a, b] = factors(axis_vars(rank), halide_order(variables_of(loop)));
+  const auto [a, b] = factors(axis_vars(rank), loop);
   Halide::Func sums = accumulator_of(name + "_sums", rank, a, b);
   Tensor stored =
       compute(name, shape, [&](const Index& j) { return may_be_nan(sums(halide_order(j))); });

@@ -13,8 +13,9 @@ namespace fusewright {
 /// of `chained_mul_add`, and has no schedule yet.
 Halide::Func accumulator_of(const std::string& name, int rank, const Expr& a, const Expr& b);
 
-/// The two factors of the term at one position of the depth.
-using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Index& depth)>;
+/// The two factors of the term at one position of the `depth`, whose innermost loop comes first.
+/// It may narrow that domain.
+using Factors = std::function<std::pair<Expr, Expr>(const Index& at, const Halide::RDom& depth)>;
 
 /// A stage of `shape`, which ends in [rows, vectors, lanes], that sums products over `depth` for
 /// `height` rows at a time. The rows are rounded up to that. The caller places it.

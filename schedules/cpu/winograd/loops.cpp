@@ -166,7 +166,8 @@ class Loops : Problem {
     const int vectors = tile_vectors();
     const int parts = panel_width / (vectors * lanes_);
     const Shape shape{blocks_, panels, points[0], points[1], parts, block_tiles(), vectors, lanes_};
-    const auto factors = [&](const Index& i, const Index& depth) {
+    const auto factors = [&](const Index& i, const Halide::RDom& loop) {
+      const Index depth = halide_order(variables_of(loop));
       const Expr panel = group_of(i[0]) * panels + i[1];
       const Expr a = inputs({i[0], i[5], depth[0], i[2], i[3], depth[1]});
       const Expr b = weights({panel, i[2], i[3], depth[0] * channels + depth[1],
