@@ -124,6 +124,32 @@ std::set<std::string> Dim::symbols() const {
 }
 
 bool Dim::is_nonnegative() const {
+  return has_no_negative_part() || is_nonnegative_after_division();
+}
+
+/// With r = c (x / c), which lies in (x - c, x], c times this is linear in r.
+bool Dim::is_nonnegative_after_division() const {
+  constexpr size_t most_terms = 3;
+  constexpr int64_t largest = 1 << 12;
+  const auto is_modest = [](const Dim& dim) {
+    return std::abs(dim.constant_ / largest) < largest &&
+           std::ranges::all_of(
+               dim.terms_, [](const auto& term) { return term.second / largest == 0; });
+  };
+  if (terms_.size() < 2 || terms_.size() > most_terms || !is_modest(*this)) return false;
+  for (const auto& [product, coefficient] : terms_) {
+    const Atom& atom = *product[0].atom;
+    if (product.size() != 1 || atom.operation != Operation::floor_divide) continue;
+    const auto& [x, c] = std::tie(atom.operands[0], atom.operands[1]);
+    if (!c.is_constant() || c.constant_ <= 0 || !is_modest(x) || !is_modest(c)) continue;
+    Dim rest = *this;
+    rest.add_term(product, -coefficient);
+    return (rest * c + coefficient * (coefficient > 0 ? x - c + 1 : x) + c - 1).is_nonnegative();
+  }
+  return false;
+}
+
+bool Dim::has_no_negative_part() const {
   return fold<bool>([](int64_t value) { return value >= 0; },
                     [](const std::string&) { return true; },
                     [](Operation operation, bool a, bool b) {

@@ -74,6 +74,8 @@ class Dim {
 
   Dim(Operation operation, std::vector<Dim> operands);
   [[nodiscard]] const Atom* lone_atom() const;
+  [[nodiscard]] bool has_no_negative_part() const;
+  [[nodiscard]] bool is_nonnegative_after_division() const;
   void add_term(const Product& product, int64_t coefficient);
 
   std::map<Product, int64_t> terms_;  // no coefficient is 0, and no product is empty

@@ -284,6 +284,15 @@ void Graph::add_guard(Guard guard) {
   }
 }
 
+bool Graph::implies(const Dim& nonnegative) const {
+  if (nonnegative.is_nonnegative()) return true;
+  // A guard with other symbols may be checked later, when those have been measured.
+  return std::ranges::any_of(guards_, [&](const Guard& guard) {
+    return (nonnegative - guard.nonnegative).is_nonnegative() &&
+           std::ranges::includes(nonnegative.symbols(), guard.nonnegative.symbols());
+  });
+}
+
 std::vector<std::string> Graph::symbols() const {
   std::vector<std::string> names;
   const auto add_from = [&](const Shape& shape) {

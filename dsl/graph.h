@@ -205,6 +205,8 @@ class Graph {
   [[nodiscard]] const std::vector<Value>& inputs() const { return inputs_; }
   [[nodiscard]] const std::vector<GraphOutput>& outputs() const { return outputs_; }
   [[nodiscard]] const std::vector<Guard>& guards() const { return guards_; }
+  /// Whether that is provably not negative in each call that passes the guards.
+  [[nodiscard]] bool implies(const Dim& nonnegative) const;
   [[nodiscard]] const std::vector<std::string>& literals() const { return literals_; }
   [[nodiscard]] const std::vector<State>& states() const { return states_; }
   /// The symbols of the inputs, in order of first appearance, and the lengths of the states.

@@ -14,6 +14,7 @@ namespace {
 constexpr MachineCosts cpu_costs{1024, 0.25, 0.25, 64, 0, 0};
 constexpr MachineCosts gpu_costs{5e6, 0.1, 0.01, 128, 128, 1};
 constexpr int lookup_operations = 8;
+constexpr int division_operations = 100;  // No vector instruction divides integers.
 
 /// How often a group evaluates the elements of one value.
 struct Demand {
@@ -37,6 +38,13 @@ std::optional<int> axis_along(const Node& node, const Access& access, int axis =
 double row_length(Value value, int axis) {
   const Shape& shape = value.shape();
   return shape.empty() ? 1 : std::max(typical_value(axis < 0 ? shape.back() : shape[axis]), 1.0);
+}
+
+/// Whether a view finds its place on that axis of its operand by a division by a symbolic size.
+bool divides_by_symbol(const Node& node, int axis, const Access& access) {
+  const std::vector<AxisAccess>& axes = access.axes;
+  return node.is_view() && !node.operands[0].shape()[axis].is_constant() && axis > 0 &&
+         axes[axis].kind == AxisAccess::reindexed && axes[axis - 1].axes == axes[axis].axes;
 }
 
 /// Looking up a whole row costs no more than loading it.
@@ -63,6 +71,23 @@ bool takes_a_scalar(const Node& node) {
          });
 }
 
+/// What every symbol is taken to be. The strides of a speech model would leave nothing of the
+/// usual.
+int typical_symbol(const Graph& graph) {
+  constexpr int least_extent = 2;
+  constexpr int most = 1 << 14;
+  int value = typical_extent;
+  for (const Node& node : graph.nodes()) {
+    if (node.types.empty()) continue;
+    for (const Dim& extent : node.types[0].shape) {
+      while (typical_value(extent, value) < least_extent &&
+             typical_value(extent, most) >= least_extent)
+        value *= 2;
+    }
+  }
+  return value;
+}
+
 NodeSet anchors_of(const Group& group) {
   NodeSet anchors;
   for (const Node* node : group.nodes) {
@@ -75,14 +100,16 @@ NodeSet anchors_of(const Group& group) {
 
 CostModel::CostModel(const Graph& graph, const std::optional<Gpu>& gpu)
     : machine_(gpu ? gpu_costs : cpu_costs), is_constant_(constant_nodes(graph)) {
+  const int each_symbol = typical_symbol(graph);
   for (const Node& node : graph.nodes()) {
     Sizes& sizes = sizes_.emplace_back();
     for (const TensorType& type : node.types) {
       double count = 1;
-      for (const Dim& extent : type.shape) count *= std::max(typical_value(extent), 0.0);
+      for (const Dim& extent : type.shape)
+        count *= std::max(typical_value(extent, each_symbol), 0.0);
       sizes.elements.push_back(count);
     }
-    sizes.terms = std::max(typical_value(node.access.terms), 0.0);
+    sizes.terms = std::max(typical_value(node.access.terms, each_symbol), 0.0);
   }
 }
 
@@ -153,6 +180,11 @@ Cost CostModel::operator()(const Group& group) const {
     cost.time += elements(output) * size_of(output.dtype());
   }
   const NodeSet after_anchors = downstream(group, anchors_of(group));
+  // In an address, a quotient and its remainder cancel. Padding or a join needs each by itself.
+  const auto is_moved_here = [&](Value x) {
+    const Node& maker = storage_of(x).node();
+    return !is_pointwise(maker) && !is_anchor(maker) && std::ranges::count(group.nodes, &maker) > 0;
+  };
   double worst = 0;
   for (const Node* node : std::views::reverse(group.nodes)) {
     const double size = sizes_[node->id].elements[0];
@@ -183,6 +215,8 @@ Cost CostModel::operator()(const Group& group) const {
         const std::optional<int> along = axis_along(*node, access, innermost);
         // What does not change along the innermost loop is hoisted out of it.
         count = along ? evaluations : evaluations / row_length(result, innermost);
+        if (along && divides_by_symbol(*node, *along, access) && is_moved_here(operand))
+          cost.time += count * division_operations * machine_.operation;
         demand.innermost = along.value_or(demand.innermost);
       }
       demand.touched += is_anchor(*node) || by_row ? count : std::min(count, touched);

@@ -83,6 +83,9 @@ std::string structure_of(const Group& group) {
     for (const Value& result : node->results()) numbers.emplace(result, numbers.size());
   }
   text += group.has_sparse_operand() ? "\nsparse" : "\n";
+  // An algorithm may count on the guards of its graph.
+  if (const Graph* graph = group.anchor->graph; !graph->guards().empty())
+    text += fmt::format(" {}", fmt::ptr(graph));
   if (group.is_in_loop) text += " repeated";
   list(group.outputs);
   return text;

@@ -58,7 +58,9 @@ struct Pad {
     for (const auto& [before, after, step] : axes) {
       const Dim extent = x.shape()[shape.size()];
       shape.push_back(before + (extent - 1) * step + 1 + after);
-      if (axes[shape.size() - 1].changes()) any = min(any, extent);
+      // A convolution's guard that its window fits often shows that there is something to pad.
+      const bool may_be_empty = !value || !Trace::current().is_guarded(extent - 1);
+      if (axes[shape.size() - 1].changes() && may_be_empty) any = min(any, extent);
     }
     if (!value) require_at_least(any, 1, "an empty axis can be padded only with a constant");
 
@@ -78,7 +80,7 @@ struct Pad {
       // Both sides of a select are loaded, so of an operand with no elements, load only the first.
       Trace& trace = Trace::current();
       if (any != 1 && !trace.is_for_analysis && (axes.back().changes() || !trace.when(any - 1))) {
-        for (Expr& coordinate : at) coordinate *= any;
+        for (Expr& coordinate : at) coordinate = Halide::min(coordinate, any * INT32_MAX);
       }
       return Halide::select(inside, x(at), fill);
     });

@@ -121,6 +121,18 @@ VarOrRVar parallelize_axes(const Halide::Func& func, Axes axes, const Shape& ext
     work.push_back(extents[axes.back()]);
   }
   if (axes.empty()) return innermost.value();
+  // To take a fused loop apart by symbolic extents costs divisions, so a run of rows shares them.
+  if (!is_constant(only(extents, Axes(axes.begin() + 1, axes.end()))) &&
+      !(product(work) - task_grain / 2).is_nonnegative()) {
+    const Halide::Var row = axis_var(axes.back());
+    const Halide::Var in_run("in_run_of_rows");
+    const Dim run = max(task_grain / max(product(work), 1), 1);
+    Halide::Func(func)
+        .split(row, row, in_run, run, TailStrategy::GuardWithIf)
+        .never_partition({in_run});
+    work.push_back(min(run, extents[axes.back()]));
+    innermost = innermost.value_or(in_run);
+  }
   std::vector<VarOrRVar> loops;
   for (const int axis : std::views::reverse(axes)) loops.emplace_back(axis_var(axis));
   return innermost.value_or(parallelize(func, loops, work));

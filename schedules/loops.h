@@ -70,7 +70,8 @@ Halide::VarOrRVar parallelize(Halide::Stage stage, const std::vector<Halide::Var
 
 /// The same for loops over the `axes` of a pure stage, outermost first, where those loops have the
 /// `extents`. The innermost stay as they are while a task can hold them whole, since a fused loop
-/// divides to find each of its indices. Returns the innermost loop.
+/// divides to find each of its indices. For that reason too, short rows of symbolic extents are
+/// taken in runs. Returns the innermost loop.
 Halide::VarOrRVar parallelize_axes(const Halide::Func& func, Axes axes, const Shape& extents,
                                    Shape work);
 

@@ -95,6 +95,10 @@ Expr Trace::symbol(const std::string& name) {
   return value;
 }
 
+bool Trace::is_guarded(const Dim& nonnegative) const {
+  return owner_ != nullptr && owner_->graph != nullptr && owner_->graph->implies(nonnegative);
+}
+
 bool Trace::when(const Dim& nonnegative) {
   if (nonnegative.is_nonnegative()) return true;
   const auto asked = std::ranges::find(predicates, nonnegative, &Predicate::nonnegative);

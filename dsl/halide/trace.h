@@ -143,6 +143,8 @@ class Trace {
   bool when(const Dim& nonnegative);
   /// The same, however many predicates came before.
   bool always_specialize(const Dim& nonnegative);
+  /// Whether the guards of the running op's graph show that it is never negative.
+  [[nodiscard]] bool is_guarded(const Dim& nonnegative) const;
   /// Lets `when` ask so many more, unless an outcome so far was false. The variants that this adds
   /// are then not multiplied by those of the algorithms.
   void allow_predicates(size_t count);

@@ -1,6 +1,7 @@
 #include <fusewright/frontends/onnx/known_values.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include <fusewright/dsl/control.h>
 #include <fusewright/dsl/reference/reference.h>
@@ -54,7 +55,7 @@ bool is_of_low_degree(const Dim& dim) {
 bool moves_elements(const Node& node) {
   const auto small = [](Value operand) { return is_small(operand.type()); };
   return node.op != nullptr && std::ranges::all_of(node.operands, small) &&
-         (node.is_view() || node.access.family == Family::join);
+         (node.only_reindexes() || node.access.family == Family::join);
 }
 
 }  // namespace
@@ -66,6 +67,41 @@ std::optional<Elements> KnownValues::lookup(Value value) const {
   return found == known_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::optional<Elements> KnownValues::rounded_fractions(const Node& node) const {
+  const std::string& rounding = node.op->name;
+  const bool truncates = rounding == "cast" &&
+                         (node.types[0].dtype == DType::i32 || node.types[0].dtype == DType::i64);
+  if (!truncates && rounding != "floor" && rounding != "ceil") return std::nullopt;
+  const Value fractions = storage_of(node.operands[0]);
+  const Node& scaling = fractions.node();
+  const bool divides = scaling.op != nullptr && scaling.op->name == "divide";
+  if (!is_float(fractions.dtype()) || size_of(fractions.dtype()) < 4 ||
+      !(divides || (scaling.op != nullptr && scaling.op->name == "multiply"))) {
+    return std::nullopt;
+  }
+  std::optional<Elements> elements = lookup(scaling.operands[0]);
+  const std::optional<Array>& factors = storage_of(scaling.operands[1]).node().constant;
+  if (!elements || !factors || scaling.operands[0].shape() != fractions.shape() ||
+      (factors->size() != 1 && scaling.operands[1].shape() != fractions.shape())) {
+    return std::nullopt;
+  }
+  // A product with a few sixteenths is exact. A quotient is never rounded up to a whole number.
+  constexpr int parts = 16;
+  for (int64_t i = 0; Dim& element : *elements) {
+    const double factor = factors->number(factors->size() == 1 ? 0 : i++);
+    const std::optional<int64_t> whole = as_exact_integer(divides ? factor : factor * parts);
+    if (!whole || *whole <= 0 || (!divides && factor > parts) || !is_of_low_degree(element))
+      return std::nullopt;
+    const int64_t common = divides ? 1 : std::gcd(*whole, parts);
+    const Dim above = divides ? element : element * (*whole / common);
+    const int64_t below = divides ? *whole : parts / common;
+    element = truncates             ? max(above, 0) / below - max(-above, 0) / below
+              : rounding == "floor" ? above / below
+                                    : ceil_div(above, below);
+  }
+  return elements;
+}
+
 void KnownValues::catch_up() {
   for (; seen_ < graph_.nodes().size(); ++seen_) {
     const Node& node = graph_.nodes()[seen_];
@@ -74,7 +110,11 @@ void KnownValues::catch_up() {
     for (const Value& operand : node.operands) {
       if (std::optional<Elements> elements = lookup(operand)) operands.push_back(*elements);
     }
-    if (operands.size() < node.operands.size()) continue;
+    if (operands.size() < node.operands.size()) {
+      if (const std::optional<Elements> rounded = rounded_fractions(node))
+        known_[{node, 0}] = *rounded;
+      continue;
+    }
     if (const auto results = evaluate_symbolically(node, operands)) {
       for (const Value& result : node.results()) {
         const Elements& elements = (*results)[result.index()];

@@ -60,6 +60,8 @@ class KnownValues {
   };
 
   void catch_up();
+  /// The results of a node that rounds sizes which were scaled as floats, such as `ceil(h / 2)`.
+  [[nodiscard]] std::optional<Elements> rounded_fractions(const Node& node) const;
   [[nodiscard]] std::optional<Elements> lookup(Value value) const;
   [[nodiscard]] Sources sources_of(Value value) const;
   [[noreturn]] void bind(const std::vector<Value>& inputs) const;

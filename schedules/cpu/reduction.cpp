@@ -57,6 +57,23 @@ Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, c
                       : Halide::LoopLevel(out, parallelize_axes(out, kept, extents, work));
 }
 
+bool has_few_taps(const Reduction& reduction) {
+  const Dim taps = product(reduction.extents());
+  return is_constant(reduction.extents()) && taps != 0 && taps.value() <= max_unrolled_taps;
+}
+
+/// A reduction of few taps as one expression, which combines them in the same order.
+Tensor unrolled(const Stage& stage) {
+  const Reduction& reduction = stage.reduction.value();
+  return compute(stage.name + "_unrolled", stage.type.shape, [&](const Index& i) {
+    Expr total = identity_of(reduction.combiner, stage.type.dtype);
+    for (int tap = 0; tap < product(reduction.extents()).value(); ++tap)
+      total =
+          combine(reduction.combiner, total, reduction.term(i, unravel(tap, reduction.extents())));
+    return total;
+  });
+}
+
 /// For reductions across rows: each lane accumulates another column.
 void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   const Halide::Var lane("lane");
@@ -66,7 +83,13 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   const Halide::LoopLevel columns =
       order_rows(k, {lane}, swept, extents, joined(row_work(k, swept), {width}));
 
-  for (const Stage* given : reductions_in(k)) {
+  const std::vector<const Stage*> stages = reductions_in(k);
+  if (stages.size() == 1 && swept.empty() && has_few_taps(stages[0]->reduction.value()) &&
+      !is_constant(without(k.shape(), {0}))) {
+    // Halide would take a stage's memory from the heap, for each vector.
+    return k.replace(*stages[0], unrolled(*stages[0]));
+  }
+  for (const Stage* given : stages) {
     const Stage* stage = with_wide_accumulator(k, given);
     Halide::Func func = stage->func;
     func.compute_at(columns);
@@ -79,9 +102,7 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
         .reorder(inside(lane, stage->reduction.value().domain))
         .vectorize(lane);
     const Reduction& reduction = stage->reduction.value();
-    if (!is_constant(reduction.extents()) || product(reduction.extents()) == 0 ||
-        product(reduction.extents()).value() > max_unrolled_taps)
-      continue;
+    if (!has_few_taps(reduction)) continue;
     for (int i = 0; i < reduction.domain.dimensions(); ++i)
       func.update().unroll(reduction.domain[i]);
   }

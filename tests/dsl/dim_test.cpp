@@ -54,6 +54,34 @@ TEST_SUITE("dsl") {
     }
   }
 
+  TEST_CASE("a sum with quotients is nonnegative only if it is so for all sizes") {
+    const Dim h = "h";
+    CHECK((2 * ceil_div(h, 2) - h).is_nonnegative());
+    CHECK((h - 3 * (h / 3)).is_nonnegative());
+    std::mt19937 random(3);
+    const auto small = [&] { return static_cast<int64_t>(random() % 9) - 4; };
+    const auto quotient = [&](const Dim& x) { return (x + small()) / (small() + 5); };
+    int proven = 0;
+    for (int trial = 0; trial < 3000; ++trial) {
+      const Dim dim =
+          small() * quotient(h) + small() * quotient(quotient(h)) + small() * h + small();
+      if (!dim.is_nonnegative()) continue;
+      ++proven;
+      for (int size = 0; size < 100; ++size) REQUIRE(dim.substitute({{"h", size}}).value() >= 0);
+    }
+    CHECK(proven > 500);
+  }
+
+  TEST_CASE("a graph's guards imply weaker conditions on the same symbols") {
+    const Dim h = "h";
+    Graph g;
+    g.add_guard({h - 3, "too short"});
+    g.add_guard({Dim("w") - Dim("found") - 1, "too many"});
+    CHECK(g.implies(h - 1));
+    CHECK(!g.implies(h - 4));
+    CHECK(!g.implies(Dim("w") - 1));
+  }
+
   TEST_CASE("a size that overflows is refused") {
     CHECK_CONTAINS(error_of([] { product({INT32_MAX, INT32_MAX, INT32_MAX}); }), "overflows");
   }

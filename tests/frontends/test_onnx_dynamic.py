@@ -31,6 +31,10 @@ CASES = {
         y = Cast<to = 1>(f)""",
     "computed scales": """s = Shape(x) g = Add(s, second) a = Cast<to = 1>(g) b = Cast<to = 1>(s)
         r = Div(a, b) q = Add(r, half) y = Resize<mode = "linear">(x, "", q)""",
+    "halves": """s = Shape(x) f = Cast<to = 1>(s) h = Mul(f, half) u = Ceil(h) d = Floor(h)
+        from = Cast<to = 7>(d) to = Cast<to = 7>(u) y = Slice(x, from, to)""",
+    "negative thirds": """s = Shape(x) n = Neg(s) f = Cast<to = 1>(n) t = Constant<value_float = 3.0>()
+        q = Div(f, t) from = Cast<to = 7>(q) y = Slice(x, from, s)""",
     "aspect ratio": """sizes = Constant<value_ints = [7, 9]>()
         y = Resize<keep_aspect_ratio_policy = "not_larger">(x, "", "", sizes)""",
     "computed step": """n = Shape<end = 1>(x) step = Neg(n) end = Constant<value_ints = [-100]>()
@@ -63,6 +67,22 @@ def test_model(tmp_path, name):
     model = save_model(tmp_path, f"(float[n, m] x) => (float[] y) {CONSTANTS} {{{CASES[name]}}}")
     for shape in (3, 5), (4, 1), (1, 1), (1, 6):
         check_against_oracle(model, {"x": floats(*shape)})
+
+
+def test_same_padding_that_is_computed_in_floats_keeps_its_sizes_symbolic(tmp_path):
+    """As timm pads the layers of TensorFlow's models."""
+    layer = """s{0} = Shape<start = 2>(x{0}) f{0} = Cast<to = 1>(s{0}) h{0} = Div(f{0}, stride)
+        c{0} = Ceil(h{0}) n{0} = Cast<to = 7>(c{0}) m{0} = Mul(n{0}, two) e{0} = Sub(m{0}, s{0})
+        t{0} = Add(e{0}, one) p{0} = Max(t{0}, zero) b{0} = Div(p{0}, two) a{0} = Sub(p{0}, b{0})
+        pads{0} = Concat<axis = 0>(none, b{0}, none, a{0}) padded{0} = Pad(x{0}, pads{0})
+        x{1} = Conv<strides = [2, 2]>(padded{0}, taps)"""
+    layers = " ".join(layer.format(i, i + 1) for i in range(6))
+    constants = """<int64 zero = {0}, int64 one = {1}, int64 two = {2}, int64[2] none = {0, 0},
+        float stride = {2}, float[1, 1, 3, 3] taps = {1, -1, 0.5, 0, 1, -0.5, 0.25, -1, 1}>"""
+    model = save_model(tmp_path, f"(float[1, 1, h, w] x0) => (float[] x6) {constants} {{{layers}}}")
+    for size in (1, 1), (64, 65), (131, 70):
+        check_against_oracle(model, {"x0": floats(1, 1, *size)})
+    assert "((h + 63) / 64), ((w + 63) / 64)" in fusewright("explain", model).stdout
 
 
 def test_the_rank_of_an_output_is_that_for_the_sizes_at_hand(tmp_path):

@@ -349,6 +349,26 @@ TEST_SUITE("schedules") {
     check_against_reference(g);
   }
 
+  TEST_CASE("shallow convolutions and pools are right at any symbolic size") {
+    Graph g;
+    const Value x = relu(layer(g.input("x", f32({"n", 3, "h", "w"})), 16, 3, 2));
+    const Value pooled = max_pool(layer(x, 24), {2, 2}, {.pads = {1, 1, 0, 0}});
+    g.output("y", layer(pooled, 5, 1));
+    check_against_reference(g,
+                            {{{"n", 1}, {"h", 1}, {"w", 1}},
+                             {{"n", 2}, {"h", 37}, {"w", 14}},
+                             {{"n", 1}, {"h", 3}, {"w", 4099}}},
+                            every_isa());
+  }
+
+  TEST_CASE("a window that fits the padding alone may have an empty image") {
+    Graph g;
+    const Value x = g.input("x", f32({1, 16, "h", "w"}));
+    const Value weights = g.constant(random_array(f32({16, 16, 3, 3})));
+    g.output("y", layer(conv(x, weights, {}, {.pads = {2, 1, 2, 1}}), 5, 1));
+    check_against_reference(g, {{{"h", 0}, {"w", 4}}, {{"h", 5}, {"w", 1}}});
+  }
+
   TEST_CASE("an epilogue that discards some filters keeps those of the later groups") {
     Graph g;
     const Value x = layer(layer(g.input("x", f32({1, 3, 6, 6})), 8, 1), 128, 3, 1, 2);

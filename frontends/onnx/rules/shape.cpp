@@ -110,21 +110,27 @@ Values unsqueeze(NodeView& n) {
   return {reshape(n[0], target)};
 }
 
+/// A length after a convolution, for one, is known not to be negative only from the graph's guards.
+Dim at_least_zero(const Graph& graph, const Dim& size) {
+  return graph.implies(size) ? size : max(size, 0);
+}
+
 /// A bound of a Slice, counted from the start of the axis. One beyond any extent is just outside.
-Dim slice_bound(const Dim& bound, const Dim& extent) {
+Dim slice_bound(const Graph& graph, const Dim& bound, const Dim& extent) {
   if (bound.is_constant() && bound.value() >= runtime::max_extent) return extent;
   if (bound.is_constant() && bound.value() <= -runtime::max_extent) return -1;
-  return bound + min(max(-bound, 0), 1) * extent;
+  return graph.implies(bound) ? bound : bound + min(max(-bound, 0), 1) * extent;
 }
 
 /// Where a slice starts, and how far it is from there to its end.
-std::pair<Dim, Dim> slice_span(const Dim& from, const Dim& to, const Dim& extent, bool forwards) {
+std::pair<Dim, Dim> slice_span(const Graph& graph, const Dim& from, const Dim& to,
+                               const Dim& extent, bool forwards) {
   // A bound past the far end needs no clamp, since the slice is then empty. Each clamp that is
   // spared keeps the extent of a slice of a slice from doubling in size.
-  const Dim first = max(slice_bound(from, extent), 0);
-  if (forwards) return {first, min(slice_bound(to, extent), extent) - first};
+  const Dim first = at_least_zero(graph, slice_bound(graph, from, extent));
+  if (forwards) return {first, min(slice_bound(graph, to, extent), extent) - first};
   const Dim start = min(first, extent - 1);
-  return {start, start - max(slice_bound(to, extent), -1)};
+  return {start, start - max(slice_bound(graph, to, extent), -1)};
 }
 
 Value slice_by_computed_steps(NodeView& n, const Axes& axes, const Shape& starts,
@@ -134,7 +140,8 @@ Value slice_by_computed_steps(NodeView& n, const Axes& axes, const Shape& starts
   for (size_t i = 0; i < axes.size(); ++i) {
     const Value step = cast(n.known().element(n[4], static_cast<int64_t>(i)), DType::i64);
     const auto span = [&](bool forwards) {
-      const auto [start, distance] = slice_span(starts[i], ends[i], x.shape()[axes[i]], forwards);
+      const auto [start, distance] =
+          slice_span(graph, starts[i], ends[i], x.shape()[axes[i]], forwards);
       return extents(graph, {start, distance});
     };
     const Value zero = scalar(graph, 0);
@@ -166,8 +173,9 @@ Values slice_rule(NodeView& n) {
   for (size_t i = 0; i < axes.size(); ++i) {
     require(steps[i] != 0, "a step is 0");
     const int64_t step = std::clamp(steps[i], -runtime::max_extent, runtime::max_extent);
-    const auto [start, distance] = slice_span(starts[i], ends[i], x.shape()[axes[i]], step > 0);
-    const Dim count = max(ceil_div(distance, std::abs(step)), 0);
+    const auto [start, distance] =
+        slice_span(n.graph(), starts[i], ends[i], x.shape()[axes[i]], step > 0);
+    const Dim count = at_least_zero(n.graph(), ceil_div(distance, std::abs(step)));
     x = slice(x, axes[i], start, count, step);
   }
   return {x};
@@ -200,7 +208,7 @@ Dim range_count(NodeView& n) {
   if (start && limit && step) {
     const Dim span = limit->at(0) - start->at(0);
     require(step->at(0) != 0, "the step is 0");
-    if (step->at(0).is_nonnegative()) return max(ceil_div(span, step->at(0)), 0);
+    if (step->at(0).is_nonnegative()) return at_least_zero(n.graph(), ceil_div(span, step->at(0)));
     if (step->at(0).is_constant()) return max(ceil_div(-span, -step->at(0)), 0);
   }
   const auto fixed = [&](size_t operand) {

@@ -37,15 +37,18 @@ bool suits_lines(Kernel& k, const Stage& sums, const Stage& image, const Contrac
   const Shape& shape = sums.type.shape;
   const Shape depth = sums.reduction.value().extents();
   if (!reads_channels_last(sums, image, form) || sums.type.dtype != DType::f32 ||
-      k.precision_of(sums) >= Precision::bf16 || depth[0] * depth[1] == 1 ||
-      !shape[2].is_constant() || shape[2].value() > max_pixels || product(shape) == 0) {
+      k.precision_of(sums) >= Precision::bf16 || depth[0] * depth[1] == 1 || product(shape) == 0) {
     return false;
   }
   const int floats = l2_bytes(k.isa()) / 2 / size_of(DType::f32);
-  if (!(product(without(image.type.shape, {0})) - floats).is_nonnegative() ||
-      !(floats - product(depth) * shape[3]).is_nonnegative()) {
-    return false;
-  }
+  // With a symbolic width, a shallow tile would spend most of its time on finding its pixels.
+  constexpr int shallow = 160;
+  const bool suits_image =
+      shape[2].is_constant()
+          ? shape[2].value() <= max_pixels &&
+                (product(without(image.type.shape, {0})) - floats).is_nonnegative()
+          : (shallow - product(depth)).is_nonnegative();
+  if (!suits_image || !(floats - product(depth) * shape[3]).is_nonnegative()) return false;
   const gemm::Product weights(k, &sums, form, groups);
   return weights.is_constant && !weights.narrow;
 }
