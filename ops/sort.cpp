@@ -3,7 +3,9 @@
 #include <fusewright/dsl/op.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
+#include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>
+#include <fusewright/schedules/loops.h>
 
 namespace fusewright {
 namespace {
@@ -21,6 +23,47 @@ Expr ordered_key(const Expr& x, bool descending) {
     key = key ^ type.min();
   }
   return descending ? ~key : key;
+}
+
+struct SortKeys {
+  bool descending = false;
+  void attributes(Attributes& a) { a.flag("descending", descending); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
+    require(x.dtype() != DType::boolean, "takes numbers, not bool");
+    return compute("y", x.shape(), [&](const Index& i) { return ordered_key(x(i), descending); });
+  }
+};
+
+const Op<SortKeys> sort_keys_op{{.name = "sort_keys", .examples = {{{f32({"n"})}}}}};
+
+/// Whether to sort along that axis by comparing all pairs, which is all in vectors.
+bool suits_ranks(Value x, int axis) {
+  constexpr int short_row = 128;
+  return x.rank() < runtime::max_rank && (short_row - x.shape()[axis]).is_nonnegative() &&
+         product(x.shape()) != 0;
+}
+
+/// The positions of the `k` least keys along the last axis, in order. The rank of a key is the
+/// number of those that precede it.
+Value take_by_rank(Value keys, const Dim& k) {
+  const auto up_to = [&](const Dim& count) { return cast(arange(keys.graph(), count), DType::i32); };
+  const Value position = up_to(keys.shape().back());
+  const Value other_position = expand_dims(position, -1);
+  const Value own = expand_dims(keys, -2);
+  const Value other = expand_dims(keys, -1);
+  const Value precedes =
+      logical_or(less(other, own), logical_and(equal(other, own), less(other_position, position)));
+  const Value ranks = sum(cast(precedes, DType::i32), {-2});
+  const Value found =
+      where(equal(expand_dims(ranks, -1), up_to(k)), other_position, scalar_like(position, 0));
+  return cast(sum(found, {-2}), DType::i64);
+}
+
+/// The values and the positions that `choose` takes from the keys of `x`, which have `axis` last.
+Values take(Value x, int axis, bool descending, const std::function<Value(Value keys)>& choose) {
+  const Value chosen = moveaxis(choose(sort_keys_op({descending}, moveaxis(x, axis, -1))), -1, axis);
+  return {gather_elements(x, chosen, axis), chosen};
 }
 
 /// A bitonic network, which takes n log² n steps whatever the data. In this form every comparison
@@ -89,6 +132,21 @@ struct Sort {
                 [&](const Index& i) { return cast(DType::i64, source(i)); })};
   }
 
+  [[nodiscard]] Values lower(Value x) const {
+    const int along = normalize_axis(axis, x.rank());
+    if (!suits_ranks(x, along)) return {};
+    return take(x, along, descending, [&](Value keys) { return take_by_rank(keys, x.shape()[along]); });
+  }
+
+  void schedule(Kernel& k) const {
+    Halide::Func pairs = k.func("pairs");
+    Halide::Stage passes = pairs.compute_root().update();
+    constexpr int usual_passes = 64;
+    if (const auto rows = ir::loops_of(passes).independent; !rows.empty())
+      parallelize(passes, rows, {k.shape()[normalize_axis(axis, k.rank())], usual_passes});
+    schedule_elementwise(k);
+  }
+
   /// A pass is one launch, with a thread for each element. By default a row would have one.
   static void spread_passes(Halide::Func pairs) {
     gpu::spread_loops(pairs.compute_root(), ir::loops_of(pairs).independent);
@@ -108,18 +166,6 @@ const Op<Sort> sort_op{
     {.name = "sort",
      .results = {"values", "indices"},
      .examples = {{{f32({"m", "n"})}}, {{i8({37, 3})}, {{"axis", 0}, {"descending", 1}}}}}};
-
-struct SortKeys {
-  bool descending = false;
-  void attributes(Attributes& a) { a.flag("descending", descending); }
-
-  [[nodiscard]] Tensor algorithm(const Tensor& x) const {
-    require(x.dtype() != DType::boolean, "takes numbers, not bool");
-    return compute("y", x.shape(), [&](const Index& i) { return ordered_key(x(i), descending); });
-  }
-};
-
-const Op<SortKeys> sort_keys_op{{.name = "sort_keys", .examples = {{{f32({"n"})}}}}};
 
 /// The positions of the `k` greatest keys along the last axis, in the order in which they lie. This
 /// is a radix select: each sweep over the keys finds one more bit of the k-th.
@@ -154,9 +200,11 @@ Value select_greatest(Value keys, const Dim& k) {
 /// The same. Only the `k` blocks with the greatest peaks can hold any of those keys, so most of a
 /// long row is swept just once.
 Value select_greatest_by_blocks(Value keys, const Dim& k) {
-  constexpr int block = 32;
   const Dim length = keys.shape().back();
-  if (!(length - 4 * block * max(k, 8)).is_nonnegative()) return select_greatest(keys, k);
+  // With fewer blocks, their peaks and the candidates together would be over half as many as the keys.
+  const auto suits = [&](int size) { return (length - 4 * size * max(k, 8)).is_nonnegative(); };
+  const int block = suits(32) ? 32 : 8;
+  if (!suits(block)) return select_greatest(keys, k);
   const int last = keys.rank() - 1;
   const Shape rows = without(keys.shape(), {last});
   const Dim blocks = ceil_div(length, block);
@@ -197,17 +245,17 @@ struct TopK {
     x.graph().add_guard({x.shape()[along] - k,
                          fmt::format("k is {} but axis {} of {} is shorter", k, along, x.shape())});
     constexpr int few = 8;
-    if (k.is_constant() && k.value() > 0 && k.value() <= few && size_of(x.dtype()) <= 4) {
-      const Value keys = sort_keys_op({largest}, moveaxis(x, along, -1));
-      const Value chosen = moveaxis(take_least(keys, k.value()), -1, along);
-      return {gather_elements(x, chosen, along), chosen};
-    }
-    constexpr int long_row = 256;
-    if ((x.shape()[along] - max(2 * k, long_row)).is_nonnegative()) {
-      const Value keys = sort_keys_op({!largest}, moveaxis(x, along, -1));
-      const Value chosen = moveaxis(select_greatest_by_blocks(keys, k), -1, along);
-      const auto [values, order] = sort(gather_elements(x, chosen, along), along, largest);
-      return {values, gather_elements(chosen, order, along)};
+    if (k.is_constant() && k.value() > 0 && k.value() <= few && size_of(x.dtype()) <= 4)
+      return take(x, along, largest, [&](Value keys) { return take_least(keys, k.value()); });
+    if (suits_ranks(x, along))
+      return take(x, along, largest, [&](Value keys) { return take_by_rank(keys, k); });
+    // A symbolic row is taken to be long.
+    const Dim& length = x.shape()[along];
+    if ((length - 2 * k).is_nonnegative() || (!length.is_constant() && length != k)) {
+      const Values best =
+          take(x, along, !largest, [&](Value keys) { return select_greatest_by_blocks(keys, k); });
+      const auto [values, order] = sort(best[0], along, largest);
+      return {values, gather_elements(best[1], order, along)};
     }
     const auto [values, positions] = sort(x, along, largest);
     return {slice(values, along, 0, k), slice(positions, along, 0, k)};

@@ -97,6 +97,9 @@ std::vector<bool> find_wanted(const Graph& graph) {
     if (suits_channels_last(node)) {
       wanted[node.operands[0].node().id] = true;
       if (has_several || transposed[node.id]) wanted[node.id] = true;
+    } else if (wanted[node.id] && node.access.family == Family::gather) {
+      // Its ids are no image.
+      wanted[node.operands[0].node().id] = true;
     } else if (wanted[node.id] && node.access.family != Family::contraction && !is_conv(node)) {
       for (const Value& operand : node.operands) wanted[operand.node().id] = true;
     }

@@ -63,6 +63,17 @@ TEST_SUITE("ops") {
     check_values(compute_with([](const Values& v) { return argmin(v[0], 0); }, x), {1});
   }
 
+  TEST_CASE("short rows are sorted by their ranks as long ones are by the network") {
+    for (const int length : {2, 19, 128, 129}) {
+      Graph g;
+      const Value x = floor(g.input("x", f32({"n", length, 3})) * 8);
+      const auto [values, positions] = sort(x, 1, length % 2 == 0);
+      g.output("values", values);
+      g.output("positions", positions);
+      check_against_reference(g, {{{"n", 40}}, {{"n", 0}}});
+    }
+  }
+
   TEST_CASE("an empty bag gives zeros, and bad offsets are refused") {
     const auto pooled = [](const char* mode, const Numbers& offsets) {
       return compute_with(

@@ -195,6 +195,41 @@ def test_the_top_k_of_long_rows_keeps_the_order_of_ties(tmp_path, dtype, largest
     np.testing.assert_array_equal(y, np.take_along_axis(x, at, 0))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "length", "k", "target"),
+    [
+        ("float", 128, 20, "host"),
+        ("float", 37, 37, "gpu-emulator"),
+        ("double", 21, 3, "host"),
+        ("int64", 50, 0, "host"),
+        ("int64", 1, 1, "host"),
+        ("float", 129, 100, "host"),
+        ("float", 129, 64, "host"),
+        ("float", 1021, 20, "host"),
+    ],
+)
+def test_the_top_k_of_many_rows(tmp_path, dtype, length, k, target):
+    model = save_model(
+        tmp_path,
+        f"""({dtype}[n, {length}] x) => ({dtype}[] y, int64[] at) <int64[1] k = {{{k}}}>
+        {{y, at = TopK<largest = 0>(x, k)}}""",
+    )
+    x = (floats(70, length) * 9).round().astype("float32" if dtype == "float" else dtype)
+    if dtype != "int64":
+        x[0], x[1, ::3], x[2, ::2] = np.nan, np.nan, np.inf
+    y, at = run(model, {"x": x}, "--target", target)
+    np.testing.assert_array_equal(at, np.argsort(x, 1, kind="stable")[:, :k])
+    np.testing.assert_array_equal(y, np.take_along_axis(x, at, 1))
+
+
+def test_the_top_k_of_rows_whose_length_and_k_come_with_the_call(tmp_path):
+    model = save_model(
+        tmp_path, "(float[3, n] x, int64[1] k) => (float[] y, int64[] at) {y, at = TopK(x, k)}"
+    )
+    for length, k in (500, 20), (9, 9), (9, 8), (9, 0), (1, 1):
+        check_against_oracle(model, {"x": floats(3, length).round(1), "k": np.int64([k])})
+
+
 @TARGETS
 @pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
 @pytest.mark.parametrize(
