@@ -173,12 +173,13 @@ class MainLoop : ZeroSkipping {
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
     for (int height = height_, lower = 0; height > 0; height = lower) {
       lower = height == 2 && (decodes || typical_value(rows_, 1) < 2) ? 1 : std::max(height - 2, 0);
-      if (evens_tiles_ && height > 2) lower = height == height_ ? height - 1 : 2;
+      if (evens_tiles_ && height > 2)
+        lower = height > (has_every_height() ? height_ - 2 : height_ - 1) ? height - 1 : 2;
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
       const Halide::RVar innermost = add(height, extents, 0, condition);
-      if ((height < height_ && !decodes) || unrolling == 1) continue;
+      if ((height < height_ && !decodes && !has_every_height()) || unrolling == 1) continue;
       const Halide::RVar outer("outer");
       const Halide::RVar step("step");
       last_update(func)

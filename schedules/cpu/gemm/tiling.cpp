@@ -91,7 +91,7 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
     return each.depth.size() == 1 && (each.narrow || (each.is_constant && may_starve));
   };
   is_thin_ = !rows && !skips_zeros_ && std::ranges::any_of(products_, has_thin_form) &&
-             k.trace().when(thin_rows - rows_);
+             k.trace().when((has_plain_weights() && k.expects_repeats() ? 2 : thin_rows) - rows_);
   choose_tile();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
   // Rows that are given have been chosen already.
@@ -341,20 +341,26 @@ bool Tiling::has_long_epilogue() const {
   return gains_by_interleaving(ir::expand(k_.results()[0](axis_vars(k_.rank()))));
 }
 
+Expr Tiling::low_height_at(const Index& i) const {
+  if (!has_every_height()) return height_ - 1;
+  const Expr rows = blocks_.count(block_at(i));
+  return ir::opaque(Halide::select(rows < 2 * (height_ - 1) && rows > height_, height_ - 2, height_ - 1));
+}
+
 Expr Tiling::full_tiles_at(const Index& i) const {
   const Expr rows = blocks_.count(block_at(i));
-  return ir::opaque(Halide::max(rows - (rows + height_ - 1) / height_ * (height_ - 1), 0));
+  return ir::opaque(Halide::max(rows - (rows + height_ - 1) / height_ * low_height_at(i), 0));
 }
 
 Expr Tiling::first_row_at(const Index& i) const {
   if (!evens_tiles_) return i[row_tile] * height_;
-  return ir::opaque(i[row_tile] * (height_ - 1) + Halide::min(i[row_tile], full_tiles_at(i)));
+  return ir::opaque(i[row_tile] * low_height_at(i) + Halide::min(i[row_tile], full_tiles_at(i)));
 }
 
 Expr Tiling::rows_left_at(const Index& i) const {
   Expr left = blocks_.count(block_at(i)) - first_row_at(i);
   if (!evens_tiles_) return left;
-  return Halide::min(left, Halide::select(i[row_tile] < full_tiles_at(i), height_, height_ - 1));
+  return Halide::min(left, low_height_at(i) + cast(DType::i32, i[row_tile] < full_tiles_at(i)));
 }
 
 Expr Tiling::once_in_tile(const Levels& levels, const std::string& name, const Index& at,

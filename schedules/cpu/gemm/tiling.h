@@ -90,6 +90,8 @@ class Tiling {
     return product.is_constant && (!product.narrow || is_thin_);
   }
   [[nodiscard]] bool has_long_epilogue() const;
+  /// Whether even tiles may give up two rows. In a loop, the few rows of a batch are all there are.
+  [[nodiscard]] bool has_every_height() const { return k_.expects_repeats(); }
   /// Between basic blocks LLVM keeps a vector in scalar registers, unless its width is a power of
   /// two. So outside the main loop, a panel is taken in vectors of so many lanes.
   [[nodiscard]] int vector_lanes() const { return lanes_ & -lanes_; }
@@ -168,6 +170,8 @@ class Tiling {
   [[nodiscard]] bool has_plain_lhs(const Product& product) const;
   void choose_k_blocks();
   void choose_loops(const std::optional<RowBlocks>& rows);
+  /// That of the even tiles which have given up a row.
+  [[nodiscard]] Expr low_height_at(const Index& i) const;
   [[nodiscard]] Expr full_tiles_at(const Index& i) const;
   /// Which row of its block is the first of the tile.
   [[nodiscard]] Expr first_row_at(const Index& i) const;
