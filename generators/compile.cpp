@@ -10,6 +10,7 @@
 #include <fusewright/generators/program/dump.h>
 #include <fusewright/generators/program/image.h>
 #include <fusewright/generators/program/in_place.h>
+#include <fusewright/generators/program/side_by_side.h>
 #include <fusewright/generators/program/tile_loops.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/rewrites/channels_last.h>
@@ -93,6 +94,7 @@ Plan plan_for(const Prepared& prepared, const Grouping& grouping, const CompileO
     for (Plan* each : with_regions(plan)) reuse_operands(*each);
     if (fusion.enable_batch_tiling) tile_batches(plan);
     if (fusion.enable_tile_fusion) tile_rows(plan, l2_bytes(processors_of(options).back().isa));
+    find_loops_side_by_side(plan);
   }
   for (Plan* each : with_regions(plan)) plan_arena(*each);
   if (!options.dump_dir.empty())

@@ -10,6 +10,7 @@
 #include <fusewright/runtime/distributed/exchange.h>
 #include <fusewright/runtime/gpu/limits.h>
 #include <fusewright/runtime/region_runner.h>
+#include <fusewright/runtime/run_apart.h>
 
 namespace fusewright::runtime {
 namespace {
@@ -17,6 +18,9 @@ namespace {
 // A kernel may load, and then discard, the first element of a tensor that is empty. Callers may
 // leave its address null, so it is given that of the arena, which has at least this many bytes.
 constexpr size_t spare_bytes = 64;
+
+// A core does so much in the time that it takes to hand a kernel to other threads.
+constexpr int64_t fork_flops = 1 << 18;
 
 uint8_t* bytes_at(const void* address) {
   return const_cast<uint8_t*>(static_cast<const uint8_t*>(address));
@@ -300,11 +304,30 @@ Status Executor::execute_steps(int first, int end) {
       i = program_[program_.tile_loops][loop].end - 1;
       continue;
     }
+    if (const Step& step = program_[program_.steps][i]; try_side_by_side(i, end)) {
+      i += program_[step.control][0].beside;
+      continue;
+    }
     if (observer != nullptr) observer->before({program_, i, dims_.data(), frame_.buffers.data()});
     status = execute(i);
     if (observer != nullptr) observer->after({program_, i, dims_.data(), frame_.buffers.data()});
   }
   return status;
+}
+
+bool Executor::try_side_by_side(int first, int end) {
+  const std::span<const Step> steps = program_[program_.steps].subspan(first);
+  if (steps[0].kind != Step::loop || observer != nullptr) return false;
+  const Control& control = program_[steps[0].control][0];
+  const int count = 1 + control.beside;
+  if (count == 1 || first + count > end) return false;
+  // In turn, each trip is shared by all the threads, but must be handed to them.
+  const int threads = thread_count();
+  const int64_t flops = dims_[control.trip_flops];
+  if (threads == 1 || flops / count > flops / threads + fork_flops) return false;
+  // The caller repeats a loop that has failed, and so has its message.
+  return run_apart(count, [&](int i) { return run_regions(steps[i], runners_[first + i]); }) ==
+         Status::ok;
 }
 
 Status Executor::reserve_blocks(const Step& step) {

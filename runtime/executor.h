@@ -75,6 +75,8 @@ class Executor {
   Status copy_back_outputs();
   Status execute_all();
   Status execute_steps(int first, int end);
+  /// Runs that step and those `beside` it, on a thread each, if that gains. False if it has not.
+  bool try_side_by_side(int first, int end);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);

@@ -116,6 +116,8 @@ struct Control {
   Table<int32_t> in_place;  ///< Those of them that the body can update where they lie.
   /// For each result that a loop collects, the output of the body that holds it.
   Table<int32_t> collected;
+  int32_t beside;       ///< So many of the next steps are loops that may run at the same time.
+  DimIndex trip_flops;  ///< Of one iteration.
 };
 
 /// A tensor that goes from one placement to another. Partial ones are f32 or f64.

@@ -62,12 +62,17 @@ Place find_place(std::vector<Slot>& slots, const Dim& bytes, bool shares) {
 }
 
 /// For each step, the buffers that must exist while it runs. Each tile of a loop needs what
-/// lies outside the loop.
+/// lies outside the loop, and loops that run side by side need all their buffers at once.
 std::vector<std::vector<int>> buffers_in_use(const Plan& plan) {
   std::vector<std::vector<int>> uses;
   std::ranges::transform(plan.steps, std::back_inserter(uses), &Plan::Step::buffers);
   for (const Plan::TileLoop& loop : plan.tile_loops) {
     for (const int step : {loop.first, loop.end - 1}) uses[step] = joined(loop.outer, uses[step]);
+  }
+  for (size_t first = 0; first < uses.size(); ++first) {
+    const size_t last = first + plan.steps[first].beside;
+    for (size_t step = first + 1; step <= last; ++step) uses[first] = joined(uses[first], uses[step]);
+    uses[last] = uses[first];
   }
   return uses;
 }

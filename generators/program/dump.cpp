@@ -24,6 +24,8 @@ void dump_plan(Plan& plan, const FusionReport& groups, const std::filesystem::pa
             fmt::format("the next {} steps run in tiles of {}{}\n", loop.end - loop.first,
                         loop.extent, std::array{", one for each thread", "", " rows"}[loop.kind]);
       }
+      if (step.beside > 0)
+        steps += fmt::format("the next {} steps may run side by side\n", 1 + step.beside);
       steps += step.work.about + '\n';
       for (const Plan::Call& call : step.variants) {
         const auto [name, is_new] =

@@ -42,6 +42,8 @@ struct Plan {
     std::vector<Plan> regions;
     std::vector<int> in_place;      ///< As in `runtime::Control`.
     std::vector<int> collected;     ///< So too.
+    int beside = 0;                 ///< So too.
+    Dim trip_flops;                 ///< So too.
     const Node* updater = nullptr;  ///< Of a copy: the op that then updates it in place.
     Work work;
     std::optional<std::string> batch;  ///< The symbol along which it can run in slices.

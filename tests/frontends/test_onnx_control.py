@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from harness import BUILD, check_against_oracle, floats, fusewright, run, save_model, shell
+from harness import BUILD, check_against_oracle, floats, fusewright, oracle, run, save_model, save_nodes, shell
 
 
 def kernels(model):
@@ -93,6 +93,36 @@ def test_recurrent_layers_with_lengths(tmp_path, layer, more):
     )
     weights = {"w": floats(2, rows, 4), "r": floats(2, rows, 3), "b": floats(2, 2 * rows)}
     check_against_oracle(model, {"x": floats(5, 2, 4), "lengths": np.int32([5, 2])} | weights)
+
+
+@pytest.mark.parametrize(("layer", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_both_directions_of_a_layer_with_weights_at_every_small_batch(tmp_path, layer, gates):
+    hidden, rows = 40, 40 * gates
+    shapes = {"w": (2, rows, 7), "r": (2, rows, hidden), "b": (2, 2 * rows)}
+    weights = {name: floats(*shape) / 8 for name, shape in shapes.items()}
+    attributes = {"hidden_size": hidden, "direction": "bidirectional"}
+    node = helper.make_node(layer, ["x", *weights], ["y", "h"], **attributes)
+    model = save_nodes(tmp_path, [node], {"x": floats(6, 1, 7)}, weights, ["y", "h"])
+    proto = onnx.load(model)
+    proto.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "n"
+    onnx.save(proto, model)
+    for batch in *range(1, 12), 17:
+        check_against_oracle(model, {"x": floats(6, batch, 7)}, "--threads", 2)
+
+
+def test_both_directions_of_a_layer_whose_batch_comes_first(tmp_path):
+    def outputs(layout, x):
+        model = save_model(
+            tmp_path,
+            f"""(float[a, b, 4] x, float[2, 12, 4] w, float[2, 12, 3] r)
+            => (float[] y, float[] h, float[] c) {{y, h, c = LSTM<hidden_size = 3,
+                direction = "bidirectional", layout = {layout}>(x, w, r)}}""",
+        )
+        return (run if layout else oracle)(model, {"x": x} | weights)
+
+    x, weights = floats(5, 7, 4), {"w": floats(2, 12, 4), "r": floats(2, 12, 3)}
+    for got, expected in zip(outputs(1, x.swapaxes(0, 1).copy()), outputs(0, x), strict=True):
+        np.testing.assert_allclose(got, np.moveaxis(expected, -2, 0), 1e-4, 1e-5, strict=True)
 
 
 def test_sizes_that_depend_on_data_need_no_binding(tmp_path):

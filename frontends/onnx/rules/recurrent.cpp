@@ -130,18 +130,16 @@ Values lstm_cell(const Direction& d, Value input, const Values& state) {
 
 /// The hidden state at every step, then the last state. A finished sequence keeps its state, and
 /// gives zeros.
-Values run_direction(const Direction& d, Cell cell, Value x, const Values& initial, bool reverse) {
+Values run_direction(const Direction& d, Cell cell, Value inputs, const Values& initial, bool reverse) {
   NodeView& n = d.node;
-  Value inputs = matmul(x, d.weights(1, std::identity()));
-  if (n.has(3)) inputs = inputs + d.input_bias();
-  const Dim length = x.shape()[0];
+  const Dim length = inputs.shape()[0];
   const auto body = [&](const Dim& step, const Values& state) -> LoopValues {
     const Dim time = reverse ? length - 1 - step : step;
     Values next = cell(d, reshape(slice(inputs, 0, time, 1), without(inputs.shape(), {0})), state);
     if (!n.has(4)) return {next, {next[0]}};
     const Value live = less(scalar(n.graph(), time, n[4].dtype()), expand_dims(n[4], 1));
     for (size_t i = 0; i < next.size(); ++i) next[i] = where(live, next[i], state[i]);
-    return {next, {where(live, next[0], scalar_like(x, 0))}};
+    return {next, {where(live, next[0], scalar_like(inputs, 0))}};
   };
   const LoopValues results = loop(n.graph(), {length}, initial, body);
   return joined(Values{reverse ? flip(results.collected[0], 0) : results.collected[0]},
@@ -161,7 +159,8 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
   const Shape shape{x.shape()[1], n[2].shape()[is_integer(n[2].dtype()) ? 1 : 2]};
   n.ignore({"hidden_size"});
 
-  std::vector<Values> parts(1 + states);
+  // The loops come after all that they need, so that they can run side by side.
+  std::vector<std::function<Values()>> loops;
   for (int i = 0; i < directions; ++i) {
     const auto first = activations.begin() + i * std::ssize(usual);
     const Direction d{
@@ -176,12 +175,22 @@ Values layer(NodeView& n, Cell cell, size_t states, const std::vector<std::strin
       initial.push_back(
           broadcast_to(n.has(k) ? d.part(time_first(n[k])) : scalar_like(x, 0), shape));
     }
-    const Values results = run_direction(d, cell, x, initial, i == 1 || direction == "reverse");
-    for (size_t k = 0; k <= states; ++k) parts[k].push_back(expand_dims(results[k], -3));
+    Value inputs = matmul(x, d.weights(1, std::identity()));
+    if (n.has(3)) inputs = inputs + d.input_bias();
+    const bool reverse = i == 1 || direction == "reverse";
+    loops.emplace_back([=] { return run_direction(d, cell, inputs, initial, reverse); });
   }
+  std::vector<Values> parts(1 + states);
+  for (const auto& run : loops) {
+    const Values results = run();
+    for (size_t k = 0; k <= states; ++k) parts[k].push_back(expand_dims(results[k], -2));
+  }
+  // Exporters put the directions beside the features, and their transpose cancels this one.
   Values outputs;
-  for (const Values& each : parts)
-    outputs.push_back(moveaxis(concat(each, -3), -2, batch_first ? 0 : -2));
+  for (const Values& each : parts) {
+    const Value all = concat(each, -2);
+    outputs.push_back(moveaxis(all, -3, batch_first ? 0 : -2));
+  }
   return outputs;
 }
 
