@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <iterator>
+#include <ranges>
 
 #include <fusewright/runtime/dims.h>
 
@@ -70,15 +71,16 @@ Dim::Dim(Operation operation, std::vector<Dim> operands) {
       }
     }
     operands.clear();
-    for (const auto& [text, member] : set) {
-      const auto makes_redundant = [&](const auto& other) {
-        const Dim excess =
-            operation == Operation::min ? member - other.second : other.second - member;
-        return excess != 0 && excess.is_nonnegative();
-      };
-      if (operation == Operation::broadcast || std::ranges::none_of(set, makes_redundant)) {
-        operands.push_back(member);
-      }
+    // Two formulas may be equal, so a member yields only to one that is still there.
+    const auto yields = [&](const Dim& a, const Dim& b) {
+      return operation != Operation::broadcast &&
+             (operation == Operation::min ? a - b : b - a).is_nonnegative();
+    };
+    for (const Dim& member : std::views::values(set)) {
+      if (std::ranges::any_of(operands, [&](const Dim& kept) { return yields(member, kept); }))
+        continue;
+      std::erase_if(operands, [&](const Dim& kept) { return yields(kept, member); });
+      operands.push_back(member);
     }
     if (operands.size() == 1) {
       *this = operands[0];

@@ -72,6 +72,13 @@ TEST_SUITE("dsl") {
     CHECK(proven > 500);
   }
 
+  TEST_CASE("of two formulas that are equal, a min or a max keeps one") {
+    const Dim h = "h";
+    const Dim halves = h / 2 + (h + 1) / 2;
+    CHECK(min(min(halves, 100), h).substitute({{"h", 7}}) == 7);
+    CHECK(max(max(halves, "w"), h).substitute({{"h", 7}, {"w", 2}}) == 7);
+  }
+
   TEST_CASE("a graph's guards imply weaker conditions on the same symbols") {
     const Dim h = "h";
     Graph g;
