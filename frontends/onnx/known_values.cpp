@@ -257,10 +257,15 @@ Elements KnownValues::measured(Value value, Sign sign, int depth) {
   if (!elements.empty() && std::ranges::none_of(elements, expired)) return elements;
 
   if (const Node& node = value.node(); moves_elements(node) && depth < deepest) {
+    // What a slice leaves out may have any sign.
+    const Sign of_parts = node.is_view() || node.access.family == Family::join ? sign : Sign::any;
     std::vector<Elements> operands;
     operands.reserve(node.operands.size());
-    for (const Value& part : node.operands) operands.push_back(measured(part, sign, depth + 1));
-    if (auto results = evaluate_symbolically(node, operands)) return (*results)[value.index()];
+    for (const Value& part : node.operands) operands.push_back(measured(part, of_parts, depth + 1));
+    if (auto results = evaluate_symbolically(node, operands)) {
+      const Elements& moved = (*results)[value.index()];
+      if (of_parts == sign || std::ranges::all_of(moved, &Dim::is_nonnegative)) return moved;
+    }
   }
   elements.clear();
   const Value list = reshape(cast(value, DType::i64), {-1});

@@ -33,8 +33,9 @@ CASES = {
         r = Div(a, b) q = Add(r, half) y = Resize<mode = "linear">(x, "", q)""",
     "halves": """s = Shape(x) f = Cast<to = 1>(s) h = Mul(f, half) u = Ceil(h) d = Floor(h)
         from = Cast<to = 7>(d) to = Cast<to = 7>(u) y = Slice(x, from, to)""",
-    "negative thirds": """s = Shape(x) n = Neg(s) f = Cast<to = 1>(n) t = Constant<value_float = 3.0>()
-        q = Div(f, t) from = Cast<to = 7>(q) y = Slice(x, from, s)""",
+    "negative thirds": """s = Shape(x) n = Neg(s) f = Cast<to = 1>(n)
+        t = Constant<value_float = 3.0>() q = Div(f, t)
+        from = Cast<to = 7>(q) y = Slice(x, from, s)""",
     "aspect ratio": """sizes = Constant<value_ints = [7, 9]>()
         y = Resize<keep_aspect_ratio_policy = "not_larger">(x, "", "", sizes)""",
     "computed step": """n = Shape<end = 1>(x) step = Neg(n) end = Constant<value_ints = [-100]>()
@@ -83,6 +84,15 @@ def test_same_padding_that_is_computed_in_floats_keeps_its_sizes_symbolic(tmp_pa
     for size in (1, 1), (64, 65), (131, 70):
         check_against_oracle(model, {"x0": floats(1, 1, *size)})
     assert "((h + 63) / 64), ((w + 63) / 64)" in fusewright("explain", model).stdout
+
+
+def test_what_a_slice_leaves_out_of_a_list_of_sizes_may_be_negative(tmp_path):
+    model = save_model(
+        tmp_path,
+        """(float[3] x) => (float[] y) <int64[1] from = {1}, int64[1] to = {3}>
+        {all = Cast<to = 7>(x) sizes = Slice(all, from, to) y = ConstantOfShape(sizes)}""",
+    )
+    check_against_oracle(model, {"x": np.float32([-1, 4, 5])})
 
 
 def test_the_rank_of_an_output_is_that_for_the_sizes_at_hand(tmp_path):
