@@ -140,8 +140,9 @@ Expr QueryBlocks::with_dense_operands(Expr value, const Index& i,
       tile.func().compute_at(level).reorder_storage(axis_var(lane + 1), axis_var(position + 1),
                                                     axis_var(vector + 1));
       transpose_in_registers(k_, tile, position + 1);
-      Index at =
-          with(i, position, ir::promise_within(read.index[keys] - first_key(number), size - 1));
+      // A block is rounded up to whole register tiles.
+      const Expr in_tile = Halide::min(read.index[keys] - first_key(number), size - 1);
+      Index at = with(i, position, ir::promise_within(in_tile, size - 1));
       at.insert(at.begin() + position, number);
       dense = tile(at);
     }
