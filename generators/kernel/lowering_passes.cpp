@@ -169,6 +169,22 @@ class SkipLoops : public IRMutator {
   std::vector<Expr> conditions_;
 };
 
+/// Halide counts the bytes of an allocation of a fixed size in 32 bits, and those of others in 64.
+class HideLargeSizes : public IRMutator {
+  using IRMutator::visit;
+
+  Stmt visit(const Allocate* allocation) override {
+    if (int64_t{allocation->constant_allocation_size()} * allocation->type.bytes() <= INT32_MAX)
+      return IRMutator::visit(allocation);
+    const std::string name = unique_name('t');
+    std::vector<Expr> extents = allocation->extents;
+    extents[0] = Let::make(name, extents[0], Variable::make(extents[0].type(), name));
+    return Allocate::make(allocation->name, allocation->type, allocation->memory_type, extents,
+                          allocation->condition, mutate(allocation->body), allocation->new_expr,
+                          allocation->free_function, allocation->padding);
+  }
+};
+
 class StripAsserts : public IRMutator {
  public:
   using IRMutator::mutate;
@@ -194,6 +210,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
+  pipeline.add_custom_lowering_pass(new HideLargeSizes);
   pipeline.add_custom_lowering_pass(new SkipLoops);
   pipeline.add_custom_lowering_pass(forward_scalars());
   pipeline.add_custom_lowering_pass(unswitch_loops());
