@@ -165,7 +165,7 @@ std::vector<Value> Graph::add_op(Node node) {
   require(depth_ < max_lowering_depth, "{} lowers to itself without end", op.name);
   node.attrs = op.complete(node.attrs);
 
-  if (level_ == Level::mid && op.lower) {
+  if (level_ != Level::high && op.lower) {
     const Override name(next_name_, node.name);
     const Override depth(depth_, depth_ + 1);
     const size_t first_new = nodes_.size();

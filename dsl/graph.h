@@ -170,8 +170,9 @@ struct State {
 class Graph {
  public:
   /// A high-level graph holds ops as they are given. A mid-level one lowers each as it arrives, so
-  /// it holds no composite op and no implicit broadcast.
-  enum class Level : uint8_t { high, mid };
+  /// it holds no composite op and no implicit broadcast. A flat one is to be traced as a single
+  /// pipeline, so there an op that has the choice does without loops.
+  enum class Level : uint8_t { high, mid, flat };
 
   explicit Graph(Level level = Level::high) : level_(level) {}
   Graph(Graph&& other) noexcept { *this = std::move(other); }

@@ -52,7 +52,7 @@ std::vector<Value> inline_body(Graph& target, const Node& fused, const std::vect
 
 std::vector<Value> keep(Graph& target, const Node& node, const std::vector<Value>& operands,
                         const RewriteOptions& options) {
-  if (node.body && target.level() == Graph::Level::mid) {
+  if (node.body && target.level() != Graph::Level::high) {
     return inline_body(target, node, operands, options);
   }
   if (node.control) return target.copy(rewrite_control(node, options), operands);

@@ -1,4 +1,5 @@
 #include <fusewright/dsl/control.h>
+#include <fusewright/ops/ids.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright {
@@ -20,7 +21,7 @@ Value det(Value x) {
     const Value k = scalar(graph, step);
     const Value best = argmax(where(less(row, k), -one, abs(slice(state[0], 2, step, 1))), 1, true);
     const Value source = where(equal(row, k), best, where(equal(row, best), k, row));
-    const Value a = gather_elements(state[0], broadcast_to(source, matrices.shape()), 1);
+    const Value a = gather_in_bounds(state[0], broadcast_to(source, matrices.shape()), 1);
     const Value pivot_row = slice(a, 1, step, 1);
     const Value pivot = slice(pivot_row, 2, step, 1);
     const Value is_kept = logical_or(less_equal(row, k), equal(pivot, zero));

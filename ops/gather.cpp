@@ -100,12 +100,13 @@ const Op<GatherNd> gather_nd_op{
 
 struct GatherElements {
   int64_t axis = 0;
+  bool checks_ids = true;
   void attributes(Attributes& a) { a.axis("axis", axis); }
 
   [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids) const {
     const int along = normalize_axis(axis, data.rank());
     require_along_axis(ids, data, along);
-    check_ids(ids, data, along);
+    checks_ids ? check_ids(ids, data, along) : require_ids(ids);
     return compute("y", ids.shape(), [&](const Index& i) {
       return data(with(i, along, row_of(ids(i), data.extent(along))));
     });
@@ -123,7 +124,16 @@ const Op<GatherElements> gather_elements_op{
      .examples = {{{f32({5, 40}), i64({"n", 37})}},
                   {{f16({"n", 6}), i32({"n", 3})}, {{"axis", 1}}}}}};
 
+const Op<GatherElements> gather_in_bounds_op{{.name = "gather_in_bounds",
+                                              .operands = {"input", "ids"},
+                                              .examples = {{{f32({5, 40}), i64({"n", 37})}}}},
+                                             {.checks_ids = false}};
+
 }  // namespace
+
+Value gather_in_bounds(Value data, Value ids, int axis) {
+  return gather_in_bounds_op({axis}, data, ids);
+}
 
 Value gather_elements(Value data, Value ids, int axis) {
   return gather_elements_op({axis}, data, ids);

@@ -18,6 +18,11 @@ void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes)
 /// The row that a valid id names. Any other id still gives a row of the table.
 Expr row_of(const Expr& id, const Dim& rows);
 
+/// `gather_elements` and `scatter_elements` for ids that an op has computed itself. A check would
+/// cost a pass over them, and on a GPU a wait.
+Value gather_in_bounds(Value data, Value ids, int axis = 0);
+Value scatter_in_bounds(Value data, Value ids, Value updates, int axis = 0);
+
 /// The attribute of a lookup that says what an id out of range gives.
 struct IdPolicy {
   std::string bad_ids = "error";

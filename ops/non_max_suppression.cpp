@@ -73,7 +73,7 @@ Value candidates_in(Value passes) {
   const Value places = where(passes, cumsum(ones, 1) - ones, scalar(graph, count, DType::i32));
   const Value room = broadcast_to(scalar(graph, -1, DType::i32), {passes.shape()[0], count + 1});
   const Value position = cast(arange(graph, passes.shape()[1]), DType::i32);
-  return slice(scatter_elements(room, places, broadcast_to(position, passes.shape()), 1), 1, 0,
+  return slice(scatter_in_bounds(room, places, broadcast_to(position, passes.shape()), 1), 1, 0,
                count);
 }
 
@@ -114,7 +114,7 @@ Value non_max_suppression(Value boxes, Value scores, const NmsOptions& options) 
                                             : logical_not(isnan(all)));
   const Value lowest = scalar_like(all, std::numeric_limits<float>::lowest());
   const Value live = where(less(box, scalar_like(box, 0)), scalar_like(all, dropped),
-                           maximum(gather_elements(all, box, 1), lowest));
+                           maximum(gather_in_bounds(all, box, 1), lowest));
   const Dim width = box.shape()[1];
   const Value edges = gather_nd(edges_of(cast(boxes, DType::f32), options.center_point_box),
                                 reshape(box, {batch, classes, width, 1}), 1);

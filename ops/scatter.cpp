@@ -57,6 +57,7 @@ void require_updates(const Tensor& updates, const Shape& shape) {
 
 struct ScatterElements : AnyScatter {
   int64_t axis = 0;
+  bool checks_ids = true;
   void attributes(Attributes& a) {
     AnyScatter::attributes(a);
     a.axis("axis", axis);
@@ -67,7 +68,7 @@ struct ScatterElements : AnyScatter {
     const int along = normalize_axis(axis, data.rank());
     require_along_axis(ids, data, along);
     require_updates(updates, ids.shape());
-    check_ids(ids, data, along);
+    checks_ids ? check_ids(ids, data, along) : require_ids(ids);
     return apply(data, updates, [&](const Index& i) {
       return with(i, along, row_of(ids(i), data.extent(along)));
     });
@@ -93,6 +94,13 @@ const Op<ScatterElements> scatter_elements_op{
      .examples = {
          {{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}},
          {{f16({"n", 6}), i32({"n", 9}), f16({"n", 9})}, {{"axis", 1}, {"reduction", "add"}}}}}};
+
+const Op<ScatterElements> scatter_in_bounds_op{
+    {.name = "scatter_in_bounds",
+     .in_place = true,
+     .operands = {"input", "ids", "updates"},
+     .examples = {{{f32({5, 20}), i64({"n", 19}), f32({"n", 19})}}}},
+    {.checks_ids = false}};
 
 struct ScatterNd : AnyScatter {
   [[nodiscard]] Tensor algorithm(const Tensor& data, const Tensor& ids,
@@ -130,6 +138,10 @@ const Op<ScatterNd> scatter_nd_op{
      .examples = {{{f32({5, 7, "m"}), i64({"n", 2}), f32({"n", "m"})}, {{"reduction", "max"}}}}}};
 
 }  // namespace
+
+Value scatter_in_bounds(Value data, Value ids, Value updates, int axis) {
+  return scatter_in_bounds_op(ScatterElements{.axis = axis}, data, ids, updates);
+}
 
 Value scatter_elements(Value data, Value ids, Value updates, int axis, std::string reduction) {
   return scatter_elements_op({{std::move(reduction)}, axis}, data, ids, updates);

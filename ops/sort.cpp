@@ -1,6 +1,7 @@
 #include <fusewright/dsl/control.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/op.h>
+#include <fusewright/ops/ids.h>
 #include <fusewright/ops/ops.h>
 #include <fusewright/ops/pointwise.h>
 #include <fusewright/schedules/families.h>
@@ -44,26 +45,57 @@ bool suits_ranks(Value x, int axis) {
          product(x.shape()) != 0;
 }
 
-/// The positions of the `k` least keys along the last axis, in order. The rank of a key is the
-/// number of those that precede it.
+/// For each of `count` places along the last axis of `x`, the sum of a term for each element of its
+/// row.
+Tensor sum_over_row(const Tensor& x, const Dim& count,
+                    const std::function<Expr(const Index& place, const Index& element)>& term) {
+  const int last = normalize_axis(-1, x.rank());
+  return sum("y", joined(x.shape(), {count}), {last},
+             [&](const Index& i) { return term(without(i, {last}), without(i, {last + 1})); });
+}
+
+/// The rank of a key is the number of those in its row that precede it.
+struct SortRanks {
+  [[nodiscard]] Tensor algorithm(const Tensor& keys) const {
+    // Halide would narrow the masks of an integer count, which takes shuffles.
+    const Tensor count =
+        sum_over_row(keys, keys.extent(normalize_axis(-1, keys.rank())),
+                     [&](const Index& own, const Index& other) {
+                       const Expr is_tied = keys(other) == keys(own) && other.back() < own.back();
+                       return Halide::select(keys(other) < keys(own) || is_tied, 1.0F, 0.0F);
+                     });
+    return compute("ranks", keys.shape(),
+                   [&](const Index& i) { return Halide::cast<int32_t>(count(i)); });
+  }
+};
+
+const Op<SortRanks> sort_ranks_op{{.name = "sort_ranks", .examples = {{{i32({"n", 19})}}}}};
+
+/// Where each of the first `k` ranks lies in its row.
+struct FindRanks {
+  Dim k = 1;
+  void attributes(Attributes& a) { a.dim("k", k); }
+
+  [[nodiscard]] Tensor algorithm(const Tensor& ranks) const {
+    return sum_over_row(ranks, k, [&](const Index& rank, const Index& at) {
+      return Halide::select(cast(DType::i32, ranks(at)) == rank.back(), at.back(), 0);
+    });
+  }
+};
+
+const Op<FindRanks> find_ranks_op{
+    {.name = "find_ranks", .examples = {{{i32({"n", 19})}, {{"k", 5}}}}}};
+
+/// The positions of the `k` least keys along the last axis, in order.
 Value take_by_rank(Value keys, const Dim& k) {
-  const auto up_to = [&](const Dim& count) { return cast(arange(keys.graph(), count), DType::i32); };
-  const Value position = up_to(keys.shape().back());
-  const Value other_position = expand_dims(position, -1);
-  const Value own = expand_dims(keys, -2);
-  const Value other = expand_dims(keys, -1);
-  const Value precedes =
-      logical_or(less(other, own), logical_and(equal(other, own), less(other_position, position)));
-  const Value ranks = sum(cast(precedes, DType::i32), {-2});
-  const Value found =
-      where(equal(expand_dims(ranks, -1), up_to(k)), other_position, scalar_like(position, 0));
-  return cast(sum(found, {-2}), DType::i64);
+  return cast(find_ranks_op({k}, sort_ranks_op(keys)), DType::i64);
 }
 
 /// The values and the positions that `choose` takes from the keys of `x`, which have `axis` last.
 Values take(Value x, int axis, bool descending, const std::function<Value(Value keys)>& choose) {
-  const Value chosen = moveaxis(choose(sort_keys_op({descending}, moveaxis(x, axis, -1))), -1, axis);
-  return {gather_elements(x, chosen, axis), chosen};
+  const Value chosen =
+      moveaxis(choose(sort_keys_op({descending}, moveaxis(x, axis, -1))), -1, axis);
+  return {gather_in_bounds(x, chosen, axis), chosen};
 }
 
 /// A bitonic network, which takes n log² n steps whatever the data. In this form every comparison
@@ -135,7 +167,8 @@ struct Sort {
   [[nodiscard]] Values lower(Value x) const {
     const int along = normalize_axis(axis, x.rank());
     if (!suits_ranks(x, along)) return {};
-    return take(x, along, descending, [&](Value keys) { return take_by_rank(keys, x.shape()[along]); });
+    return take(x, along, descending,
+                [&](Value keys) { return take_by_rank(keys, x.shape()[along]); });
   }
 
   void schedule(Kernel& k) const {
@@ -194,14 +227,15 @@ Value select_greatest(Value keys, const Dim& k) {
   const Value places = where(taken, cumsum(ones(taken), -1) - 1, wanted);
   const Value positions = broadcast_to(arange(graph, keys.shape().back()), keys.shape());
   const Value room = broadcast_to(scalar(graph, 0), with(keys.shape(), last, k + 1));
-  return slice(scatter_elements(room, places, positions, -1), -1, 0, k);
+  return slice(scatter_in_bounds(room, places, positions, -1), -1, 0, k);
 }
 
 /// The same. Only the `k` blocks with the greatest peaks can hold any of those keys, so most of a
 /// long row is swept just once.
 Value select_greatest_by_blocks(Value keys, const Dim& k) {
   const Dim length = keys.shape().back();
-  // With fewer blocks, their peaks and the candidates together would be over half as many as the keys.
+  // With fewer blocks, their peaks and the candidates together would be over half as many as the
+  // keys.
   const auto suits = [&](int size) { return (length - 4 * size * max(k, 8)).is_nonnegative(); };
   const int block = suits(32) ? 32 : 8;
   if (!suits(block)) return select_greatest(keys, k);
@@ -213,8 +247,8 @@ Value select_greatest_by_blocks(Value keys, const Dim& k) {
   const Value peaks = amax(reshape(padded, joined(rows, {blocks, block})), {-1});
   const Value starts = expand_dims(select_greatest(peaks, k), -1) * block;
   const Value candidates = reshape(starts + arange(keys.graph(), block), joined(rows, {k * block}));
-  const Value chosen = select_greatest(gather_elements(padded, candidates, -1), k);
-  return gather_elements(candidates, chosen, -1);
+  const Value chosen = select_greatest(gather_in_bounds(padded, candidates, -1), k);
+  return gather_in_bounds(candidates, chosen, -1);
 }
 
 /// The positions of the `k` least keys along the last axis, in order, with a pass for each. A key
@@ -251,11 +285,13 @@ struct TopK {
       return take(x, along, largest, [&](Value keys) { return take_by_rank(keys, k); });
     // A symbolic row is taken to be long.
     const Dim& length = x.shape()[along];
-    if ((length - 2 * k).is_nonnegative() || (!length.is_constant() && length != k)) {
+    const bool drops_most =
+        (length - 2 * k).is_nonnegative() || (!length.is_constant() && length != k);
+    if (drops_most && x.graph().level() != Graph::Level::flat) {
       const Values best =
           take(x, along, !largest, [&](Value keys) { return select_greatest_by_blocks(keys, k); });
       const auto [values, order] = sort(best[0], along, largest);
-      return {values, gather_elements(best[1], order, along)};
+      return {values, gather_in_bounds(best[1], order, along)};
     }
     const auto [values, positions] = sort(x, along, largest);
     return {slice(values, along, 0, k), slice(positions, along, 0, k)};

@@ -1,6 +1,7 @@
 // Selections whose sizes depend on the data. An op cannot measure a size, so these are functions
 // that add several nodes.
 #include <fusewright/dsl/control.h>
+#include <fusewright/ops/ids.h>
 #include <fusewright/ops/ops.h>
 
 namespace fusewright {
@@ -19,7 +20,7 @@ Value lexicographic_order(Value rows) {
 }
 
 Value inverse_permutation(Value order) {
-  return scatter_elements(order, order, arange(order.graph(), order.shape()[0]));
+  return scatter_in_bounds(order, order, arange(order.graph(), order.shape()[0]));
 }
 
 }  // namespace
@@ -33,7 +34,7 @@ Value true_positions(Value mask) {
   // The false elements all go to one place past the end.
   const Value places = where(mask, cumsum(ones, 0) - ones, total);
   const Value room = broadcast_to(scalar(graph, 0), {count + 1});
-  return slice(scatter_elements(room, places, arange(graph, mask.shape()[0])), 0, 0, count);
+  return slice(scatter_in_bounds(room, places, arange(graph, mask.shape()[0])), 0, 0, count);
 }
 
 Unique unique(Value x, int axis, bool sorted) {
@@ -60,7 +61,7 @@ Unique unique(Value x, int axis, bool sorted) {
   const Value ends = slice(concat({starts, extents(graph, {count})}, 0), 0, 1, starts.shape()[0]);
   Value first = gather(order, starts);
   Value counts = ends - starts;
-  Value inverse = scatter_elements(order, order, cumsum(cast(is_new, DType::i64), 0) - 1);
+  Value inverse = scatter_in_bounds(order, order, cumsum(cast(is_new, DType::i64), 0) - 1);
   if (!sorted) {
     const auto [ascending, was] = sort(first);
     first = ascending;

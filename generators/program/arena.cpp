@@ -71,7 +71,8 @@ std::vector<std::vector<int>> buffers_in_use(const Plan& plan) {
   }
   for (size_t first = 0; first < uses.size(); ++first) {
     const size_t last = first + plan.steps[first].beside;
-    for (size_t step = first + 1; step <= last; ++step) uses[first] = joined(uses[first], uses[step]);
+    for (size_t step = first + 1; step <= last; ++step)
+      uses[first] = joined(uses[first], uses[step]);
     uses[last] = uses[first];
   }
   return uses;

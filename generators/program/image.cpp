@@ -186,7 +186,9 @@ class ImageWriter {
             dim(control.trips),
             control.carried,
             table(step.in_place, std::identity()),
-            table(step.collected, std::identity()), step.beside, dim(step.beside > 0 ? step.trip_flops : 0)};
+            table(step.collected, std::identity()),
+            step.beside,
+            dim(step.beside > 0 ? step.trip_flops : 0)};
   }
 
   Table<runtime::Transfer> transfers(const Plan::Step& step) {

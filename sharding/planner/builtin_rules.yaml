@@ -311,6 +311,8 @@ expm1:
   - P(max) -> P(max)
   - P(min) -> P(min)
 extents: []
+find_ranks:
+  - S(d) -> S(d) WHEN d < input.ndim - 1
 fixed_power:
   - S(d) -> S(d)
   - P(sum) -> P(sum) WHEN exponent == 1
@@ -341,6 +343,14 @@ gather:
   - P(max), R -> P(max)
   - P(min), R -> P(min)
 gather_elements:
+  - R, S(axis) -> S(axis)
+  - S(d), S(d) -> S(d) WHEN d != axis AND input.shape[d] == ids.shape[d]
+  - P(sum), R -> P(sum)
+  - P(avg), R -> P(avg)
+  - P(max), R -> P(max)
+  - P(min), R -> P(min)
+  - S(axis), S(axis) -> INVALID WHEN input.shape[axis] > 1
+gather_in_bounds:
   - R, S(axis) -> S(axis)
   - S(d), S(d) -> S(d) WHEN d != axis AND input.shape[d] == ids.shape[d]
   - P(sum), R -> P(sum)
@@ -758,6 +768,25 @@ scatter_elements:
   - P(min), R, P(min) -> P(min) WHEN reduction != 'add' AND reduction != 'max' AND reduction != 'mean' AND reduction != 'mul'
   - P(min), S(axis), S(axis) -> P(min) WHEN reduction == 'min'
   - S(axis), S(axis), S(axis) -> INVALID WHEN input.shape[axis] > 1
+scatter_in_bounds:
+  - S(d), S(d), S(d) -> S(d) WHEN d != axis AND input.shape[d] == ids.shape[d]
+  - R, S(axis), S(axis) -> P(max) WHEN reduction == 'max'
+  - R, S(axis), S(axis) -> P(min) WHEN reduction == 'min'
+  - P(sum), R, R -> P(sum) WHEN reduction == 'mul'
+  - P(sum), R, P(sum) -> P(sum) WHEN reduction != 'max' AND reduction != 'min' AND reduction != 'mul'
+  - P(sum), S(axis), S(axis) -> P(sum) WHEN reduction == 'add'
+  - R, R, P(avg) -> P(avg) WHEN reduction != 'max' AND reduction != 'min' AND reduction != 'mul'
+  - P(avg), R, R -> P(avg) WHEN reduction != 'max' AND reduction != 'min'
+  - P(avg), R, P(avg) -> P(avg) WHEN reduction != 'max' AND reduction != 'min' AND reduction != 'mul'
+  - R, R, P(max) -> P(max) WHEN reduction != 'add' AND reduction != 'mean' AND reduction != 'min' AND reduction != 'mul'
+  - P(max), R, R -> P(max) WHEN reduction != 'mul'
+  - P(max), R, P(max) -> P(max) WHEN reduction != 'add' AND reduction != 'mean' AND reduction != 'min' AND reduction != 'mul'
+  - P(max), S(axis), S(axis) -> P(max) WHEN reduction == 'max'
+  - R, R, P(min) -> P(min) WHEN reduction != 'add' AND reduction != 'max' AND reduction != 'mean' AND reduction != 'mul'
+  - P(min), R, R -> P(min) WHEN reduction != 'mul'
+  - P(min), R, P(min) -> P(min) WHEN reduction != 'add' AND reduction != 'max' AND reduction != 'mean' AND reduction != 'mul'
+  - P(min), S(axis), S(axis) -> P(min) WHEN reduction == 'min'
+  - S(axis), S(axis), S(axis) -> INVALID WHEN input.shape[axis] > 1
 scatter_nd:
   - S(d), R, S(d + updates.ndim - input.ndim) -> S(d) WHEN d >= ids.shape[-1]
   - R, S(d), S(d) -> P(max) WHEN reduction == 'max' AND d < ids.ndim - 1
@@ -837,6 +866,8 @@ sort_keys:
   - P(min) -> P(max) WHEN descending == true
   - P(max) -> P(min) WHEN descending == true
   - P(min) -> P(min) WHEN descending == false
+sort_ranks:
+  - S(d) -> S(d) WHEN d < input.ndim - 1
 split:
   - S(d) -> S(d) WHEN d != axis
   - P(sum) -> P(sum)

@@ -7,7 +7,7 @@ namespace fusewright::sharding {
 namespace {
 
 Binding bind_rank(const Node& node, const Choice& choice, int world, int rank) try {
-  const auto graph = std::make_shared<Graph>(Graph::Level::mid);
+  const auto graph = std::make_shared<Graph>(Graph::Level::flat);
   const std::vector<Value> inputs = add_local_inputs(*graph, node, choice, world, rank);
   const Value result = apply_locally(*graph, node, choice, inputs, world, rank)[0];
   const auto reference = std::make_shared<CompiledReference>(result);

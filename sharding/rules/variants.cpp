@@ -14,7 +14,7 @@ namespace {
 /// The op on symbolic extents.
 struct Variant {
   Shape extents;  ///< A symbol or a number for each of `extents_in`.
-  Graph graph{Graph::Level::mid};
+  Graph graph{Graph::Level::flat};
   std::optional<Value> result;
   std::optional<CompiledReference> reference;
   std::unique_ptr<std::mutex> compiling = std::make_unique<std::mutex>();
@@ -83,6 +83,9 @@ class Variants : public std::enable_shared_from_this<Variants> {
     Variant variant{extents};
     variant.graph.name_next(op_.name);
     variant.result = apply(variant.graph, op_, use);
+    require(std::ranges::none_of(variant.graph.nodes(),
+                                 [](const Node& node) { return node.control.has_value(); }),
+            "{} lowers to control flow, for which rules cannot be checked", op_.name);
     return variant;
   }
 

@@ -8,7 +8,17 @@ import onnx
 import pytest
 from onnx import helper
 
-from harness import BUILD, check_against_oracle, floats, fusewright, oracle, run, save_model, save_nodes, shell
+from harness import (
+    BUILD,
+    check_against_oracle,
+    floats,
+    fusewright,
+    oracle,
+    run,
+    save_model,
+    save_nodes,
+    shell,
+)
 
 
 def kernels(model):

@@ -16,7 +16,7 @@ constexpr int width = 24;
 /// The last state of a recurrent layer, and all its states.
 LoopValues recur(Value start, int columns = width) {
   return loop(start.graph(), {"steps"}, {start}, [&](const Dim&, const Values& state) {
-    const Value next = tanh(project(project(state[0], columns), width));
+    const Value next = tanh(state[0] + project(project(state[0], columns), width) / columns);
     return LoopValues{{next}, {next}};
   });
 }

@@ -74,6 +74,27 @@ TEST_SUITE("ops") {
     }
   }
 
+  TEST_CASE("a sort or a top-k has no ids to check, and no limit that its operand has not") {
+    for (const int length : {128, 3000}) {
+      Graph g;
+      const Value x = g.input("x", f32({1, length, 384, 384}));
+      g.output("sorted", sort(x, 1).values);
+      for (const int k : {3, 20}) g.output(fmt::format("top{}", k), top_k(x, k, 1).values);
+      const CompiledModel model = compile(g);
+      const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+      CHECK(std::ranges::count(program[program.steps], runtime::Step::check,
+                               &runtime::Step::kind) == 0);
+    }
+  }
+
+  TEST_CASE("what pairs leave over is padded, whether or not it is empty") {
+    Graph g;
+    const Dim w = "w";
+    const Value rest = slice(g.input("x", f32({3, w})), 1, w / 2 * 2, w - w / 2 * 2);
+    g.output("y", pad(rest, {.before = {0, 2}, .after = {0, 9}}, scalar_like(rest, 5)));
+    check_against_reference(g, {{{"w", 0}}, {{"w", 4}}, {{"w", 7}}});
+  }
+
   TEST_CASE("an empty bag gives zeros, and bad offsets are refused") {
     const auto pooled = [](const char* mode, const Numbers& offsets) {
       return compute_with(

@@ -130,7 +130,8 @@ Values lstm_cell(const Direction& d, Value input, const Values& state) {
 
 /// The hidden state at every step, then the last state. A finished sequence keeps its state, and
 /// gives zeros.
-Values run_direction(const Direction& d, Cell cell, Value inputs, const Values& initial, bool reverse) {
+Values run_direction(const Direction& d, Cell cell, Value inputs, const Values& initial,
+                     bool reverse) {
   NodeView& n = d.node;
   const Dim length = inputs.shape()[0];
   const auto body = [&](const Dim& step, const Values& state) -> LoopValues {

@@ -344,7 +344,8 @@ bool Tiling::has_long_epilogue() const {
 Expr Tiling::low_height_at(const Index& i) const {
   if (!has_every_height()) return height_ - 1;
   const Expr rows = blocks_.count(block_at(i));
-  return ir::opaque(Halide::select(rows < 2 * (height_ - 1) && rows > height_, height_ - 2, height_ - 1));
+  return ir::opaque(
+      Halide::select(rows < 2 * (height_ - 1) && rows > height_, height_ - 2, height_ - 1));
 }
 
 Expr Tiling::full_tiles_at(const Index& i) const {
