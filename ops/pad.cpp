@@ -80,8 +80,8 @@ struct Pad {
       // Both sides of a select are loaded, so of an operand with no elements, load only the first.
       Trace& trace = Trace::current();
       if (any != 1 && !trace.is_for_analysis && (axes.back().changes() || !trace.when(any - 1))) {
-        const Expr last = Halide::select(dim_as(DType::i32, any) > 0, INT32_MAX, 0);
-        for (Expr& coordinate : at) coordinate = Halide::min(coordinate, last);
+        for (int axis = 0; axis < x.rank(); ++axis)
+          at[axis] = Halide::min(at[axis], Halide::select(Expr(any) > 0, Expr(x.extent(axis)), 0));
       }
       return Halide::select(inside, x(at), fill);
     });
