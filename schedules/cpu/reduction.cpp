@@ -67,9 +67,10 @@ Tensor unrolled(const Stage& stage) {
   const Reduction& reduction = stage.reduction.value();
   return compute(stage.name + "_unrolled", stage.type.shape, [&](const Index& i) {
     Expr total = identity_of(reduction.combiner, stage.type.dtype);
-    for (int tap = 0; tap < product(reduction.extents()).value(); ++tap)
+    for (int tap = 0; tap < product(reduction.extents()).value(); ++tap) {
       total =
           combine(reduction.combiner, total, reduction.term(i, unravel(tap, reduction.extents())));
+    }
     return total;
   });
 }
