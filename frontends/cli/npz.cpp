@@ -24,7 +24,10 @@ std::pair<std::string, Array> read_member(unzFile archive) {
   int count = 0;
   while ((count = unzReadCurrentFile(archive, piece.data(), piece.size())) > 0)
     bytes->append(piece, 0, count);
-  require(count == 0 && unzCloseCurrentFile(archive) == UNZ_OK, "{:?} is damaged", name);
+  // Minizip skips the checksum of a member that ends early.
+  require(count == 0 && bytes->size() == info.uncompressed_size &&
+              unzCloseCurrentFile(archive) == UNZ_OK,
+          "{:?} is damaged", name);
   require(name.ends_with(".npy") && npy::is_npy(*bytes), "{:?} is no array", name);
 
   const Array view = npy::decode({bytes, *bytes});

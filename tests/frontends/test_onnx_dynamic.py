@@ -149,10 +149,10 @@ def test_npz_inputs(tmp_path, save):
     for flags in ("--input", both), ("--input", f"a={both}", "--input", f"b={one}"):
         np.testing.assert_array_equal(run(model, {}, *flags)[0], a - b)
     assert 'has no array "c", but a, b' in run(model, {}, "--input", f"c={both}", status=1)
-    data = bytearray(both.read_bytes())
-    data[len(data) // 4] ^= 1
-    both.write_bytes(data)
-    assert "damaged" in run(model, {}, "--input", both, status=1)
+    whole = both.read_bytes()
+    for place in range(len(whole) // 4, len(whole) // 4 + 40):
+        both.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        assert "damaged" in run(model, {}, "--input", both, status=1)
 
 
 @pytest.mark.parametrize("cached", [True, False])
