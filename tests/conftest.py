@@ -6,6 +6,12 @@ from harness import floats, random
 from make_dlrm import DENSE_FEATURES, SMALL_ROWS, make_dlrm
 
 
+@pytest.fixture(autouse=True)
+def own_random_numbers():
+    """A test draws the same numbers whichever tests ran before it."""
+    random.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 @pytest.fixture
 def dlrm(tmp_path):
     """The small DLRM of the examples, with its weights in a file of their own."""
