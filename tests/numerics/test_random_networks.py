@@ -10,9 +10,10 @@ from random_networks import Network
 from harness import oracle, run
 
 SEEDS = range(*map(int, os.environ.get("NETWORK_SEEDS", "0:12").split(":")))
+REVERSES_PART_OF_A_VECTOR = 123
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, REVERSES_PART_OF_A_VECTOR}))
 def test_a_random_network_is_right_and_has_the_same_bits_on_any_threads(tmp_path, seed):
     network = Network(seed)
     model = tmp_path / "model.onnx"
