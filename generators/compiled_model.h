@@ -9,6 +9,7 @@
 #include <fusewright/fusion/report/report.h>
 #include <fusewright/generators/kernel/compile_kernels.h>
 #include <fusewright/generators/program/work.h>
+#include <fusewright/runtime/program.h>
 
 namespace fusewright {
 
@@ -23,6 +24,10 @@ struct CompiledModel {
   std::optional<Gpu> gpu;
   std::vector<Work> work;                        ///< Of each step.
   std::map<int64_t, TensorType> weight_tensors;  ///< By their offsets.
+
+  [[nodiscard]] const runtime::Program& program() const {
+    return *reinterpret_cast<const runtime::Program*>(image.data());
+  }
 };
 
 }  // namespace fusewright

@@ -19,7 +19,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 void write_weights(const CompiledModel& model, const std::filesystem::path& path) {
-  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  const runtime::Program& program = model.program();
   const runtime::WeightsHeader header{
       .layout = program.weights_layout,
       .bytes = program.weights_bytes,

@@ -80,7 +80,7 @@ StoredModel deserialize(std::string_view bytes, const std::string& origin) {
 }
 
 Array read_weights(const CompiledModel& model, const std::filesystem::path& path) {
-  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  const runtime::Program& program = model.program();
   if (program.weights_bytes == 0) return Array(u8({0}));
   runtime::Pages pages;
   throw_unless_ok(runtime::load_weights_file(path.c_str(), program, pages));

@@ -19,7 +19,8 @@ void check_coordinates(const Tensor& ids, const Tensor& table, const Axes& axes)
 Expr row_of(const Expr& id, const Dim& rows);
 
 /// `gather_elements` and `scatter_elements` for ids that an op has computed itself. A check would
-/// cost a pass over them, and on a GPU a wait.
+/// cost a pass over them, and on a GPU a wait. They are ops of their own because the attributes
+/// of an op are part of the key of every stored tuning record that has it.
 Value gather_in_bounds(Value data, Value ids, int axis = 0);
 Value scatter_in_bounds(Value data, Value ids, Value updates, int axis = 0);
 

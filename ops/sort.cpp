@@ -86,16 +86,18 @@ struct FindRanks {
 const Op<FindRanks> find_ranks_op{
     {.name = "find_ranks", .examples = {{{i32({"n", 19})}, {{"k", 5}}}}}};
 
-/// The positions of the `k` least keys along the last axis, in order.
-Value take_by_rank(Value keys, const Dim& k) {
-  return cast(find_ranks_op({k}, sort_ranks_op(keys)), DType::i64);
-}
-
 /// The values and the positions that `choose` takes from the keys of `x`, which have `axis` last.
 Values take(Value x, int axis, bool descending, const std::function<Value(Value keys)>& choose) {
   const Value chosen =
       moveaxis(choose(sort_keys_op({descending}, moveaxis(x, axis, -1))), -1, axis);
   return {gather_in_bounds(x, chosen, axis), chosen};
+}
+
+/// The first `k` values in order, and their positions.
+Values take_by_rank(Value x, int axis, bool descending, const Dim& k) {
+  return take(x, axis, descending, [&](Value keys) {
+    return cast(find_ranks_op({k}, sort_ranks_op(keys)), DType::i64);
+  });
 }
 
 /// A bitonic network, which takes n log² n steps whatever the data. In this form every comparison
@@ -166,9 +168,7 @@ struct Sort {
 
   [[nodiscard]] Values lower(Value x) const {
     const int along = normalize_axis(axis, x.rank());
-    if (!suits_ranks(x, along)) return {};
-    return take(x, along, descending,
-                [&](Value keys) { return take_by_rank(keys, x.shape()[along]); });
+    return suits_ranks(x, along) ? take_by_rank(x, along, descending, x.shape()[along]) : Values{};
   }
 
   void schedule(Kernel& k) const {
@@ -281,8 +281,7 @@ struct TopK {
     constexpr int few = 8;
     if (k.is_constant() && k.value() > 0 && k.value() <= few && size_of(x.dtype()) <= 4)
       return take(x, along, largest, [&](Value keys) { return take_least(keys, k.value()); });
-    if (suits_ranks(x, along))
-      return take(x, along, largest, [&](Value keys) { return take_by_rank(keys, k); });
+    if (suits_ranks(x, along)) return take_by_rank(x, along, largest, k);
     // A symbolic row is taken to be long.
     const Dim& length = x.shape()[along];
     const bool drops_most =

@@ -14,7 +14,8 @@ Value lexicographic_order(Value rows) {
   if (width == 1) return sort(reshape(rows, {count})).positions;
   const auto by_column = [&](const Dim& step, const Values& order) {
     const Value column = reshape(slice(rows, 1, width - 1 - step, 1), {count});
-    return LoopValues{{gather(order[0], sort(gather(column, order[0])).positions)}};
+    return LoopValues{
+        {gather_in_bounds(order[0], sort(gather_in_bounds(column, order[0])).positions)}};
   };
   return loop(rows.graph(), {width}, {arange(rows.graph(), count)}, by_column).state[0];
 }
@@ -49,7 +50,7 @@ Unique unique(Value x, int axis, bool sorted) {
   const Value place = arange(graph, count);
   const Value zero = scalar(graph, 0);
   const Value row = gather(rows, order);
-  const Value before = gather(rows, gather(order, maximum(place - 1, zero)));
+  const Value before = gather(rows, gather_in_bounds(order, maximum(place - 1, zero)));
   // As in NumPy, all NaNs are one value.
   const Value same = is_float(x.dtype())
                          ? logical_or(equal(row, before), logical_and(isnan(row), isnan(before)))
@@ -59,14 +60,14 @@ Unique unique(Value x, int axis, bool sorted) {
 
   const Value starts = true_positions(is_new);
   const Value ends = slice(concat({starts, extents(graph, {count})}, 0), 0, 1, starts.shape()[0]);
-  Value first = gather(order, starts);
+  Value first = gather_in_bounds(order, starts);
   Value counts = ends - starts;
   Value inverse = scatter_in_bounds(order, order, cumsum(cast(is_new, DType::i64), 0) - 1);
   if (!sorted) {
     const auto [ascending, was] = sort(first);
     first = ascending;
-    counts = gather(counts, was);
-    inverse = gather(inverse_permutation(was), inverse);
+    counts = gather_in_bounds(counts, was);
+    inverse = gather_in_bounds(inverse_permutation(was), inverse);
   }
   return {gather(x, first, axis), first, inverse, counts};
 }

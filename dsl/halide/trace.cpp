@@ -194,6 +194,8 @@ Tensor trace_value(Trace& trace, Value value, const std::function<Tensor(Value)>
   std::map<Value, Tensor> tensors;
   for (const Node& node : value.graph().nodes()) {
     if (!needed[node.id]) continue;
+    require(!node.control, "{} is control flow, which no single algorithm can hold",
+            node.describe());
     std::vector<Tensor> operands;
     operands.reserve(node.operands.size());
     for (const Value& operand : node.operands) operands.push_back(tensors.at(operand));

@@ -169,16 +169,33 @@ class SkipLoops : public IRMutator {
   std::vector<Expr> conditions_;
 };
 
-/// Halide counts the bytes of an allocation of a fixed size in 32 bits, and those of others in 64.
-class HideLargeSizes : public IRMutator {
+/// Hides the constants that Halide's code generator would refuse, although the code is right.
+class HideConstants : public IRMutator {
   using IRMutator::visit;
 
+  static Expr hidden(const Expr& constant) {
+    const std::string name = unique_name('t');
+    return Let::make(name, constant, Variable::make(constant.type(), name));
+  }
+
+  /// A reversed vector is read from its last lane, which a mask may leave before the buffer.
+  Expr visit(const Load* load) override {
+    const auto* ramp = load->index.as<Ramp>();
+    if (ramp == nullptr || !is_negative_const(ramp->stride) ||
+        !is_negative_const(simplify(ramp->base + ramp->stride * (ramp->lanes - 1)))) {
+      return IRMutator::visit(load);
+    }
+    return Load::make(load->type, load->name,
+                      Ramp::make(hidden(ramp->base), ramp->stride, ramp->lanes), load->image,
+                      load->param, mutate(load->predicate), {});
+  }
+
+  /// The bytes of an allocation of a fixed size are counted in 32 bits, and those of others in 64.
   Stmt visit(const Allocate* allocation) override {
     if (int64_t{allocation->constant_allocation_size()} * allocation->type.bytes() <= INT32_MAX)
       return IRMutator::visit(allocation);
-    const std::string name = unique_name('t');
     std::vector<Expr> extents = allocation->extents;
-    extents[0] = Let::make(name, extents[0], Variable::make(extents[0].type(), name));
+    extents[0] = hidden(extents[0]);
     return Allocate::make(allocation->name, allocation->type, allocation->memory_type, extents,
                           allocation->condition, mutate(allocation->body), allocation->new_expr,
                           allocation->free_function, allocation->padding);
@@ -210,7 +227,6 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
-  pipeline.add_custom_lowering_pass(new HideLargeSizes);
   pipeline.add_custom_lowering_pass(new SkipLoops);
   pipeline.add_custom_lowering_pass(forward_scalars());
   pipeline.add_custom_lowering_pass(unswitch_loops());
@@ -226,6 +242,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(new UnwrapOpaque);
   pipeline.add_custom_lowering_pass(hoist_divisions());
   pipeline.add_custom_lowering_pass(new HideDivisions);
+  pipeline.add_custom_lowering_pass(new HideConstants);
 }
 
 }  // namespace fusewright

@@ -101,17 +101,6 @@ class LoadDensely : public IRMutator {
   Stmt visit(const LetStmt* let) override { return bind(let); }
 
   Expr visit(const Load* load) override {
-    // Halide reads a reversed vector from its last lane, which a mask may leave before the start.
-    if (const auto* ramp = load->index.as<Ramp>();
-        ramp != nullptr && is_negative_const(ramp->stride) &&
-        is_negative_const(simplify(ramp->base + ramp->stride * (ramp->lanes - 1)))) {
-      const std::string name = unique_name('t');
-      const Expr index =
-          Ramp::make(Variable::make(ramp->base.type(), name), ramp->stride, ramp->lanes);
-      return Let::make(name, ramp->base,
-                       Load::make(load->type, load->name, index, load->image, load->param,
-                                  mutate(load->predicate), {}));
-    }
     if (load->type.is_scalar() || load->index.as<Ramp>() != nullptr || reads_memory(load->index))
       return IRMutator::visit(load);
     FirstPiece piece(lets_);

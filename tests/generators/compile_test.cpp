@@ -11,7 +11,7 @@ namespace fusewright::test {
 namespace {
 
 int64_t arena_bytes(const CompiledModel& model, int64_t size) {
-  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  const runtime::Program& program = model.program();
   std::vector<int64_t> dims(program.dims.count);
   REQUIRE(runtime::evaluate_dims(program, {&size, 1}, dims.data()) == runtime::Status::ok);
   return dims[program.arena_bytes];

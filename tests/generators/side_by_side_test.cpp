@@ -23,7 +23,7 @@ LoopValues recur(Value start, int columns = width) {
 
 /// For each loop, how many of those after it may run at the same time.
 std::vector<int> loops_beside(const CompiledModel& model) {
-  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  const runtime::Program& program = model.program();
   std::vector<int> counts;
   for (const runtime::Step& step : program[program.steps]) {
     if (step.kind == runtime::Step::loop) counts.push_back(program[step.control][0].beside);

@@ -13,7 +13,7 @@ namespace {
 
 /// How many steps each loop has, of those that are `parallel` or of the others.
 std::vector<int> loops_of(const CompiledModel& model, bool parallel = false) {
-  const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+  const runtime::Program& program = model.program();
   std::vector<int> lengths;
   for (const runtime::TileLoop& loop : program[program.tile_loops]) {
     if ((loop.workspace >= 0) == parallel) lengths.push_back(loop.end - loop.first);

@@ -63,7 +63,7 @@ TEST_SUITE("ops") {
     check_values(compute_with([](const Values& v) { return argmin(v[0], 0); }, x), {1});
   }
 
-  TEST_CASE("short rows are sorted by their ranks as long ones are by the network") {
+  TEST_CASE("sorts compile on both sides of the length up to which they count ranks") {
     for (const int length : {2, 19, 128, 129}) {
       Graph g;
       const Value x = floor(g.input("x", f32({"n", length, 3})) * 8);
@@ -81,7 +81,7 @@ TEST_SUITE("ops") {
       g.output("sorted", sort(x, 1).values);
       for (const int k : {3, 20}) g.output(fmt::format("top{}", k), top_k(x, k, 1).values);
       const CompiledModel model = compile(g);
-      const auto& program = *reinterpret_cast<const runtime::Program*>(model.image.data());
+      const runtime::Program& program = model.program();
       CHECK(std::ranges::count(program[program.steps], runtime::Step::check,
                                &runtime::Step::kind) == 0);
     }

@@ -16,6 +16,9 @@ constexpr int max_chunk_rows = 4608;  // bounds the totals
 
 /// With so few rows the tile is low and wide, and narrow weights are decoded in its registers.
 constexpr int thin_rows = 4;
+/// Plain weights that a loop reads again and again are in the cache, so the usual tile gains
+/// sooner.
+constexpr int thin_rows_in_a_loop = 2;
 
 bool is_transposed(const Stage& stage, const Contraction& form) {
   const Index depth = stage.reduction.value().variables();
@@ -90,8 +93,10 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
   const auto has_thin_form = [&](const Product& each) {
     return each.depth.size() == 1 && (each.narrow || (each.is_constant && may_starve));
   };
-  is_thin_ = !rows && !skips_zeros_ && std::ranges::any_of(products_, has_thin_form) &&
-             k.trace().when((has_plain_weights() && k.expects_repeats() ? 2 : thin_rows) - rows_);
+  is_thin_ =
+      !rows && !skips_zeros_ && std::ranges::any_of(products_, has_thin_form) &&
+      k.trace().when(
+          (has_plain_weights() && k.expects_repeats() ? thin_rows_in_a_loop : thin_rows) - rows_);
   choose_tile();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
   // Rows that are given have been chosen already.
