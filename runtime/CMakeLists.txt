@@ -1,5 +1,5 @@
 set(cpu_sources
-  dims.cpp environment.cpp executor.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp
+  dims.cpp environment.cpp executor.cpp frame.cpp model_abi.cpp pages.cpp queue.cpp region_runner.cpp
   state_store.cpp status.cpp tile_runner.cpp weights_file.cpp
   cpu/cpus.cpp cpu/enter_kernel.cpp cpu/isa.cpp cpu/kernel_imports.cpp
   cpu/row_blocks.cpp cpu/stream_zeros.cpp cpu/thread_pool.cpp

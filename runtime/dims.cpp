@@ -55,6 +55,15 @@ Status evaluate_dims(const Program& program, std::span<const int64_t> known, int
   return Status::ok;
 }
 
+void derive_dims(const Program& program, const int32_t* scalars, int64_t* values) {
+  for (int i = 0; i < program.dims.count; ++i) {
+    const auto [operation, a, b] = program[program.dims][i];
+    values[i] = operation == DimStep::symbol ? scalars[i] : a;
+    if (operation != DimStep::symbol && operation != DimStep::constant)
+      combine_dims(operation, values[a], values[b], values[i]);
+  }
+}
+
 Extents extents_of(const Program& program, const Placed& tensor, const int64_t* dims) {
   Extents extents{static_cast<size_t>(dims[tensor.bytes]), 0, {}};
   for (const DimIndex extent : program[tensor.shape]) extents.shape[extents.rank++] = dims[extent];

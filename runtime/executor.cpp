@@ -52,20 +52,18 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
-      frame_(program_),
+      frame_(executable_, queue, exchange_),
       variants_(program_.steps.count),
-      tiles_(program_, executable.kernels, dims_.data(), variants_.data()),
+      tiles_(executable_, dims_.data(), variants_.data()),
       faults_(program_.fault_bytes),
       key_(program_.symbols.count + program_.storage.count),
       staged_(program_.storage.count),
-      by_address_(program_.storage.count),
-      runners_(program_.steps.count) {}
+      by_address_(program_.storage.count) {}
 
 Executor::~Executor() {
   queue_->release(arena_);
   for (const Pages& block : blocks_) queue_->release(block);
   for (const Staged& port : staged_) queue_->release(port.copy);
-  for (RegionRunner* runner : runners_) destroy(runner);
   if (owns_exchange_) destroy(exchange_);
 }
 
@@ -115,7 +113,7 @@ Status Executor::start(const int64_t* symbols) {
   if (symbols == nullptr && given > 0) return fail(Status::bad_argument, "dims is a null pointer");
   if (planned_ && std::ranges::equal(known(), std::span(symbols, given))) return Status::ok;
   if (!blocks_ || !symbols_ || !dims_ || !frame_ || !variants_ || !faults_ || !key_ || !staged_ ||
-      !by_address_ || !runners_) {
+      !by_address_) {
     return out_of_memory_for_context();
   }
   known_ = given;
@@ -297,37 +295,29 @@ Status Executor::execute_all() {
 
 Status Executor::execute_steps(int first, int end) {
   const bool may_tile = observer == nullptr || observer->accepts_tiles();
-  Status status = Status::ok;
-  for (int i = first; i < end && status == Status::ok; ++i) {
-    if (const int loop = may_tile ? tile_loop_at(program_, i) : -1; loop >= 0) {
-      status = tiles_.run(loop, frame_, observer);
-      i = program_[program_.tile_loops][loop].end - 1;
-      continue;
-    }
-    if (const Step& step = program_[program_.steps][i]; try_side_by_side(i, end)) {
-      i += program_[step.control][0].beside;
-      continue;
-    }
+  Progress done;
+  for (int i = first; i < end && done.status == Status::ok; i += done.steps) {
+    done = may_tile ? tiles_.run_at(i, frame_, observer) : Progress{};
+    if (done.steps == 0) done = run_side_by_side(i, end);
+    if (done.steps > 0) continue;
     if (observer != nullptr) observer->before({program_, i, dims_.data(), frame_.buffers.data()});
-    status = execute(i);
+    done = {1, execute(i)};
     if (observer != nullptr) observer->after({program_, i, dims_.data(), frame_.buffers.data()});
   }
-  return status;
+  return done.status;
 }
 
-bool Executor::try_side_by_side(int first, int end) {
-  const std::span<const Step> steps = program_[program_.steps].subspan(first);
-  if (steps[0].kind != Step::loop || observer != nullptr) return false;
-  const Control& control = program_[steps[0].control][0];
+Progress Executor::run_side_by_side(int first, int end) {
+  const Step& step = program_[program_.steps][first];
+  if (step.kind != Step::loop || observer != nullptr) return {};
+  const Control& control = program_[step.control][0];
   const int count = 1 + control.beside;
-  if (count == 1 || first + count > end) return false;
+  if (count == 1 || first + count > end) return {};
   // In turn, each trip is shared by all the threads, but must be handed to them.
   const int threads = thread_count();
   const int64_t flops = dims_[control.trip_flops];
-  if (threads == 1 || flops / count > flops / threads + fork_flops) return false;
-  // The caller repeats a loop that has failed, and so has its message.
-  return run_apart(count, [&](int i) { return run_regions(steps[i], runners_[first + i]); }) ==
-         Status::ok;
+  if (threads == 1 || flops / count > flops / threads + fork_flops) return {};
+  return {count, run_apart(count, [&](int i) { return run_regions(first + i); })};
 }
 
 Status Executor::reserve_blocks(const Step& step) {
@@ -345,7 +335,7 @@ Status Executor::execute(int position) {
   const Step& step = program_[program_.steps][position];
   if (step.kind == Step::measure || step.control.count > 0) {
     if (const Status status = settle_checks(position); status != Status::ok) return status;
-    return step.kind == Step::measure ? measure(step) : run_regions(step, runners_[position]);
+    return step.kind == Step::measure ? measure(step) : run_regions(position);
   }
   if (step.kind == Step::count_runs) {
     symbols_[known_++] = runs_ % max_extent;
@@ -369,7 +359,7 @@ Status Executor::execute(int position) {
         std::pair(frame_.buffers[step.target].host, frame_.buffers[step.source].host);
     return to == from ? Status::ok : queue_->copy(to, from, dims_[step.bytes]);
   }
-  const Status status = frame_.launch(*variants_[position], executable_.kernels, queue_);
+  const Status status = frame_.launch(*variants_[position]);
   return status == Status::ok && !defers_checks_ ? settle_checks(position + 1) : status;
 }
 
@@ -383,38 +373,19 @@ Status Executor::measure(const Step& step) {
   return plan();
 }
 
-Status Executor::run_regions(const Step& step, RegionRunner*& runner) {
-  const Control& control = program_[step.control][0];
-  if (runner == nullptr) runner = create<RegionRunner>(executable_, control, *queue_, exchange_);
-  if (runner == nullptr || !*runner) {
-    destroy(std::exchange(runner, nullptr));
-    return out_of_memory_for_context();
-  }
-  const auto view = [&](const Placed& tensor) { return view_of(tensor); };
-  std::ranges::transform(program_[control.operands], runner->operands(), view);
-  Status status = Status::ok;
-  if (runner->has_places()) {
-    status = reserve_blocks(step);
-    std::ranges::transform(program_[control.results], runner->results(), view);
-  }
-  if (status == Status::ok)
-    status = step.kind == Step::loop ? runner->loop(dims_.data()) : runner->branch(dims_.data());
-  if (status != Status::ok) return status;
-
-  const View* result = runner->results();
-  if (!runner->has_places()) {
-    for (const auto [index, axis] : program_[control.definitions])
-      symbols_[known_++] = result[index].size.shape[axis];
+Status Executor::run_regions(int position) {
+  const Step& step = program_[program_.steps][position];
+  RegionRunner* runner = frame_.runner_of(position);
+  if (runner == nullptr) return out_of_memory_for_context();
+  Status status = runner->has_places() ? reserve_blocks(step) : Status::ok;
+  if (status == Status::ok) status = runner->run(dims_.data(), frame_.buffers.data());
+  if (status == Status::ok && !runner->has_places()) {
+    for (const auto [index, axis] : program_[program_[step.control][0].definitions])
+      symbols_[known_++] = runner->result(index).size.shape[axis];
     status = plan();
     if (status == Status::ok) status = reserve_blocks(step);
   }
-  for (const Placed& target : program_[control.results]) {
-    if (status != Status::ok) break;
-    if (void* to = frame_.buffers[target.storage].host; to != result->data)
-      status = queue_->copy(to, result->data, result->size.bytes);
-    ++result;
-  }
-  return status;
+  return status == Status::ok ? runner->store_results(frame_.buffers.data()) : status;
 }
 
 Status Executor::settle_checks(int end) {

@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include <fusewright/runtime/cpu/thread_pool.h>
-#include <fusewright/runtime/distributed/communicator.h>
 #include <fusewright/runtime/frame.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/observer.h>
@@ -12,17 +11,6 @@
 #include <fusewright/runtime/tile_runner.h>
 
 namespace fusewright::runtime {
-
-/// What all threads share, and none changes.
-struct Executable {
-  const Program* program;
-  const KernelEntry* kernels;
-  const void* weights;                     ///< Where the kernels can read them.
-  fusewright_communicator communicator{};  ///< If the program is one of several ranks'.
-};
-
-class Exchange;
-class RegionRunner;
 
 /// Runs an executable, for one thread at a time. It keeps its memory and the plan for the last
 /// sizes, so a call at sizes no larger than earlier ones allocates nothing. A call that fails
@@ -75,12 +63,12 @@ class Executor {
   Status copy_back_outputs();
   Status execute_all();
   Status execute_steps(int first, int end);
-  /// Runs that step and those `beside` it, on a thread each, if that gains. False if it has not.
-  bool try_side_by_side(int first, int end);
+  /// Runs that step and those `beside` it, on a thread each, if that gains.
+  Progress run_side_by_side(int first, int end);
   Status reserve_blocks(const Step& step);
   Status execute(int position);
   Status measure(const Step& step);
-  Status run_regions(const Step& step, RegionRunner*& runner);
+  Status run_regions(int position);
   Status settle_checks(int end);
   Status report_faults(const Step& step);
 
@@ -102,11 +90,10 @@ class Executor {
   Frame frame_;
   HeapArray<const Variant*> variants_;  // by step; null if it launches nothing
   TileRunner tiles_;
-  HeapArray<uint8_t> faults_;         // the host's copy
-  HeapArray<uint64_t> key_;           // of a call, for the queue's graphs
-  HeapArray<Staged> staged_;          // by storage
-  HeapArray<int32_t> by_address_;     // the storage of the ports
-  HeapArray<RegionRunner*> runners_;  // by step, each made when it is first needed
+  HeapArray<uint8_t> faults_;      // the host's copy
+  HeapArray<uint64_t> key_;        // of a call, for the queue's graphs
+  HeapArray<Staged> staged_;       // by storage
+  HeapArray<int32_t> by_address_;  // the storage of the ports
 };
 
 }  // namespace fusewright::runtime

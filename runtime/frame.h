@@ -2,44 +2,45 @@
 
 #include <HalideRuntime.h>
 
-#include <algorithm>
-
+#include <fusewright/runtime/executable.h>
 #include <fusewright/runtime/heap_array.h>
 #include <fusewright/runtime/queue.h>
 
 namespace fusewright::runtime {
 
-/// The sizes and the addresses that a program's kernels are called with.
+class Exchange;
+class RegionRunner;
+
+/// What one thread needs to run a program's steps: the sizes and the addresses that its kernels are
+/// called with, and a runner for each branch or loop.
 class Frame {
  public:
-  explicit Frame(const Program& program)
-      : scalars(program.dims.count),
-        buffers(program.storage.count),
-        program_(program),
-        arguments_(program.max_arguments) {}
+  Frame(const Executable& executable, Queue& queue, Exchange* exchange = nullptr);
+  Frame(const Frame&) = delete;
+  Frame& operator=(const Frame&) = delete;
+  ~Frame();
 
   /// False if there was no memory for it.
-  explicit operator bool() const { return scalars && buffers && arguments_; }
+  explicit operator bool() const { return scalars && buffers && arguments_ && runners_; }
 
-  void copy_from(const Frame& other) const {
-    std::ranges::copy(other.scalars, scalars.data());
-    for (int i = 0; i < program_.storage.count; ++i) buffers[i].host = other.buffers[i].host;
-  }
+  /// Takes the sizes and the addresses of `other`.
+  void copy_from(const Frame& other) const;
 
-  Status launch(const Variant& variant, const KernelEntry* kernels, Queue* queue) const {
-    void** next = arguments_.data();
-    if (program_.vendor != Vendor::none) *next++ = static_cast<void*>(&queue);
-    for (const DimIndex dim : program_[variant.scalars]) *next++ = &scalars[dim];
-    for (const int32_t storage : program_[variant.buffers]) *next++ = &buffers[storage];
-    return queue->run(kernels[variant.kernel], arguments_.data());
-  }
+  [[nodiscard]] Status launch(const Variant& variant) const;
+
+  /// It is made when it is first needed. Null if there is no memory for it.
+  [[nodiscard]] RegionRunner* runner_of(int step) const;
 
   HeapArray<int32_t> scalars;          ///< By `DimIndex`.
   HeapArray<halide_buffer_t> buffers;  ///< By storage.
 
  private:
+  const Executable& executable_;
   const Program& program_;
+  Queue& queue_;
+  Exchange* exchange_;
   HeapArray<void*> arguments_;
+  HeapArray<RegionRunner*> runners_;  // by step
 };
 
 }  // namespace fusewright::runtime

@@ -144,7 +144,15 @@ struct Step {
   int32_t number;  ///< Of an exchange. It is the same on all ranks.
 };
 
-/// The launches from `first` up to `end`, which run on tiles of the batch or of their rows. Usually
+/// A tensor whose items are interleaved, as those of [time, batch, features] are. A tile works on a
+/// dense copy of its own.
+struct Interleaved {
+  int32_t storage, copy;
+  DimIndex runs;  ///< Each has a part of every item.
+  int32_t is_read, is_written;
+};
+
+/// The steps from `first` up to `end`, which run on tiles of the batch or of their rows. Usually
 /// one tile follows another, and what only they use is at the same address for all. In a parallel
 /// loop each thread takes a tile of the batch, and keeps that in its own part of a workspace.
 struct TileLoop {
@@ -154,6 +162,7 @@ struct TileLoop {
   Table<int32_t> sliced;  ///< The storage of which each tile has its own part.
   int32_t workspace;      ///< Its storage, or -1 unless the loop is parallel.
   Table<int32_t> inner;   ///< The storage inside that, at offsets in proportion to the items.
+  Table<Interleaved> interleaved;  ///< Their copies are inside it too.
 };
 
 /// An output that is the value of an input in the next call. The ports of the states come last.

@@ -17,21 +17,23 @@ size_t max_symbols(std::span<const Region> regions) {
 
 }  // namespace
 
-RegionRunner::RegionRunner(const Executable& outer, const Control& control, Queue& queue,
+RegionRunner::RegionRunner(const Executable& outer, const Step& step, Queue& queue,
                            Exchange* exchange)
     : outer_(*outer.program),
-      control_(control),
+      control_(outer_[step.control][0]),
+      is_loop_(step.kind == Step::loop),
       queue_(queue),
-      operands_(control.operands.count),
-      outputs_(control.results.count),
-      results_(control.results.count),
-      memory_(control.results.count),
-      symbols_(max_symbols(outer_[control.regions])),
-      input_addresses_(control.operands.count),
-      output_addresses_(control.results.count) {
-  for (int i = 0; i < control.regions.count; ++i) {
+      tile_dims_(outer_.dims.count),
+      operands_(control_.operands.count),
+      outputs_(control_.results.count),
+      results_(control_.results.count),
+      memory_(control_.results.count),
+      symbols_(max_symbols(outer_[control_.regions])),
+      input_addresses_(control_.operands.count),
+      output_addresses_(control_.results.count) {
+  for (int i = 0; i < control_.regions.count; ++i) {
     const auto* program =
-        reinterpret_cast<const Program*>(outer_[outer_[control.regions][i].program].data());
+        reinterpret_cast<const Program*>(outer_[outer_[control_.regions][i].program].data());
     executors_[i] =
         create<Executor>(Executable{program, outer.kernels, outer.weights}, queue, exchange);
   }
@@ -44,8 +46,32 @@ RegionRunner::~RegionRunner() {
 
 RegionRunner::operator bool() const {
   return executors_[0] != nullptr && executors_[control_.regions.count - 1] != nullptr &&
-         operands_ && outputs_ && results_ && memory_ && symbols_ && input_addresses_ &&
-         output_addresses_;
+         tile_dims_ && operands_ && outputs_ && results_ && memory_ && symbols_ &&
+         input_addresses_ && output_addresses_;
+}
+
+Status RegionRunner::run(const int64_t* dims, const halide_buffer_t* buffers) {
+  const auto view = [&](const Placed& tensor) {
+    return View{buffers[tensor.storage].host, extents_of(outer_, tensor, dims)};
+  };
+  std::ranges::transform(outer_[control_.operands], operands_.data(), view);
+  if (has_places()) std::ranges::transform(outer_[control_.results], results_.data(), view);
+  return is_loop_ ? loop(dims) : branch(dims);
+}
+
+Status RegionRunner::store_results(const halide_buffer_t* buffers) {
+  Status status = Status::ok;
+  for (int i = 0; i < control_.results.count && status == Status::ok; ++i) {
+    if (void* to = buffers[outer_[control_.results][i].storage].host; to != results_[i].data)
+      status = queue_.copy(to, results_[i].data, results_[i].size.bytes);
+  }
+  return status;
+}
+
+Status RegionRunner::run_tile(const Frame& frame) {
+  derive_dims(outer_, frame.scalars.data(), tile_dims_.data());
+  const Status status = run(tile_dims_.data(), frame.buffers.data());
+  return status == Status::ok ? store_results(frame.buffers.data()) : status;
 }
 
 Status RegionRunner::read_condition(bool& holds) {

@@ -9,8 +9,8 @@ namespace fusewright::runtime {
 /// Runs the regions of one branch or loop step, each in an executor of its own.
 class RegionRunner {
  public:
-  /// `control` belongs to the program of `outer`.
-  RegionRunner(const Executable& outer, const Control& control, Queue& queue, Exchange* exchange);
+  /// `step` belongs to the program of `outer`.
+  RegionRunner(const Executable& outer, const Step& step, Queue& queue, Exchange* exchange);
   RegionRunner(const RegionRunner&) = delete;
   RegionRunner& operator=(const RegionRunner&) = delete;
   ~RegionRunner();
@@ -18,19 +18,23 @@ class RegionRunner {
   /// False if there was no memory for it.
   explicit operator bool() const;
 
-  /// To be filled before each run.
-  [[nodiscard]] View* operands() const { return operands_.data(); }
   /// Whether the results have their places before a run, as they do if the step defines no size.
+  /// A loop then collects its values there.
   [[nodiscard]] bool has_places() const { return control_.definitions.count == 0; }
-  /// Valid until the next run. With `has_places`, they are to be filled with those before each run,
-  /// and a loop collects its values there.
-  [[nodiscard]] View* results() const { return results_.data(); }
 
-  // `dims` are those of the enclosing program.
-  Status branch(const int64_t* dims);
-  Status loop(const int64_t* dims);
+  /// `dims` and `buffers` are those of the enclosing program.
+  Status run(const int64_t* dims, const halide_buffer_t* buffers);
+  /// Valid until the next run.
+  [[nodiscard]] const View& result(int index) const { return results_[index]; }
+  /// Copies the results that are not yet in their places.
+  Status store_results(const halide_buffer_t* buffers);
+
+  /// Does both, for a tile whose sizes are the `scalars` of its frame.
+  Status run_tile(const Frame& frame);
 
  private:
+  Status branch(const int64_t* dims);
+  Status loop(const int64_t* dims);
   Status read_condition(bool& holds);
   Status call(int region, const int64_t* dims, int64_t iteration);
   Status iterate(const int64_t* dims, int64_t iteration);
@@ -42,8 +46,10 @@ class RegionRunner {
 
   const Program& outer_;
   const Control& control_;
+  bool is_loop_;
   Queue& queue_;
   std::array<Executor*, 2> executors_{};
+  HeapArray<int64_t> tile_dims_;
   HeapArray<View> operands_;
   HeapArray<View> outputs_;  // of the last call
   HeapArray<View> results_;

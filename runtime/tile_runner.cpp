@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include <fusewright/runtime/cpu/thread_pool.h>
 #include <fusewright/runtime/frame.h>
+#include <fusewright/runtime/region_runner.h>
 #include <fusewright/runtime/run_apart.h>
 
 namespace fusewright::runtime {
@@ -16,44 +18,26 @@ constexpr int64_t many_items = 12;
 
 }  // namespace
 
-int tile_loop_at(const Program& program, int step, int least) {
-  const std::span<const TileLoop> loops = program[program.tile_loops];
-  const auto found = std::ranges::lower_bound(loops.subspan(least), step, {}, &TileLoop::first);
-  return found != loops.end() && found->first == step ? static_cast<int>(found - loops.begin())
-                                                      : -1;
-}
-
 TileRunner::~TileRunner() {
   for (Frame* frame : frames_) destroy(frame);
 }
 
-Status TileRunner::run(int number, Frame& frame, Observer* observer) {
-  const TileLoop& loop = program_[program_.tile_loops][number];
-  // A loop round this one may have scaled the count down already.
-  const int64_t count = frame.scalars[program_[loop.sizes][0]];
-  // It is read once, since another thread may set it at any time.
-  const int threads = thread_count();
-  const int64_t tiles_each = count / dims_[loop.least_items] / threads;
-  if (loop.workspace < 0 && tiles_each > 1) return run_in_turn(number, frame, observer, tiles_each);
-  if (loop.workspace >= 0 && tiles_each > 0 && threads > 1)
-    return run_in_parallel(number, frame, observer, threads);
-  return run_body(number, frame, observer);
-}
-
-Status TileRunner::run_body(int number, Frame& frame, Observer* observer) {
+Progress TileRunner::run_at(int step, Frame& frame, Observer* observer, int least) {
   const std::span<const TileLoop> loops = program_[program_.tile_loops];
-  Status status = Status::ok;
-  for (int i = loops[number].first; i < loops[number].end && status == Status::ok; ++i) {
-    if (const int inner = tile_loop_at(program_, i, number + 1); inner >= 0) {
-      status = run(inner, frame, observer);
-      i = loops[inner].end - 1;
-      continue;
-    }
-    if (observer != nullptr) observer->before({program_, i, dims_, frame.buffers.data()});
-    if (variants_[i] != nullptr) status = frame.launch(*variants_[i], kernels_, &Queue::host());
-    if (observer != nullptr) observer->after({program_, i, dims_, frame.buffers.data()});
+  for (const TileLoop& loop :
+       std::ranges::equal_range(loops.subspan(least), step, {}, &TileLoop::first)) {
+    const auto number = static_cast<int>(&loop - loops.data());
+    // A loop round this one may have scaled the count down already.
+    const int64_t count = frame.scalars[program_[loop.sizes][0]];
+    // It is read once, since another thread may set it at any time.
+    const int threads = thread_count();
+    const int64_t tiles_each = count / dims_[loop.least_items] / threads;
+    if (loop.workspace < 0 && tiles_each > 1)
+      return {loop.end - step, run_in_turn(number, frame, observer, tiles_each)};
+    if (loop.workspace >= 0 && tiles_each > 0 && threads > 1)
+      return {loop.end - step, run_in_parallel(number, frame, observer, threads)};
   }
-  return status;
+  return {};
 }
 
 Status TileRunner::run_in_turn(int number, Frame& frame, Observer* observer, int64_t tiles) {
@@ -72,7 +56,8 @@ Status TileRunner::run_in_parallel(int number, Frame& frame, Observer* observer,
   if (!reserve_frames(threads)) return out_of_memory_for_context();
   const int64_t count = dims_[program_[loop.sizes][0]];
   // A few items that do not divide evenly come last, with all threads on each kernel.
-  const int64_t divided = count / threads < many_items ? count / threads * threads : count;
+  const bool has_rest = count / threads < many_items && count % threads >= dims_[loop.least_items];
+  const int64_t divided = has_rest ? count / threads * threads : count;
   uint8_t* const workspace = frame.buffers[loop.workspace].host;
   const int64_t item_bytes = dims_[program_[program_.storage][loop.workspace].bytes] / count;
   const pthread_t caller = pthread_self();
@@ -104,16 +89,60 @@ Status TileRunner::run_tile(int number, Frame& frame, Observer* observer, int64_
       frame.buffers[storage].host += bytes / dims_[extent] * skipped;
     }
   };
+  // The steps find a tile's copy of an interleaved tensor under the number of the whole.
+  const auto swap_copies = [&] {
+    for (const Interleaved& each : program_[loop.interleaved])
+      std::swap(frame.buffers[each.storage].host, frame.buffers[each.copy].host);
+  };
+  const auto for_each_run = [&](const Interleaved& tensor, const auto& copy) {
+    const int64_t bytes = dims_[program_[program_.storage][tensor.storage].bytes];
+    const int64_t runs = bytes > 0 ? dims_[tensor.runs] : 0;
+    for (int64_t run = 0; run < runs; ++run) {
+      const int64_t item_bytes = bytes / runs / dims_[extent];
+      copy(frame.buffers[tensor.storage].host + (run * dims_[extent] + first) * item_bytes,
+           frame.buffers[tensor.copy].host + run * items * item_bytes, items * item_bytes);
+    }
+  };
   const int64_t all = frame.scalars[extent];
   select(first, items);
+  for (const Interleaved& each : program_[loop.interleaved]) {
+    if (each.is_read != 0)
+      for_each_run(each, [](void* whole, void* own, size_t n) { std::memcpy(own, whole, n); });
+  }
+  swap_copies();
   const Status status = run_body(number, frame, observer);
+  swap_copies();
+  for (const Interleaved& each : program_[loop.interleaved]) {
+    if (each.is_written != 0)
+      for_each_run(each, [](void* whole, void* own, size_t n) { std::memcpy(whole, own, n); });
+  }
   select(-first, all);
   return status;
 }
 
+Status TileRunner::run_body(int number, Frame& frame, Observer* observer) {
+  const TileLoop& loop = program_[program_.tile_loops][number];
+  Progress done;
+  for (int i = loop.first; i < loop.end && done.status == Status::ok; i += done.steps) {
+    done = run_at(i, frame, observer, number + 1);
+    if (done.steps > 0) continue;
+    if (observer != nullptr) observer->before({program_, i, dims_, frame.buffers.data()});
+    done = {1, run_step(i, frame)};
+    if (observer != nullptr) observer->after({program_, i, dims_, frame.buffers.data()});
+  }
+  return done.status;
+}
+
+Status TileRunner::run_step(int position, Frame& frame) const {
+  if (program_[program_.steps][position].kind == Step::launch)
+    return variants_[position] != nullptr ? frame.launch(*variants_[position]) : Status::ok;
+  RegionRunner* runner = frame.runner_of(position);
+  return runner != nullptr ? runner->run_tile(frame) : out_of_memory_for_context();
+}
+
 bool TileRunner::reserve_frames(int count) {
   while (std::ssize(frames_) < count) {
-    auto* frame = create<Frame>(program_);
+    auto* frame = create<Frame>(executable_, Queue::host());
     if (frame == nullptr || !*frame || !frames_.append(frame)) {
       destroy(frame);
       return false;

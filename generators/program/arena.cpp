@@ -129,6 +129,13 @@ Dim lay_out(Plan& plan, std::span<const std::vector<int>> uses, const Sizes& siz
 /// This takes those buffers out of the `sizes`, and puts their workspace in.
 void plan_workspace(Plan& plan, Plan::TileLoop& loop, std::span<std::vector<int>> uses,
                     Sizes& sizes) {
+  for (Plan::Interleaved& each : loop.interleaved) {
+    each.copy = static_cast<int>(plan.buffers.size());
+    plan.buffers.push_back({runtime::Storage::arena, plan.buffers[each.buffer].type});
+    sizes[each.copy] = aligned_bytes(plan.buffers[each.copy].type);
+    uses.front().push_back(each.copy);
+    uses.back().push_back(each.copy);
+  }
   const std::set<int> outer(loop.outer.begin(), loop.outer.end());
   Sizes of_an_item;
   for (const int buffer : uses | std::views::join) {

@@ -139,7 +139,11 @@ class ImageWriter {
             dim(loop.least_items),
             table(loop.sliced, std::identity()),
             loop.workspace,
-            table(loop.inner, std::identity())};
+            table(loop.inner, std::identity()),
+            table(loop.interleaved, [&](const Plan::Interleaved& each) {
+              return runtime::Interleaved{each.buffer, each.copy, dim(each.runs),
+                                          each.is_read ? 1 : 0, each.is_written ? 1 : 0};
+            })};
   }
 
   runtime::Placed placed(int buffer, const TensorType& type) {
@@ -188,7 +192,7 @@ class ImageWriter {
             table(step.in_place, std::identity()),
             table(step.collected, std::identity()),
             step.beside,
-            dim(step.beside > 0 ? step.trip_flops : 0)};
+            dim(step.beside > 0 ? step.work.flops / max(control.trips, 1) : 0)};
   }
 
   Table<runtime::Transfer> transfers(const Plan::Step& step) {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include <fusewright/dsl/rewrite.h>
+#include <fusewright/generators/program/batch_axis.h>
 #include <fusewright/generators/program/in_place.h>
-#include <fusewright/generators/program/tile_loops.h>
 #include <fusewright/runtime/dims.h>
 
 namespace fusewright {
@@ -75,6 +75,7 @@ class Planner {
       Dim flops = 0;
       for (const Plan::Step& each : step.regions[0].steps) flops = flops + each.work.flops;
       step.work = work_of_loop(node, flops);
+      step.batches = batches_of(step, std::bind_front(&Planner::buffer_of, this));
     }
     std::ranges::copy(control.defines, std::back_inserter(plan_.defined_symbols));
     plan_.steps.push_back(std::move(step));
@@ -118,12 +119,13 @@ class Planner {
     size_t later = 0;
     for (const GeneratedKernel& kernel : variants)
       later = std::max(later, kernel.later_pieces.size());
-    const std::optional<std::string> batch = batch_of(group, variants);
+    const Plan::Batches batches =
+        batches_of(group, variants, std::bind_front(&Planner::buffer_of, this));
     for (size_t piece = 0; piece <= later; ++piece) {
       Plan::Step step{.kind = Step::launch,
                       .bytes = bytes_of(outputs[0].type()),
                       .results = targets,
-                      .batch = batch,
+                      .batches = batches,
                       .overwritable = overwritable_by(group, variants)};
       note_rows(group, variants, step);
       step.work = piece == 0 ? work_of(group, outputs)
@@ -261,6 +263,14 @@ class Planner {
 
 }  // namespace
 
+bool Plan::Step::is_plain_loop() const {
+  const auto is_plain = [](const Step& inner) {
+    return inner.kind == runtime::Step::launch || inner.kind == runtime::Step::copy;
+  };
+  return kind == runtime::Step::loop && control->control.value().defines.empty() &&
+         work.flops != 0 && std::ranges::all_of(regions[0].steps, is_plain);
+}
+
 std::vector<int> Plan::Step::buffers() const {
   std::vector<int> all{source, target};
   std::erase(all, -1);
@@ -276,7 +286,16 @@ void Plan::Step::rename_buffers(const std::function<int(int)>& renamed) {
   for (Call& call : variants) rename(call.buffers);
   for (std::vector<int>* list : {&operands, &results, &overwritable}) rename(*list);
   rename(sliced);
+  for (Slicing& slicing : batches | std::views::values) {
+    for (const auto& [buffer, runs] : std::exchange(slicing.interleaved, {}))
+      slicing.interleaved[renamed(buffer)] = runs;
+  }
   for (int* buffer : {&source, &target}) *buffer = renamed(*buffer);
+}
+
+bool has_blocks(const Plan& plan, const Plan::Step& step) {
+  return std::ranges::any_of(
+      step.buffers(), [&](int buffer) { return plan.buffers[buffer].place == Storage::block; });
 }
 
 std::map<int, std::pair<int, int>> first_and_last_uses(const Plan& plan) {

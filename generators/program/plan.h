@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -27,6 +28,12 @@ struct Plan {
     std::optional<Array> constant;  ///< A weight is a constant of the graph,
     std::optional<Call> prepack;    ///< or the result of a call on such constants.
   };
+  /// How a step runs on a slice of a batch.
+  struct Slicing {
+    int least_items = 1;
+    std::map<int, Dim> interleaved;  ///< By buffer: the `runs` of a `runtime::Interleaved`.
+  };
+  using Batches = std::map<std::string, Slicing>;  ///< By the symbol that counts the items.
   struct Step {
     runtime::Step::Kind kind;
     Dim bytes;
@@ -43,19 +50,28 @@ struct Plan {
     std::vector<int> in_place;      ///< As in `runtime::Control`.
     std::vector<int> collected;     ///< So too.
     int beside = 0;                 ///< So too.
-    Dim trip_flops;                 ///< So too.
     const Node* updater = nullptr;  ///< Of a copy: the op that then updates it in place.
     Work work;
-    std::optional<std::string> batch;  ///< The symbol along which it can run in slices.
-    std::optional<Dim> rows;           ///< Their number, if it can run on tiles of its rows.
-    std::set<int> sliced;              ///< The buffers that have those rows.
-    std::vector<int> overwritable;     ///< The buffers whose memory its one result may take.
+    Batches batches;
+    std::optional<Dim> rows;        ///< Their number, if it can run on tiles of its rows.
+    std::set<int> sliced;           ///< The buffers that have those rows.
+    std::vector<int> overwritable;  ///< The buffers whose memory its one result may take.
 
+    /// Whether it is a loop that makes all its trips, only runs kernels, and changes nothing of the
+    /// executor's. It can then run on any thread.
+    [[nodiscard]] bool is_plain_loop() const;
     /// Every buffer that some variant touches.
     [[nodiscard]] std::vector<int> buffers() const;
     void rename_buffers(const std::function<int(int)>& renamed);
   };
 
+  /// As `runtime::Interleaved`.
+  struct Interleaved {
+    int buffer;
+    Dim runs;
+    bool is_read, is_written;
+    int copy = -1;  ///< Once the arena is laid out.
+  };
   /// As `runtime::TileLoop`.
   struct TileLoop {
     enum Kind : uint8_t { parallel, batch, rows };  ///< In the order in which they nest.
@@ -67,6 +83,7 @@ struct Plan {
     std::vector<int> sliced;  ///< Those of them of which each tile has its own part.
     int workspace = -1;       ///< Of a parallel loop, once the arena is laid out.
     std::vector<int> inner;   ///< The buffers that lie there.
+    std::vector<Interleaved> interleaved;
   };
 
   Signature signature;
@@ -88,6 +105,9 @@ struct Plan {
 /// Schedules each group and gives each stored value a buffer. A kernel writes a graph's output in
 /// place, and a view shares its operand's buffer. Offsets are not yet set.
 Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& generator);
+
+/// Whether the step has a buffer whose size or address is not known when a call starts.
+bool has_blocks(const Plan& plan, const Plan::Step& step);
 
 /// For each buffer, the first and the last step that touches it.
 std::map<int, std::pair<int, int>> first_and_last_uses(const Plan& plan);

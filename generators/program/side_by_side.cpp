@@ -2,23 +2,13 @@
 
 #include <algorithm>
 
+#include <fusewright/generators/program/tile_loops.h>
+
 namespace fusewright {
 namespace {
 
-using runtime::Step;
-
-/// Whether it is a loop that changes nothing of the executor's, and only runs kernels. It can then
-/// run on any thread, and again after a failure.
-bool is_plain_loop(const Plan& plan, const Plan::Step& step) {
-  const auto is_plain = [](const Plan::Step& inner) {
-    return inner.kind == Step::launch || inner.kind == Step::copy;
-  };
-  const auto is_block = [&](int buffer) {
-    return plan.buffers[buffer].place == runtime::Storage::block;
-  };
-  return step.kind == Step::loop && step.control->control.value().defines.empty() &&
-         step.work.flops != 0 && std::ranges::all_of(step.regions[0].steps, is_plain) &&
-         std::ranges::none_of(step.buffers(), is_block);
+bool can_run_apart(const Plan& plan, const Plan::Step& step) {
+  return step.is_plain_loop() && !has_blocks(plan, step);
 }
 
 bool writes_for(const Plan::Step& writer, const Plan::Step& other) {
@@ -31,17 +21,17 @@ void find_loops_side_by_side(Plan& plan) {
   // The output of a state may lie where its input does.
   if (plan.gpu || !plan.signature.states.empty()) return;
   for (auto first = plan.steps.begin(); first < plan.steps.end(); first += 1 + first->beside) {
-    if (!is_plain_loop(plan, *first)) continue;
+    if (!can_run_apart(plan, *first)) continue;
     for (auto next = first + 1; next < plan.steps.end(); ++next, ++first->beside) {
       const auto conflicts = [&](const Plan::Step& earlier) {
         return writes_for(earlier, *next) || writes_for(*next, earlier);
       };
-      if (!is_plain_loop(plan, *next) || next->work.flops != first->work.flops ||
-          std::any_of(first, next, conflicts)) {
+      if (!can_run_apart(plan, *next) ||
+          is_border(plan, static_cast<int>(next - plan.steps.begin())) ||
+          next->work.flops != first->work.flops || std::any_of(first, next, conflicts)) {
         break;
       }
     }
-    first->trip_flops = first->work.flops / max(first->control->control.value().trips, 1);
   }
 }
 

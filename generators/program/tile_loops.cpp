@@ -1,10 +1,11 @@
 #include <fusewright/generators/program/tile_loops.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
+#include <ranges>
 #include <set>
 
-#include <fusewright/dsl/analysis/batchwise.h>
 #include <fusewright/generators/program/in_place.h>
 
 namespace fusewright {
@@ -19,107 +20,8 @@ constexpr int64_t cached_bytes = 1 << 23;
 /// Threads that share a product lose about the time to move a byte for each so many operations.
 constexpr int64_t flops_per_byte_saved = 32;
 
-/// The axis along which a tensor holds one whole item after another, if it has just one such.
-std::optional<int> axis_of_items(const Shape& shape, const std::string& batch) {
-  const Axes axes = axes_with(shape, batch);
-  if (axes.size() != 1 || shape[axes[0]] != shape[axes[0]].substitute({{batch, 1}}) * batch)
-    return std::nullopt;
-  return axes[0];
-}
-
-/// Whether a tensor is the same for all items, or else a slice of them is a run of its memory.
-bool can_be_sliced(const Shape& shape, const std::string& batch) {
-  return axes_with(shape, batch).empty() || axis_of_items(shape, batch) == 0;
-}
-
-/// Inside a kernel the batch may lie on any axis, as it does where attention takes apart a
-/// transposed product of queries, keys and values.
-bool can_be_sliced(const Node& node, const std::string& batch) {
-  if (!node.symbols().contains(batch) && std::ranges::none_of(node.operands, [&](Value operand) {
-        return bytes_of(operand.type()).symbols().contains(batch);
-      })) {
-    return true;
-  }
-  const Shape& shape = node.types[0].shape;
-  const std::optional<int> axis = axis_of_items(shape, batch);
-  if (!axis || node.op->in_place) return false;
-  if (!node.is_view()) return std::ranges::count(node.access.batchwise, *axis) > 0;
-  const Shape& stored = node.operands[0].shape();
-  const std::optional<int> before = axis_of_items(stored, batch);
-  return before && product(only(stored, axis_range(0, *before))) ==
-                       product(only(shape, axis_range(0, *axis)));
-}
-
-/// What a step reads and writes.
-struct Traffic {
-  Traffic(const Plan& plan, const Plan::Step& step) {
-    const std::string& batch = step.batch.value();
-    for (const int buffer : step.variants.front().buffers) {
-      const Dim bytes = bytes_of(plan.buffers[buffer].type);
-      shared = shared + bytes.substitute({{batch, 0}});
-      item = item + bytes.substitute({{batch, 1}}) - bytes.substitute({{batch, 0}});
-    }
-    // A lookup reads only some rows of its table.
-    if (step.work.flops == 0) shared = step.work.bytes.substitute({{batch, 0}});
-  }
-
-  Dim item, shared;
-};
-
-bool has_blocks(const Plan& plan, const Plan::Step& step) {
-  return std::ranges::any_of(step.buffers(), [&](int buffer) {
-    return plan.buffers[buffer].place == runtime::Storage::block;
-  });
-}
-
-/// The end of the steps from `first` on that can take the same slices of the batch.
-int sliceable_end(const Plan& plan, int first) {
-  const auto differs = [&](const Plan::Step& step) {
-    return !step.batch || has_blocks(plan, step) || step.batch != plan.steps[first].batch;
-  };
-  return static_cast<int>(std::find_if(plan.steps.begin() + first, plan.steps.end(), differs) -
-                          plan.steps.begin());
-}
-
-/// What tiles save for each item, and what each of them costs, as the bytes that take as long.
-struct Balance {
-  Dim saved, spent;
-};
-
-Balance in_turn(const Plan& plan, const Plan::Step& step) {
-  const Traffic traffic(plan, step);
-  return {traffic.item, traffic.shared + launch_bytes};
-}
-
-/// Threads that keep to their own items pass no activations to each other, and do not wait for each
-/// other at the end of a kernel. But each reads all the weights.
-Balance in_parallel(const Plan& plan, const Plan::Step& step) {
-  const Traffic traffic(plan, step);
-  const Dim flops = step.work.flops.substitute({{step.batch.value(), 1}});
-  return {traffic.item + flops / flops_per_byte_saved, traffic.shared};
-}
-
-using Runs = std::vector<std::pair<int, int>>;
-
-/// The runs of several steps in [`first`, `stop`) that gain from their start on, each of which ends
-/// where it has gained most.
-Runs gaining_runs(int first, int stop, const std::function<double(int step)>& gain_of) {
-  Runs runs;
-  while (first < stop) {
-    int end = first + 1;
-    double gain = 0;
-    double most = 0;
-    for (int i = first; i < stop && gain >= 0; ++i) {
-      gain += gain_of(i);
-      if (gain > most) std::tie(most, end) = std::pair(gain, i + 1);
-    }
-    if (end > first + 1) runs.emplace_back(first, end);
-    first = end;
-  }
-  return runs;
-}
-
 using Uses = std::map<int, std::pair<int, int>>;
+using Runs = std::vector<std::pair<int, int>>;
 
 /// The buffers that the steps from `first` up to `end` share with the caller or with other steps.
 std::vector<int> outer_buffers(const Plan& plan, int first, int end, const Uses& uses) {
@@ -136,52 +38,205 @@ std::vector<int> outer_buffers(const Plan& plan, int first, int end, const Uses&
   return {outer.begin(), outer.end()};
 }
 
-Plan::TileLoop batch_loop(const Plan& plan, Plan::TileLoop::Kind kind, int first, int end,
-                          const Uses& uses) {
-  const bool is_parallel = kind == Plan::TileLoop::parallel;
-  Balance total;
-  for (int i = first; i < end; ++i) {
-    const auto [saved, spent] = (is_parallel ? in_parallel : in_turn)(plan, plan.steps[i]);
-    total = {total.saved + saved, total.spent + spent};
-  }
-  // Weights that stay in the last cache from call to call are cheap to read again. The threads must
-  // also have enough to do that it repays waking them.
-  if (is_parallel) total.spent = total.spent - min(total.spent, cached_bytes) / 4 * 3 + fork_bytes;
-  const std::string& batch = plan.steps[first].batch.value();
-  // Symbolic items may prove so small that a tile needs several.
-  Plan::TileLoop loop{kind,
-                      first,
-                      end,
-                      batch,
-                      ceil_div(total.spent, max(total.saved, 1)),
-                      outer_buffers(plan, first, end, uses)};
-  std::ranges::copy_if(loop.outer, std::back_inserter(loop.sliced), [&](int buffer) {
-    return bytes_of(plan.buffers[buffer].type).symbols().contains(batch);
-  });
-  return loop;
-}
+/// Weights that stay in the last cache from call to call are cheap to read again.
+Dim cost_to_read_again(const Dim& bytes) { return bytes - min(bytes, cached_bytes) / 4 * 3; }
 
-/// Divides the steps that can be sliced into runs that gain from one item for each thread, and the
-/// runs between those, which need more.
-Runs parallel_runs(const Plan& plan) {
-  const auto gain_of = [&](int step) {
-    const auto [saved, spent] = in_parallel(plan, plan.steps[step]);
-    return typical_value(saved - spent);
+/// The longest row of steps from one on that can take the same slices of a batch.
+class Stretch {
+ public:
+  Stretch(const Plan& plan, int first, const Uses& uses)
+      : plan_(plan), uses_(uses), first_(first), end_(first) {
+    for (const auto& [batch, slicing] : plan.steps[first].batches) {
+      int end = first;
+      while (end < std::ssize(plan.steps) && can_be_sliced(plan.steps[end], batch)) ++end;
+      if (end > end_ || (end == end_ && slicing.interleaved.empty()))
+        std::tie(batch_, end_) = std::pair(batch, end);
+    }
+  }
+
+  [[nodiscard]] int end() const { return end_; }
+
+  /// Each parallel loop, followed by those inside it.
+  [[nodiscard]] std::vector<Plan::TileLoop> loops() const {
+    std::vector<Plan::TileLoop> all;
+    for (const auto& [start, stop] : parallel_runs()) {
+      if (stop == start + 1 && !plan_.steps[start].is_plain_loop()) continue;
+      all.push_back(loop(Plan::TileLoop::parallel, start, stop));
+      for (const auto& [first, end] : runs_in_turn(start, stop))
+        all.push_back(loop(Plan::TileLoop::batch, first, end));
+    }
+    return all;
+  }
+
+ private:
+  /// What tiles save for each item, and what each of them costs, as the bytes that take as long.
+  struct Balance {
+    Dim saved, spent;
   };
-  Runs runs;
-  for (int start = 0; start < std::ssize(plan.steps);) {
-    const int stop = sliceable_end(plan, start);
-    int rest = start;
-    for (const auto& [first, end] : gaining_runs(start, stop, gain_of)) {
+
+  /// What a step reads and writes.
+  struct Traffic {
+    Dim item, shared;
+  };
+
+  [[nodiscard]] Dim bytes_at(int buffer) const { return bytes_of(plan_.buffers[buffer].type); }
+  [[nodiscard]] Dim of_an_item(const Dim& all) const {
+    return all.substitute({{batch_, 1}}) - all.substitute({{batch_, 0}});
+  }
+  [[nodiscard]] const Plan::Slicing& slicing_of(int step) const {
+    return plan_.steps[step].batches.at(batch_);
+  }
+
+  [[nodiscard]] bool can_be_sliced(const Plan::Step& step, const std::string& batch) const {
+    // Threads would all write a result that is the same for every item.
+    const auto is_shared = [&](int result) {
+      return !bytes_at(result).symbols().contains(batch) &&
+             (plan_.buffers[result].place != runtime::Storage::arena ||
+              uses_.at(result).first != uses_.at(result).second);
+    };
+    return step.batches.contains(batch) && !has_blocks(plan_, step) &&
+           std::ranges::none_of(step.results, is_shared);
+  }
+
+  [[nodiscard]] Traffic traffic_of(const Plan& plan, const Plan::Step& step) const {
+    Dim bytes;
+    for (const int buffer : step.variants.empty() ? step.buffers() : step.variants[0].buffers)
+      bytes = bytes + bytes_of(plan.buffers[buffer].type);
+    // A lookup reads only some rows of its table.
+    return {of_an_item(bytes),
+            (step.work.flops == 0 ? step.work.bytes : bytes).substitute({{batch_, 0}})};
+  }
+
+  [[nodiscard]] Balance in_turn(int step) const {
+    const Traffic traffic = traffic_of(plan_, plan_.steps[step]);
+    return {traffic.item, traffic.shared + launch_bytes};
+  }
+
+  /// Threads that keep to their own items pass no activations to each other, and do not wait for
+  /// each other at the end of a kernel. But each reads all the weights.
+  [[nodiscard]] Balance in_parallel(int step) const {
+    const Traffic traffic = traffic_of(plan_, plan_.steps[step]);
+    const Dim flops = plan_.steps[step].work.flops.substitute({{batch_, 1}});
+    return {traffic.item + flops / flops_per_byte_saved, traffic.shared};
+  }
+
+  /// In each trip of a loop every thread reads all the weights again, but no work is handed over.
+  [[nodiscard]] Dim cost_of_trips(const Plan::Step& loop) const {
+    if (!loop.is_plain_loop()) return 0;
+    const Plan& body = loop.regions[0];
+    Dim weights;
+    for (const Plan::Step& step : body.steps) {
+      if (step.work.flops != 0) weights = weights + traffic_of(body, step).shared;
+    }
+    // Their size may depend on the number of the trip, which is no symbol outside.
+    const auto bytes = static_cast<int64_t>(typical_value(weights));
+    return loop.control->control.value().trips * (cost_to_read_again(bytes) - fork_bytes);
+  }
+
+  /// The runs of several steps in [`first`, `stop`) that gain from their start on, each of which
+  /// ends where it has gained most.
+  static Runs gaining_runs(int first, int stop, const std::function<double(int step)>& gain_of,
+                           const std::function<bool(int step)>& may_cut_before) {
+    Runs runs;
+    while (first < stop) {
+      int end = first + 1;
+      double gain = 0;
+      double most = 0;
+      for (int i = first; i < stop && may_cut_before(first); ++i) {
+        gain += gain_of(i);
+        if (!may_cut_before(i + 1)) continue;
+        if (gain < 0) break;
+        if (gain > most) std::tie(most, end) = std::pair(gain, i + 1);
+      }
+      if (end > first + 1) runs.emplace_back(first, end);
+      first = end;
+    }
+    return runs;
+  }
+
+  /// Divides the steps into runs that gain from one item for each thread, and the runs between
+  /// those, which need more. No cut goes through an interleaved tensor, which would be copied.
+  [[nodiscard]] Runs parallel_runs() const {
+    std::set<int> cuts{first_, end_};
+    for (int step = first_, reach = first_; step < end_; ++step) {
+      if (step > reach) cuts.insert(step);
+      for (const int buffer : slicing_of(step).interleaved | std::views::keys)
+        reach = std::max(reach, uses_.at(buffer).second);
+    }
+    const auto gain_of = [&](int step) {
+      const auto [saved, spent] = in_parallel(step);
+      return typical_value(saved - spent - cost_of_trips(plan_.steps[step]));
+    };
+    Runs runs;
+    int rest = first_;
+    for (const auto& [first, end] :
+         gaining_runs(first_, end_, gain_of, [&](int step) { return cuts.contains(step); })) {
       if (rest < first) runs.emplace_back(rest, first);
       runs.emplace_back(first, end);
       rest = end;
     }
-    if (rest < stop) runs.emplace_back(rest, stop);
-    start = std::max(stop, start + 1);
+    if (rest < end_) runs.emplace_back(rest, end_);
+    return runs;
   }
-  return runs;
-}
+
+  /// Only kernels whose items each lie in one piece take them in turn.
+  [[nodiscard]] Runs runs_in_turn(int start, int stop) const {
+    const auto gain_of = [&](int step) {
+      if (plan_.steps[step].is_plain_loop() || !slicing_of(step).interleaved.empty())
+        return -std::numeric_limits<double>::infinity();
+      // Weights come from further away than the activations of a small batch would.
+      const Traffic traffic = traffic_of(plan_, plan_.steps[step]);
+      return typical_value(traffic.item - 2 * traffic.shared - launch_bytes);
+    };
+    return gaining_runs(start, stop, gain_of, [](int /*step*/) { return true; });
+  }
+
+  /// Sorts the outer buffers that have items into those that a tile slices and those it copies.
+  void divide_buffers(Plan::TileLoop& loop) const {
+    std::map<int, Dim> runs;
+    std::set<int> written;
+    for (int i = loop.first; i < loop.end; ++i) {
+      runs.insert(slicing_of(i).interleaved.begin(), slicing_of(i).interleaved.end());
+      written.insert(plan_.steps[i].results.begin(), plan_.steps[i].results.end());
+    }
+    for (const int buffer : loop.outer) {
+      if (runs.contains(buffer)) {
+        const bool is_written = written.contains(buffer);
+        loop.interleaved.push_back({buffer, runs.at(buffer),
+                                    !is_written || uses_.at(buffer).first < loop.first,
+                                    is_written});
+      } else if (bytes_at(buffer).symbols().contains(batch_)) {
+        loop.sliced.push_back(buffer);
+      }
+    }
+  }
+
+  [[nodiscard]] Plan::TileLoop loop(Plan::TileLoop::Kind kind, int first, int end) const {
+    Plan::TileLoop loop{kind, first, end, batch_, 1, outer_buffers(plan_, first, end, uses_)};
+    divide_buffers(loop);
+    const bool is_parallel = kind == Plan::TileLoop::parallel;
+    Balance total;
+    Dim trips;
+    for (int i = first; i < end; ++i) {
+      const auto [saved, spent] = is_parallel ? in_parallel(i) : in_turn(i);
+      total = {total.saved + saved, total.spent + spent};
+      trips = trips + cost_of_trips(plan_.steps[i]);
+      loop.least_items = max(loop.least_items, slicing_of(i).least_items);
+    }
+    for (const Plan::Interleaved& each : loop.interleaved)
+      total.saved = total.saved - 2 * of_an_item(bytes_at(each.buffer));
+    // The threads must also have enough to do that it repays waking them.
+    if (is_parallel) total.spent = cost_to_read_again(total.spent) + trips + fork_bytes;
+    // Symbolic items may prove so small that a tile needs several.
+    loop.least_items = max(loop.least_items, ceil_div(total.spent, max(total.saved, 1)));
+    return loop;
+  }
+
+  const Plan& plan_;
+  const Uses& uses_;
+  int first_, end_;
+  std::string batch_;
+};
 
 /// A run of steps over the same rows, each of which reads what the one before it wrote.
 class RowRun {
@@ -227,11 +282,8 @@ class RowRun {
   [[nodiscard]] const Dim& rows() const { return plan_.steps[first_].rows.value(); }
 
   [[nodiscard]] bool follows(const Plan::Step& step) const {
-    const auto is_border = [&](const Plan::TileLoop& loop) {
-      return loop.kind != Plan::TileLoop::rows && (loop.first == end_ || loop.end == end_);
-    };
     return step.rows == rows() && step.sliced.contains(plan_.steps[end_ - 1].results[0]) &&
-           std::ranges::none_of(plan_.tile_loops, is_border);
+           !is_border(plan_, end_);
   }
 
   /// As many as fit in three quarters of the cache, beside the weights.
@@ -256,50 +308,22 @@ bool may_tile(const Plan& plan) { return !plan.gpu && plan.signature.states.empt
 
 }  // namespace
 
-std::optional<std::string> batch_of(const Group& group,
-                                    const std::vector<GeneratedKernel>& variants) {
-  const Shape& shape = group.outputs[0].shape();
-  if (shape.empty() || shape[0].symbols().size() != 1) return std::nullopt;
-  const std::string batch = *shape[0].symbols().begin();
-  const auto holds_for_fewer = [&](const GeneratedKernel& variant) {
-    return variant.assumed && std::ranges::all_of(*variant.assumed, [&](const Dim& assumed) {
-             return (assumed - assumed.substitute({{batch, Dim(batch) + 1}})).is_nonnegative();
-           });
-  };
-  // A view may call a size by another name than its storage does, which is what a loop slices.
-  const auto is_like_storage = [&](Value input) {
-    const Dim own = bytes_of(input.type());
-    const Dim stored = bytes_of(storage_of(input).type());
-    return own == stored || (!own.symbols().contains(batch) && !stored.symbols().contains(batch));
-  };
-  const auto is_sliceable = [&](Value value) { return can_be_sliced(value.shape(), batch); };
-  // Threads would all write an output that is the same for every item.
-  const auto has_items = [&](Value value) { return axis_of_items(value.shape(), batch) == 0; };
-  const bool fits =
-      std::ranges::all_of(group.inputs, is_sliceable) &&
-      std::ranges::all_of(group.outputs, has_items) &&
-      std::ranges::all_of(group.inputs, is_like_storage) &&
-      std::ranges::all_of(variants, holds_for_fewer) &&
-      std::ranges::all_of(group.nodes, [&](const Node* n) { return can_be_sliced(*n, batch); });
-  return fits ? std::optional(batch) : std::nullopt;
-}
-
 void tile_batches(Plan& plan) {
   if (!may_tile(plan)) return;
   // A check would end a run.
   hoist_checks(plan, plan.steps.begin());
   const Uses uses = first_and_last_uses(plan);
-  const auto gain_in_turn = [&](int step) {
-    // Weights come from further away than the activations of a small batch would.
-    const Traffic traffic(plan, plan.steps[step]);
-    return typical_value(traffic.item - 2 * traffic.shared - launch_bytes);
-  };
-  for (const auto& [start, stop] : parallel_runs(plan)) {
-    if (stop == start + 1) continue;
-    plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::parallel, start, stop, uses));
-    for (const auto& [first, end] : gaining_runs(start, stop, gain_in_turn))
-      plan.tile_loops.push_back(batch_loop(plan, Plan::TileLoop::batch, first, end, uses));
+  for (int first = 0; first < std::ssize(plan.steps);) {
+    const Stretch stretch(plan, first, uses);
+    std::ranges::move(stretch.loops(), std::back_inserter(plan.tile_loops));
+    first = std::max(stretch.end(), first + 1);
   }
+}
+
+bool is_border(const Plan& plan, int step) {
+  return std::ranges::any_of(plan.tile_loops, [&](const Plan::TileLoop& loop) {
+    return loop.kind != Plan::TileLoop::rows && (loop.first == step || loop.end == step);
+  });
 }
 
 void tile_rows(Plan& plan, int64_t cache_bytes) {

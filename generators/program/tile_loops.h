@@ -3,18 +3,9 @@
 // size.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <vector>
-
 #include <fusewright/generators/program/plan.h>
 
 namespace fusewright {
-
-/// The symbol that leads the group's results, if each of these variants gives the same bits when it
-/// is called on slices along that.
-std::optional<std::string> batch_of(const Group& group,
-                                    const std::vector<GeneratedKernel>& variants);
 
 /// Chooses the runs in which each thread takes its own items, and within those the runs whose
 /// activations outweigh the weights that each tile must read again.
@@ -23,5 +14,8 @@ void tile_batches(Plan& plan);
 /// Chooses the runs of products, such as an MLP, whose weights fit a core's cache beside a tile of
 /// rows. Each lies inside or outside a loop over the batch, so those must be chosen first.
 void tile_rows(Plan& plan, int64_t cache_bytes);
+
+/// Whether a loop over a batch starts or ends just before that step.
+bool is_border(const Plan& plan, int step);
 
 }  // namespace fusewright
