@@ -49,6 +49,9 @@ Executor::Executor(const Executable& executable, Queue& queue, Exchange* exchang
       owns_exchange_(program_.world > 1),
       exchange_(owns_exchange_ ? create<Exchange>(executable.communicator, queue) : exchange),
       state_(program_, queue),
+      may_stage_(program_.vendor != Vendor::none ||
+                 std::ranges::count(program_[program_.storage], Storage::output, &Storage::place) >
+                     0),
       blocks_(program_.blocks),
       symbols_(program_.symbols.count),
       dims_(program_.dims.count),
@@ -85,8 +88,8 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   if (status == Status::ok) status = state_.begin(all);
   if (status == Status::ok) status = start(all.symbols);
   if (status == Status::ok) status = bind(all.inputs, all.outputs);
-  if (status == Status::ok) status = find_overlaps();
-  if (status == Status::ok) status = stage_ports();
+  if (status == Status::ok && may_stage_) status = find_overlaps();
+  if (status == Status::ok && may_stage_) status = stage_ports();
   if (status == Status::ok) status = execute_all();
   if (status == Status::ok) status = copy_back_outputs();
   if (status == Status::ok) status = settle_checks(program_.steps.count);

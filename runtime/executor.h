@@ -78,6 +78,7 @@ class Executor {
   bool owns_exchange_;
   Exchange* exchange_;
   StateStore state_;
+  bool may_stage_;  // No input can overlap an output that is handed over, as those of a region are.
   int settled_ = 0;             // the steps before this have had their checks read
   bool defers_checks_ = false;  // until something else has to wait for the GPU
   bool planned_ = false;

@@ -99,17 +99,20 @@ bool Trace::is_guarded(const Dim& nonnegative) const {
   return owner_ != nullptr && owner_->graph != nullptr && owner_->graph->implies(nonnegative);
 }
 
-bool Trace::when(const Dim& nonnegative) {
+bool Trace::when(const Dim& nonnegative, Bits bits) {
   if (nonnegative.is_nonnegative()) return true;
   const auto asked = std::ranges::find(predicates, nonnegative, &Predicate::nonnegative);
-  if (asked != predicates.end()) return asked->outcome;
+  if (asked != predicates.end()) {
+    if (bits == Bits::may_differ) asked->bits = bits;
+    return asked->outcome;
+  }
   if (!outcomes_ || nonnegative.is_constant() || predicates.size() >= max_predicates_) return false;
   // A report binds every symbol, and describes the variant for those sizes.
   const bool outcome =
       predicates.size() < outcomes_->size()
           ? (*outcomes_)[predicates.size()]
           : !resolved(nonnegative).is_constant() || resolved(nonnegative).is_nonnegative();
-  predicates.push_back({nonnegative, outcome});
+  predicates.push_back({nonnegative, outcome, bits});
   return outcome;
 }
 

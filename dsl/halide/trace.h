@@ -137,10 +137,13 @@ class Trace {
   Expr symbol(const std::string& name);
   void bind(const std::string& name, const Expr& value) { symbol_values_[name] = value; }
 
+  /// Of the results of the two variants that a predicate parts.
+  enum class Bits : uint8_t { may_differ, same };
+
   /// Whether this variant of the kernel may assume `nonnegative >= 0`. If that depends on the
   /// symbols, the kernel is compiled once for each outcome, and the sizes choose at run time. The
   /// code for the outcome false must be right for all sizes.
-  bool when(const Dim& nonnegative);
+  bool when(const Dim& nonnegative, Bits bits = Bits::may_differ);
   /// The same, however many predicates came before.
   bool always_specialize(const Dim& nonnegative);
   /// Whether the guards of the running op's graph show that it is never negative.
@@ -166,6 +169,7 @@ class Trace {
   struct Predicate {
     Dim nonnegative;
     bool outcome;
+    Bits bits;
   };
   std::vector<Predicate> predicates;
   /// It never becomes code, so a load whose value is discarded need not be kept in bounds.

@@ -230,7 +230,8 @@ std::vector<GeneratedKernel> generate_kernel(const Group& group, const std::vect
     for (int piece = 1; piece < pieces; ++piece)
       variant.later_pieces.push_back(generate_piece(piece));
     Shape assumed;
-    for (const auto& [nonnegative, outcome] : traced.trace.predicates) {
+    for (const auto& [nonnegative, outcome, bits] : traced.trace.predicates) {
+      if (bits == Trace::Bits::may_differ) variant.decisive.push_back(nonnegative);
       if (outcome) assumed.push_back(nonnegative);
     }
     for (const Dim& each : assumed) variant.nonnegative = min(variant.nonnegative, each);
@@ -272,6 +273,7 @@ void append_variants(GeneratedGroup& all, const GeneratedGroup& more, const Dim&
   for (size_t i = 0; i < more.kernels.size(); ++i) {
     for (GeneratedKernel variant : more.kernels[i]) {
       variant.nonnegative = min(variant.nonnegative, nonnegative);
+      variant.decisive.push_back(nonnegative);
       all.kernels[i].push_back(std::move(variant));
     }
   }

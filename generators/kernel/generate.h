@@ -33,6 +33,7 @@ struct GeneratedKernel {
   /// If it is batch invariant: what must be nonnegative for it to be right, whatever it was tuned
   /// for.
   std::optional<Shape> assumed;
+  Shape decisive;              ///< The conditions that part it from variants whose bits may differ.
   std::optional<Dim> rows;     ///< All that it has, if it takes them in tiles.
   std::set<int> sliced;        ///< The group's inputs that such a tile has its own rows of.
   std::set<int> overwritable;  ///< The group's inputs whose memory its result may take.

@@ -83,7 +83,7 @@ std::optional<int> least_items_of(const Plan& body, const std::string& batch) {
     if (!holds_for_fewer(guard.nonnegative, batch)) conditions.push_back(guard.nonnegative);
   }
   for (const Plan::Step& step : body.steps) {
-    for (const Plan::Call& call : step.variants) conditions.push_back(call.nonnegative);
+    for (const Plan::Call& call : step.variants) conditions = joined(conditions, call.decisive);
   }
   constexpr int most = 128;
   for (int least = 1; least <= most; ++least) {

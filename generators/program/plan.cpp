@@ -136,6 +136,7 @@ class Planner {
         GeneratedKernel own =
             piece == 0 || kernel.later_pieces.empty() ? kernel : kernel.later_pieces.at(piece - 1);
         own.nonnegative = kernel.nonnegative;
+        own.decisive = kernel.decisive;
         step.variants.push_back(call(group, own, targets));
       }
       plan_.steps.push_back(std::move(step));
@@ -230,8 +231,8 @@ class Planner {
                                                  .prepack = call(group, *prepack->kernel, {})}));
     }
     plan_.knobs.insert(kernel.knobs.begin(), kernel.knobs.end());
-    return {kernel.source, kernel.symbols, kernel.nonnegative, joined(inputs, outputs),
-            kernel.rows};
+    return {kernel.source,           kernel.symbols, kernel.nonnegative,
+            joined(inputs, outputs), kernel.rows,    kernel.decisive};
   }
 
   /// Kernels address with 64 bits, but count each axis, each stride and the rows with 32.

@@ -19,6 +19,7 @@ struct Plan {
     Dim nonnegative;
     std::vector<int> buffers;  ///< The inputs, then the outputs.
     std::optional<Dim> rows;   ///< The value of `Kernel::rows_symbol`, outside any tile.
+    Shape decisive;            ///< As in `GeneratedKernel`.
   };
   struct Buffer {
     runtime::Storage::Place place;

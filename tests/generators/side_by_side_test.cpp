@@ -1,9 +1,12 @@
 #include <cstring>
+#include <latch>
+#include <thread>
 
 #include <fusewright/dsl/control.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/nn.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
+#include <fusewright/runtime/run_apart.h>
 
 #include "project.h"
 #include "support.h"
@@ -44,7 +47,7 @@ TEST_SUITE("generators") {
     g.output("last", loops[0].state[0] + loops[1].state[0] + loops[2].state[0]);
     g.output("all", loops[0].collected[0] * loops[1].collected[0] - loops[2].collected[0]);
     check_against_reference(g, {{{"n", 5}, {"steps", 3}}, {{"n", 2}, {"steps", 0}}});
-    const CompiledModel model = compile(g);
+    const CompiledModel model = compile(g, {.fusion = {.enable_batch_tiling = false}});
     CHECK(loops_beside(model) == std::vector{2, 0, 0});
 
     Session session(model);
@@ -59,6 +62,21 @@ TEST_SUITE("generators") {
           CHECK(std::memcmp(got[i].data(), expected[i].data(), got[i].bytes()) == 0);
       }
     }
+  }
+
+  TEST_CASE("the caller learns why a task failed on another thread") {
+    runtime::set_thread_count(2);
+    const std::thread::id caller = std::this_thread::get_id();
+    std::latch both(2);
+    const runtime::Status status = runtime::run_apart(2, [&](int /*index*/) {
+      both.arrive_and_wait();
+      return std::this_thread::get_id() == caller
+                 ? runtime::Status::ok
+                 : runtime::fail(runtime::Status::bad_dims, "100%% too long");
+    });
+    runtime::set_thread_count(0);
+    CHECK(status == runtime::Status::bad_dims);
+    CHECK(std::string(runtime::last_error()) == "100% too long");
   }
 
   TEST_CASE_FIXTURE(Layers, "a loop waits for the one whose result it reads through a view") {

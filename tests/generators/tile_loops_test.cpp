@@ -1,6 +1,7 @@
 // The items are a few megabytes each, or tiling would not pay.
 #include <cstring>
 
+#include <fusewright/dsl/control.h>
 #include <fusewright/generators/session.h>
 #include <fusewright/ops/nn.h>
 #include <fusewright/runtime/cpu/thread_pool.h>
@@ -25,19 +26,23 @@ constexpr FusionOptions untiled{.enable_tile_fusion = false, .enable_batch_tilin
 constexpr FusionOptions by_batch{.enable_tile_fusion = false};
 constexpr FusionOptions by_rows{.enable_batch_tiling = false};
 
-/// Checks that tiles give the bits of the whole batch, for an input "x" of such `items`.
-std::vector<int> check_tiles(const Graph& graph, const Shape& item,
-                             const FusionOptions& fusion = by_batch) {
+/// Checks that tiles give the bits of the whole batch, which is "n". Any other symbol is 9.
+std::vector<int> check_tiles(const Graph& graph, const FusionOptions& fusion = by_batch) {
   const CompiledModel model = compile(graph, {.fusion = fusion});
   const CompiledModel plain = compile(graph, {.fusion = untiled});
   CHECK(loops_of(plain).empty());
   CHECK(loops_of(plain, true).empty());
   Session tiled(model);
   Session whole(plain);
-  for (const auto& [batch, threads] : {std::pair{3, 1}, {7, 2}, {7, 3}, {2, 2}, {1, 2}, {0, 1}}) {
+  for (const auto& [batch, threads] :
+       {std::pair{3, 1}, {7, 2}, {7, 3}, {2, 2}, {8, 3}, {1, 2}, {0, 1}}) {
     CAPTURE(batch);
     CAPTURE(threads);
-    const Feed feed{{"x", random_array(f32(joined(Shape{batch}, item)), batch + threads)}};
+    Feed feed;
+    for (const Value& input : graph.inputs()) {
+      const Shape shape = substitute(input.shape(), {{"n", batch}, {"steps", 9}});
+      feed.emplace(input.label(), random_array(f32(shape), batch + threads));
+    }
     const std::vector<Array> expected = whole.run(feed);
     runtime::set_thread_count(threads);
     const std::vector<Array> got = tiled.run(feed);
@@ -48,7 +53,90 @@ std::vector<int> check_tiles(const Graph& graph, const Shape& item,
   return loops_of(model);
 }
 
+/// A recurrent layer over `x`, which is [time, batch, features].
+LoopValues recur(Value x, Value start, const std::function<Value(Value)>& feedback) {
+  return loop(x.graph(), {x.shape()[0]}, {start}, [&](const Dim& time, const Values& state) {
+    const Value next = tanh(reshape(slice(x, 0, time, 1), start.shape()) + feedback(state[0]));
+    return LoopValues{{next}, {next}};
+  });
+}
+
+size_t count_forks(const Graph& graph, const Feed& feed) {
+  const CompiledModel model = compile(graph);
+  Session session(model);
+  return forks_of(2, [&] { session.run(feed); }).size();
+}
+
 TEST_SUITE("generators") {
+  TEST_CASE("each thread takes its own items through recurrent layers") {
+    Graph g;
+    const Value starts = g.input("starts", f32({2, "n", 32}));
+    Value x = g.input("x", f32({"steps", "n", 20}));
+    for (const int layer : {0, 1}) {
+      const LoopValues states =
+          recur(project(x, 32), reshape(slice(starts, 0, layer, 1), {"n", 32}),
+                [](Value h) { return project(h, 32) / 8; });
+      g.output(fmt::format("last{}", layer), states.state[0]);
+      x = states.collected[0];
+    }
+    g.output("y", project(x, 5));
+    check_tiles(g, {});
+    CHECK(count_forks(g, {{"starts", random_array(f32({2, 4, 32}))},
+                          {"x", random_array(f32({50, 4, 20}))}}) == 1);
+    runtime::set_thread_count(2);
+    check_against_reference(g, {{{"n", 5}, {"steps", 30}}, {{"n", 900}, {"steps", 0}}});
+    runtime::set_thread_count(0);
+  }
+
+  TEST_CASE("a loop that mixes its items, counts them or has a trip for each is not divided") {
+    const std::vector<std::function<Value(Value)>> feedbacks{
+        [](Value h) { return project(flip(h, 0), 32); },
+        [](Value h) { return project(h, 32) + slice(h, 0, 0, 1); },
+        [](Value h) { return project(h, 32) / scalar(h.graph(), "n", DType::f32); },
+        [](Value h) { return project(h, 32); }};
+    for (const auto& feedback : feedbacks) {
+      Graph g;
+      const Dim trips = &feedback == &feedbacks.back() ? "n" : "steps";
+      const Value x = g.input("x", f32({trips, "n", 32}));
+      g.output("y", recur(x, g.input("h", f32({"n", 32})), feedback).collected[0]);
+      INFO(to_string(g));
+      CHECK(loops_of(compile(g), true).empty());
+    }
+  }
+
+  TEST_CASE("a loop is divided unless what it carries for all items is needed afterwards") {
+    for (const bool is_needed : {false, true}) {
+      Graph g;
+      const Values start{g.input("x", f32({"n", 32})), g.input("gain", f32({32}))};
+      const LoopValues last = loop(g, {20}, start, [](const Dim&, const Values& state) {
+        return LoopValues{{tanh(project(state[0] * state[1], 32)), state[1] / 2}};
+      });
+      g.output("y", last.state[0]);
+      if (is_needed) g.output("rest", last.state[1]);
+      CHECK(loops_of(compile(g), true).empty() == is_needed);
+      check_tiles(g, {});
+    }
+  }
+
+  TEST_CASE("a loop's items are not cut so small that its kernels would sum in another order") {
+    Graph g;
+    const Value weights = g.input("w", f32({64, 64}));
+    const auto feedback = [&](Value h) { return matmul(h, transpose(weights)); };
+    const Value x = g.input("x", f32({"steps", "n", 64}));
+    g.output("y", recur(x, g.input("h", f32({"n", 64})), feedback).collected[0]);
+    CHECK(loops_of(compile(g), true) == std::vector{1});
+    check_tiles(g, {});
+  }
+
+  TEST_CASE("the tokens of one sequence are items too") {
+    Graph g;
+    g.output("y", project(softmax(project(g.input("x", f32({1, "n", 64})), 256)), 64));
+    CHECK(count_forks(g, {{"x", random_array(f32({1, 200, 64}))}}) == 1);
+    runtime::set_thread_count(3);
+    check_against_reference(g, {{{"n", 200}}});
+    runtime::set_thread_count(0);
+  }
+
   TEST_CASE("tiles of a batch keep what the caller and later steps read") {
     Graph g;
     const auto layer = [&](Value x, int filters, int taps, int groups = 1) {
@@ -62,7 +150,7 @@ TEST_SUITE("generators") {
     x = x * sigmoid(layer(mean(x, {2, 3}, true), 32, 1));
     const Value skipped = layer(x, 16, 1);
     g.output("y", layer(layer(softmax(layer(skipped, 16, 1), 0), 16, 1), 16, 1) + skipped);
-    const std::vector<int> loops = check_tiles(g, {3, 96, 96});
+    const std::vector<int> loops = check_tiles(g);
     REQUIRE(!loops.empty());
     CHECK(loops[0] >= 6);
   }
@@ -78,7 +166,7 @@ TEST_SUITE("generators") {
       const Value x = project(project(project(g.input("x", f32({"n", 8192, 16})), 16), 16), 16);
       g.output("y", project(project(project(op(x), 16), 16), 16));
       INFO(to_string(g));
-      CHECK(check_tiles(g, {8192, 16}).size() == 2);
+      CHECK(check_tiles(g).size() == 2);
     }
   }
 
@@ -108,7 +196,7 @@ TEST_SUITE("generators") {
     Graph g;
     const Value x = project(g.input("x", f32({"n", 64, 49, 32})), 32);
     g.output("y", project(attention(project(x, 32), x, x), 32));
-    CHECK(check_tiles(g, {64, 49, 32}) == std::vector{4});
+    CHECK(check_tiles(g) == std::vector{4});
   }
 
   TEST_CASE("an MLP takes its rows in tiles, alone and inside a loop over the batch") {
@@ -116,10 +204,10 @@ TEST_SUITE("generators") {
     const Value x = softmax(g.input("x", f32({"n", 41, 53, 24})));
     const Value hidden = gelu(project(x, 200));
     g.output("y", softmax(x + project(hidden, 24)));
-    CHECK(check_tiles(g, {41, 53, 24}, by_rows) == std::vector{2});
-    CHECK(check_tiles(g, {41, 53, 24}, {}) == std::vector{4, 2});
+    CHECK(check_tiles(g, by_rows) == std::vector{2});
+    CHECK(check_tiles(g, {}) == std::vector{4, 2});
     g.output("hidden", hidden);
-    CHECK(check_tiles(g, {41, 53, 24}, {}).size() == 2);
+    CHECK(check_tiles(g, {}).size() == 2);
   }
 
   TEST_CASE("rows are tiled whether their number is fixed, a symbol or a product of two") {
@@ -150,7 +238,7 @@ TEST_SUITE("generators") {
       Graph g;
       g.output("y", project(op(project(g.input("x", f32({"n", rows, 16})), 128)), 16));
       INFO(to_string(g));
-      check_tiles(g, {rows, 16}, {});
+      check_tiles(g, {});
       CHECK(loops_of(compile(g, {.fusion = by_rows})).empty());
     }
   }
@@ -165,7 +253,7 @@ TEST_SUITE("generators") {
     Graph g;
     const Value hidden = project(softmax(g.input("x", f32({"n", 500, 24}))), 72);
     g.output("y", softmax(project(softmax(project(hidden, 40)), 72) + hidden));
-    check_tiles(g, {500, 24}, {});
+    check_tiles(g, {});
     const CompiledModel model = compile(g);
     CHECK(loops_of(model, true) == std::vector{6});
     Session session(model);
@@ -217,7 +305,7 @@ TEST_SUITE("generators") {
       const Value all = arrange(project(g.input("x", f32({"n", 200, 32})), 96));
       const auto part = [&](int i) { return reshape(slice(all, 0, i, 1), {"n", 1, 200, 32}); };
       g.output("y", project(attention(part(0), part(1), part(2)), 32));
-      check_tiles(g, {200, 32}, {});
+      check_tiles(g, {});
       return loops_of(compile(g), true);
     };
     CHECK(attend([](Value x) { return moveaxis(reshape(x, {"n", 200, 3, 32}), 2, 0); }) ==

@@ -93,10 +93,11 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
   const auto has_thin_form = [&](const Product& each) {
     return each.depth.size() == 1 && (each.narrow || (each.is_constant && may_starve));
   };
+  const bool is_plain = has_plain_weights();
+  const int few_rows = is_plain && k.expects_repeats() ? thin_rows_in_a_loop : thin_rows;
   is_thin_ =
       !rows && !skips_zeros_ && std::ranges::any_of(products_, has_thin_form) &&
-      k.trace().when(
-          (has_plain_weights() && k.expects_repeats() ? thin_rows_in_a_loop : thin_rows) - rows_);
+      k.trace().when(few_rows - rows_, is_plain ? Trace::Bits::same : Trace::Bits::may_differ);
   choose_tile();
   const Index any = with(axis_vars(type_.rank()), form_.column, ir::placeholder(DType::i32, "any"));
   // Rows that are given have been chosen already.
