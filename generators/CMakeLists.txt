@@ -7,7 +7,7 @@ target_link_libraries(fusewright_processes PUBLIC fmt::fmt)
 
 fusewright_layer(lowering_passes HALIDE SOURCES
   kernel/invariant_calls.cpp kernel/loop_passes.cpp kernel/lowering_passes.cpp
-  kernel/vector_passes.cpp)
+  kernel/peel_offsets.cpp kernel/vector_passes.cpp)
 target_include_directories(fusewright_lowering_passes PUBLIC ${FUSEWRIGHT_INCLUDE_DIR})
 
 fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_json fusewright_xxhash SOURCES

@@ -8,6 +8,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/generators/kernel/invariant_calls.h>
 #include <fusewright/generators/kernel/loop_passes.h>
+#include <fusewright/generators/kernel/peel_offsets.h>
 #include <fusewright/generators/kernel/vector_passes.h>
 
 namespace fusewright {
@@ -236,6 +237,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(transpose_by_butterflies(vector_bytes(processor.isa) / 4));
   pipeline.add_custom_lowering_pass(new ShuffleInGroups);
   pipeline.add_custom_lowering_pass(guard_scalar_calls());
+  pipeline.add_custom_lowering_pass(peel_offsets());
   pipeline.add_custom_lowering_pass(new TakeAddresses);
   pipeline.add_custom_lowering_pass(new KeepPrefetchedLines(pipeline.outputs()[0]));
   pipeline.add_custom_lowering_pass(hoist_invariant_calls(pipeline.outputs()[0]));

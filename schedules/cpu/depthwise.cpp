@@ -19,6 +19,7 @@
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/long_depthwise.h>
 #include <fusewright/schedules/cpu/register_tile.h>
+#include <fusewright/schedules/cpu/ring_buffer.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -26,94 +27,8 @@
 namespace fusewright {
 namespace {
 
-/// Counts of vectors, in the order of how much they compute twice. A block is no wider than the
-/// `channels`, and the last one overlaps the one before.
-std::vector<int> vector_counts(const std::vector<int>& counts, int lanes, const Dim& channels) {
-  return by_waste(counts, channels, 10,
-                  [&](int count) { return at_most(count, channels / lanes) * lanes; });
-}
-
-/// `product` is [image, y, x, channel], and sums over the channels of a pixel. It is computed at
-/// `level`, for so many `pixels` at a time.
-Tensor pointwise_in_tiles(Kernel& k, const Stage& product, int pixels,
-                          const Halide::LoopLevel& level) {
-  const Shape& shape = product.type.shape;
-  const Dim depth = product.reduction.value().extents().back();
-  const auto factors = [&](const Index& at, const Expr& d) {
-    return ir::as_product(ir::expand(product.reduction.value().term(at, {0, 0, d}))).value();
-  };
-  // The padding is that of the widest tile, so that all instruction sets share the weights.
-  const Tensor weights =
-      k.precompute(compute("weights", {depth, ceil_div(shape[3], 32) * 32}, [&](const Index& i) {
-        return factors({0, 0, 0, Halide::min(i[1], shape[3] - 1)}, i[0]).second;
-      }));
-  const Tensor lhs = compute("lhs", with(shape, 3, depth), [&](const Index& i) {
-    return factors({i[0], i[1], Halide::min(i[2], shape[2] - 1), 0}, i[3]).first;
-  });
-  const Index i = axis_vars(4);
-  const Halide::Var x = axis_var(2);
-  const Halide::Var channel = axis_var(3);
-  if (!ir::as_read(ir::expand(lhs(i)))) vectorize_rows(k, lhs.func().compute_at(level), channel);
-
-  const Halide::RDom d = domain({depth});
-  Halide::Func sum = accumulator_of("pointwise_accumulator", product.type.rank(),
-                                    lhs(with(i, 3, d.x)), weights({d.x, i[3]}));
-  const Tensor accumulator(sum, product.type);
-  Tensor tile =
-      compute("pointwise", shape, [&](const Index& at) { return may_be_nan(accumulator(at)); });
-
-  const int width = 2 * k.lanes();
-  const Halide::Var lane("lane");
-  tile.func()
-      .compute_at(level)
-      .bound_extent(x, pixels)
-      .bound(channel, 0, ceil_div(shape[3], width) * width)
-      .split(channel, channel, lane, width)
-      .reorder(lane, x, channel)
-      .vectorize(lane)
-      .unroll(x);
-  sum.compute_at(tile.func(), channel).bound_extent(x, pixels).bound_extent(channel, width);
-  sum.vectorize(channel).unroll(x);
-  sum.update().reorder(channel, x, d.x).vectorize(channel).unroll(x);
-  return tile;
-}
-
-/// The input, where a column past the end repeats the last. It holds so many `channels` at a time.
-Tensor ring_buffer(Kernel& k, const Stage& image, const Halide::LoopLevel& band,
-                   const Halide::LoopLevel& row, const Dim& channels) {
-  const std::vector<const Stage*> reductions = reductions_in(k);
-  const int pixels = k.isa() >= Isa::avx512 ? 8 : 6;
-  Halide::LoopLevel run;
-  const std::optional<Tensor> product =
-      reductions.size() == 1 ? std::nullopt
-                             : std::optional(pointwise_in_tiles(k, *reductions[0], pixels, run));
-  const auto from_tiles = [&](const ir::Read& read) {
-    return product && read.source == reductions[0]->func.name() ? (*product)(read.index) : Expr();
-  };
-  const Shape& shape = image.type.shape;
-  Tensor rows = compute("rows", shape, [&](const Index& i) {
-    return ir::expand(image.tensor()(with(i, 2, Halide::min(i[2], shape[2] - 1))), from_tiles);
-  });
-  const int line = line_bytes / size_of(image.type.dtype);
-  Halide::Func func = rows.func();
-  func.store_at(band)
-      .compute_at(row)
-      .bound_storage(axis_var(3), odd(ceil_div(channels, line)) * line)
-      .never_partition_all();
-  const bool is_block = channels != shape[3];
-  is_block ? func.bound_extent(axis_var(3), channels) : func.bound(axis_var(3), 0, channels);
-  const int lanes = k.lanes(image.type.dtype);
-  const bool interleaves = gains_by_interleaving(ir::expand(func.value()));
-  vectorize_axis(func, 3, channels,
-                 interleaves ? lanes * vector_counts({4, 2}, lanes, channels)[0] : lanes);
-  if (is_block) func.unroll(axis_var(3));
-  if (product) {
-    func.split(axis_var(2), axis_var(2), Halide::Var("in_run"), pixels,
-               Halide::TailStrategy::RoundUp);
-    run.set({func, axis_var(2)});
-  }
-  return rows;
-}
+/// A larger window keeps its loop over rows, or its code would spill.
+constexpr int max_unrolled_taps = 9;
 
 bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
   const Shape taps = sums.reduction.value().extents();
@@ -181,8 +96,11 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   Halide::LoopLevel band_level;
   Halide::LoopLevel row_level;
   const bool by_blocks = goes_by_blocks(k, sums, width);
-  const Tensor rows =
-      ring_buffer(k, *image, band_level, row_level, by_blocks ? Dim(width) : image->type.shape[3]);
+  const std::vector<const Stage*> reductions = reductions_in(k);
+  const Tensor rows = reductions.size() > 1
+                          ? compute_rows(k, *image, *reductions[0])
+                          : stage_rows(k, *image, by_blocks ? Dim(width) : image->type.shape[3]);
+  rows.func().store_at(band_level).compute_at(row_level);
   const Index i = axis_vars(4);
   // The taps along x come innermost, where they share the loads and the shuffles.
   const Halide::RDom tap = domain({taps[1], taps[2], taps[0]});
@@ -239,6 +157,7 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   sum.vectorize(channel).unroll(x);
   sum.update().reorder(channel, x, tap.x, tap.y, tap.z).vectorize(channel).unroll(x);
   sum.update().unroll(tap.x).unroll(tap.y);
+  if (product(taps).value() <= max_unrolled_taps) sum.update().unroll(tap.z);
 }
 
 }  // namespace fusewright
