@@ -1,13 +1,13 @@
 // sums[image, y, x, c] = sum over i, j of input[image, s y + i, s x + j, c] * weights[i, j, c]
 //
-//   task (parallel): one band of rows of the output
+//   task (parallel): one band of rows of the output, or of a small image one block of channels
 //     row: stage the new rows of the input, padded and with any prologue, in a ring buffer
 //         run of pixels: if the prologue has a pointwise convolution, compute it in register tiles
 //       run of pixels, block of channels
 //         vector of channels: accumulate the run in registers, so that neighbours share their loads
 //         pixel: run the epilogue on the whole block, and store
 //
-// Over a small image, the loop over blocks of channels comes outside that over rows.
+// Unless the image is huge, the loop over blocks of channels comes outside that over rows.
 //
 // Groups of a few channels would leave most lanes of a GEMM empty. Here a vector holds several, and
 // a shuffle gives all lanes of a group each of its channels in turn.
@@ -51,16 +51,19 @@ bool reads_own_channels(const Stage& sums, int64_t depth) {
 }
 
 /// Whether to finish one block of `width` channels before the next. Its ring buffer then stays in
-/// the L1 cache, but each block is another pass over the image, which should be in the L2 cache.
+/// the L1 cache, but each block is another pass over the image, which should be in the last cache.
+/// Blocks that share their lines need it in the L2 cache.
 bool goes_by_blocks(Kernel& k, const Stage& sums, int width) {
   const TensorType& image = find_windowed(sums)->type;
   if (reductions_in(k).size() > 1 || sums.reduction.value().extents()[2] != 1 ||
       k.shape()[3] == width || !reads_own_channels(sums, 1)) {
     return false;
   }
+  constexpr int last_cache_bytes = 16 << 20;
   const Dim bytes = product(without(image.shape, {0})) * size_of(image.dtype);
-  const bool suits = (l2_bytes(k.isa()) - bytes).is_nonnegative() &&
-                     width * size_of(image.dtype) >= 2 * line_bytes;
+  const bool suits = width * size_of(image.dtype) >= 2 * line_bytes
+                         ? typical_value(bytes) <= last_cache_bytes
+                         : (l2_bytes(k.isa()) - bytes).is_nonnegative();
   return k.knob("by_blocks", suits ? std::vector{1, 0} : std::vector{0, 1}) == 1;
 }
 
@@ -129,7 +132,10 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
   const Halide::Var in_band("in_band");
   const Halide::Var pixel("pixel");
   const Halide::Var lane("lane");
-  const Dim band = max(parts_of(shape[1], parts_of(k.threads(), shape[0])), 1);
+  // A product divides so many channels among the threads, and so each finds its own in its cache.
+  const bool splits_channels = by_blocks && (shape[3] - 2 * shape[1] * shape[2]).is_nonnegative();
+  const Dim images = shape[0] * (splits_channels ? ceil_div(shape[3], width) : 1);
+  const Dim band = max(parts_of(shape[1], parts_of(k.threads(), images)), 1);
   Halide::Func out = k.output();
   out.split(channel, channel, lane, width, TailStrategy::ShiftInwards)
       .split(x, x, pixel, pixels,
@@ -140,9 +146,11 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
       .unroll(lane)
       .never_partition_all();
   if (by_blocks) out.reorder(x, in_band, channel);
-  const Halide::VarOrRVar task =
-      parallelize(out, {y, axis_var(0)}, joined(taps, {band, shape[2], shape[3]}), 4 * task_grain);
-  band_level.set({out, by_blocks ? channel : task});
+  std::vector<Halide::VarOrRVar> shared{y, axis_var(0)};
+  if (splits_channels) out.reorder(shared = {y, channel, axis_var(0)});
+  const Shape work = joined(taps, {band, shape[2], splits_channels ? width : shape[3]});
+  const Halide::VarOrRVar task = parallelize(out, shared, work, 4 * task_grain);
+  band_level.set({out, by_blocks && !splits_channels ? channel : task});
   row_level.set({out, in_band});
 
   tile.func()
