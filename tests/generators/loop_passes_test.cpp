@@ -2,6 +2,7 @@
 #include <sstream>
 
 #include <fusewright/generators/kernel/loop_passes.h>
+#include <fusewright/generators/kernel/peel_offsets.h>
 
 #include "support.h"
 
@@ -63,6 +64,26 @@ TEST_SUITE("generators") {
     const Expr phase = variable("i") % Halide::max(variable("n") - 1, 1);
     const Expr both = substitute({{"n", 1}, {"i", 5}, {"row", 3}}, recombined(pixel + phase));
     CHECK(as_const_int(simplify(both)) == 24);
+  }
+
+  TEST_CASE("an address gives up its constant, through lets, conversions and products") {
+    const auto wide = [](const Expr& x) { return Halide::cast<int64_t>(x); };
+    const auto peeled = [](const Expr& index) {
+      const Expr load = Load::make(Halide::Float(32), "a", index, {}, {}, const_true(), {});
+      const std::unique_ptr<IRMutator> pass(peel_offsets());
+      return substitute_in_all_lets(pass->mutate(Let::make("t", variable("x") + 2, load)))
+          .as<Load>()
+          ->index;
+    };
+    const Expr index = peeled(wide(variable("t")) * 144 + wide((variable("c") + 1) * 8));
+    REQUIRE(index.as<Add>() != nullptr);
+    CHECK(as_const_int(index.as<Add>()->b) == 296);
+    CHECK(as_const_int(simplify(substitute({{"x", 5}, {"c", 3}}, index))) == 7 * 144 + 32);
+
+    // What is left of a sum in 32 bits may not fit them.
+    const Expr sum = peeled(wide(Add::make(Add::make(variable("i"), -9), variable("j"))));
+    CHECK(as_const_int(simplify(substitute({{"i", INT32_MAX}, {"j", 9}}, sum))) == INT32_MAX);
+    CHECK(peeled(wide(variable("t")) * INT32_MAX).as<Mul>() != nullptr);
   }
 
   TEST_CASE("a loop ends at a count that a stage has computed, if that guards all of its body") {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include <fusewright/ops/nn.h>
+#include <fusewright/runtime/cpu/thread_pool.h>
 
 #include "support.h"
 
@@ -429,6 +430,23 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("an inverted residual is right wherever its padding ends, in either register tile") {
+    // A negative padding crops, and a long one holds whole runs.
+    for (const auto& [left, right] : {std::pair{0, 2}, {3, 0}, {-2, 1}, {9, 13}}) {
+      for (const int channels : {48, 12}) {
+        Graph g;
+        const Value wide =
+            relu(layer(g.input("x", f32({"n", 5, 4096 / channels, 28})), channels, 1));
+        const Value padded = pad(wide, {{0, 0, 2, left}, {0, 0, 1, right}}, scalar_like(wide, 3));
+        const Value weights = g.constant(random_array(f32({channels, 1, 3, 3})));
+        g.output("y", layer(conv(padded, weights, {}, {}, channels), 3, 1));
+        INFO(to_string(g));
+        CHECK_CONTAINS(to_string(explain(g)), "inverted-residual");
+        check_against_reference(g, {{{"n", 1}}});
+      }
+    }
+  }
+
   TEST_CASE("channels stay last where the graph splits, stacks, flattens or reduces them") {
     const std::vector<std::function<Value(Value)>> blocks{
         [](Value x) { return sum(reshape(x, {"n", 2, 12, 9, 7}), {1}); },
@@ -487,6 +505,18 @@ TEST_SUITE("schedules") {
       CHECK(compile(g).knobs.at("by_blocks")[0] == 1);
       check_against_reference(g, {{{"n", 2}}}, settings);
     }
+  }
+
+  TEST_CASE("threads divide the channels of a small image, and its rows if they are more") {
+    Graph g;
+    g.output("y",
+             layer(layer(layer(g.input("x", f32({"n", 3, 7, 7})), 150, 1), 150, 5, 1, 150), 4, 1));
+    for (const int threads : {2, 11}) {
+      runtime::set_thread_count(threads);
+      check_against_reference(g, {{{"n", 1}}, {{"n", 3}}},
+                              {{.fusion = {.enable_batch_tiling = false}}});
+    }
+    runtime::set_thread_count(0);
   }
 
   TEST_CASE("channels stay last through a shuffle, and through the graph's own transposes") {
