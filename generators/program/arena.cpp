@@ -124,6 +124,9 @@ Dim lay_out(Plan& plan, std::span<const std::vector<int>> uses, const Sizes& siz
   return offsets.back();
 }
 
+/// Even without items, a recurrent loop stores what it carries for all of them.
+Dim items_with_room(const Plan::TileLoop& loop) { return max(loop.extent, 1); }
+
 /// The tiles of a parallel loop are at different steps at one time, so they cannot share the usual
 /// slots. What only the loop uses is laid out for one item, and each tile scales that to its own.
 /// This takes those buffers out of the `sizes`, and puts their workspace in.
@@ -143,7 +146,7 @@ void plan_workspace(Plan& plan, Plan::TileLoop& loop, std::span<std::vector<int>
     of_an_item[buffer] = sizes.extract(buffer).mapped().substitute({{*loop.extent.symbol(), 1}});
     loop.inner.push_back(buffer);
   }
-  const Dim bytes = lay_out(plan, uses, of_an_item, 0) * loop.extent;
+  const Dim bytes = lay_out(plan, uses, of_an_item, 0) * items_with_room(loop);
   loop.workspace = static_cast<int>(plan.buffers.size());
   plan.buffers.push_back({runtime::Storage::arena, {DType::u8, {bytes}}});
   sizes[loop.workspace] = bytes;
@@ -185,7 +188,7 @@ void plan_arena(Plan& plan) {
   for (const Plan::TileLoop& loop : plan.tile_loops) {
     for (const int buffer : loop.inner) {
       Dim& offset = plan.buffers[buffer].offset;
-      offset = plan.buffers[loop.workspace].offset + offset * loop.extent;
+      offset = plan.buffers[loop.workspace].offset + offset * items_with_room(loop);
     }
   }
   plan_blocks(plan);

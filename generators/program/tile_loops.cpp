@@ -160,8 +160,10 @@ class Stretch {
     std::set<int> cuts{first_, end_};
     for (int step = first_, reach = first_; step < end_; ++step) {
       if (step > reach) cuts.insert(step);
-      for (const int buffer : slicing_of(step).interleaved | std::views::keys)
-        reach = std::max(reach, uses_.at(buffer).second);
+      for (const int buffer : slicing_of(step).interleaved | std::views::keys) {
+        // No kernel takes an operand that is empty.
+        if (uses_.contains(buffer)) reach = std::max(reach, uses_.at(buffer).second);
+      }
     }
     const auto gain_of = [&](int step) {
       const auto [saved, spent] = in_parallel(step);

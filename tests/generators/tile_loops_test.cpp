@@ -107,9 +107,9 @@ TEST_SUITE("generators") {
   TEST_CASE("a loop is divided unless what it carries for all items is needed afterwards") {
     for (const bool is_needed : {false, true}) {
       Graph g;
-      const Values start{g.input("x", f32({"n", 32})), g.input("gain", f32({32}))};
+      const Values start{g.input("x", f32({"n", 32})), g.input("gain", f32({1 << 14, 32}))};
       const LoopValues last = loop(g, {20}, start, [](const Dim&, const Values& state) {
-        return LoopValues{{tanh(project(state[0] * state[1], 32)), state[1] / 2}};
+        return LoopValues{{tanh(project(state[0] * slice(state[1], 0, 0, 1), 32)), state[1] / 2}};
       });
       g.output("y", last.state[0]);
       if (is_needed) g.output("rest", last.state[1]);
@@ -126,6 +126,14 @@ TEST_SUITE("generators") {
     g.output("y", recur(x, g.input("h", f32({"n", 64})), feedback).collected[0]);
     CHECK(loops_of(compile(g), true) == std::vector{1});
     check_tiles(g, {});
+  }
+
+  TEST_CASE("an interleaved operand may be empty") {
+    Graph g;
+    const Value x =
+        concat({g.input("none", f32({0, "n", 32})), g.input("x", f32({"steps", "n", 32}))}, 0);
+    g.output("y", project(softmax(x), 32));
+    check_against_reference(g, {{{"n", 3}, {"steps", 2}}});
   }
 
   TEST_CASE("the tokens of one sequence are items too") {
