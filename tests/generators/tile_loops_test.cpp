@@ -115,6 +115,7 @@ TEST_SUITE("generators") {
       if (is_needed) g.output("rest", last.state[1]);
       CHECK(loops_of(compile(g), true).empty() == is_needed);
       check_tiles(g, {});
+      check_against_reference(g, {{{"n", 0}}});
     }
   }
 
