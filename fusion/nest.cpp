@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include <fusewright/dsl/halide/conditions.h>
-#include <fusewright/dsl/halide/ir.h>
-#include <fusewright/dsl/halide/trace.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright {
@@ -223,32 +220,19 @@ bool suit_tiles(const Node& first, const Node& second) {
          typical_value(product(without(image, {0}))) > least_image;
 }
 
-/// Whether each run of pixels in the result of `node` comes from a run that is no longer, in the
-/// same channel.
-bool keeps_runs(const Node& node) {
-  Trace trace;
-  std::vector<Tensor> operands;
-  operands.reserve(node.operands.size());
-  for (const Value& operand : node.operands) {
-    Expr element = Halide::Param<>(halide_type(operand.dtype()));
-    operands.push_back(compute("x", operand.shape(), [&](const Index&) { return element; }));
-  }
-  const Index at = axis_vars(4);
-  bool keeps = true;
-  ir::expand(trace.run(node, operands)[0](at), [&](const ir::Read& read) {
-    if (std::ranges::count(operands, read.source, [](auto& x) { return x.func().name(); }) > 0) {
-      keeps =
-          keeps && (read.index.empty() || ir::same_index({ir::expand(read.index.back())}, {at[3]}));
-      for (int axis = 1; axis + 1 < std::ssize(read.index); ++axis)
-        keeps = keeps && ir::is_nonexpansive(ir::expand(read.index[axis]), at[axis]);
-    }
-    return Expr();
-  });
-  return keeps;
+/// Whether each element comes from one place in the same channel, as in a pad. A product is
+/// computed anew for each element, so there must not be many more of them than before.
+bool moves_pixels(const Node& node) {
+  std::vector<Access> reads = node.access.accesses;
+  std::erase_if(reads, [](const Access& access) { return access.axes.empty(); });
+  const auto elements = [](const TensorType& type) { return typical_value(product(type.shape)); };
+  return node.access.family == Family::reindex && reads.size() == 1 && reads[0].axes.size() == 4 &&
+         reads[0].axes[1].axes == Axes{1} && reads[0].axes[2].axes == Axes{2} &&
+         reads[0].axes[3] == AxisAccess{AxisAccess::output, {3}} &&
+         elements(node.types[0]) < 2 * elements(node.operands[reads[0].operand].type());
 }
 
-/// Between the anchors may lie elementwise ops and a pad, which nothing else may read. A register
-/// tile of the first holds one run of pixels, so that pad cannot reflect or wrap.
+/// Between the anchors may lie elementwise ops and then a pad, which nothing else may read.
 bool is_chain_of_tiles(const Nodes& anchors, const Group& group) {
   if (anchors.size() != 2 || !suit_tiles(*anchors[0], *anchors[1])) return false;
   const Node& second = *anchors[1];
@@ -257,15 +241,7 @@ bool is_chain_of_tiles(const Nodes& anchors, const Group& group) {
   std::erase_if(middle,
                 [&](const Node* node) { return node == &second || epilogue.contains(node); });
   const auto is_local = [&](const Node* node) {
-    const auto keeps_channel = [&](const Access& access) {
-      return access.axes.empty() ||
-             (access.axes.size() == 4 && access.axes[3].kind == AxisAccess::output &&
-              access.axes[3].axes == Axes{3} && access.axes[1].axes == Axes{1} &&
-              access.axes[2].axes == Axes{2});
-    };
-    return is_pointwise(*node) ||
-           (node == &second.operands[0].node() && node->access.family == Family::reindex &&
-            std::ranges::all_of(node->access.accesses, keeps_channel) && keeps_runs(*node));
+    return is_pointwise(*node) || (node == &second.operands[0].node() && moves_pixels(*node));
   };
   const bool is_by_pixel = std::ranges::all_of(middle, is_local);
   middle.insert(anchors[0]);

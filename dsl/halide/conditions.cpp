@@ -121,18 +121,6 @@ std::optional<std::pair<int64_t, int64_t>> bounds_within(
   return std::pair(as_integer(bounds.min).value(), as_integer(bounds.max).value());
 }
 
-bool is_nonexpansive(const Expr& coordinate, const Expr& variable) {
-  const auto moves = [&](const Expr& x) { return variables_in(x).contains(as_variable(variable)); };
-  if (!moves(coordinate) || !as_variable(coordinate).empty()) return true;
-  const std::vector<Expr> parts = children_of(coordinate);
-  if (parts.size() != 2 || (moves(parts[0]) && moves(parts[1]))) return false;
-  const bool is_first = moves(parts[0]);
-  const bool keeps = coordinate.as<Min>() != nullptr || coordinate.as<Max>() != nullptr ||
-                     coordinate.as<Add>() != nullptr || coordinate.as<Sub>() != nullptr ||
-                     (coordinate.as<Div>() != nullptr && is_first);
-  return keeps && is_nonexpansive(parts[is_first ? 0 : 1], variable);
-}
-
 bool is_never(const Expr& condition) {
   if (const auto* both = condition.as<And>()) return is_never(both->a) || is_never(both->b);
   if (const auto* either = condition.as<Or>()) return is_never(either->a) && is_never(either->b);

@@ -26,10 +26,6 @@ Expr simplified_within(const Expr& value, const std::map<std::string, Span>& ran
 /// An expanded coordinate, less each `min` and `max` with a constant.
 Expr unclamped(const Expr& coordinate);
 
-/// True only if Halide's bounds of an expanded coordinate span no more than those of `variable`, as
-/// with a shift or a clamp, and unlike with a stride or a remainder.
-bool is_nonexpansive(const Expr& coordinate, const Expr& variable);
-
 /// The least and the greatest value of an expanded coordinate, if they are constants.
 std::optional<std::pair<int64_t, int64_t>> bounds_within(const Expr& coordinate,
                                                          const std::map<std::string, Span>& ranges);

@@ -410,11 +410,11 @@ TEST_SUITE("schedules") {
     const std::vector<std::pair<bool, std::function<Value(Value)>>> moves{
         {true, [&](Value x) { return pad(x, ring, scalar_like(x, 2)); }},
         {true, [&](Value x) { return pad(x, ring, "edge"); }},
-        {false, [](Value x) { return flip(x, 3); }},
-        {true, [](Value x) { return pad(x, {.between = {0, 0, 1, 1}}, scalar_like(x, 0)); }},
-        {false, [&](Value x) { return pad(x, ring, "reflect"); }},
-        {false, [&](Value x) { return pad(x, ring, "wrap"); }},
-        {false, [](Value x) { return slice(x, 3, 0, x.shape()[3] / 2, 2); }}};
+        {true, [](Value x) { return flip(x, 3); }},
+        {false, [](Value x) { return pad(x, {.between = {0, 0, 1, 1}}, scalar_like(x, 0)); }},
+        {true, [&](Value x) { return pad(x, ring, "reflect"); }},
+        {true, [&](Value x) { return pad(x, ring, "wrap"); }},
+        {true, [](Value x) { return slice(x, 3, 0, x.shape()[3] / 2, 2); }}};
     for (const auto& [is_tiled, move] : moves) {
       for (const Dim& width : {Dim(47), Dim("w")}) {
         Graph g;
