@@ -17,8 +17,9 @@ fusewright_layer(generators HALIDE USES fusion sharding LIBRARIES fusewright_jso
   kernel/compile_kernels.cpp kernel/generate.cpp kernel/graph_knobs.cpp kernel/loaded_kernel.cpp
   kernel/records.cpp
   kernel/progress.cpp kernel/workload_key.cpp
-  program/arena.cpp program/batch_axis.cpp program/dump.cpp program/image.cpp program/in_place.cpp
-  program/plan.cpp program/side_by_side.cpp program/tile_loops.cpp program/weights.cpp program/work.cpp
+  program/arena.cpp program/batch_axis.cpp program/batch_loops.cpp program/dump.cpp program/image.cpp
+  program/in_place.cpp program/plan.cpp program/row_loops.cpp program/side_by_side.cpp
+  program/tile_loops.cpp program/weights.cpp program/work.cpp
   support/cache_folder.cpp support/digest.cpp
   tuning/cases.cpp tuning/child.cpp tuning/graph_search.cpp tuning/model_race.cpp tuning/race.cpp
   tuning/pack.cpp tuning/report.cpp tuning/tasks.cpp

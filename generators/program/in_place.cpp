@@ -177,7 +177,7 @@ void plan_state(Plan& plan) {
 }
 
 void reuse_operands(Plan& plan) {
-  std::map<int, std::pair<int, int>> uses = first_and_last_uses(plan);
+  const Uses uses = first_and_last_uses(plan);
   std::map<int, int> taken;  // by the result that takes it
   const auto current = [&](int buffer) {
     return taken.contains(buffer) ? taken.at(buffer) : buffer;

@@ -299,8 +299,8 @@ bool has_blocks(const Plan& plan, const Plan::Step& step) {
       step.buffers(), [&](int buffer) { return plan.buffers[buffer].place == Storage::block; });
 }
 
-std::map<int, std::pair<int, int>> first_and_last_uses(const Plan& plan) {
-  std::map<int, std::pair<int, int>> uses;
+Uses first_and_last_uses(const Plan& plan) {
+  Uses uses;
   for (int i = 0; i < std::ssize(plan.steps); ++i) {
     for (const int buffer : plan.steps[i].buffers())
       uses.try_emplace(buffer, i, i).first->second.second = i;

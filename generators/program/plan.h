@@ -111,7 +111,8 @@ Plan make_plan(const Graph& graph, const Grouping& grouping, KernelGenerator& ge
 bool has_blocks(const Plan& plan, const Plan::Step& step);
 
 /// For each buffer, the first and the last step that touches it.
-std::map<int, std::pair<int, int>> first_and_last_uses(const Plan& plan);
+using Uses = std::map<int, std::pair<int, int>>;
+Uses first_and_last_uses(const Plan& plan);
 
 /// `plan` and the plans of all regions in it.
 std::vector<Plan*> with_regions(Plan& plan);

@@ -15,6 +15,13 @@ void tile_batches(Plan& plan);
 /// rows. Each lies inside or outside a loop over the batch, so those must be chosen first.
 void tile_rows(Plan& plan, int64_t cache_bytes);
 
+/// A GPU has no such loops. Nor has a model with state, which may lie where the next one is
+/// written, with room to spare.
+bool may_tile(const Plan& plan);
+
+/// The buffers that the steps from `first` up to `end` share with the caller or with other steps.
+std::vector<int> outer_buffers(const Plan& plan, int first, int end, const Uses& uses);
+
 /// Whether a loop over a batch starts or ends just before that step.
 bool is_border(const Plan& plan, int step);
 

@@ -147,7 +147,10 @@ void schedule_depthwise(Kernel& k, const Stage& sums) {
       .never_partition_all();
   if (by_blocks) out.reorder(x, in_band, channel);
   std::vector<Halide::VarOrRVar> shared{y, axis_var(0)};
-  if (splits_channels) out.reorder(shared = {y, channel, axis_var(0)});
+  if (splits_channels) {
+    shared = {y, channel, axis_var(0)};
+    out.reorder(shared);
+  }
   const Shape work = joined(taps, {band, shape[2], splits_channels ? width : shape[3]});
   const Halide::VarOrRVar task = parallelize(out, shared, work, 4 * task_grain);
   band_level.set({out, by_blocks && !splits_channels ? channel : task});

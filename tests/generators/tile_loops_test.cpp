@@ -129,6 +129,12 @@ TEST_SUITE("generators") {
     check_tiles(g, {});
   }
 
+  TEST_CASE("kernels alone are not worth a copy of an input whose items are interleaved") {
+    Graph g;
+    g.output("y", project(softmax(project(g.input("x", f32({50, "n", 64})), 256)), 64));
+    CHECK(loops_of(compile(g), true).empty());
+  }
+
   TEST_CASE("an interleaved operand may be empty") {
     Graph g;
     const Value x =
