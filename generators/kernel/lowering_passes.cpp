@@ -1,6 +1,7 @@
 #include <fusewright/generators/kernel/lowering_passes.h>
 
 #include <cstdlib>
+#include <functional>
 #include <ranges>
 #include <utility>
 
@@ -174,9 +175,11 @@ class SkipLoops : public IRMutator {
 class HideConstants : public IRMutator {
   using IRMutator::visit;
 
-  static Expr hidden(const Expr& constant) {
+  /// What `use` makes of a variable that holds the `constant`.
+  template <typename Use = std::identity>
+  static Expr hiding(const Expr& constant, const Use& use = {}) {
     const std::string name = unique_name('t');
-    return Let::make(name, constant, Variable::make(constant.type(), name));
+    return Let::make(name, constant, use(Variable::make(constant.type(), name)));
   }
 
   /// A reversed vector is read from its last lane, which a mask may leave before the buffer.
@@ -186,9 +189,10 @@ class HideConstants : public IRMutator {
         !is_negative_const(simplify(ramp->base + ramp->stride * (ramp->lanes - 1)))) {
       return IRMutator::visit(load);
     }
-    return Load::make(load->type, load->name,
-                      Ramp::make(hidden(ramp->base), ramp->stride, ramp->lanes), load->image,
-                      load->param, mutate(load->predicate), {});
+    return hiding(ramp->base, [&](const Expr& base) {
+      return Load::make(load->type, load->name, Ramp::make(base, ramp->stride, ramp->lanes),
+                        load->image, load->param, mutate(load->predicate), {});
+    });
   }
 
   /// The bytes of an allocation of a fixed size are counted in 32 bits, and those of others in 64.
@@ -196,7 +200,7 @@ class HideConstants : public IRMutator {
     if (int64_t{allocation->constant_allocation_size()} * allocation->type.bytes() <= INT32_MAX)
       return IRMutator::visit(allocation);
     std::vector<Expr> extents = allocation->extents;
-    extents[0] = hidden(extents[0]);
+    extents[0] = hiding(extents[0]);
     return Allocate::make(allocation->name, allocation->type, allocation->memory_type, extents,
                           allocation->condition, mutate(allocation->body), allocation->new_expr,
                           allocation->free_function, allocation->padding);
