@@ -20,8 +20,7 @@ class PeelOffsets : public IRMutator {
 
   /// An index with no constant to give up stays as it is.
   [[nodiscard]] Peeled peel(const Expr& index) const {
-    const Peeled parts = take_apart(index);
-    if (parts.offset != 0) return parts;
+    if (Peeled parts = take_apart(index); parts.offset != 0) return parts;
     return {is_const_zero(index) ? Expr() : Halide::cast<int64_t>(index)};
   }
 
