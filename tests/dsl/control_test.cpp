@@ -1,3 +1,4 @@
+#include <fusewright/dsl/analysis/analyze.h>
 #include <fusewright/dsl/control.h>
 
 #include <fusewright/dsl/reference/reference.h>
@@ -148,6 +149,7 @@ TEST_SUITE("dsl") {
     CHECK_CONTAINS(error_of([&] { branch(x, same, same); }), "must be one bool");
     CHECK_CONTAINS(error_of([&] { branch(c, same, [&] { return Values{sum(x)}; }); }),
                    "is f32[3] in one branch but f32[] in the other");
+    CHECK_CONTAINS(error_of([&] { access_of(branch(c, same, same)[0]); }), "is control flow");
     const auto idle = [](const Dim& /*i*/, const Values& s) { return LoopValues{s}; };
     CHECK_CONTAINS(error_of([&] { loop(g, {}, {x}, idle); }), "never ends");
 
