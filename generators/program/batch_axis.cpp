@@ -9,10 +9,6 @@
 namespace fusewright {
 namespace {
 
-bool has_items(const TensorType& type, const std::string& batch) {
-  return bytes_of(type).symbols().contains(batch);
-}
-
 /// The axis along which a tensor holds one whole item after another, if it has just one such.
 std::optional<int> axis_of_items(const Shape& shape, const std::string& batch) {
   const Axes axes = axes_with(shape, batch);
@@ -97,6 +93,10 @@ std::optional<int> least_items_of(const Plan& body, const std::string& batch) {
 }
 
 }  // namespace
+
+bool has_items(const TensorType& type, const std::string& batch) {
+  return bytes_of(type).symbols().contains(batch);
+}
 
 Plan::Batches batches_of(const Group& group, const std::vector<GeneratedKernel>& variants,
                          const BufferOf& buffer_of) {

@@ -9,6 +9,9 @@
 
 namespace fusewright {
 
+/// Whether a tensor grows with the batch.
+bool has_items(const TensorType& type, const std::string& batch);
+
 /// Gives the buffer of a value.
 using BufferOf = std::function<int(Value)>;
 

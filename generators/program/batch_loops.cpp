@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include <fusewright/generators/program/batch_axis.h>
 #include <fusewright/generators/program/in_place.h>
 #include <fusewright/generators/program/tile_loops.h>
 
@@ -68,7 +69,6 @@ class Stretch {
     Dim item, shared;
   };
 
-  [[nodiscard]] Dim bytes_at(int buffer) const { return bytes_of(plan_.buffers[buffer].type); }
   [[nodiscard]] Dim of_an_item(const Dim& all) const {
     return all.substitute({{batch_, 1}}) - all.substitute({{batch_, 0}});
   }
@@ -79,7 +79,7 @@ class Stretch {
   [[nodiscard]] bool can_be_sliced(const Plan::Step& step, const std::string& batch) const {
     // Threads would all write a result that is the same for every item.
     const auto is_shared = [&](int result) {
-      return !bytes_at(result).symbols().contains(batch) &&
+      return !has_items(plan_.buffers[result].type, batch) &&
              (plan_.buffers[result].place != runtime::Storage::arena ||
               uses_.at(result).first != uses_.at(result).second);
     };
@@ -196,7 +196,7 @@ class Stretch {
         loop.interleaved.push_back({buffer, runs.at(buffer),
                                     !is_written || uses_.at(buffer).first < loop.first,
                                     is_written});
-      } else if (bytes_at(buffer).symbols().contains(batch_)) {
+      } else if (has_items(plan_.buffers[buffer].type, batch_)) {
         loop.sliced.push_back(buffer);
       }
     }

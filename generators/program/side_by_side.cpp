@@ -18,8 +18,7 @@ bool writes_for(const Plan::Step& writer, const Plan::Step& other) {
 }  // namespace
 
 void find_loops_side_by_side(Plan& plan) {
-  // The output of a state may lie where its input does.
-  if (plan.gpu || !plan.signature.states.empty()) return;
+  if (!may_tile(plan)) return;
   for (auto first = plan.steps.begin(); first < plan.steps.end(); first += 1 + first->beside) {
     if (!can_run_apart(plan, *first)) continue;
     for (auto next = first + 1; next < plan.steps.end(); ++next, ++first->beside) {
