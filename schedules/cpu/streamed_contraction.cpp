@@ -6,7 +6,8 @@
 //     K block, column tile, row tile: accumulate in registers, and add that to the strip's totals
 //     run the epilogue on the totals, and store
 //
-// While the tiles multiply one K block they prefetch the next, in the order of memory.
+// The rows of a K block are read side by side. On AVX2 they are so few that the CPU follows each as a
+// stream. Otherwise the tiles that multiply one K block prefetch the next, in the order of memory.
 #include <fusewright/schedules/cpu/streamed_contraction.h>
 
 #include <fusewright/dsl/math.h>
@@ -28,16 +29,20 @@ class StreamedProduct {
         columns_(stage.type.shape[form.column]),
         depth_(stage.reduction.value().extents()[0]),
         lanes_(k.lanes(stage.type.dtype)),
-        height_(k.isa() == Isa::baseline ? 2 : 6),
-        width_((k.isa() == Isa::avx2 ? 2 : 4) * lanes_),
-        block_k_(k.isa() == Isa::avx2 ? 32 : 16) {
+        height_(k.isa() == Isa::baseline ? 2 : k.isa() == Isa::avx2 ? 4 : 6),
+        width_((k.isa() == Isa::avx2 ? 3 : 4) * lanes_),
+        block_k_(k.isa() == Isa::avx2 ? followed_streams : 16) {
+    const Dim count = min(product(only(stage.type.shape, form.rows)), max_streamed_rows);
+    // A run is at least a page, and the totals stay in the L2 cache.
+    const Dim strip_columns =
+        block_k_ > followed_streams ? 1024 : Dim(1 << 16) / max(count, 16);
     const Dim tiles = ceil_div(columns_, width_);
-    const Dim strips = max(ceil_div(columns_, strip_columns), k.threads());
+    const Dim strips = max(parts_of(columns_, strip_columns), k.threads());
     const Dim strip_tiles = max(parts_of(tiles, strips), 1);
     loops_ = {parts_of(tiles, strip_tiles),
               ceil_div(depth_, block_k_),
               strip_tiles,
-              ceil_div(min(product(only(stage.type.shape, form.rows)), max_streamed_rows), height_),
+              ceil_div(count, height_),
               height_,
               width_ / lanes_,
               lanes_};
@@ -51,7 +56,7 @@ class StreamedProduct {
     nest.loops.where(is_below(i[row_tile] * height_ + i[row], rows_.count(0)));
     nest.loops.where(column >= tile_at(i) * width_);
     const Index at = element(i[row_tile] * height_ + i[row], column);
-    Halide::Stage update = k_.write(at, {{&stage_, totals(i)}});
+    Halide::Stage update = k_.write(at, {{&stage_, may_be_nan(totals(i))}});
     update.vectorize(nest[lane]).never_partition_all();
     const Halide::VarOrRVar task = parallelize(update, {nest[strip]}, {task_grain});
     totals.func().compute_at(Halide::LoopLevel(k_.output(), task));
@@ -61,8 +66,8 @@ class StreamedProduct {
   /// The loops, outermost first.
   enum Loop : uint8_t { strip, k_block, tile, row_tile, row, vector, lane, loop_count };
 
-  /// A run is then a page, and the totals stay in the L2 cache.
-  static constexpr int strip_columns = 1024;
+  /// An L1 cache has as many ways, so it also holds these rows for the next row tile, at any stride.
+  static constexpr int followed_streams = 8;
 
   [[nodiscard]] Expr tile_at(const Index& i) const { return i[strip] * loops_[tile] + i[tile]; }
   /// The last tile is shifted inwards.
@@ -128,6 +133,14 @@ class StreamedProduct {
                       with_prefetch(k_, later, offset, value), value);
   }
 
+  /// `value`, after a prefetch along the row of the rhs at `depth`.
+  [[nodiscard]] Expr fetching_along(const Index& i, const Expr& depth, const Expr& value) const {
+    constexpr int tiles_ahead = 4;
+    const ir::Read read = ir::reads_in(rhs(depth, first_column(i))).at(0);
+    return ir::branch(i[row] == 0 && i[vector] == 0,
+                      with_prefetch(k_, read, tiles_ahead * width_, value), value);
+  }
+
   /// One tile of sums over one K block. The last row tile may be lower, so there is a loop for
   /// every other height.
   [[nodiscard]] Tensor accumulate() const {
@@ -153,10 +166,10 @@ class StreamedProduct {
       const Expr shift = Halide::max((i[k_block] + 1) * block_k_ - depth_, 0);
       const Expr step = ir::promise_within(loop.y + shift, block_k_ - 1);
       const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
-      func(halide_order(at)) =
-          chained_mul_add(fetching_ahead(prefetches, at, loop.y,
-                                         lhs({i[k_block], i[row_tile] * height_ + loop.x, step})),
-                          rhs(depth, column), sums(at));
+      Expr factor = lhs({i[k_block], i[row_tile] * height_ + loop.x, step});
+      factor = block_k_ > followed_streams ? fetching_ahead(prefetches, at, loop.y, factor)
+                                           : fetching_along(at, depth, factor);
+      func(halide_order(at)) = chained_mul_add(factor, rhs(depth, column), sums(at));
       last_update(func)
           .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y)
           .vectorize(axis_var(lane))
@@ -175,7 +188,7 @@ class StreamedProduct {
     Tensor totals(stage("totals"), sums.type());
     Halide::Func func = totals.func();
     func(halide_order(axis_vars(loop_count))) = literal(sums.dtype(), 0);
-    func(halide_order(at)) = combine(Combiner::sum, totals(at), may_be_nan(sums(nest.index)));
+    func(halide_order(at)) = combine(Combiner::sum, totals(at), sums(nest.index));
     for (const int axis : {row, vector, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
     func.vectorize(axis_var(lane)).update().allow_race_conditions().never_partition_all();
     func.update().vectorize(nest[lane]).unroll(nest[vector]).unroll(nest[row]);
@@ -190,9 +203,7 @@ class StreamedProduct {
   Dim columns_, depth_;
   int lanes_;
   int height_, width_;  // of a tile, in rows and in columns
-  // Two K blocks stay in the L2 cache even if their rows fall into the same few sets. A narrow tile
-  // needs more steps to repay its visit to the totals.
-  int block_k_;
+  int block_k_;  // Two stay in the L2 cache even if their rows fall into the same few sets.
   Shape loops_;  // their extents
 };
 
