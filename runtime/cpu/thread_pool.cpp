@@ -1,7 +1,10 @@
 // A fork-join pool for loops that last microseconds. Each thread starts on a fixed share of the
 // indices, so that it meets the same weights on every call, and then takes what others have left.
-// The caller can finish a loop alone, so a worker that is asleep delays
-// nothing.
+// The caller can finish a loop alone, so a worker that is asleep delays nothing.
+//
+// A loop costs what it takes to pass cache lines between cores, one after the other. So the caller
+// writes one line to start it, and a share's counters are never reset: they number the indices of
+// all loops in turn, as tickets.
 #include <fusewright/runtime/cpu/thread_pool.h>
 
 #include <linux/futex.h>
@@ -29,43 +32,78 @@ namespace {
 constexpr uint64_t spin_cycles = 300'000;
 
 struct alignas(64) Share {
-  std::atomic<int64_t> next{0};
-  int64_t begin = 0, end = 0;
+  std::atomic<int64_t> next_ticket{0};
+  std::atomic<int64_t> done{0};
 };
 
 struct Loop {
   void* user_context = nullptr;
   Task task = nullptr;
   uint8_t* closure = nullptr;
-  int threads = 0;
+  int first = 0;
   bool backwards = false;
 };
+
+/// How a loop is shared. The tickets of each share start at `first_ticket`.
+struct Split {
+  [[nodiscard]] int64_t begin(int share) const { return count * share / threads; }
+  [[nodiscard]] int64_t size(int share) const { return begin(share + 1) - begin(share); }
+
+  int64_t first_ticket, count;
+  int threads;
+};
+
+/// What the workers watch. A late one may read it while the next loop is posted.
+class alignas(64) Notice {
+ public:
+  void post(const Loop& posted, const Split& split) {
+    first_ticket_.store(0, std::memory_order_relaxed);
+    loop = posted;
+    count_.store(static_cast<int>(split.count), std::memory_order_release);
+    threads_.store(split.threads, std::memory_order_release);
+    first_ticket_.store(split.first_ticket, std::memory_order_release);
+  }
+
+  /// That of some loop, which may be over. One that was torn has no threads.
+  [[nodiscard]] Split split() const {
+    const Split read{first_ticket_.load(std::memory_order_acquire),
+                     count_.load(std::memory_order_acquire),
+                     threads_.load(std::memory_order_acquire)};
+    const bool is_whole = first_ticket_.load(std::memory_order_relaxed) == read.first_ticket;
+    return is_whole && read.first_ticket != 0 ? read : Split{};
+  }
+
+  Loop loop;                            // Only the holder of a ticket may read it.
+  std::atomic<uint32_t> generation{0};  // It counts loops, and workers sleep on it.
+  std::atomic<int> cpus{0};             // of the process, at the last loop
+
+ private:
+  std::atomic<int64_t> first_ticket_{0};
+  std::atomic<int> count_{0}, threads_{0};
+};
+static_assert(sizeof(Notice) == 64);
 
 class Pool {
  public:
   /// False if another loop has the pool.
-  bool try_run(const Loop& loop, int first, int count, int& status) {
+  bool try_run(const Loop& loop, int count, int threads, int& status) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    start_workers(loop.threads - 1);
-    loop_ = loop;
-    cpus_.store(count_process_cpus(), std::memory_order_relaxed);
-    status_.store(0, std::memory_order_relaxed);
-    for (int64_t t = 0; t < loop.threads; ++t) {
-      shares_[t].begin = first + count * t / loop.threads;
-      shares_[t].next.store(shares_[t].begin, std::memory_order_relaxed);
-      shares_[t].end = first + count * (t + 1) / loop.threads;
-    }
-    gate_.store(open, std::memory_order_release);
-    generation_.fetch_add(1);
+    start_workers(threads - 1);
+    const Split split{std::exchange(first_ticket_, first_ticket_ + count), count, threads};
+    for (int t = 0; t < threads; ++t)
+      awaited_[t] = shares_[t].done.load(std::memory_order_relaxed) + split.size(t);
+    notice_.cpus.store(count_process_cpus(), std::memory_order_relaxed);
+    notice_.post(loop, split);
+    notice_.generation.fetch_add(1);
     if (sleepers_.load() > 0) futex(FUTEX_WAKE_PRIVATE, INT_MAX);
 
-    work(0);
-    gate_.fetch_and(~open);
+    work(0, split);
     const uint64_t start = __rdtsc();
-    while (gate_.load(std::memory_order_acquire) != 0) {
-      __rdtsc() - start < spin_cycles ? _mm_pause() : static_cast<void>(sched_yield());
+    for (int t = 0; t < threads; ++t) {
+      while (shares_[t].done.load(std::memory_order_acquire) != awaited_[t])
+        __rdtsc() - start < spin_cycles ? _mm_pause() : static_cast<void>(sched_yield());
     }
-    status = status_.load(std::memory_order_relaxed);
+    status = status_.exchange(0, std::memory_order_relaxed);
     busy_.store(false, std::memory_order_release);
     return true;
   }
@@ -77,14 +115,14 @@ class Pool {
   void stop() {
     if (busy_.exchange(true, std::memory_order_acquire)) return;
     stopping_ = true;
-    generation_.fetch_add(1);
+    notice_.generation.fetch_add(1);
     futex(FUTEX_WAKE_PRIVATE, INT_MAX);
     for (int i = 0; i < started_; ++i) pthread_join(workers_[i], nullptr);
   }
 
   /// A forked process has none of the workers, and starts its own.
   void forget_workers() {
-    gate_ = 0;
+    status_ = 0;
     sleepers_ = 0;
     calls_ = 0;
     last_id_ = 0;
@@ -93,8 +131,6 @@ class Pool {
   }
 
  private:
-  static constexpr uint32_t open = 1U << 31U;
-
   void start_workers(int wanted) {
     if (started_ >= wanted) return;
     // Workers inherit a full signal mask, and so never receive the host program's signals.
@@ -122,29 +158,18 @@ class Pool {
     _mm_setcsr(ieee_mxcsr);
     const int self = last_id_.fetch_add(1) + 1;
     for (int cpus = 0;;) {
-      const uint32_t seen = generation_.load();
+      const uint32_t seen = notice_.generation.load();
       if (stopping_) return;
-      if (const int now = cpus_.load(std::memory_order_relaxed); std::exchange(cpus, now) != now)
+      if (const int now = notice_.cpus.load(std::memory_order_relaxed); std::exchange(cpus, now) != now)
         adopt_process_cpus();
-      if (enter()) {
-        if (self < loop_.threads) work(self);
-        gate_.fetch_sub(1, std::memory_order_release);
-      }
+      if (const Split split = notice_.split(); self < split.threads) work(self, split);
       await_change(seen, self < thread_count() ? spin_cycles : 0);
     }
   }
 
-  bool enter() {
-    uint32_t gate = gate_.load(std::memory_order_relaxed);
-    while ((gate & open) != 0) {
-      if (gate_.compare_exchange_weak(gate, gate + 1, std::memory_order_acquire)) return true;
-    }
-    return false;
-  }
-
   void await_change(uint32_t seen, uint64_t patience) {
     const uint64_t start = __rdtsc();
-    while (generation_.load(std::memory_order_acquire) == seen) {
+    while (notice_.generation.load(std::memory_order_acquire) == seen) {
       if (__rdtsc() - start < patience) {
         _mm_pause();
       } else if (patience > 0 && calls_.load(std::memory_order_relaxed) > 0) {
@@ -157,36 +182,48 @@ class Pool {
     }
   }
 
-  void work(int self) {
-    for (int offset = 0; offset < loop_.threads; ++offset) {
-      Share& share = shares_[(self + offset) % loop_.threads];
-      while (share.next.load(std::memory_order_relaxed) < share.end) {
-        const int64_t next = share.next.fetch_add(1, std::memory_order_relaxed);
-        if (next >= share.end) break;
-        const int64_t index = loop_.backwards ? share.begin + share.end - 1 - next : next;
-        const int status = loop_.task(loop_.user_context, static_cast<int>(index), loop_.closure);
+  /// A loop that is over has no tickets left, and one is not over while a ticket is held.
+  void work(int self, const Split& split) {
+    for (int offset = 0; offset < split.threads; ++offset) {
+      const int owner = (self + offset) % split.threads;
+      Share& share = shares_[owner];
+      const int64_t begin = split.begin(owner);
+      const int64_t size = split.size(owner);
+      int64_t done = 0;
+      for (int64_t next = share.next_ticket.load(std::memory_order_relaxed);
+           next < split.first_ticket + size;) {
+        const int64_t ticket = std::max(next, split.first_ticket);
+        if (!share.next_ticket.compare_exchange_weak(next, ticket + 1, std::memory_order_relaxed))
+          continue;
+        const Loop& loop = notice_.loop;
+        const int64_t place = ticket - split.first_ticket;
+        const int64_t index = loop.first + begin + (loop.backwards ? size - 1 - place : place);
+        const int status = loop.task(loop.user_context, static_cast<int>(index), loop.closure);
         if (status != 0) status_.store(status, std::memory_order_relaxed);
+        ++done;
+        next = ticket + 1;
       }
+      if (done > 0) share.done.fetch_add(done, std::memory_order_release);
     }
   }
 
   void futex(int operation, uint32_t value) {
-    syscall(SYS_futex, &generation_, operation, value, nullptr, nullptr, 0);
+    syscall(SYS_futex, &notice_.generation, operation, value, nullptr, nullptr, 0);
   }
 
   std::array<Share, max_threads> shares_;
-  std::atomic<uint32_t> generation_{0};  // counts loops; workers sleep on it
-  std::atomic<uint32_t> gate_{0};        // `open` while workers may join, plus those inside
+  Notice notice_;
+  // A worker does not touch what follows while it keeps up with the loops.
+  std::atomic<bool> busy_{false};
   std::atomic<int> sleepers_{0};
   std::atomic<int> calls_{0};
   std::atomic<int> status_{0};
-  Loop loop_;
+  int64_t first_ticket_ = 1;                    // of the next loop
+  std::array<int64_t, max_threads> awaited_{};  // what each share has done when the loop is over
   std::atomic<int> last_id_{0};
   int started_ = 0;
   std::array<pthread_t, max_threads> workers_{};
-  std::atomic<int> cpus_{0};  // of the process, at the last loop
   std::atomic<bool> stopping_{false};
-  std::atomic<bool> busy_{false};
 };
 
 constinit Pool pool;
@@ -207,12 +244,11 @@ constinit thread_local struct {
   bool is_counted = false;
 } current_call;
 
-int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
+int run_on(const CallersPool& callers, const Loop& loop, int count) {
   struct Job {
     const Loop& loop;
-    int first;
     std::atomic<int> status{0};
-  } job{loop, first};
+  } job{loop};
   const auto task = [](void* closure, int index) {
     Job& own = *static_cast<Job*>(closure);
     // A pool need not be reentrant, so a loop inside a task stays on its thread.
@@ -221,7 +257,7 @@ int run_on(const CallersPool& callers, const Loop& loop, int first, int count) {
           for (int i = 0; i < inner; ++i) each(state, i);
         }});
     const int status = enter_kernel(
-        [&] { return own.loop.task(own.loop.user_context, own.first + index, own.loop.closure); });
+        [&] { return own.loop.task(own.loop.user_context, own.loop.first + index, own.loop.closure); });
     if (status != 0) own.status = status;
     use_pool(outer);
   };
@@ -265,13 +301,14 @@ CallersPool use_pool(CallersPool pool) { return std::exchange(callers_pool, pool
 bool run_backwards(bool backwards) { return std::exchange(runs_backwards, backwards); }
 
 int parallel_for(void* user_context, Task task, int first, int count, uint8_t* closure) {
-  const Loop loop{user_context, task, closure, std::min(count, thread_count()), runs_backwards};
+  const Loop loop{user_context, task, closure, first, runs_backwards};
+  const int threads = std::min(count, thread_count());
   if (callers_pool.run != nullptr && count > 0)
-    return run_on(CallersPool(callers_pool), loop, first, count);
-  if (loop.threads > 1 && current_call.depth > 0 && !std::exchange(current_call.is_counted, true))
+    return run_on(CallersPool(callers_pool), loop, count);
+  if (threads > 1 && current_call.depth > 0 && !std::exchange(current_call.is_counted, true))
     pool.count_call(1);
   int status = 0;
-  if (loop.threads > 1 && pool.try_run(loop, first, count, status)) return status;
+  if (threads > 1 && pool.try_run(loop, count, threads, status)) return status;
   for (int i = 0; i < count && status == 0; ++i)
     status = task(user_context, first + (loop.backwards ? count - 1 - i : i), closure);
   return status;
