@@ -270,6 +270,14 @@ Shape Tiling::share_rows(const Dim& groups) {
   return {matrices_, count(chunks), groups, count(chunk_blocks)};
 }
 
+/// The most column tiles in a group that packs its panels. More groups cost nothing if the lhs is
+/// read in place, and then the threads end together. Otherwise there are just enough for the threads.
+Dim Tiling::group_tiles_for_threads(const Dim& tiles, const Dim& blocks) const {
+  const Dim groups = has_plain_lhs(products_[0]) ? parts_of(15 * k_.threads() - 14, matrices_)
+                                                 : parts_of(k_.threads(), matrices_ * blocks);
+  return max(tiles / max(groups, 1), std::max(2 / width_, 1));
+}
+
 void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
   const bool prepacked =
       std::ranges::all_of(products_, [&](const Product& each) { return is_prepacked(each); });
@@ -313,6 +321,10 @@ void Tiling::choose_loops(const std::optional<RowBlocks>& rows) {
     const Dim most = max(shallow, is_constant ? 1 : 16 / width_);
     if (tiles != least) groups = parts_of(tiles, max(min(parts_of(tiles, tasks), most), least));
     group_tiles = parts_of(tiles, groups);
+    if (tiles != 1 && !k_.is_set("group_panels")) {
+      group_tiles = min(group_tiles, group_tiles_for_threads(tiles, blocks));
+      groups = parts_of(tiles, group_tiles);
+    }
     const Dim most_blocks = max(max_chunk_rows / block_rows_, 1);
     if (blocks != 1) chunk_blocks = min(parts_of(blocks, parts_of(tasks, groups)), most_blocks);
   }

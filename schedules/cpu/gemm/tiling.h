@@ -168,6 +168,7 @@ class Tiling {
   [[nodiscard]] Index place(const Index& i) const;
   int group_panels(bool prepacked);
   [[nodiscard]] bool has_plain_lhs(const Product& product) const;
+  [[nodiscard]] Dim group_tiles_for_threads(const Dim& tiles, const Dim& blocks) const;
   void choose_k_blocks();
   void choose_loops(const std::optional<RowBlocks>& rows);
   /// That of the even tiles which have given up a row.
