@@ -12,6 +12,21 @@ Status refuse(const Program& program, std::span<const int64_t> symbols, const ch
   return Status::bad_dims;
 }
 
+/// `value_of` takes the number of a symbol and the index of its dim. False on overflow.
+bool compute_dims(const Program& program, const auto& value_of, int64_t* values) {
+  for (int i = 0; i < program.dims.count; ++i) {
+    const auto [operation, a, b] = program[program.dims][i];
+    if (operation == DimStep::constant) {
+      values[i] = a;
+    } else if (operation == DimStep::symbol) {
+      values[i] = value_of(a, i);
+    } else if (!combine_dims(operation, values[a], values[b], values[i])) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 bool combine_dims(DimStep::Operation operation, int64_t a, int64_t b, int64_t& result) {
@@ -36,17 +51,11 @@ Status evaluate_dims(const Program& program, std::span<const int64_t> known, int
                   program.text(program[program.symbols][i]), known[i], max_extent);
     }
   }
-  int64_t* next = values;
-  for (const DimStep& step : program[program.dims]) {
-    if (step.operation == DimStep::constant) {
-      *next = step.a;
-    } else if (step.operation == DimStep::symbol) {
-      *next = step.a < std::ssize(known) ? known[step.a] : 0;
-    } else if (!combine_dims(step.operation, values[step.a], values[step.b], *next)) {
-      return refuse(program, known, "a tensor's size overflows 64 bits");
-    }
-    ++next;
-  }
+  const auto value_of = [&](int64_t symbol, int /*dim*/) {
+    return symbol < std::ssize(known) ? known[symbol] : 0;
+  };
+  if (!compute_dims(program, value_of, values))
+    return refuse(program, known, "a tensor's size overflows 64 bits");
   for (const Guard& guard : program[program.guards]) {
     if (guard.symbols <= std::ssize(known) && values[guard.nonnegative] < 0) {
       return refuse(program, known, program.text(guard.message));
@@ -56,12 +65,7 @@ Status evaluate_dims(const Program& program, std::span<const int64_t> known, int
 }
 
 void derive_dims(const Program& program, const int32_t* scalars, int64_t* values) {
-  for (int i = 0; i < program.dims.count; ++i) {
-    const auto [operation, a, b] = program[program.dims][i];
-    values[i] = operation == DimStep::symbol ? scalars[i] : a;
-    if (operation != DimStep::symbol && operation != DimStep::constant)
-      combine_dims(operation, values[a], values[b], values[i]);
-  }
+  compute_dims(program, [&](int64_t /*symbol*/, int dim) { return scalars[dim]; }, values);
 }
 
 Extents extents_of(const Program& program, const Placed& tensor, const int64_t* dims) {

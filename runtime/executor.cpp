@@ -97,7 +97,7 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   runs_ += status == Status::ok ? 1 : 0;
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
-    if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = view_of(port.tensor);
+    if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = frame_.view_of(port.tensor, dims_.data());
   }
   return owns_exchange_ ? exchange_->ranks().leave(Ranks::call, status) : status;
 }
@@ -105,10 +105,6 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
 Pages& Executor::memory_of(size_t output) const {
   const int32_t storage = program_[program_.outputs][output].tensor.storage;
   return blocks_[program_[program_.storage][storage].position];
-}
-
-View Executor::view_of(const Placed& tensor) const {
-  return {frame_.buffers[tensor.storage].host, extents_of(program_, tensor, dims_.data())};
 }
 
 Status Executor::start(const int64_t* symbols) {
@@ -298,16 +294,12 @@ Status Executor::execute_all() {
 
 Status Executor::execute_steps(int first, int end) {
   const bool may_tile = observer == nullptr || observer->accepts_tiles();
-  Progress done;
-  for (int i = first; i < end && done.status == Status::ok; i += done.steps) {
-    done = may_tile ? tiles_.run_at(i, frame_, observer) : Progress{};
-    if (done.steps == 0) done = run_side_by_side(i, end);
-    if (done.steps > 0) continue;
-    if (observer != nullptr) observer->before({program_, i, dims_.data(), frame_.buffers.data()});
-    done = {1, execute(i)};
-    if (observer != nullptr) observer->after({program_, i, dims_.data(), frame_.buffers.data()});
-  }
-  return done.status;
+  const auto run_several = [&](int step) {
+    const Progress tiled = may_tile ? tiles_.run_at(step, frame_, observer) : Progress{};
+    return tiled.steps > 0 ? tiled : run_side_by_side(step, end);
+  };
+  return walk_steps({program_, first, dims_.data(), frame_.buffers.data()}, end, observer,
+                    run_several, [&](int step) { return execute(step); });
 }
 
 Progress Executor::run_side_by_side(int first, int end) {
@@ -381,14 +373,14 @@ Status Executor::run_regions(int position) {
   RegionRunner* runner = frame_.runner_of(position);
   if (runner == nullptr) return out_of_memory_for_context();
   Status status = runner->has_places() ? reserve_blocks(step) : Status::ok;
-  if (status == Status::ok) status = runner->run(dims_.data(), frame_.buffers.data());
+  if (status == Status::ok) status = runner->run(dims_.data(), frame_);
   if (status == Status::ok && !runner->has_places()) {
     for (const auto [index, axis] : program_[program_[step.control][0].definitions])
       symbols_[known_++] = runner->result(index).size.shape[axis];
     status = plan();
     if (status == Status::ok) status = reserve_blocks(step);
   }
-  return status == Status::ok ? runner->store_results(frame_.buffers.data()) : status;
+  return status == Status::ok ? runner->store_results(frame_) : status;
 }
 
 Status Executor::settle_checks(int end) {

@@ -52,8 +52,6 @@ class Executor {
     void* original;  ///< Null unless this call uses the copy.
   };
 
-  [[nodiscard]] View view_of(const Placed& tensor) const;
-
   Status start(const int64_t* symbols);
   Status plan();
   Status choose_variants();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <fusewright/runtime/dims.h>
 #include <fusewright/runtime/region_runner.h>
 
 namespace fusewright::runtime {
@@ -24,6 +25,10 @@ Frame::~Frame() {
 void Frame::copy_from(const Frame& other) const {
   std::ranges::copy(other.scalars, scalars.data());
   for (int i = 0; i < program_.storage.count; ++i) buffers[i].host = other.buffers[i].host;
+}
+
+View Frame::view_of(const Placed& tensor, const int64_t* dims) const {
+  return {buffers[tensor.storage].host, extents_of(program_, tensor, dims)};
 }
 
 Status Frame::launch(const Variant& variant) const {

@@ -26,6 +26,8 @@ class Frame {
   /// Takes the sizes and the addresses of `other`.
   void copy_from(const Frame& other) const;
 
+  [[nodiscard]] View view_of(const Placed& tensor, const int64_t* dims) const;
+
   [[nodiscard]] Status launch(const Variant& variant) const;
 
   /// It is made when it is first needed. Null if there is no memory for it.

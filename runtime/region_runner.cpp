@@ -50,19 +50,17 @@ RegionRunner::operator bool() const {
          input_addresses_ && output_addresses_;
 }
 
-Status RegionRunner::run(const int64_t* dims, const halide_buffer_t* buffers) {
-  const auto view = [&](const Placed& tensor) {
-    return View{buffers[tensor.storage].host, extents_of(outer_, tensor, dims)};
-  };
+Status RegionRunner::run(const int64_t* dims, const Frame& frame) {
+  const auto view = [&](const Placed& tensor) { return frame.view_of(tensor, dims); };
   std::ranges::transform(outer_[control_.operands], operands_.data(), view);
   if (has_places()) std::ranges::transform(outer_[control_.results], results_.data(), view);
   return is_loop_ ? loop(dims) : branch(dims);
 }
 
-Status RegionRunner::store_results(const halide_buffer_t* buffers) {
+Status RegionRunner::store_results(const Frame& frame) {
   Status status = Status::ok;
   for (int i = 0; i < control_.results.count && status == Status::ok; ++i) {
-    if (void* to = buffers[outer_[control_.results][i].storage].host; to != results_[i].data)
+    if (void* to = frame.buffers[outer_[control_.results][i].storage].host; to != results_[i].data)
       status = queue_.copy(to, results_[i].data, results_[i].size.bytes);
   }
   return status;
@@ -70,8 +68,8 @@ Status RegionRunner::store_results(const halide_buffer_t* buffers) {
 
 Status RegionRunner::run_tile(const Frame& frame) {
   derive_dims(outer_, frame.scalars.data(), tile_dims_.data());
-  const Status status = run(tile_dims_.data(), frame.buffers.data());
-  return status == Status::ok ? store_results(frame.buffers.data()) : status;
+  const Status status = run(tile_dims_.data(), frame);
+  return status == Status::ok ? store_results(frame) : status;
 }
 
 Status RegionRunner::read_condition(bool& holds) {

@@ -22,12 +22,12 @@ class RegionRunner {
   /// A loop then collects its values there.
   [[nodiscard]] bool has_places() const { return control_.definitions.count == 0; }
 
-  /// `dims` and `buffers` are those of the enclosing program.
-  Status run(const int64_t* dims, const halide_buffer_t* buffers);
+  /// `dims` and `frame` are those of the enclosing program.
+  Status run(const int64_t* dims, const Frame& frame);
   /// Valid until the next run.
   [[nodiscard]] const View& result(int index) const { return results_[index]; }
   /// Copies the results that are not yet in their places.
-  Status store_results(const halide_buffer_t* buffers);
+  Status store_results(const Frame& frame);
 
   /// Does both, for a tile whose sizes are the `scalars` of its frame.
   Status run_tile(const Frame& frame);

@@ -122,15 +122,10 @@ Status TileRunner::run_tile(int number, Frame& frame, Observer* observer, int64_
 
 Status TileRunner::run_body(int number, Frame& frame, Observer* observer) {
   const TileLoop& loop = program_[program_.tile_loops][number];
-  Progress done;
-  for (int i = loop.first; i < loop.end && done.status == Status::ok; i += done.steps) {
-    done = run_at(i, frame, observer, number + 1);
-    if (done.steps > 0) continue;
-    if (observer != nullptr) observer->before({program_, i, dims_, frame.buffers.data()});
-    done = {1, run_step(i, frame)};
-    if (observer != nullptr) observer->after({program_, i, dims_, frame.buffers.data()});
-  }
-  return done.status;
+  return walk_steps(
+      {program_, loop.first, dims_, frame.buffers.data()}, loop.end, observer,
+      [&](int step) { return run_at(step, frame, observer, number + 1); },
+      [&](int step) { return run_step(step, frame); });
 }
 
 Status TileRunner::run_step(int position, Frame& frame) const {

@@ -2,18 +2,11 @@
 
 #include <fusewright/runtime/executable.h>
 #include <fusewright/runtime/heap_array.h>
-#include <fusewright/runtime/observer.h>
-#include <fusewright/runtime/status.h>
+#include <fusewright/runtime/step_walk.h>
 
 namespace fusewright::runtime {
 
 class Frame;
-
-/// So many steps were run at once. With none, the caller is to run the next by itself.
-struct Progress {
-  int steps = 0;
-  Status status = Status::ok;
-};
 
 /// Runs the tile loops of a program for a CPU.
 class TileRunner {

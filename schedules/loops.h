@@ -22,6 +22,9 @@ inline constexpr int max_depthwise_taps = 11;
 /// over the bounds of loops whose extents are long.
 inline Dim parts_of(const Dim& count, const Dim& size) { return (count - 1) / max(size, 1) + 1; }
 
+/// A larger window keeps a loop, or its code would spill.
+inline constexpr int max_unrolled_taps = 9;
+
 /// Enough tasks to keep the threads evenly busy, where each further task repeats some work.
 inline Dim wanted_tasks(const Kernel& k) { return 3 * k.threads() - 2; }
 

@@ -8,6 +8,7 @@
 #include <fusewright/generators/program/batch_axis.h>
 #include <fusewright/generators/program/in_place.h>
 #include <fusewright/generators/program/tile_loops.h>
+#include <fusewright/schedules/cpu/traffic.h>
 
 namespace fusewright {
 namespace {
@@ -16,8 +17,8 @@ namespace {
 constexpr int64_t launch_bytes = 1 << 18;
 /// So long does it take to hand work to other threads.
 constexpr int64_t fork_bytes = 1 << 17;
-/// A share of the last cache that weights can count on.
-constexpr int64_t cached_bytes = 1 << 23;
+/// Weights leave half of the last cache to the activations.
+constexpr int64_t cached_bytes = last_cache_bytes / 2;
 /// Threads that share a product lose about the time to move a byte for each so many operations.
 constexpr int64_t flops_per_byte_saved = 32;
 

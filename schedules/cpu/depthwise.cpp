@@ -27,9 +27,6 @@
 namespace fusewright {
 namespace {
 
-/// A larger window keeps its loop over rows, or its code would spill.
-constexpr int max_unrolled_taps = 9;
-
 bool fits_ring_buffer(const Kernel& k, const Stage& sums) {
   const Shape taps = sums.reduction.value().extents();
   const Stage* image = find_windowed(sums);
@@ -59,7 +56,6 @@ bool goes_by_blocks(Kernel& k, const Stage& sums, int width) {
       k.shape()[3] == width || !reads_own_channels(sums, 1)) {
     return false;
   }
-  constexpr int last_cache_bytes = 16 << 20;
   const Dim bytes = product(without(image.shape, {0})) * size_of(image.dtype);
   const bool suits = width * size_of(image.dtype) >= 2 * line_bytes
                          ? typical_value(bytes) <= last_cache_bytes

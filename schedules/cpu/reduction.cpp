@@ -23,7 +23,6 @@ namespace {
 
 using Halide::TailStrategy;
 
-constexpr int max_unrolled_taps = 9;
 constexpr int max_short_row = 256;
 
 /// What one row costs: the longest reduction, or the sweep over the output.

@@ -13,6 +13,9 @@ inline constexpr int line_bytes = 64;
 /// That of one core, on the smaller of the server CPUs that have this instruction set.
 constexpr int l2_bytes(Isa isa) { return isa >= Isa::avx512 ? 1 << 20 : 1 << 19; }
 
+/// The share of the last cache that a model can count on.
+inline constexpr int last_cache_bytes = 16 << 20;
+
 /// `count` or one more. Rows that lie an odd number of lines apart use all the sets of a cache.
 inline Dim odd(const Dim& count) { return count + 1 - count % 2; }
 
