@@ -97,7 +97,8 @@ Status Executor::run(const int64_t* symbols, const void* const* inputs, void* co
   runs_ += status == Status::ok ? 1 : 0;
   for (int i = 0; i < program_.outputs.count && status == Status::ok; ++i) {
     const Port& port = program_[program_.outputs][i];
-    if (program_.hands_over(port)) *static_cast<View*>(outputs[i]) = frame_.view_of(port.tensor, dims_.data());
+    if (program_.hands_over(port))
+      *static_cast<View*>(outputs[i]) = frame_.view_of(port.tensor, dims_.data());
   }
   return owns_exchange_ ? exchange_->ranks().leave(Ranks::call, status) : status;
 }

@@ -219,8 +219,11 @@ void configure_llvm() {
   // The machine scheduler hoists a register tile's broadcasts, and then spills its sums. The CPU
   // reorders instructions anyway. Machine LICM hoists an epilogue's constants above the main loop,
   // where the register allocator may keep them and spill the sums. So may its usual way to split
-  // a live range, which is not the one called "default".
-  setenv("HL_LLVM_ARGS", "-enable-misched=false -disable-machine-licm -split-spill-mode=default",
+  // a live range, which is not the one called "default". The SLP vectorizer would compute the
+  // addresses of a tile's rows in vector registers, and so spill them too.
+  setenv("HL_LLVM_ARGS",
+         "-enable-misched=false -disable-machine-licm -split-spill-mode=default "
+         "-vectorize-slp=false",
          1);
 }
 
@@ -240,6 +243,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(load_densely());
   pipeline.add_custom_lowering_pass(transpose_by_butterflies(vector_bytes(processor.isa) / 4));
   pipeline.add_custom_lowering_pass(new ShuffleInGroups);
+  if (processor.isa < Isa::avx512) pipeline.add_custom_lowering_pass(narrow_masked_stores());
   pipeline.add_custom_lowering_pass(guard_scalar_calls());
   pipeline.add_custom_lowering_pass(peel_offsets());
   pipeline.add_custom_lowering_pass(new TakeAddresses);

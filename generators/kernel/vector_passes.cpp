@@ -1,5 +1,7 @@
 #include <fusewright/generators/kernel/vector_passes.h>
 
+#include <bit>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -119,6 +121,41 @@ class LoadDensely : public IRMutator {
   Scope<Expr> lets_;
 };
 
+class NarrowMaskedStores : public IRMutator {
+  using IRMutator::visit;
+
+  /// How many lanes are set, if those are known to be the first.
+  static std::optional<int> first_lanes(const Expr& mask) {
+    const int lanes = mask.type().lanes();
+    const auto lane = [&](int i) { return simplify(extract_lane(mask, i)); };
+    int count = 0;
+    while (count < lanes && is_const_one(lane(count))) ++count;
+    for (int i = count; i < lanes; ++i) {
+      if (!is_const_zero(lane(i))) return std::nullopt;
+    }
+    return count;
+  }
+
+  Stmt visit(const Store* store) override {
+    const auto* ramp = store->index.as<Ramp>();
+    if (ramp == nullptr || !is_const_one(ramp->stride) || is_const_one(store->predicate))
+      return store;
+    const int count = first_lanes(store->predicate).value_or(0);
+    if (count == 0) return store;
+    const std::string name = unique_name('t');
+    const Expr value = Variable::make(store->value.type(), name);
+    std::vector<Stmt> parts;
+    for (int first = 0, lanes = 0; first < count; first += lanes) {
+      lanes = static_cast<int>(std::bit_floor<unsigned>(count - first));
+      const Expr start = ramp->base + first;
+      parts.push_back(Store::make(store->name, Shuffle::make_slice(value, first, 1, lanes),
+                                  lanes == 1 ? start : Ramp::make(start, ramp->stride, lanes),
+                                  store->param, const_true(lanes), {}));
+    }
+    return LetStmt::make(name, store->value, Block::make(parts));
+  }
+};
+
 class TransposeByButterflies : public IRMutator {
  public:
   explicit TransposeByButterflies(int lanes) : lanes_(lanes) {}
@@ -218,6 +255,8 @@ class GuardScalarCalls : public IRMutator {
 };
 
 }  // namespace
+
+IRMutator* narrow_masked_stores() { return new NarrowMaskedStores; }
 
 IRMutator* load_densely() { return new LoadDensely; }
 IRMutator* guard_scalar_calls() { return new GuardScalarCalls; }

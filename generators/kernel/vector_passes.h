@@ -15,6 +15,10 @@ Halide::Internal::IRMutator* load_densely();
 /// many.
 Halide::Internal::IRMutator* transpose_by_butterflies(int lanes);
 
+/// Writes a store whose mask is a fixed number of first lanes as a few narrower ones. Before
+/// AVX-512, a masked store takes AMD's CPUs a dozen cycles.
+Halide::Internal::IRMutator* narrow_masked_stores();
+
 /// A select that falls back on the C library would call that for each lane, needed or not. This
 /// skips the calls unless some lane takes one.
 Halide::Internal::IRMutator* guard_scalar_calls();

@@ -160,7 +160,8 @@ class Pool {
     for (int cpus = 0;;) {
       const uint32_t seen = notice_.generation.load();
       if (stopping_) return;
-      if (const int now = notice_.cpus.load(std::memory_order_relaxed); std::exchange(cpus, now) != now)
+      if (const int now = notice_.cpus.load(std::memory_order_relaxed);
+          std::exchange(cpus, now) != now)
         adopt_process_cpus();
       if (const Split split = notice_.split(); self < split.threads) work(self, split);
       await_change(seen, self < thread_count() ? spin_cycles : 0);
@@ -256,8 +257,9 @@ int run_on(const CallersPool& callers, const Loop& loop, int count) {
         use_pool({[](void*, int inner, void (*each)(void*, int), void* state) {
           for (int i = 0; i < inner; ++i) each(state, i);
         }});
-    const int status = enter_kernel(
-        [&] { return own.loop.task(own.loop.user_context, own.loop.first + index, own.loop.closure); });
+    const int status = enter_kernel([&] {
+      return own.loop.task(own.loop.user_context, own.loop.first + index, own.loop.closure);
+    });
     if (status != 0) own.status = status;
     use_pool(outer);
   };

@@ -6,8 +6,9 @@
 //     K block, column tile, row tile: accumulate in registers, and add that to the strip's totals
 //     run the epilogue on the totals, and store
 //
-// The rows of a K block are read side by side. On AVX2 they are so few that the CPU follows each as a
-// stream. Otherwise the tiles that multiply one K block prefetch the next, in the order of memory.
+// The rows of a K block are read side by side. On AVX2 they are so few that the CPU follows each as
+// a stream. Otherwise the tiles that multiply one K block prefetch the next, in the order of
+// memory.
 #include <fusewright/schedules/cpu/streamed_contraction.h>
 
 #include <fusewright/dsl/math.h>
@@ -29,13 +30,14 @@ class StreamedProduct {
         columns_(stage.type.shape[form.column]),
         depth_(stage.reduction.value().extents()[0]),
         lanes_(k.lanes(stage.type.dtype)),
-        height_(k.isa() == Isa::baseline ? 2 : k.isa() == Isa::avx2 ? 4 : 6),
+        height_(k.isa() == Isa::baseline ? 2
+                : k.isa() == Isa::avx2   ? 4
+                                         : 6),
         width_((k.isa() == Isa::avx2 ? 3 : 4) * lanes_),
         block_k_(k.isa() == Isa::avx2 ? followed_streams : 16) {
     const Dim count = min(product(only(stage.type.shape, form.rows)), max_streamed_rows);
     // A run is at least a page, and the totals stay in the L2 cache.
-    const Dim strip_columns =
-        block_k_ > followed_streams ? 1024 : Dim(1 << 16) / max(count, 16);
+    const Dim strip_columns = block_k_ > followed_streams ? 1024 : Dim(1 << 16) / max(count, 16);
     const Dim tiles = ceil_div(columns_, width_);
     const Dim strips = max(parts_of(columns_, strip_columns), k.threads());
     const Dim strip_tiles = max(parts_of(tiles, strips), 1);
@@ -66,7 +68,8 @@ class StreamedProduct {
   /// The loops, outermost first.
   enum Loop : uint8_t { strip, k_block, tile, row_tile, row, vector, lane, loop_count };
 
-  /// An L1 cache has as many ways, so it also holds these rows for the next row tile, at any stride.
+  /// An L1 cache has as many ways, so it also holds these rows for the next row tile, at any
+  /// stride.
   static constexpr int followed_streams = 8;
 
   [[nodiscard]] Expr tile_at(const Index& i) const { return i[strip] * loops_[tile] + i[tile]; }
@@ -203,8 +206,8 @@ class StreamedProduct {
   Dim columns_, depth_;
   int lanes_;
   int height_, width_;  // of a tile, in rows and in columns
-  int block_k_;  // Two stay in the L2 cache even if their rows fall into the same few sets.
-  Shape loops_;  // their extents
+  int block_k_;         // Two stay in the L2 cache even if their rows fall into the same few sets.
+  Shape loops_;         // their extents
 };
 
 /// Whether `rhs`, which is [1, depth, columns], at most widens the rows of a large tensor in

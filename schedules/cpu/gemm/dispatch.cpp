@@ -41,13 +41,13 @@ bool suits_lines(Kernel& k, const Stage& sums, const Stage& image, const Contrac
     return false;
   }
   const int floats = l2_bytes(k.isa()) / 2 / size_of(DType::f32);
-  // With a symbolic width, a shallow tile would spend most of its time on finding its pixels.
-  constexpr int shallow = 160;
+  // A shallow tile would spend much of its time on finding its pixels, but short lines waste tiles.
+  const bool is_shallow = (160 - product(depth)).is_nonnegative();
+  const bool is_large = (product(without(image.type.shape, {0})) - floats).is_nonnegative();
   const bool suits_image =
       shape[2].is_constant()
-          ? shape[2].value() <= max_pixels &&
-                (product(without(image.type.shape, {0})) - floats).is_nonnegative()
-          : (shallow - product(depth)).is_nonnegative();
+          ? shape[2].value() <= max_pixels && (is_large || (is_shallow && shape[2].value() >= 24))
+          : is_shallow;
   if (!suits_image || !(floats - product(depth) * shape[3]).is_nonnegative()) return false;
   const gemm::Product weights(k, &sums, form, groups);
   return weights.is_constant && !weights.narrow;

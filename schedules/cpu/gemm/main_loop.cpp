@@ -23,6 +23,7 @@
 #include <fusewright/schedules/cpu/gemm/main_loop.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
@@ -64,7 +65,9 @@ class MainLoop : ZeroSkipping {
       const Expr is_masked = nest[lane + 1] == 1;
       nest.loops.where(is_below(start, columns_));
       nest.loops.where(is_masked != is_below(start + width - 1, columns_));
-      nest.loops.where(!is_masked || is_below(column, columns_));
+      nest.loops.where(!is_masked || is_below(nest[last], columns_ % width));
+      if (columns_.is_constant())
+        nest.loops.where(!is_masked || nest[lane] == Expr(columns_ % lanes_ / width));
     } else if (columns_ % lanes_ != 0) {
       nest.loops.where(is_below(column, columns_));
     } else if (panel_count_ % width_ != 0) {
@@ -93,6 +96,8 @@ class MainLoop : ZeroSkipping {
     }
     update.never_partition_all();
     if (avoids_masks) update.unroll(nest[lane + 1]);
+    // LLVM would take a deeper nest to be hotter than the main loop, and spill the sums for it.
+    if (avoids_masks && columns_.is_constant()) update.unroll(nest[lane]);
     if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
         vector_lanes() == lanes_ && has_long_epilogue()) {
       update.vectorize(nest[panel]);
@@ -139,30 +144,30 @@ class MainLoop : ZeroSkipping {
       place_panels(product, rhs, levels.pack);
       place = {i[item], i[k_block], i[tile_in_group] * width_ + i[panel]};
     }
-    const auto add = [&](int height, const Shape& extents, const Dim& first,
-                         const Expr& condition) {
-      Halide::RDom loop =
-          domain(joined(Index{height}, halide_order({extents.begin(), extents.end()})));
+    const auto add = [&](int height, const Shape& extents, const Dim& first, const Expr& condition,
+                         bool is_half = false) {
+      Index sizes = joined(Index{height}, halide_order({extents.begin(), extents.end()}));
+      if (is_half) sizes.emplace_back(lanes_ / 2);
+      Halide::RDom loop = domain(sizes);
       loop.where(condition);
       const Index variables = variables_of(loop);
-      Index depth = halide_order({variables.begin() + 1, variables.end()});
+      const auto steps = variables | std::views::drop(1) | std::views::take(extents.size());
+      Index depth = halide_order({steps.begin(), steps.end()});
       depth.back() += first;
-      const Index at = with(i, row, loop[0]);
+      const Index at = with(with(i, row, loop[0]), lane, is_half ? variables.back() : i[lane]);
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      Expr column = rhs(joined(joined(place, depth), {i[lane]}));
+      Expr column = rhs(joined(joined(place, depth), {at[lane]}));
       if (decodes) {
         column = streaming(product, at, which_panel, depth[0], column);
-      } else if (height > 2) {
+      } else if (height > 2 && !is_half) {
         column = fetching_ahead(product, panels, at, depth, column);
       }
       func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
-      last_update(func)
-          .reorder(
-              joined(std::vector<Halide::VarOrRVar>{axis_var(lane)}, inside(axis_var(panel), loop)))
-          .vectorize(axis_var(lane))
-          .unroll(axis_var(panel))
-          .unroll(loop[0]);
+      std::vector order = inside(axis_var(panel), loop);
+      if (!is_half) order.emplace_back(axis_var(lane));
+      std::ranges::rotate(order, order.end() - 1);
+      last_update(func).reorder(order).vectorize(order[0]).unroll(axis_var(panel)).unroll(loop[0]);
       return loop[1];
     };
 
@@ -171,6 +176,14 @@ class MainLoop : ZeroSkipping {
     const int usual = choose_unrolling(product, weights_to_fetch(product, panels).has_value());
     const int unrolling =
         at_most(decodes ? std::max(product.narrow->k_pack(), 4) : usual, extents[last]);
+    const auto unroll = [&](const Halide::RVar& innermost) {
+      if (unrolling == 1) return;
+      const Halide::RVar outer("outer");
+      const Halide::RVar step("step");
+      last_update(func)
+          .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
+          .unroll(step);
+    };
     for (int height = height_, lower = 0; height > 0; height = lower) {
       lower = height == 2 && (decodes || typical_value(rows_, 1) < 2) ? 1 : std::max(height - 2, 0);
       if (evens_tiles_ && height > 2)
@@ -178,18 +191,26 @@ class MainLoop : ZeroSkipping {
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
+      if (height == height_ && ends_in_half_a_panel() && !decodes) {
+        const Expr is_whole = is_below(first_panel_at(i), panel_count_ - 1);
+        unroll(add(height, extents, 0, condition && !is_whole, true));
+        condition = condition && is_whole;
+      }
       const Halide::RVar innermost = add(height, extents, 0, condition);
-      if ((height < height_ && !decodes && !has_every_height()) || unrolling == 1) continue;
-      const Halide::RVar outer("outer");
-      const Halide::RVar step("step");
-      last_update(func)
-          .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
-          .unroll(step);
+      if (height == height_ || decodes || has_every_height()) unroll(innermost);
     }
     if (const Dim rest = left_over(product); is_last_k_block && rest != 0) {
       add(height_, {rest}, extents[last], Halide::cast<bool>(1));
     }
     return sums;
+  }
+
+  /// Whether the columns of the last tile fill only one of the two vectors in each of its rows.
+  [[nodiscard]] bool ends_in_half_a_panel() const {
+    constexpr int few_panels = 16;
+    return width_ == 1 && lanes_ == 2 * k_.lanes(type_.dtype) &&
+           (panel_count_ * lanes_ - columns_ - lanes_ / 2).is_nonnegative() &&
+           (few_panels - panel_count_).is_nonnegative();
   }
 
   /// A step on AVX-512 is long enough by itself, unless the loop is as short as a picture's

@@ -271,7 +271,8 @@ Shape Tiling::share_rows(const Dim& groups) {
 }
 
 /// The most column tiles in a group that packs its panels. More groups cost nothing if the lhs is
-/// read in place, and then the threads end together. Otherwise there are just enough for the threads.
+/// read in place, and then the threads end together. Otherwise there are just enough for the
+/// threads.
 Dim Tiling::group_tiles_for_threads(const Dim& tiles, const Dim& blocks) const {
   const Dim groups = has_plain_lhs(products_[0]) ? parts_of(15 * k_.threads() - 14, matrices_)
                                                  : parts_of(k_.threads(), matrices_ * blocks);

@@ -70,11 +70,18 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   std::vector<int> tiles;
   tiles.reserve(by_cost.size() + 1);
   for (const auto& [unused, tile] : by_cost) tiles.push_back(tile);
-  // Transforms of two axes save so much in a batch that they are worth their bytes for any image.
+  const auto speedup = [&](int least_tiles) {
+    return typical_value(cost_of(problem(1), least_tiles), typical) /
+           typical_value(cost_of(problem(tiles[0]), least_tiles), typical);
+  };
+  // Transforms of two axes are worth their bytes if a large batch gains more than the least loses.
   const bool has_two_axes = problem(tiles[0]).points[0] != 1;
-  const int least_tiles = has_two_axes ? 0 : uses_to_hide_a_read;
-  const Dim saving = cost_of(problem(1), least_tiles) - cost_of(problem(tiles[0]), least_tiles);
-  tiles.insert(typical_value(saving, typical) > 0 ? tiles.end() : tiles.begin(), 1);
+  const auto least_batch = static_cast<int>(std::max(typical_value(k.shape()[0], 1), 1.0));
+  const bool pays =
+      has_two_axes
+          ? std::min(speedup(0), speedup(0) * speedup(uses_to_hide_a_read / least_batch)) > 1
+          : speedup(uses_to_hide_a_read) > 1;
+  tiles.insert(pays ? tiles.end() : tiles.begin(), 1);
   const int tile = k.knob("winograd_tile", tiles);
 
   // A chunk of a stream, or an image not much wider than a dilation, is faster by the direct sum.
@@ -82,6 +89,8 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
       std::ranges::any_of(axes, [](const Axis& axis) { return axis.dilation > 1; });
   const bool is_tuned = std::ranges::any_of(std::array{"winograd_tile", "tile_rows", "block_tiles"},
                                             [&](const char* knob) { return k.is_set(knob); });
+  const int least_tiles = has_two_axes ? 0 : uses_to_hide_a_read;
+  const Dim saving = cost_of(problem(1), least_tiles) - cost_of(problem(tiles[0]), least_tiles);
   const bool may_lose =
       !is_tuned && (is_dilated || !has_two_axes) && typical_value(saving, short_extent) < 0;
   if (tile != 1 && may_lose) k.trace().allow_predicates(1);
