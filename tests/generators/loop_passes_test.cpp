@@ -3,6 +3,7 @@
 
 #include <fusewright/generators/kernel/loop_passes.h>
 #include <fusewright/generators/kernel/peel_offsets.h>
+#include <fusewright/generators/kernel/vector_passes.h>
 
 #include "support.h"
 
@@ -84,6 +85,18 @@ TEST_SUITE("generators") {
     const Expr sum = peeled(wide(Add::make(Add::make(variable("i"), -9), variable("j"))));
     CHECK(as_const_int(simplify(substitute({{"i", INT32_MAX}, {"j", 9}}, sum))) == INT32_MAX);
     CHECK(peeled(wide(variable("t")) * INT32_MAX).as<Mul>() != nullptr);
+  }
+
+  TEST_CASE("a store of a fixed number of first lanes needs no mask") {
+    const Expr lanes = Ramp::make(0, 1, 8);
+    const auto has_mask = [&](const Expr& mask) {
+      const std::unique_ptr<IRMutator> pass(narrow_masked_stores());
+      const Stmt store = pass->mutate(Store::make("a", lanes, lanes, {}, mask, {}));
+      return store.as<Store>() != nullptr;
+    };
+    CHECK(!has_mask(lanes < 7));
+    CHECK(has_mask(lanes < variable("n")));
+    CHECK(has_mask(lanes % 4 < 2));
   }
 
   TEST_CASE("a loop ends at a count that a stage has computed, if that guards all of its body") {

@@ -40,6 +40,18 @@ TEST_SUITE("runtime") {
     runtime::set_thread_count(0);
   }
 
+  TEST_CASE("a worker that comes late takes no index of the next loop for one of its own") {
+    // There are more workers than CPUs, and each loop is shared in another way than the last.
+    for (int round = 0; round < 50'000; ++round) {
+      runtime::set_thread_count(2 + round % 5);
+      const int count = 2 + round % 11;
+      std::vector<int> visits(count);
+      REQUIRE(for_each(round, count, [&](int i) { return visits.at(i - round)++; }) == 0);
+      REQUIRE(std::ranges::count(visits, 1) == count);
+    }
+    runtime::set_thread_count(0);
+  }
+
   TEST_CASE("a loop that runs backwards has the same indices, from the last") {
     CHECK(!runtime::run_backwards(true));
     for (const int threads : {1, 3}) {

@@ -124,6 +124,7 @@ TEST_SUITE("schedules") {
     CHECK(default_tile({500}, 512, 3, 2) == 4);
     CHECK(default_tile({14, 14}, 64, 3, 1) == 4);
     CHECK(default_tile({7, 7}, 64, 3, 1) == 2);
+    CHECK(default_tile({2, 2}, 64, 3, 1) == 1);
     CHECK(default_tile({28, 28}, 64, 3, 2) == 0);
   }
 
@@ -339,6 +340,13 @@ TEST_SUITE("schedules") {
     const Value weights = g.constant(random_array(f32({5, 16, 2, 3})));
     g.output("y", layer(conv(x, weights, {}, {.strides = {1, 3}, .dilations = {2, 2}}), 2, 1));
     check_against_reference(g, {{{"n", 2}}}, every_isa());
+  }
+
+  TEST_CASE("shallow convolutions over a small image are right line by line") {
+    Graph g;
+    const Value x = layer(g.input("x", f32({"n", 1, 5, 29})), 6, 5);
+    g.output("y", layer(relu(layer(x, 40)), 3, 1));
+    check_against_reference(g, {{{"n", 1}}, {{"n", 3}}}, every_isa());
   }
 
   TEST_CASE("a large image is right if it is very narrow, or if its windows do not overlap") {

@@ -35,6 +35,22 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a product is right however much of its last panel is empty") {
+    for (const int columns : {3, 8, 20, 23, 40, 41, 47}) {
+      check_against_reference(dense_layer("rows", 21, columns), {{{"rows", 6}}, {{"rows", 29}}},
+                              every_isa());
+    }
+    // The last panel of these is packed at run time, or comes after earlier K blocks.
+    Graph g;
+    g.output("y", matmul(g.input("a", f16({"m", "k"})), g.input("b", f16({"k", 39}))));
+    check_against_reference(g, {{{"m", 13}, {"k", 5}}, {{"m", 7}, {"k", 1001}}}, every_isa());
+  }
+
+  TEST_CASE("a product with one column is right as a dot product for each row") {
+    for (const int depth : {24, 45, 300})
+      check_against_reference(dense_layer("rows", depth, 1), {{{"rows", 1}}, {{"rows", 19}}});
+  }
+
   TEST_CASE("a product of two inputs is right when it spans many tasks") {
     Graph g;
     g.output("y",
@@ -118,6 +134,7 @@ TEST_SUITE("schedules") {
     check_against_reference(g,
                             {{{"m", 1}, {"k", 256}, {"n", 2100}},
                              {{"m", 9}, {"k", 2049}, {"n", 257}},
+                             {{"m", 3}, {"k", 263}, {"n", 4111}},
                              {{"m", 64}, {"k", 527}, {"n", 1030}}},
                             every_isa());
     Graph narrow;

@@ -51,6 +51,21 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a product of two inputs with one block of rows divides even a few columns") {
+    for (const DType dtype : {DType::f32, DType::f16}) {
+      Graph g;
+      g.output("y", matmul(g.input("a", {dtype, {"m", "k"}}), g.input("b", {dtype, {"k", "n"}})));
+      const Feed feed{{"a", random_array({dtype, {128, 128}})},
+                      {"b", random_array({dtype, {128, 64}})}};
+      for (const CompileOptions& options : every_isa()) {
+        Session session(compile(g, options));
+        std::vector<Array> got;
+        // With AVX-512, these columns are one tile.
+        if (options.isas.back() < Isa::avx512) CHECK(most_tasks(2, session, feed, got) >= 2);
+      }
+    }
+  }
+
   TEST_CASE("a row of a product has the same bits in a tile of any height") {
     for (const int depth : {4, 16, 100}) {
       Graph g;

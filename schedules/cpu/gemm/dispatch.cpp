@@ -87,6 +87,13 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
       k.trace().when(1 - product(only(stages[0]->type.shape, form.rows)))) {
     return schedule_reductions(k);
   }
+  // One column would fill one lane of a tile, and a row that is not too short fills them all.
+  const auto is_long_dot = [&](const Stage* stage) {
+    const Shape depth = stage->reduction.value().extents();
+    return stage->type.shape[form.column] == 1 && (depth.back() - 24).is_nonnegative() &&
+           runs_along_memory(*stage) && !gemm::Product(k, stage, form).narrow;
+  };
+  if (std::ranges::all_of(stages, is_long_dot)) return schedule_reductions(k);
   gemm::schedule(k, {stages, form});
 }
 
