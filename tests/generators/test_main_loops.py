@@ -35,7 +35,8 @@ def test_a_convolution_keeps_its_sums_in_registers(tmp_path, channels, side, fil
     }
     model = save_nodes(tmp_path, nodes, {"x": floats(1, channels, side, side)}, constants)
     dump = tmp_path / "dump"
-    fusewright("compile", model, "-o", tmp_path / "gen", "--target", "x86-64", "--dump-dir", dump)
+    flags = ("--name", "m", "--target", "x86-64", "--dump-dir", dump)
+    fusewright("compile", model, "-o", tmp_path / "gen", *flags)
     loops = list(main_loops(dump))
     assert loops
     assert [loop for loop in loops if re.search(r"vmov\w+\t%ymm\d+, .*\(", loop)] == []
