@@ -18,18 +18,22 @@ namespace {
 
 int64_t count_elements(const TensorType& type) {
   require_within_limits(type);
+  int64_t count = 1;
   for (const Dim& extent : type.shape) {
     require(extent.value() >= 0, "shape {} has a negative extent", type.shape);
+    count *= extent.value();
   }
-  return bytes_of(type).value() / size_of(type.dtype);
+  return count;
 }
 
-std::shared_ptr<const void> allocate(const TensorType& type) {
+std::shared_ptr<const void> allocate(const TensorType& type, bool zeroes = true) {
   const auto bytes = static_cast<size_t>(count_elements(type)) * size_of(type.dtype);
-  // The heap reuses its memory, so the results of a call cause no page faults. Larger arrays get
-  // huge pages, which cause few.
-  if (constexpr std::align_val_t line{64}; bytes < (size_t{1} << 20)) {
-    return {std::memset(operator new(bytes, line), 0, bytes),
+  // The heap reuses blocks of up to 32 MB, so the results of a call cause no page faults. Larger
+  // arrays get huge pages, which cause few, and come as zeros.
+  if (constexpr std::align_val_t line{64}; bytes < size_t{zeroes ? 1U : 32U} << 20U) {
+    void* data = operator new(bytes, line, std::nothrow);
+    require(data != nullptr, "out of memory for a tensor of type {}", type);
+    return {zeroes ? std::memset(data, 0, bytes) : data,
             [](void* data) { operator delete(data, line); }};
   }
   const runtime::Pages pages = runtime::allocate_pages(bytes);
@@ -133,6 +137,11 @@ Array::Array(TensorType type, const std::vector<double>& values) : Array(std::mo
   require(std::ssize(values) == size_, "{} has {} elements but {} values were given", type_, size_,
           values.size());
   for (int64_t i = 0; i < size_; ++i) set_number(i, values[i]);
+}
+
+Array Array::uninitialized(TensorType type) {
+  std::shared_ptr<const void> data = allocate(type, false);
+  return view(std::move(type), std::move(data));
 }
 
 Array Array::view(TensorType type, std::shared_ptr<const void> data) {

@@ -20,6 +20,8 @@ class Array {
   explicit Array(TensorType type);
   /// From row-major values, each converted to the element type.
   Array(TensorType type, const std::vector<double>& values);
+  /// For elements that are all about to be written.
+  static Array uninitialized(TensorType type);
   /// Over memory that is someone else's, and need not be aligned. The pointer may own it.
   static Array view(TensorType type, std::shared_ptr<const void> data);
   /// The same over a file that is mapped read-only, whose pages can be dropped and read again. Any

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace fusewright {
 
@@ -16,12 +17,11 @@ std::string to_string(const TensorType& type) {
 }
 
 DType parse_dtype(std::string_view name) {
-  std::vector<std::string_view> names;
   for (const DTypeInfo& info : all_dtypes) {
     if (name == info.name) return info.dtype;
-    names.emplace_back(info.name);
   }
-  fail("{:?} is no element type; the types are {}", name, fmt::join(names, ", "));
+  fail("{:?} is no element type; the types are {}", name,
+       fmt::join(all_dtypes | std::views::transform(&DTypeInfo::name), ", "));
 }
 
 DType widen(DType dtype) { return is_float(dtype) && size_of(dtype) == 2 ? DType::f32 : dtype; }

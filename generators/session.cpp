@@ -121,7 +121,7 @@ struct Session::Context {
       Array& output = call.outputs[i];
       const std::span<const int64_t> shape(views[i].size.shape.data(), views[i].size.rank);
       if (hands_over(i) && !std::ranges::equal(output.shape(), shape, {}, &Dim::value)) {
-        output = Array({output.dtype(), {shape.begin(), shape.end()}});
+        output = Array::uninitialized({output.dtype(), {shape.begin(), shape.end()}});
       }
       const void* source = hands_over(i) ? views[i].data : outputs[i];
       if (source != output.data())
@@ -287,14 +287,16 @@ double Session::time(Call& call, int repeats) {
 std::vector<Array> Session::run(const Feed& feed) {
   Call call;
   try {
-    call = prepare(feed);
+    std::vector<TensorType> types;
+    std::tie(call, types) = check(feed, {});
+    for (TensorType& type : types) call.outputs.push_back(Array::uninitialized(std::move(type)));
   } catch (const Error& error) {
     if (runtime::Exchange* exchange = context_->executor.exchange())
       abandon(exchange->ranks(), error);
     throw;
   }
   run_prepared(call);
-  return call.outputs;
+  return std::move(call.outputs);
 }
 
 int64_t Session::bytes_sent() const {

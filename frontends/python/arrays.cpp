@@ -6,10 +6,11 @@ namespace fusewright::python {
 
 Array from_python(const Given& given) {
   const auto& [bytes, dtype, extents] = given;
-  const TensorType type{parse_dtype(dtype), {extents.begin(), extents.end()}};
-  require(bytes_of(type) == bytes.size(), "{} takes {} bytes but there are {}", type,
-          bytes_of(type), bytes.size());
-  return Array::view(type, {std::make_shared<Given>(given), bytes.data()});
+  Array array = Array::view({parse_dtype(dtype), {extents.begin(), extents.end()}},
+                            {std::make_shared<std::decay_t<decltype(bytes)>>(bytes), bytes.data()});
+  require(array.bytes() == bytes.nbytes(), "{} takes {} bytes but there are {}", array.type(),
+          array.bytes(), bytes.nbytes());
+  return array;
 }
 
 Returned to_python(const Array& array) {

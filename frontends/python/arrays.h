@@ -14,8 +14,7 @@ namespace fusewright::python {
 namespace nb = nanobind;
 
 using Extents = std::vector<int64_t>;
-using Given =
-    std::tuple<nb::ndarray<const uint8_t, nb::c_contig, nb::device::cpu>, std::string, Extents>;
+using Given = std::tuple<nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>, std::string, Extents>;
 using Returned = std::tuple<nb::ndarray<nb::numpy, uint8_t>, std::string, Extents>;
 
 /// It keeps Python's object alive.

@@ -47,7 +47,7 @@ TEST_SUITE("schedules") {
   }
 
   TEST_CASE("a product with one column is right as a dot product for each row") {
-    for (const int depth : {24, 45, 300})
+    for (const int depth : {2, 9, 45, 300})
       check_against_reference(dense_layer("rows", depth, 1), {{{"rows", 1}}, {{"rows", 19}}});
   }
 

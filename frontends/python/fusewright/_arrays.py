@@ -1,6 +1,5 @@
 """NumPy's arrays and PyTorch's tensors as bytes with a type, without copies."""
 
-import functools
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 
 from ._core import Error
 
-Raw = tuple[NDArray[np.uint8], str, Sequence[int]]
+Raw = tuple[NDArray[Any], str, Sequence[int]]
+"""Dense bytes in an array of any kind, and the type and the shape that they have."""
 
 OURS = {"bool": "bool", "bfloat16": "bf16"} | {
     f"{kind}{bits}": f"{kind[0]}{bits}"
@@ -19,44 +19,47 @@ OURS = {"bool": "bool", "bfloat16": "bf16"} | {
     if (kind, bits) != ("float", 8)
 }
 THEIRS = {ours: theirs for theirs, ours in OURS.items()}
+STORAGE = {ours: np.dtype("int16" if ours == "bf16" else theirs) for ours, theirs in THEIRS.items()}
+NATIVE = {dtype: ours for ours, dtype in STORAGE.items() if ours != "bf16"}
 
 
 def is_tensor(value: object) -> bool:
-    torch = sys.modules.get("torch")
+    # PyTorch's own test is slow.
+    torch = None if type(value) is np.ndarray else sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-@functools.cache
-def name_of(dtype: np.dtype[Any]) -> str:
-    """NumPy takes microseconds to spell it."""
-    return dtype.name
+def _require_supported(dtype: str) -> None:
+    if dtype not in OURS:
+        raise Error(f"elements of type {dtype} are not supported")
 
 
 def to_raw(value: Any) -> Raw:
     """It copies only what is not dense, row-major, aligned and in this machine's byte order."""
     if is_tensor(value):
-        if value.device.type != "cpu":
+        if not value.is_cpu:
             raise Error(f"the tensor is on {value.device}; pass it on the CPU")
         dtype = str(value.dtype).removeprefix("torch.")
-        shape = value.shape
+        _require_supported(dtype)
         value = value.detach()
         array = (value.view(sys.modules["torch"].int16) if dtype == "bfloat16" else value).numpy()
-    else:
-        array = np.asarray(value)
-        dtype, shape = name_of(array.dtype), array.shape
-    if dtype not in OURS:
-        raise Error(f"elements of type {dtype} are not supported")
-    if not (array.flags.aligned and array.dtype.isnative):
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    return array.ravel().view(np.uint8), OURS[dtype], tuple(shape)
+        return to_raw(array)[0], OURS[dtype], array.shape
+    array = np.asarray(value)
+    ours, flags = NATIVE.get(array.dtype), array.flags
+    if ours is None or not (flags.c_contiguous and flags.aligned):
+        _require_supported(array.dtype.name)
+        ours = OURS[array.dtype.name]
+        array = np.require(array, array.dtype.newbyteorder("="), "CA").view(STORAGE[ours])
+    return array, ours, array.shape
 
 
 def from_raw(raw: Raw, as_tensor: bool = False) -> Any:
     data, dtype, shape = raw
-    array = data.view("int16" if dtype == "bf16" else THEIRS[dtype]).reshape(shape)
+    array = np.ndarray(shape, STORAGE[dtype], data)
     if as_tensor:
         torch = sys.modules["torch"]
-        return torch.from_numpy(array).view(getattr(torch, THEIRS[dtype]))
+        tensor = torch.from_numpy(array)
+        return tensor.view(torch.bfloat16) if dtype == "bf16" else tensor
     if dtype == "bf16":
         import ml_dtypes  # noqa: PLC0415 - it comes with onnx, and only bf16 needs it
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._arrays import THEIRS, is_tensor
 from ._core import Error
 
@@ -35,6 +37,8 @@ def torch_place(stream: Any) -> Place:
 
 
 def is_on_gpu(value: Any) -> bool:
+    if type(value) is np.ndarray:
+        return False
     if is_tensor(value):
         return bool(value.is_cuda)
     return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in (CUDA, ROCM)

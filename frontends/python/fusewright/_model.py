@@ -5,7 +5,7 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -49,13 +49,14 @@ class Options:
         return _core.compile(graph, self.target, self.dims, records, *rest)
 
 
-def _feed(names: Sequence[str], inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-    if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-        names, inputs = list(inputs[0]), list(inputs[0].values())
-    feed = dict(zip(names, inputs, strict=False))
-    if len(inputs) > len(names) or feed.keys() & named.keys():
-        raise TypeError(f"an input is given twice, or there are too many; they are {names}")
-    return feed | dict(named)
+def _feed(names: Collection[str], inputs: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    if len(inputs) == 1 and isinstance(inputs[0], (dict, Mapping)):
+        feed, count = {**inputs[0], **named}, len(inputs[0])
+    else:
+        feed, count = dict(zip(names, inputs, strict=False), **named), len(inputs)
+    if len(feed) < count + len(named):
+        raise TypeError(f"an input is given twice, or there are too many; they are {list(names)}")
+    return feed
 
 
 def _run_on_host(core: _core.Model | _core.Session, feed: Mapping[str, Any]) -> list[Any]:
@@ -78,7 +79,7 @@ class Context:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """As a model's call. One that fails leaves the state as it was."""
-        feed = _feed(list(self._model.inputs), inputs, named)
+        feed = _feed(self._model.inputs, inputs, named)
         call = self._model._device_call(feed)
         with self._lock:
             if call is None:
@@ -156,7 +157,7 @@ class Model:
         """
         if self.states:
             raise TypeError("the model has state; call one of its contexts, from model.context()")
-        feed = _feed(list(self.inputs), inputs, named)
+        feed = _feed(self.inputs, inputs, named)
         call = self._device_call(feed)
         if call is None:
             return _one_or_all(_run_on_host(self._core, feed))

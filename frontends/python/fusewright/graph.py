@@ -132,7 +132,7 @@ class Graph:
         """A tensor of rank 0."""
         if isinstance(number, Dim):
             return self.call("extents", values=[number]).reshape([]).cast(dtype)
-        element = from_raw((np.zeros(8, np.uint8), "f32" if dtype == "bf16" else dtype, [-1])).dtype
+        element = from_raw((np.zeros(8, np.uint8), "f32" if dtype == "bf16" else dtype, [])).dtype
         with np.errstate(over="ignore", invalid="ignore"):
             return self.constant(np.asarray(number).astype(element)).cast(dtype)
 

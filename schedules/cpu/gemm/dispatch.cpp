@@ -74,12 +74,17 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
   const Shape& shape = stages[0]->type.shape;
   if (form.windowed && shape[form.column] == 1 && form.column + 1 < std::ssize(shape))
     return schedule_reductions(k);
+  // So would one column, whose dot products fill them with their terms.
+  const auto is_dot = [&](const Stage* stage) {
+    return shape[form.column] == 1 && (!form.windowed || runs_along_memory(*stage)) &&
+           !gemm::Product(k, stage, form).narrow;
+  };
+  if (std::ranges::all_of(stages, is_dot)) return schedule_reductions(k);
   if (stages.size() == 1 && try_streamed_contraction(k, *stages[0], form)) return;
   // Packing a transposed rhs for one row would cost more than its dot products.
   const auto has_rows_in_memory = [&](const Stage* stage) {
     const Shape depth = stage->reduction.value().extents();
-    const bool is_dot = stage->type.shape[form.column] == 1;
-    return depth.size() == 1 && (is_dot || (depth[0] - 256).is_nonnegative()) &&
+    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
            gemm::is_transposed(*stage, as_contraction(*stage).value()) &&
            !gemm::Product(k, stage, form).is_constant;
   };
@@ -87,13 +92,6 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
       k.trace().when(1 - product(only(stages[0]->type.shape, form.rows)))) {
     return schedule_reductions(k);
   }
-  // One column would fill one lane of a tile, and a row that is not too short fills them all.
-  const auto is_long_dot = [&](const Stage* stage) {
-    const Shape depth = stage->reduction.value().extents();
-    return stage->type.shape[form.column] == 1 && (depth.back() - 24).is_nonnegative() &&
-           runs_along_memory(*stage) && !gemm::Product(k, stage, form).narrow;
-  };
-  if (std::ranges::all_of(stages, is_long_dot)) return schedule_reductions(k);
   gemm::schedule(k, {stages, form});
 }
 

@@ -1,0 +1,50 @@
+"""What a call takes from Python, and what it gives back."""
+
+import fusewright
+import numpy as np
+import pytest
+
+from harness import floats
+
+
+def doubler(dtype, shape):
+    graph = fusewright.Graph()
+    x = graph.input("x", dtype, shape)
+    graph.output("y", x + x)
+    return fusewright.compile(graph)
+
+
+def unaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+def test_an_array_may_lie_in_memory_in_any_way():
+    model, x = doubler("f32", ["m", "n"]), floats(5, 7)
+    read_only = np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape)
+    views = (x.T, x[::-1], x[:, ::2], x[:, :1], x[:0], np.broadcast_to(x[0], (3, 7)))
+    for given in (x, read_only, unaligned(x), x.astype(">f4"), x.astype(">f4").T, *views):
+        got = model(given)
+        np.testing.assert_array_equal(got, (given + given).astype(np.float32), strict=True)
+        assert got.flags.writeable
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("f16", "f2"), ("i64", "q"), ("u8", "u1")])
+def test_a_scalar_keeps_its_type(ours, theirs):
+    got = doubler(ours, [])(np.dtype(theirs).type(3))
+    np.testing.assert_array_equal(got, np.array(6, theirs), strict=True)
+
+
+def test_a_later_call_leaves_an_earlier_result_alone():
+    model, x = doubler("f32", ["n"]), floats(1 << 19)
+    first = model(x)
+    model(-x)
+    np.testing.assert_array_equal(first, x + x)
+
+
+def test_inputs_that_do_not_fit_are_refused():
+    model, x = doubler("f32", ["n"]), floats(3)
+    for inputs, named in (((x, x), {}), ((x,), {"x": x}), (({"x": x},), {"x": x})):
+        with pytest.raises(TypeError, match="given twice, or there are too many"):
+            model(*inputs, **named)
+    with pytest.raises(fusewright.Error, match="complex64 are not supported"):
+        model(x.astype(np.complex64))
