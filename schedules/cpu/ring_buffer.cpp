@@ -161,7 +161,11 @@ Tensor stage_rows(const Kernel& k, const Stage& image, const Dim& channels) {
   const bool is_block = channels != image.type.shape[3];
   is_block ? func.bound_extent(axis_var(3), channels) : func.bound(axis_var(3), 0, channels);
   vectorize_channels(k, image, func, channels);
-  if (is_block) func.unroll(axis_var(3));
+  if (comes_from_planes(k, image.tensor())) {
+    func.reorder(axis_var(2), axis_var(3));
+  } else if (is_block) {
+    func.unroll(axis_var(3));
+  }
   return rows;
 }
 

@@ -5,6 +5,7 @@
 #include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
@@ -73,8 +74,10 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
                  : inner < last ? k.lanes()
                                 : staging_lanes(k, source.tensor()));
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
-  if (inner > 0)
-    parallelize_axes(func, axis_range(0, inner), shape, only(shape, axis_range(inner, last + 1)));
+  const bool goes_along_rows = inner == last && comes_from_planes(k, source.tensor());
+  if (goes_along_rows) func.reorder(axis_var(last - 1), axis_var(last));
+  if (const int outer = goes_along_rows ? last - 1 : inner; outer > 0)
+    parallelize_axes(func, axis_range(0, outer), shape, only(shape, axis_range(outer, last + 1)));
 }
 
 void stage_windowed_operands(Kernel& k) {

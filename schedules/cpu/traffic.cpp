@@ -25,6 +25,16 @@ bool may_be_large(const Kernel& k, const ir::Read& read) {
          !(cached_bytes - bytes_of(k.trace().arguments.at(read.source).type())).is_nonnegative();
 }
 
+bool comes_from_planes(const Kernel& k, const Tensor& image) {
+  const int rank = image.rank();
+  const auto is_planar = [&](const ir::Read& read) {
+    return may_be_large(k, read) && std::ssize(read.index) == rank &&
+           axes_in(read.index.back(), rank) == Axes{rank - 2};
+  };
+  return rank > 2 &&
+         std::ranges::any_of(ir::reads_in(ir::expand(image(axis_vars(rank)))), is_planar);
+}
+
 Expr with_prefetch(const Kernel& k, ir::Read read, const Expr& elements, const Expr& value) {
   read.index.back() = cast(DType::i64, read.index.back()) + cast(DType::i64, elements);
   return ir::with_prefetch(

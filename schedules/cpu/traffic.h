@@ -19,6 +19,11 @@ inline constexpr int last_cache_bytes = 16 << 20;
 /// `count` or one more. Rows that lie an odd number of lines apart use all the sets of a cache.
 inline Dim odd(const Dim& count) { return count + 1 - count % 2; }
 
+/// Whether `image`, which has its channels last, is taken from a large operand that has them in
+/// planes. Those may all fall into one set of a cache, so a vector of channels should finish its
+/// row before the next begins.
+bool comes_from_planes(const Kernel& k, const Tensor& image);
+
 /// Whether the tensor that `read` is of may be larger than the nearest caches.
 bool may_be_large(const Kernel& k, const ir::Read& read);
 

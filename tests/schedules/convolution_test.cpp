@@ -349,6 +349,17 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"n", 1}}, {{"n", 3}}}, every_isa());
   }
 
+  TEST_CASE("an input with many planes is right before each kind of convolution") {
+    for (const Shape& image : {Shape{"n", 21, 63, 64}, Shape{"n", 21, "h", "w"}}) {
+      Graph g;
+      const Value x = g.input("x", f32(image));
+      g.output("depthwise", layer(layer(x, 21, 3, 1, 21), 5, 1));
+      g.output("winograd", layer(layer(g.input("y", f32(image)), 16), 5, 1));
+      g.output("strided", layer(layer(g.input("z", f32({1, 16, 70, 67})), 8, 3, 2), 5, 1));
+      check_against_reference(g, {{{"n", 2}, {"h", 9}, {"w", 14}}});
+    }
+  }
+
   TEST_CASE("a large image is right if it is very narrow, or if its windows do not overlap") {
     Graph g;
     const Value strip = g.input("strip", f32({1, 3, 4096, 16}));

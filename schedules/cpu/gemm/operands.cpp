@@ -107,6 +107,7 @@ Tensor Operands::windowed_lhs(const Product& product, const Halide::LoopLevel& l
     vectorize_axis(func, pixel, pixels, k_.lanes());
   } else {
     vectorize_axis(func.never_partition_all(), channel, shape.back(), k_.lanes());
+    if (comes_from_planes(k_, image_->tensor())) func.reorder(axis_var(pixel), axis_var(channel));
   }
   return compute("lhs", joined(only(loops_, axis_range(0, panel)), product.depth),
                  [&](const Index& i) {

@@ -45,7 +45,7 @@ class Loops : Problem {
   void schedule() {
     // A staged image no longer shows where its padding is.
     const Expr is_padding = ir::when_filled(ir::expand(input(axis_vars(k.rank() - 1), 0, 0)));
-    stage_long_prologue();
+    stage_slow_prologue();
     const Tensor weights = transform_filters();
     store(multiply(transform_input(), weights));
     repair_tiles(*this, is_padding);
@@ -53,14 +53,17 @@ class Loops : Problem {
 
  private:
   /// The tiles and their pieces overlap, and the search for spoiled ones reads each pixel too.
-  void stage_long_prologue() const {
+  void stage_slow_prologue() const {
     constexpr int operations_per_copy = 16;
     const Stage* image = find_windowed(sums);
     if (image == nullptr) return;
     const double repeats = typical_value(pieces * product(points)) /
                            typical_value(product(outputs) * product(sizes(&Axis::stride)));
     const Expr value = ir::expand(image->tensor()(axis_vars(image->type.rank())));
-    if (repeats * (ir::count_operations(value) - 1) > operations_per_copy) stage_operand(k, *image);
+    if (repeats * (ir::count_operations(value) - 1) > operations_per_copy ||
+        comes_from_planes(k, image->tensor())) {
+      stage_operand(k, *image);
+    }
   }
 
   /// The one that leaves fewest rows spare in the tiles of an image.
