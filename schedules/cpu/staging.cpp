@@ -61,6 +61,9 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
       (read && (needs_rows ? ir::as_variable(read->index.back()) == axis_var(last).name()
                            : is_strided(*read, last + 1))))
     return;
+  // A stage that has been placed is no longer expanded, so these come first.
+  const bool is_planar = comes_from_planes(k, source.tensor());
+  const int lanes = is_planar ? k.lanes() : staging_lanes(k, source.tensor());
   Halide::Func func = source.func;
   func.compute_root();
   for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
@@ -72,9 +75,9 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
   vectorize_axis(func, inner, shape[inner],
                  is_of_bytes    ? k.lanes(DType::u8)
                  : inner < last ? k.lanes()
-                                : staging_lanes(k, source.tensor()));
+                                : lanes);
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
-  const bool goes_along_rows = inner == last && comes_from_planes(k, source.tensor());
+  const bool goes_along_rows = inner == last && is_planar;
   if (goes_along_rows) func.reorder(axis_var(last - 1), axis_var(last));
   if (const int outer = goes_along_rows ? last - 1 : inner; outer > 0)
     parallelize_axes(func, axis_range(0, outer), shape, only(shape, axis_range(outer, last + 1)));
