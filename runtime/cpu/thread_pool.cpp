@@ -89,7 +89,8 @@ class Pool {
   bool try_run(const Loop& loop, int count, int threads, int& status) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
     start_workers(threads - 1);
-    const Split split{std::exchange(first_ticket_, first_ticket_ + count), count, threads};
+    const Split split{last_ticket_ + 1, count, threads};
+    last_ticket_ += count;
     for (int t = 0; t < threads; ++t)
       awaited_[t] = shares_[t].done.load(std::memory_order_relaxed) + split.size(t);
     notice_.cpus.store(count_process_cpus(), std::memory_order_relaxed);
@@ -120,8 +121,10 @@ class Pool {
     for (int i = 0; i < started_; ++i) pthread_join(workers_[i], nullptr);
   }
 
-  /// A forked process has none of the workers, and starts its own.
+  /// A forked process has none of the workers, and starts its own. They must not find the tickets
+  /// of a loop that was running in the parent.
   void forget_workers() {
+    notice_.post({}, {});
     status_ = 0;
     sleepers_ = 0;
     calls_ = 0;
@@ -219,7 +222,7 @@ class Pool {
   std::atomic<int> sleepers_{0};
   std::atomic<int> calls_{0};
   std::atomic<int> status_{0};
-  int64_t first_ticket_ = 1;                    // of the next loop
+  int64_t last_ticket_ = 0;
   std::array<int64_t, max_threads> awaited_{};  // what each share has done when the loop is over
   std::atomic<int> last_id_{0};
   int started_ = 0;

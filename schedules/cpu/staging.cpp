@@ -77,10 +77,19 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
                  : inner < last ? k.lanes()
                                 : lanes);
   if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
-  const bool goes_along_rows = inner == last && is_planar;
-  if (goes_along_rows) func.reorder(axis_var(last - 1), axis_var(last));
-  if (const int outer = goes_along_rows ? last - 1 : inner; outer > 0)
-    parallelize_axes(func, axis_range(0, outer), shape, only(shape, axis_range(outer, last + 1)));
+  Shape extents = shape;
+  Shape work = only(shape, axis_range(inner, last + 1));
+  if (inner == last && is_planar) {
+    constexpr int run = 64;  // pixels
+    const Halide::Var x = axis_var(last - 1);
+    const Halide::Var in_run("in_run");
+    func.split(x, x, in_run, run, Halide::TailStrategy::GuardWithIf)
+        .reorder(in_run, axis_var(last))
+        .never_partition({x, in_run});
+    extents[last - 1] = ceil_div(shape[last - 1], run);
+    work.push_back(min(shape[last - 1], run));
+  }
+  if (inner > 0) parallelize_axes(func, axis_range(0, inner), extents, work);
 }
 
 void stage_windowed_operands(Kernel& k) {

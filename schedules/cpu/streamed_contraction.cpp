@@ -68,8 +68,7 @@ class StreamedProduct {
   /// The loops, outermost first.
   enum Loop : uint8_t { strip, k_block, tile, row_tile, row, vector, lane, loop_count };
 
-  /// An L1 cache has as many ways, so it also holds these rows for the next row tile, at any
-  /// stride.
+  /// An L1 cache has as many ways, so at any stride it holds these rows for the next row tile.
   static constexpr int followed_streams = 8;
 
   [[nodiscard]] Expr tile_at(const Index& i) const { return i[strip] * loops_[tile] + i[tile]; }

@@ -20,8 +20,8 @@ inline constexpr int last_cache_bytes = 16 << 20;
 inline Dim odd(const Dim& count) { return count + 1 - count % 2; }
 
 /// Whether `image`, which has its channels last, is taken from a large operand that has them in
-/// planes. Those may all fall into one set of a cache, so a vector of channels should finish its
-/// row before the next begins.
+/// planes. Those may all fall into one set of a cache, so a vector of channels should take a run
+/// of pixels before the next begins.
 bool comes_from_planes(const Kernel& k, const Tensor& image);
 
 /// Whether the tensor that `read` is of may be larger than the nearest caches.

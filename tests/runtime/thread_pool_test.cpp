@@ -1,5 +1,6 @@
 #include <fusewright/runtime/cpu/thread_pool.h>
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -49,6 +50,34 @@ TEST_SUITE("runtime") {
       REQUIRE(for_each(round, count, [&](int i) { return visits.at(i - round)++; }) == 0);
       REQUIRE(std::ranges::count(visits, 1) == count);
     }
+    runtime::set_thread_count(0);
+  }
+
+  TEST_CASE("a process that is forked during a loop runs none of that loop") {
+    runtime::set_thread_count(2);
+    const pid_t parent = getpid();
+    std::atomic<bool> has_started = false;
+    std::atomic<bool> may_end = false;
+    std::thread caller([&] {
+      for_each(0, 100, [&](int) {
+        if (getpid() != parent) _exit(1);
+        has_started = true;
+        while (!may_end) std::this_thread::yield();
+        return 0;
+      });
+    });
+    while (!has_started) std::this_thread::yield();
+    const pid_t child = fork();
+    if (child == 0) {
+      // The first worker looks for a loop while the others are being started.
+      runtime::set_thread_count(runtime::max_threads);
+      _exit(for_each(0, runtime::max_threads, [](int) { return 0; }));
+    }
+    may_end = true;
+    caller.join();
+    int status = -1;
+    CHECK(waitpid(child, &status, 0) == child);
+    CHECK(status == 0);
     runtime::set_thread_count(0);
   }
 
