@@ -49,7 +49,7 @@ def to_raw(value: Any) -> Raw:
     if ours is None or not (flags.c_contiguous and flags.aligned):
         _require_supported(array.dtype.name)
         ours = OURS[array.dtype.name]
-        array = np.require(array, array.dtype.newbyteorder("="), "CA").view(STORAGE[ours])
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A"]).view(STORAGE[ours])
     return array, ours, array.shape
 
 
