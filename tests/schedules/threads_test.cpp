@@ -58,10 +58,11 @@ TEST_SUITE("schedules") {
       const Feed feed{{"a", random_array({dtype, {128, 128}})},
                       {"b", random_array({dtype, {128, 64}})}};
       for (const CompileOptions& options : every_isa()) {
+        // With AVX-512, these columns are one tile.
+        if (options.isas.back() >= Isa::avx512) continue;
         Session session(compile(g, options));
         std::vector<Array> got;
-        // With AVX-512, these columns are one tile.
-        if (options.isas.back() < Isa::avx512) CHECK(most_tasks(2, session, feed, got) >= 2);
+        CHECK(most_tasks(2, session, feed, got) >= 2);
       }
     }
   }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _core
-from ._arrays import Raw, from_raw, to_raw
+from ._arrays import STORAGE, Raw, to_raw
 from ._core import Dim, Error
 
 Extent = int | str | Dim
@@ -132,7 +132,7 @@ class Graph:
         """A tensor of rank 0."""
         if isinstance(number, Dim):
             return self.call("extents", values=[number]).reshape([]).cast(dtype)
-        element = from_raw((np.zeros(8, np.uint8), "f32" if dtype == "bf16" else dtype, [])).dtype
+        element = STORAGE["f32" if dtype == "bf16" else dtype]
         with np.errstate(over="ignore", invalid="ignore"):
             return self.constant(np.asarray(number).astype(element)).cast(dtype)
 

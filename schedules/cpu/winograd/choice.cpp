@@ -77,10 +77,9 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   // Transforms of two axes are worth their bytes if a large batch gains more than the least loses.
   const bool has_two_axes = problem(tiles[0]).points[0] != 1;
   const auto least_batch = static_cast<int>(std::max(typical_value(k.shape()[0], 1), 1.0));
-  const bool pays =
-      has_two_axes
-          ? std::min(speedup(0), speedup(0) * speedup(uses_to_hide_a_read / least_batch)) > 1
-          : speedup(uses_to_hide_a_read) > 1;
+  const bool pays = has_two_axes
+                        ? speedup(0) * std::min(speedup(uses_to_hide_a_read / least_batch), 1.0) > 1
+                        : speedup(uses_to_hide_a_read) > 1;
   tiles.insert(pays ? tiles.end() : tiles.begin(), 1);
   const int tile = k.knob("winograd_tile", tiles);
 
