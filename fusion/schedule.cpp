@@ -1,5 +1,6 @@
 #include <fusewright/fusion/schedule.h>
 
+#include <fusewright/schedules/cpu/coalesce.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/gpu/families.h>
 #include <fusewright/schedules/packed_operand.h>
@@ -18,8 +19,11 @@ void schedule(Kernel& kernel, const Group& group) {
       (on_gpu ? gpu::schedule_attention : schedule_attention)(kernel);
     } else if (own && kernel.shape() == anchor.types[0].shape) {
       own(anchor.attrs, kernel);
+    } else if (on_gpu) {
+      gpu::schedule_family(kernel, anchor.access.family);
     } else {
-      (on_gpu ? gpu::schedule_family : schedule_family)(kernel, anchor.access.family);
+      coalesce_axes(kernel);
+      schedule_family(kernel, anchor.access.family);
     }
     (on_gpu ? gpu::place_remaining_stages : place_remaining_stages)(kernel);
   } catch (const Halide::Error& error) {

@@ -6,8 +6,15 @@
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/loops.h>
 
 namespace fusewright {
+
+/// The `loops`, with 0 for each that runs once.
+static Index unless_once(Index loops, const Shape& extents) {
+  for (size_t i = 0; i < loops.size(); ++i) loops[i] = extents[i] == 1 ? 0 : loops[i];
+  return loops;
+}
 
 std::optional<int> transposed_axis(const Kernel& k, int inner) {
   for (const ir::Read& read : ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))))) {
@@ -41,7 +48,8 @@ Axes swept_axes(const Kernel& k) {
 }
 
 bool has_short_rows(const Reduction& reduction) {
-  return (3 - reduction.extents().back()).is_nonnegative();
+  return (3 - reduction.extents().back()).is_nonnegative() ||
+         (7 - product(reduction.extents())).is_nonnegative();
 }
 
 bool reads_along(const Expr& value, const Expr& variable) {
@@ -60,8 +68,8 @@ bool runs_along_memory(const Stage& stage) {
   // Of the reads that move with the reduction, the one with the most axes decides. The others are
   // weights.
   std::pair<size_t, bool> main{0, false};
-  for (const ir::Read& read :
-       ir::reads_in(ir::expand(reduction.term(axis_vars(stage.type.rank()))))) {
+  const Index at = unless_once(axis_vars(stage.type.rank()), stage.type.shape);
+  for (const ir::Read& read : ir::reads_in(ir::expand(reduction.term(at)))) {
     if (!read.from_buffer) continue;
     std::set<std::string> variables;
     for (const Expr& coordinate : read.index) variables.merge(ir::variables_in(coordinate));
@@ -69,6 +77,13 @@ bool runs_along_memory(const Stage& stage) {
     main = std::max(main, {variables.size(), ir::variables_in(read.index.back()).contains(last)});
   }
   return main.second;
+}
+
+bool reduces_columns(const Kernel& k) {
+  const std::optional<int> inner = innermost_axis(k.shape());
+  const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
+  return inner && std::ranges::count(swept_axes(k), *inner) == 0 &&
+         std::ranges::none_of(reductions_in(k), along);
 }
 
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at) {
@@ -89,11 +104,7 @@ Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, cons
 std::optional<std::set<std::string>> buffers_read_by_row(const Kernel& k,
                                                          const std::vector<const Stage*>& sums) {
   const int last = k.rank() - 1;
-  // A loop that runs once is at 0, so that a window of one tap reads its own pixel.
-  const auto unless_once = [](Index loops, const Shape& extents) {
-    for (size_t i = 0; i < loops.size(); ++i) loops[i] = extents[i] == 1 ? 0 : loops[i];
-    return loops;
-  };
+  // A window of one tap then reads its own pixel.
   const Index at = unless_once(axis_vars(k.rank()), k.shape());
   const Axes leading = axis_range(0, last);
   const auto term = [&](const ir::Read& read) {

@@ -29,6 +29,9 @@ bool reads_along(const Expr& value, const Expr& variable);
 /// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.
 bool runs_along_memory(const Stage& stage);
 
+/// Whether neighbours in the result have totals of their own, whose terms lie across memory.
+bool reduces_columns(const Kernel& k);
+
 /// When the results at `at` need the value of any of these stages there. A choice in the epilogue
 /// may discard it: beyond a length, say, or outside a band. The condition reads only arguments.
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at);

@@ -80,6 +80,10 @@ std::vector<const Stage*> Kernel::stages_in_use() const {
   return stages;
 }
 
+void Kernel::reshape(const Shape& shape) {
+  for (Tensor& result : setup_.results) result = Tensor(result.func(), {result.dtype(), shape});
+}
+
 void Kernel::replace(const Stage& stage, const Tensor& replacement) {
   ir::redirect(output(), stage.func, replacement.func());
   for (const Stage& other : trace_.stages) {

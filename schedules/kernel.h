@@ -101,6 +101,9 @@ class Kernel {
   /// The stages that the output depends on, producers first.
   [[nodiscard]] std::vector<const Stage*> stages_in_use() const;
 
+  /// Gives the results other extents, before any loop is scheduled. Their Funcs stay the same.
+  void reshape(const Shape& shape);
+
   /// Makes everything that read `stage` read `replacement`.
   void replace(const Stage& stage, const Tensor& replacement);
 

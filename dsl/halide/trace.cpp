@@ -86,6 +86,12 @@ Tensor Trace::argument(const Halide::Parameter& buffer, const TensorType& type,
   return arguments.emplace(buffer.name(), Tensor(loads.func(), type, label)).first->second;
 }
 
+void Trace::reshape_argument(const std::string& name, const Shape& shape) {
+  lay_out_densely(*std::ranges::find(buffers, name, &Halide::Parameter::name), shape);
+  Tensor& tensor = arguments.at(name);
+  tensor = Tensor(tensor.func(), {tensor.dtype(), shape}, tensor.label());
+}
+
 Expr Trace::symbol(const std::string& name) {
   Expr& value = symbol_values_[name];
   if (!value.defined()) {

@@ -133,6 +133,9 @@ class Trace {
   Tensor argument(const Halide::Parameter& buffer, const TensorType& type,
                   const std::string& label = {});
 
+  /// Declares such a dense argument again, with other extents. Its reads keep their indices.
+  void reshape_argument(const std::string& name, const Shape& shape);
+
   /// The value of a symbol: an int32 argument of the pipeline, unless it has been bound.
   Expr symbol(const std::string& name);
   void bind(const std::string& name, const Expr& value) { symbol_values_[name] = value; }

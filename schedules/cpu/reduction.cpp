@@ -108,6 +108,69 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
   }
 }
 
+/// For short rows, such as the classes of a detector's anchors: the axis along which each
+/// lane can take a row of its own.
+std::optional<int> axis_across_short_rows(const Kernel& k, const Axes& swept) {
+  const int last = k.rank() - 1;
+  const auto is_short = [&](const Stage* stage) {
+    const Reduction& reduction = stage->reduction.value();
+    return has_short_rows(reduction) && reduction.axes == Axes{last} && stage->type.rank() == last;
+  };
+  const std::vector<const Stage*> stages = reductions_in(k);
+  if (swept != Axes{last} || stages.empty() || !k.shape()[last].is_constant() ||
+      !(max_unrolled_taps - k.shape()[last]).is_nonnegative() ||
+      !std::ranges::all_of(stages, is_short)) {
+    return std::nullopt;
+  }
+  return innermost_axis(without(k.shape(), swept));
+}
+
+/// Whether `reduce_columns` would read a small part of each of many rows, and then come back.
+bool should_stream_rows(const Kernel& k, int inner, int width) {
+  const std::vector<const Stage*> stages = reductions_in(k);
+  if (stages.size() != 1 || product(only(k.shape(), swept_axes(k))) != 1) return false;
+  const Reduction& reduction = stages[0]->reduction.value();
+  return find_windowed(*stages[0]) == nullptr && !has_few_taps(reduction) &&
+         !has_short_rows(reduction) && innermost_axis(stages[0]->type.shape) &&
+         !(width - k.shape()[inner]).is_nonnegative();
+}
+
+/// Keeps the totals of a strip of columns in the L1 cache, and reads the strip's rows in long runs,
+/// a few side by side. Each column still takes its terms in order.
+void stream_rows(Kernel& k, int inner) {
+  constexpr int max_strip = 4096;
+  constexpr int min_strip = 32;
+  constexpr int rows_at_once = 4;
+  const Dim& columns = k.shape()[inner];
+  const Dim ways = parts_of(k.threads(), product(without(k.shape(), {inner})));
+  const Dim strips = parts_of(columns, ways * max_strip) * ways;
+  const Dim strip = min(max(parts_of(columns, strips * min_strip), 1) * min_strip, max_strip);
+  const Halide::Var in_strip("in_strip");
+  const Halide::Var lane("lane");
+  k.output()
+      .split(axis_var(inner), axis_var(inner), in_strip, strip, TailStrategy::GuardWithIf)
+      .never_partition({axis_var(inner)});
+  vectorize_rows(k, k.output(), in_strip);
+  const Shape extents = with(k.shape(), inner, parts_of(columns, strip));
+  const Halide::LoopLevel level =
+      order_rows(k, {lane, in_strip}, {}, extents, joined(row_work(k, {}), {strip}));
+
+  const Stage& stage = *with_wide_accumulator(k, reductions_in(k)[0]);
+  const Halide::RDom& rows = stage.reduction.value().domain;
+  const Halide::Var x = axis_var(innermost_axis(stage.type.shape).value());
+  const Halide::RVar group("group");
+  const Halide::RVar in_group("in_group");
+  Halide::Func func = stage.func;
+  vectorize_rows(k, func.compute_at(level), x);
+  vectorize_rows(k, func.update(), x);
+  std::vector<Halide::VarOrRVar> order{lane, in_group, x, group};
+  for (int i = 1; i < rows.dimensions(); ++i) order.emplace_back(rows[i]);
+  func.update()
+      .split(rows[0], group, in_group, rows_at_once, TailStrategy::GuardWithIf)
+      .reorder(order)
+      .unroll(in_group);
+}
+
 Halide::LoopLevel split_blocks_of_rows(Kernel& k, const Axes& swept, int width, int block) {
   Axes sorted = normalize_axes({swept.begin(), swept.end()}, k.rank());
   std::ranges::sort(sorted);
@@ -201,13 +264,12 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 
 void schedule_reductions(Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
-  const bool is_wide = k.isa() >= Isa::avx512 && !stages.empty() &&
+  const bool is_wide = k.isa() >= Isa::avx2 && !stages.empty() &&
                        (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
   const Axes swept = swept_axes(k);
   const std::optional<int> inner = innermost_axis(k.shape());
   const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
-  const bool by_columns =
-      inner && std::ranges::count(swept, *inner) == 0 && std::ranges::none_of(stages, along);
+  const bool by_columns = reduces_columns(k);
   // Each term of a column waits for the last, unless there are so few that columns overlap.
   const bool has_long_chains =
       by_columns && stages.size() == 1 && k.shape()[*inner] % (4 * k.lanes()) == 0 &&
@@ -215,7 +277,13 @@ void schedule_reductions(Kernel& k) {
   const int width =
       k.lanes() *
       k.knob("vectors", is_wide || has_long_chains ? std::vector{4, 2, 1} : std::vector{2, 1, 4});
+  if (by_columns && should_stream_rows(k, *inner, width)) return stream_rows(k, *inner);
   if (by_columns) return reduce_columns(k, swept, *inner, width);
+  if (const std::optional<int> across = axis_across_short_rows(k, swept)) {
+    reduce_columns(k, swept, *across, k.lanes());
+    k.output().unroll(axis_var(k.rank() - 1));
+    return;
+  }
   const Halide::LoopLevel row = split_blocks_of_rows(k, swept, width, rows_in_block(k, swept));
   if (!stages.empty() && along(stages[0])) {
     std::vector<Expr> passes;

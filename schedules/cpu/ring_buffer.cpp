@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/analysis/anchor.h>
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/dsl/math.h>

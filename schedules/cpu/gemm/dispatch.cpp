@@ -92,6 +92,15 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
       k.trace().when(1 - product(only(stages[0]->type.shape, form.rows)))) {
     return schedule_reductions(k);
   }
+  // One row uses each element of any other rhs once too, so that is added up where it lies.
+  const auto is_unpacked = [&](const Stage* stage) {
+    const gemm::Product product(k, stage, form);
+    return !product.is_constant && !product.narrow;
+  };
+  if (!form.windowed && product(only(shape, form.rows)) == 1 && reduces_columns(k) &&
+      std::ranges::all_of(stages, is_unpacked)) {
+    return schedule_reductions(k);
+  }
   gemm::schedule(k, {stages, form});
 }
 

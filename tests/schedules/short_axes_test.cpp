@@ -1,0 +1,85 @@
+#include <fusewright/fusion/fusion.h>
+
+#include "support.h"
+
+namespace fusewright::test {
+namespace {
+
+using Builder = std::function<Value(Graph&, Value)>;
+
+Graph graph_of(const Shape& shape, const Builder& build) {
+  Graph g;
+  g.output("y", build(g, g.input("x", f32(shape))));
+  return g;
+}
+
+bool has_vectors(const Graph& g) {
+  const std::string loops = apply_fusion(g).operations.at(0).kernel.loop_nest;
+  return loops.find(" in [0, 7]") != std::string::npos ||
+         loops.find(" in [0, 15]") != std::string::npos;
+}
+
+TEST_SUITE("schedules") {
+  TEST_CASE("axes become one only where no operand tells them apart") {
+    const auto with_operand = [](const Shape& shape) -> Builder {
+      return [=](Graph& g, Value x) { return x * g.input("other", f32(shape)) + x; };
+    };
+    const std::vector<Builder> builders{
+        with_operand({3}),
+        with_operand({3, 1}),
+        with_operand({3, 3}),
+        with_operand({"n", 1, 1}),
+        with_operand({"n", 1, 3}),
+        [](Graph&, Value x) { return sigmoid(x); },
+        [](Graph&, Value x) { return x - transpose(x, {0, 2, 1}); },
+        [](Graph&, Value x) { return x - slice(x, 2, 0, 1); },
+        [](Graph&, Value x) { return slice(x, 2, 0, 2); },
+        [](Graph&, Value x) { return slice(x, 1, 0, 2); },
+        [](Graph&, Value x) { return transpose(x, {1, 2, 0}); },
+        [](Graph&, Value x) { return x - mean(x, {0}, true); },
+        [](Graph&, Value x) { return x - mean(x, {1}, true); },
+        [](Graph&, Value x) { return x - mean(x, {1, 2}, true); },
+    };
+    for (const Builder& build : builders) {
+      const Graph g = graph_of({"n", 3, 3}, build);
+      INFO(to_string(g));
+      check_against_reference(g, {{{"n", 1}}, {{"n", 37}}});
+    }
+  }
+
+  TEST_CASE("a map over rows of three fills its vectors") {
+    CHECK(has_vectors(graph_of({50, 20, 3}, [](Graph&, Value x) { return sigmoid(x * x); })));
+    CHECK(has_vectors(graph_of({50, 20, 3}, [](Graph&, Value x) { return sum(x * x, {0}); })));
+  }
+
+  TEST_CASE("rows that are shorter than a vector are right with one in each lane") {
+    for (const int length : {2, 3, 7}) {
+      check_against_reference(
+          graph_of({"n", 3, length}, [](Graph&, Value x) { return softmax(x); }),
+          {{{"n", 1}}, {{"n", 23}}});
+    }
+    const auto chain = [](Graph&, Value x) {
+      for (int i = 0; i < 10; ++i) x = softmax(x);
+      return x;
+    };
+    check_against_reference(graph_of({9, 5, 2}, chain));
+  }
+
+  TEST_CASE("a reduction of columns is right round every strip and group of rows") {
+    const Graph g = graph_of({2, "m", "n"}, [](Graph&, Value x) { return mean(x, {1}, true); });
+    check_against_reference(
+        g, {{{"m", 1}, {"n", 1}}, {{"m", 14}, {"n", 33}}, {{"m", 5}, {"n", 9001}}}, every_isa());
+  }
+
+  TEST_CASE("a batch of products with one row is right where its rhs lies") {
+    const auto product = [](Graph& g, Value x) {
+      return relu(matmul(x, g.input("rhs", f32({"batch", "k", "n"}))));
+    };
+    check_against_reference(
+        graph_of({"batch", 1, "k"}, product),
+        {{{"batch", 3}, {"k", 70}, {"n", 45}}, {{"batch", 1}, {"k", 0}, {"n", 5}}});
+  }
+}
+
+}  // namespace
+}  // namespace fusewright::test
