@@ -16,16 +16,20 @@ static Index unless_once(Index loops, const Shape& extents) {
   return loops;
 }
 
+std::optional<int> transposed_axis(const ir::Read& read, int inner) {
+  if (read.index.size() < 2) return std::nullopt;
+  const Axes last = axes_in(read.index.back(), inner + 1);
+  const auto crosses = [&](const Expr& coordinate) {
+    return ir::as_variable(coordinate) == axis_var(inner).name();
+  };
+  if (last.size() != 1 || last[0] == inner || std::ranges::none_of(read.index, crosses))
+    return std::nullopt;
+  return last[0];
+}
+
 std::optional<int> transposed_axis(const Kernel& k, int inner) {
   for (const ir::Read& read : ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))))) {
-    if (read.index.size() < 2) continue;
-    const Axes last = axes_in(read.index.back(), k.rank());
-    const auto crosses = [&](const Expr& coordinate) {
-      return ir::as_variable(coordinate) == axis_var(inner).name();
-    };
-    if (last.size() == 1 && last[0] < inner && std::ranges::any_of(read.index, crosses)) {
-      return last[0];
-    }
+    if (const std::optional<int> across = transposed_axis(read, inner)) return across;
   }
   return std::nullopt;
 }

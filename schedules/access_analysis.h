@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/kernel.h>
 
 namespace fusewright {
@@ -13,6 +14,8 @@ namespace fusewright {
 /// The output axis along which an operand is contiguous, if `inner` runs across that operand's
 /// rows.
 std::optional<int> transposed_axis(const Kernel& k, int inner);
+/// The same for one of its reads.
+std::optional<int> transposed_axis(const ir::Read& read, int inner);
 
 /// The reductions that the results depend on, producers first.
 std::vector<const Stage*> reductions_in(const Kernel& k);

@@ -1,5 +1,6 @@
 #include <fusewright/schedules/families.h>
 
+#include <fusewright/schedules/cpu/transpose.h>
 #include <fusewright/schedules/products.h>
 
 namespace fusewright {
@@ -16,7 +17,7 @@ void schedule_family(Kernel& k, Family family) {
     schedule_products(k, anchors, *form);
   } else if (family == Family::contraction || family == Family::reduction) {
     schedule_reductions(k);
-  } else {
+  } else if (!try_transpose(k)) {
     schedule_elementwise(k);
   }
 }

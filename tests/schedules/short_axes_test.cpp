@@ -65,6 +65,25 @@ TEST_SUITE("schedules") {
     check_against_reference(graph_of({9, 5, 2}, chain));
   }
 
+  TEST_CASE("a transpose is right round every tile, whatever else its kernel reads and stores") {
+    const auto build = [](Graph& g, Value x) {
+      const Value turned = transpose(x, {2, 1, 0});
+      const Value other = transpose(g.input("other", f16({"m", 2, "n"})), {2, 1, 0});
+      g.output("sum", turned + cast(other, DType::f32));
+      return turned * g.input("plain", f32({"n", 2, "m"}));
+    };
+    std::vector<Dim::Bindings> sizes;
+    for (const auto& [m, n] : {std::pair(1, 1), {15, 40}, {16, 16}, {40, 15}, {17, 33}, {130, 150}})
+      sizes.push_back({{"m", m}, {"n", n}});
+    check_against_reference(graph_of({"m", 2, "n"}, build), sizes, every_isa());
+  }
+
+  TEST_CASE("the planes of a picture are interleaved at any size") {
+    const auto to_pixels = [](Graph&, Value x) { return transpose(x, {0, 2, 1}); };
+    check_against_reference(graph_of({2, 3, "n"}, to_pixels), {{{"n", 5}}, {{"n", 20001}}});
+    check_against_reference(graph_of({2, 4, 5463}, to_pixels));
+  }
+
   TEST_CASE("a reduction of columns is right round every strip and group of rows") {
     const Graph g = graph_of({2, "m", "n"}, [](Graph&, Value x) { return mean(x, {1}, true); });
     check_against_reference(
