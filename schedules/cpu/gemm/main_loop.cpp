@@ -43,31 +43,22 @@ class MainLoop : ZeroSkipping {
 
   void store() {
     Levels levels;
-    // Before AVX-512 a masked store is slow. So each vector of a ragged panel has two unrolled
-    // forms, of which the one that is not masked runs if it can. The rows come inside that choice.
+    // Before AVX-512 a masked store is slow. So the rows of a panel have two unrolled forms, and
+    // only a ragged panel takes the one that is masked.
     const bool avoids_masks = k_.isa() == Isa::avx2 && columns_ % lanes_ != 0;
-    const int width = avoids_masks ? k_.lanes(type_.dtype) : lanes_;
-    const Shape forms{lanes_ / width, columns_ % width == 0 ? 1 : 2, width};
-    const Shape extents = avoids_masks ? joined(without(loops_, {lane}), forms) : loops_;
-    const int last = static_cast<int>(extents.size()) - 1;
-    Axes order = without(axis_range(0, last + 1), {k_block});
-    if (const auto rows = std::ranges::find(order, row); avoids_masks)
-      std::rotate(rows, rows + 1, order.end() - 1);
-    LoopNest nest(extents, order);
-    Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
-    if (avoids_masks) i[lane] = i[lane] * width + nest[last];
+    constexpr int form = loop_count;
+    const Axes tile_order = avoids_masks ? Axes{panel, form, row, lane} : Axes{row, panel, lane};
+    LoopNest nest(joined(loops_, {2}), joined(without(axis_range(0, row), {k_block}), tile_order));
+    const Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
     const Expr first_column = (first_panel_at(i) + i[panel]) * lanes_;
     const Expr column = first_column + i[lane];
     skip_empty_tiles(nest);
     nest.loops.where(is_below(i[row], rows_left(levels, i)));
     if (avoids_masks) {
-      const Expr start = first_column + nest[lane] * width;
-      const Expr is_masked = nest[lane + 1] == 1;
-      nest.loops.where(is_below(start, columns_));
-      nest.loops.where(is_masked != is_below(start + width - 1, columns_));
-      nest.loops.where(!is_masked || is_below(nest[last], columns_ % width));
-      if (columns_.is_constant())
-        nest.loops.where(!is_masked || nest[lane] == Expr(columns_ % lanes_ / width));
+      const Expr is_ragged = nest[form] == 1;
+      nest.loops.where(is_below(first_column, columns_));
+      nest.loops.where(is_ragged != is_below(first_column + lanes_ - 1, columns_));
+      nest.loops.where(!is_ragged || is_below(i[lane], columns_ % lanes_));
     } else if (columns_ % lanes_ != 0) {
       nest.loops.where(is_below(column, columns_));
     } else if (panel_count_ % width_ != 0) {
@@ -89,15 +80,13 @@ class MainLoop : ZeroSkipping {
     // that was loaded before the loop.
     const int lanes =
         has_long_epilogue() ? vector_lanes() : std::min(vector_lanes(), k_.lanes(type_.dtype));
-    if (avoids_masks || lanes == lanes_) {
-      update.vectorize(nest[last]);
+    if (lanes == lanes_) {
+      update.vectorize(nest[lane]);
     } else {
-      update.vectorize(nest[last], lanes).unroll(nest[last]);
+      update.vectorize(nest[lane], lanes).unroll(nest[lane]);
     }
     update.never_partition_all();
-    if (avoids_masks) update.unroll(nest[lane + 1]);
-    // LLVM would take a deeper nest to be hotter than the main loop, and spill the sums for it.
-    if (avoids_masks && columns_.is_constant()) update.unroll(nest[lane]);
+    if (avoids_masks) update.unroll(nest[form]);
     if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
         vector_lanes() == lanes_ && has_long_epilogue()) {
       update.vectorize(nest[panel]);
