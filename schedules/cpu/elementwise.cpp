@@ -14,7 +14,7 @@ namespace {
 
 std::vector<int> vector_counts(const Kernel& k, const Expr& value, const Dim& extent) {
   if (k.isa() == Isa::baseline || !gains_by_interleaving(value)) return {1, 2, 4};
-  if (k.isa() >= Isa::avx512 && (extent - 256).is_nonnegative()) return {4, 2, 1};
+  if ((extent - 256).is_nonnegative()) return {4, 2, 1};
   return {2, 1, 4};
 }
 

@@ -398,6 +398,14 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{}}, every_isa());
   }
 
+  TEST_CASE("a shallow lone convolution is right with the pixels of a line as its columns") {
+    for (const auto& [taps, stride] : {std::pair(1, 1), {3, 1}, {5, 2}}) {
+      Graph g;
+      g.output("y", relu(layer(g.input("x", f32({2, 3, 9, Dim("w") + 5})), 13, taps, stride)));
+      check_against_reference(g, {{{"w", 0}}, {{"w", 70}}}, every_isa());
+    }
+  }
+
   TEST_CASE("a lone convolution has its channels last if the graph puts them there") {
     Graph g;
     const Value patches = layer(g.input("x", f32({"n", 3, 17, 17})), 24, 3, 3);

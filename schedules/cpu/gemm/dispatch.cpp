@@ -53,12 +53,28 @@ bool suits_lines(Kernel& k, const Stage& sums, const Stage& image, const Contrac
   return weights.is_constant && !weights.narrow;
 }
 
+/// A shallow convolution into planes would spend its time on scattering the filters of each pixel.
+/// So its filters become the rows, and the pixels of a line the columns, as with im2col.
+std::optional<Contraction> as_im2col(const Stage& sums, const Contraction& form) {
+  constexpr int max_depth = 128;
+  constexpr int least_pixels = 32;
+  const int x = sums.type.rank() - 1;
+  if (!form.windowed || form.column == x || typical_value(sums.type.shape[x]) < least_pixels ||
+      !(max_depth - product(sums.reduction.value().extents())).is_nonnegative()) {
+    return std::nullopt;
+  }
+  return Contraction{.column = x,
+                     .batch = without(axis_range(0, x), {form.column}),
+                     .rows = {form.column},
+                     .lhs_first = !form.lhs_first};
+}
+
 }  // namespace
 
 Tensor rhs_of(const Stage& stage, const Contraction& form) {
   const Shape& shape = stage.type.shape;
   const Shape depth = stage.reduction.value().extents();
-  const Contraction own = as_contraction(stage).value();
+  const Contraction own = gemm::own_form(stage, form);
   return compute(
       "rhs", joined(joined(Shape{product(only(shape, form.batch))}, depth), {shape[form.column]}),
       [&](const Index& i) {
@@ -74,7 +90,9 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
   const Shape& shape = stages[0]->type.shape;
   if (form.windowed && shape[form.column] == 1 && form.column + 1 < std::ssize(shape))
     return schedule_reductions(k);
-  // So would one column, whose dot products fill them with their terms.
+  if (const auto im2col = stages.size() == 1 ? as_im2col(*stages[0], form) : std::nullopt)
+    return gemm::schedule(k, {stages, *im2col});
+  // One column would fill one lane too, and its dot products fill them with their terms.
   const auto is_dot = [&](const Stage* stage) {
     return shape[form.column] == 1 && (!form.windowed || runs_along_memory(*stage)) &&
            !gemm::Product(k, stage, form).narrow;

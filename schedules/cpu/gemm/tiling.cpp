@@ -26,9 +26,14 @@ bool is_transposed(const Stage& stage, const Contraction& form) {
   return reads_along(factor, depth.back());
 }
 
+Contraction own_form(const Stage& stage, const Contraction& common) {
+  const Contraction own = as_contraction(stage).value();
+  return own.column == common.column ? own : common;
+}
+
 Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups)
     : stage(stage),
-      form(groups == 1 ? as_contraction(*stage).value() : common),
+      form(groups == 1 ? own_form(*stage, common) : common),
       depth(stage->reduction.value().extents()) {
   if (groups > 1) {
     const Body first_tap = [&](const Index& i) {

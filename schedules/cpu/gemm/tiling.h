@@ -44,6 +44,10 @@ enum ItemAxis : uint8_t { matrix, chunk, group, part };
 /// Whether the columns lie along the depth in memory, as those of a transposed matrix do.
 bool is_transposed(const Stage& stage, const Contraction& form);
 
+/// That of one of the products which share the loops of `common`, whose factors may come in another
+/// order.
+Contraction own_form(const Stage& stage, const Contraction& common);
+
 /// One of the products in the loop nest.
 struct Product {
   Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups = 1);
