@@ -6,6 +6,7 @@
 
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/cpu/transpose.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
@@ -124,10 +125,33 @@ class JoinLoops {
   std::vector<PerPart> target_;
 };
 
+/// Parts of an element or two, as in a stack of sines and cosines, have vectors only across rows.
+bool try_interleaving(Kernel& k, const Join& join) {
+  constexpr int max_row = 4;
+  const int x = join.axis;
+  const Shape& shape = k.shape();
+  const std::optional<int> y = innermost_axis(with(shape, x, 1));
+  if (!y || *y > x || !shape[x].is_constant() || shape[x].value() > max_row ||
+      typical_value(shape[*y]) < k.lanes()) {
+    return false;
+  }
+  const auto is_lookup = [](const ir::Read& read) {
+    const auto is_data = [](const Expr& coordinate) { return !ir::reads_in(coordinate).empty(); };
+    return !read.from_buffer || std::ranges::any_of(read.index, is_data);
+  };
+  for (const Tensor& result : k.results()) {
+    if (std::ranges::any_of(ir::reads_in(ir::expand(result(axis_vars(k.rank())))), is_lookup))
+      return false;
+  }
+  interleave(k, x, *y);
+  return true;
+}
+
 }  // namespace
 
 void schedule_join(Kernel& k, const Stage& stage) {
   require(stage.join.has_value(), "stage {:?} is no join", stage.name);
+  if (try_interleaving(k, *stage.join)) return;
   const std::vector<Join::Part>& parts = stage.join->parts;
   const size_t pieces = (parts.size() + max_parts_in_a_piece - 1) / max_parts_in_a_piece;
   const size_t piece = k.cut_into_pieces(static_cast<int>(pieces));

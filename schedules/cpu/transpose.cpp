@@ -18,20 +18,6 @@
 namespace fusewright {
 namespace {
 
-/// The few channels of a picture are interleaved from their planes as they are stored.
-void interleave(Kernel& k, int x, int y) {
-  const int pixels = task_grain / static_cast<int>(k.shape()[x].value()) / k.lanes();
-  const Halide::Var run("run");
-  Halide::Func out = k.output();
-  vectorize_axis(out, y, k.shape()[y], k.lanes());
-  out.reorder(Halide::Var("lane"), axis_var(x)).unroll(axis_var(x));
-  out.split(axis_var(y), axis_var(y), run, pixels, Halide::TailStrategy::GuardWithIf)
-      .never_partition({axis_var(y)});
-  const Shape extents = with(k.shape(), y, ceil_div(k.shape()[y], pixels * k.lanes()));
-  parallelize_axes(out, axis_range(0, y + 1), extents,
-                   {min(k.shape()[y], pixels * k.lanes()), k.shape()[x]});
-}
-
 /// The reads that lie along `y`. Only elements of 32 bits have shuffles that beat single loads.
 std::vector<ir::Read> reads_to_turn(const Kernel& k, int x, int y) {
   std::vector<ir::Read> reads = ir::reads_in(ir::expand(k.results()[0](axis_vars(k.rank()))));
@@ -83,6 +69,19 @@ void transpose_tiles(Kernel& k, int x, int y, int width, int height) {
 
 }  // namespace
 
+void interleave(Kernel& k, int x, int y) {
+  const int vectors = task_grain / static_cast<int>(k.shape()[x].value()) / k.lanes();
+  const Halide::Var run("run");
+  Halide::Func out = k.output();
+  vectorize_axis(out, y, k.shape()[y], k.lanes());
+  out.reorder(Halide::Var("lane"), axis_var(x)).unroll(axis_var(x));
+  out.split(axis_var(y), axis_var(y), run, vectors, Halide::TailStrategy::GuardWithIf)
+      .never_partition({axis_var(y)});
+  const Shape extents = with(k.shape(), y, ceil_div(k.shape()[y], vectors * k.lanes()));
+  parallelize_axes(out, axis_range(0, y + 1), extents,
+                   {min(k.shape()[y], vectors * k.lanes()), k.shape()[x]});
+}
+
 bool try_transpose(Kernel& k) {
   constexpr int max_channels = 4;
   constexpr int line = line_bytes / sizeof(float);
@@ -93,6 +92,7 @@ bool try_transpose(Kernel& k) {
   if (y == x || product(shape) == 0 || std::ranges::any_of(k.stages_in_use(), has_updates))
     return false;
   if (shape[x].is_constant() && shape[x].value() <= max_channels) {
+    // The few channels of a picture come from its planes.
     if (innermost_axis(with(shape, x, 1)) != y) return false;
     interleave(k, x, y);
     return true;

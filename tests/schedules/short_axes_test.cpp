@@ -84,6 +84,14 @@ TEST_SUITE("schedules") {
     check_against_reference(graph_of({2, 4, 5463}, to_pixels));
   }
 
+  TEST_CASE("parts of an element or two are joined in vectors across their rows") {
+    const auto boxes = [](Graph&, Value x) {
+      return concat({sigmoid(slice(x, 2, 0, 2)), exp(slice(x, 2, 3, 4)), slice(x, 2, 2, 3)}, 2);
+    };
+    CHECK(has_vectors(graph_of({2, 50, 4}, boxes)));
+    check_against_reference(graph_of({2, "n", 4}, boxes), {{{"n", 1}}, {{"n", 4111}}});
+  }
+
   TEST_CASE("a reduction of columns is right round every strip and group of rows") {
     const Graph g = graph_of({2, "m", "n"}, [](Graph&, Value x) { return mean(x, {1}, true); });
     check_against_reference(
