@@ -1,3 +1,5 @@
+#include <regex>
+
 #include <fusewright/fusion/fusion.h>
 
 #include "support.h"
@@ -13,10 +15,10 @@ Graph graph_of(const Shape& shape, const Builder& build) {
   return g;
 }
 
+/// Whether the kernel has vectors of eight lanes or more.
 bool has_vectors(const Graph& g) {
-  const std::string loops = apply_fusion(g).operations.at(0).kernel.loop_nest;
-  return loops.find(" in [0, 7]") != std::string::npos ||
-         loops.find(" in [0, 15]") != std::string::npos;
+  const std::string loops = apply_fusion(g, {}, Isa::avx2).operations.at(0).kernel.loop_nest;
+  return std::regex_search(loops, std::regex(R"(vectorized \S+ in \[0, (7|15|31)\])"));
 }
 
 TEST_SUITE("schedules") {
@@ -86,7 +88,7 @@ TEST_SUITE("schedules") {
 
   TEST_CASE("parts of an element or two are joined in vectors across their rows") {
     const auto boxes = [](Graph&, Value x) {
-      return concat({sigmoid(slice(x, 2, 0, 2)), exp(slice(x, 2, 3, 4)), slice(x, 2, 2, 3)}, 2);
+      return concat({sigmoid(slice(x, 2, 0, 2)), exp(slice(x, 2, 3, 1)), slice(x, 2, 2, 1)}, 2);
     };
     CHECK(has_vectors(graph_of({2, 50, 4}, boxes)));
     check_against_reference(graph_of({2, "n", 4}, boxes), {{{"n", 1}}, {{"n", 4111}}});
