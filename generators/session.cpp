@@ -213,7 +213,7 @@ Session::Sizes Session::find_sizes(const Feed& feed, const Dim::Bindings& dims) 
 
 Session::Call Session::prepare(const Feed& feed, const Dim::Bindings& dims) const {
   auto [call, types] = check(feed, dims);
-  for (const TensorType& type : types) call.outputs.emplace_back(type);
+  for (TensorType& type : types) call.outputs.push_back(Array::uninitialized(std::move(type)));
   return std::move(call);
 }
 
@@ -287,9 +287,7 @@ double Session::time(Call& call, int repeats) {
 std::vector<Array> Session::run(const Feed& feed) {
   Call call;
   try {
-    std::vector<TensorType> types;
-    std::tie(call, types) = check(feed, {});
-    for (TensorType& type : types) call.outputs.push_back(Array::uninitialized(std::move(type)));
+    call = prepare(feed);
   } catch (const Error& error) {
     if (runtime::Exchange* exchange = context_->executor.exchange())
       abandon(exchange->ranks(), error);

@@ -68,7 +68,8 @@ class Session {
   void launch(std::span<const int64_t> symbols, std::span<const void* const> inputs,
               std::span<void* const> outputs);
 
-  /// `dims` gives the symbols that the shapes of the inputs do not.
+  /// `dims` gives the symbols that the shapes of the inputs do not. The elements of the outputs are
+  /// unspecified until the call has run.
   [[nodiscard]] Call prepare(const Feed& feed, const Dim::Bindings& dims = {}) const;
   /// The same, after it has written each state that `feed` has an array for.
   [[nodiscard]] Call prepare_with_state(Feed feed, const Dim::Bindings& dims = {});

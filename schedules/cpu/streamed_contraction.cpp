@@ -105,10 +105,13 @@ class StreamedProduct {
 
   [[nodiscard]] Prefetches plan_prefetches() const {
     const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
-    return {
+    Prefetches plan{
         compute("ahead", {loops_[tile]},
                 [&](const Index& i) { return i[0] * block_k_ / loops_[tile]; }),
         compute("pace", {}, [&](const Index&) { return (lanes_ + row_tiles - 1) / row_tiles; })};
+    plan.row.func().compute_root().bound(axis_var(0), 0, loops_[tile]);
+    plan.pace.func().compute_root();
+    return plan;
   }
 
   /// `value`, after the prefetch that falls to this step of a tile. The steps of all tiles together
@@ -147,9 +150,8 @@ class StreamedProduct {
   /// every other height.
   [[nodiscard]] Tensor accumulate() const {
     const Tensor lhs = staged_lhs();
-    const Prefetches prefetches = plan_prefetches();
-    prefetches.row.func().compute_root().bound(axis_var(0), 0, loops_[tile]);
-    prefetches.pace.func().compute_root();
+    const std::optional prefetches =
+        block_k_ > followed_streams ? std::optional(plan_prefetches()) : std::nullopt;
     const Index i = axis_vars(loop_count);
     Tensor sums(stage("accumulator"), {stage_.type.dtype, loops_});
     Halide::Func func = sums.func();
@@ -169,8 +171,8 @@ class StreamedProduct {
       const Expr step = ir::promise_within(loop.y + shift, block_k_ - 1);
       const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
       Expr factor = lhs({i[k_block], i[row_tile] * height_ + loop.x, step});
-      factor = block_k_ > followed_streams ? fetching_ahead(prefetches, at, loop.y, factor)
-                                           : fetching_along(at, depth, factor);
+      factor = prefetches ? fetching_ahead(*prefetches, at, loop.y, factor)
+                          : fetching_along(at, depth, factor);
       func(halide_order(at)) = chained_mul_add(factor, rhs(depth, column), sums(at));
       last_update(func)
           .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y)

@@ -53,6 +53,35 @@ bool suits_lines(Kernel& k, const Stage& sums, const Stage& image, const Contrac
   return weights.is_constant && !weights.narrow;
 }
 
+/// One column would fill one lane. The positions along a signal fill them all, and so do the terms
+/// of a dot product.
+bool has_one_column(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form) {
+  const Shape& shape = stages[0]->type.shape;
+  if (shape[form.column] != 1) return false;
+  if (form.windowed && form.column + 1 < std::ssize(shape)) return true;
+  return std::ranges::all_of(stages, [&](const Stage* stage) {
+    return (!form.windowed || runs_along_memory(*stage)) && !gemm::Product(k, stage, form).narrow;
+  });
+}
+
+/// One row uses each element of the rhs once, so to pack that would cost more than the products.
+bool is_gemv(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form) {
+  const Dim rows = product(only(stages[0]->type.shape, form.rows));
+  const auto has_long_columns_in_memory = [&](const Stage* stage) {
+    const Shape depth = stage->reduction.value().extents();
+    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
+           gemm::is_transposed(*stage, as_contraction(*stage).value()) &&
+           !gemm::Product(k, stage, form).is_constant;
+  };
+  if (std::ranges::all_of(stages, has_long_columns_in_memory)) return k.trace().when(1 - rows);
+  const auto is_unpacked = [&](const Stage* stage) {
+    const gemm::Product product(k, stage, form);
+    return !product.is_constant && !product.narrow;
+  };
+  return rows == 1 && !form.windowed && reduces_columns(k) &&
+         std::ranges::all_of(stages, is_unpacked);
+}
+
 /// A shallow convolution into planes would spend its time on scattering the filters of each pixel.
 /// So its filters become the rows, and the pixels of a line the columns, as with im2col.
 std::optional<Contraction> as_im2col(const Stage& sums, const Contraction& form) {
@@ -86,39 +115,13 @@ Tensor rhs_of(const Stage& stage, const Contraction& form) {
 void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
                        const Contraction& form) {
   if (try_narrow_contraction(k, stages, form)) return;
-  // A lone filter would fill one lane, and the positions along a signal fill them all.
-  const Shape& shape = stages[0]->type.shape;
-  if (form.windowed && shape[form.column] == 1 && form.column + 1 < std::ssize(shape))
-    return schedule_reductions(k);
-  if (const auto im2col = stages.size() == 1 ? as_im2col(*stages[0], form) : std::nullopt)
-    return gemm::schedule(k, {stages, *im2col});
-  // One column would fill one lane too, and its dot products fill them with their terms.
-  const auto is_dot = [&](const Stage* stage) {
-    return shape[form.column] == 1 && (!form.windowed || runs_along_memory(*stage)) &&
-           !gemm::Product(k, stage, form).narrow;
-  };
-  if (std::ranges::all_of(stages, is_dot)) return schedule_reductions(k);
-  if (stages.size() == 1 && try_streamed_contraction(k, *stages[0], form)) return;
-  // Packing a transposed rhs for one row would cost more than its dot products.
-  const auto has_rows_in_memory = [&](const Stage* stage) {
-    const Shape depth = stage->reduction.value().extents();
-    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
-           gemm::is_transposed(*stage, as_contraction(*stage).value()) &&
-           !gemm::Product(k, stage, form).is_constant;
-  };
-  if (std::ranges::all_of(stages, has_rows_in_memory) &&
-      k.trace().when(1 - product(only(stages[0]->type.shape, form.rows)))) {
-    return schedule_reductions(k);
+  if (has_one_column(k, stages, form)) return schedule_reductions(k);
+  if (stages.size() == 1) {
+    if (const std::optional<Contraction> im2col = as_im2col(*stages[0], form))
+      return gemm::schedule(k, {stages, *im2col});
+    if (try_streamed_contraction(k, *stages[0], form)) return;
   }
-  // One row uses each element of any other rhs once too, so that is added up where it lies.
-  const auto is_unpacked = [&](const Stage* stage) {
-    const gemm::Product product(k, stage, form);
-    return !product.is_constant && !product.narrow;
-  };
-  if (!form.windowed && product(only(shape, form.rows)) == 1 && reduces_columns(k) &&
-      std::ranges::all_of(stages, is_unpacked)) {
-    return schedule_reductions(k);
-  }
+  if (is_gemv(k, stages, form)) return schedule_reductions(k);
   gemm::schedule(k, {stages, form});
 }
 

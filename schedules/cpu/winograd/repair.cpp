@@ -5,6 +5,7 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
