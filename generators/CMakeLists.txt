@@ -31,7 +31,7 @@ foreach(file device.py graphs.py time_candidates.py)
   configure_file(tuning/scripts/${file} ${FUSEWRIGHT_SUPPORT_DIR}/scripts/${file} COPYONLY)
 endforeach()
 
-add_executable(fusewright_kernel_worker kernel/kernel_worker.cpp)
+add_executable(fusewright_kernel_worker kernel/kernel_worker.cpp kernel/no_bounds_asserts.cpp)
 target_link_libraries(fusewright_kernel_worker PRIVATE
   fusewright_gpu_lowering fusewright_gpu_printer fusewright_lowering_passes fusewright_processes
   fusewright_processor Halide::Halide ${CMAKE_DL_LIBS})

@@ -83,7 +83,7 @@ bool runs_along_memory(const Stage& stage) {
   return main.second;
 }
 
-bool reduces_columns(const Kernel& k) {
+bool has_total_for_each_column(const Kernel& k) {
   const std::optional<int> inner = innermost_axis(k.shape());
   const auto along = [](const Stage* stage) { return runs_along_memory(*stage); };
   return inner && std::ranges::count(swept_axes(k), *inner) == 0 &&

@@ -23,7 +23,7 @@ std::vector<const Stage*> reductions_in(const Kernel& k);
 /// The output axes along which no reduction changes.
 Axes swept_axes(const Kernel& k);
 
-/// Whether its innermost axis has too few terms to be worth vectors.
+/// Whether it has too few terms to be worth vectors: three in its innermost axis, or seven in all.
 bool has_short_rows(const Reduction& reduction);
 
 /// Whether `variable` runs along the rows of something that an expanded value reads.
@@ -33,7 +33,7 @@ bool reads_along(const Expr& value, const Expr& variable);
 bool runs_along_memory(const Stage& stage);
 
 /// Whether neighbours in the result have totals of their own, whose terms lie across memory.
-bool reduces_columns(const Kernel& k);
+bool has_total_for_each_column(const Kernel& k);
 
 /// When the results at `at` need the value of any of these stages there. A choice in the epilogue
 /// may discard it: beyond a length, say, or outside a band. The condition reads only arguments.

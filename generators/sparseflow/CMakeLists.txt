@@ -2,7 +2,7 @@ set(output_dir ${PROJECT_BINARY_DIR}/sparseflow)
 set(runtime ${PROJECT_SOURCE_DIR}/runtime/sparseflow)
 set(SPARSEFLOW_RECORDS "" CACHE FILEPATH "Records of `fusewright tune sparseflow` to build with")
 
-add_executable(sparseflow_generators generators.cpp)
+add_executable(sparseflow_generators generators.cpp ../kernel/no_bounds_asserts.cpp)
 target_link_libraries(sparseflow_generators PRIVATE fusewright Halide::Generator)
 set_target_properties(sparseflow_generators PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 

@@ -16,7 +16,7 @@ namespace fusewright {
 namespace {
 
 /// Longer rows lose little to their ends.
-constexpr int max_short_row = 255;
+constexpr int longest_merged_row = 255;
 
 using AxisPair = std::pair<int, int>;  // the outer one first
 
@@ -99,7 +99,7 @@ std::optional<std::vector<Expr>> results_and_terms(const Kernel& k) {
 
 /// Whether the schedule takes all its extents from the result. The stages keep their old shapes.
 bool follows_the_result(const Kernel& k) {
-  const bool by_columns = reduces_columns(k);
+  const bool by_columns = has_total_for_each_column(k);
   return std::ranges::all_of(k.stages_in_use(), [&](const Stage* stage) {
     if (stage->join || ir::is_placed(stage->func)) return false;
     return !stage->reduction || ((by_columns || has_short_rows(*stage->reduction)) &&
@@ -117,7 +117,7 @@ void coalesce_axes(Kernel& k) {
     const Dim& inner = k.shape()[axes.second];
     const Dim spare = runtime::max_extent - k.shape()[axes.first] * inner;
     // With a symbolic extent, the test that the product fits costs a second variant.
-    const int longest = spare.is_constant() ? max_short_row : k.lanes() - 1;
+    const int longest = spare.is_constant() ? longest_merged_row : k.lanes() - 1;
     if (!inner.is_constant() || inner.value() > longest) return false;
     const auto runs = find_runs(k, *values, axes);
     if (!runs || !k.trace().when(spare, Trace::Bits::same)) return false;

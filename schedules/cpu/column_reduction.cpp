@@ -136,14 +136,14 @@ void stream_rows(Kernel& k, int inner) {
 
 bool has_long_columns(const Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
-  return stages.size() == 1 && reduces_columns(k) &&
+  return stages.size() == 1 && has_total_for_each_column(k) &&
          k.shape()[innermost_axis(k.shape()).value()] % (4 * k.lanes()) == 0 &&
          !(4 - product(stages[0]->reduction.value().extents())).is_nonnegative();
 }
 
 bool try_row_in_each_lane(Kernel& k, int width) {
   const Axes swept = swept_axes(k);
-  if (reduces_columns(k)) {
+  if (has_total_for_each_column(k)) {
     const int inner = innermost_axis(k.shape()).value();
     should_stream_rows(k, inner, width) ? stream_rows(k, inner)
                                         : reduce_columns(k, swept, inner, width);

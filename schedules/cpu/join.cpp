@@ -127,12 +127,10 @@ class JoinLoops {
 
 /// Parts of an element or two, as in a stack of sines and cosines, have vectors only across rows.
 bool try_interleaving(Kernel& k, const Join& join) {
-  constexpr int max_row = 4;
   const int x = join.axis;
   const Shape& shape = k.shape();
   const std::optional<int> y = innermost_axis(with(shape, x, 1));
-  if (!y || *y > x || !shape[x].is_constant() || shape[x].value() > max_row ||
-      typical_value(shape[*y]) < k.lanes()) {
+  if (!y || *y > x || !suits_interleaving(shape[x]) || typical_value(shape[*y]) < k.lanes()) {
     return false;
   }
   const auto is_lookup = [](const ir::Read& read) {

@@ -6,6 +6,7 @@
 #include <fusewright/dsl/halide/ir.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/cpu/transpose.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
@@ -68,8 +69,7 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
   func.compute_root();
   for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
   // The few channels of a picture are interleaved from its planes.
-  const int inner =
-      last > 0 && shape[last].is_constant() && shape[last].value() <= 4 ? last - 1 : last;
+  const int inner = last > 0 && suits_interleaving(shape[last]) ? last - 1 : last;
   if (inner < last) func.unroll(axis_var(last));
   const bool is_of_bytes = size_of(source.type.dtype) == 1 && inner == last;
   vectorize_axis(func, inner, shape[inner],

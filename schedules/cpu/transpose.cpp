@@ -29,7 +29,8 @@ std::vector<ir::Read> reads_to_turn(const Kernel& k, int x, int y) {
 }
 
 /// The last tile along each axis is shifted inwards.
-void transpose_tiles(Kernel& k, int x, int y, int width, int height) {
+void transpose_tiles(Kernel& k, const std::vector<ir::Read>& reads, int x, int y, int width,
+                     int height) {
   const int rank = k.rank();
   const Shape& shape = k.shape();
   const Shape tiles =
@@ -47,7 +48,7 @@ void transpose_tiles(Kernel& k, int x, int y, int width, int height) {
   Index meanings = element(nest.index);
   std::vector<Expr> values;
   for (const Tensor& result : k.results()) values.push_back(ir::expand(result(variables)));
-  for (const ir::Read& read : reads_to_turn(k, x, y)) {
+  for (const ir::Read& read : reads) {
     const Expr load = ir::expand(k.trace().arguments.at(read.source)(read.index));
     const Tensor turned = compute("turned", loops, [&](const Index& i) {
       return ir::substitute(load, axis_vars(rank), element(i));
@@ -83,7 +84,6 @@ void interleave(Kernel& k, int x, int y) {
 }
 
 bool try_transpose(Kernel& k) {
-  constexpr int max_channels = 4;
   constexpr int line = line_bytes / sizeof(float);
   const Shape& shape = k.shape();
   const auto has_updates = [](const Stage* stage) { return stage->func.has_update_definition(); };
@@ -91,7 +91,7 @@ bool try_transpose(Kernel& k) {
   const int y = transposed_axis(k, x).value_or(x);
   if (y == x || product(shape) == 0 || std::ranges::any_of(k.stages_in_use(), has_updates))
     return false;
-  if (shape[x].is_constant() && shape[x].value() <= max_channels) {
+  if (suits_interleaving(shape[x])) {
     // The few channels of a picture come from its planes.
     if (innermost_axis(with(shape, x, 1)) != y) return false;
     interleave(k, x, y);
@@ -100,8 +100,9 @@ bool try_transpose(Kernel& k) {
   const int width = std::max(fit_width(line, shape[x]), k.lanes());
   const int height = std::max(fit_width(line, shape[y]), k.lanes());
   const Dim spare = min(shape[x] - width, shape[y] - height);
-  if (reads_to_turn(k, x, y).empty() || !k.trace().when(spare, Trace::Bits::same)) return false;
-  transpose_tiles(k, x, y, width, height);
+  const std::vector<ir::Read> reads = reads_to_turn(k, x, y);
+  if (reads.empty() || !k.trace().when(spare, Trace::Bits::same)) return false;
+  transpose_tiles(k, reads, x, y, width, height);
   return true;
 }
 

@@ -4,7 +4,12 @@
 
 namespace fusewright {
 
-/// For a result whose rows along `x` are a few elements long: computes each of those in vectors
+/// Whether rows of that `extent` are best written by interleaving a vector for each element.
+inline bool suits_interleaving(const Dim& extent) {
+  return extent.is_constant() && extent.value() <= 4;
+}
+
+/// For a result that has such rows along `x`: computes each element in vectors
 /// along `y`, the axis before, and interleaves them as they are stored.
 void interleave(Kernel& k, int x, int y);
 

@@ -398,6 +398,12 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{}}, every_isa());
   }
 
+  TEST_CASE("the padded copy of one image is computed whatever its symbolic height and width") {
+    Graph g;
+    g.output("y", layer(g.input("x", f32({1, 3, "h", "w"})), 16));
+    check_against_reference(g, {{{"h", 9}, {"w", 40}}, {{"h", 300}, {"w", 70}}});
+  }
+
   TEST_CASE("a shallow lone convolution is right with the pixels of a line as its columns") {
     for (const auto& [taps, stride] : {std::pair(1, 1), {3, 1}, {5, 2}}) {
       Graph g;

@@ -78,7 +78,7 @@ bool is_gemv(Kernel& k, const std::vector<const Stage*>& stages, const Contracti
     const gemm::Product product(k, stage, form);
     return !product.is_constant && !product.narrow;
   };
-  return rows == 1 && !form.windowed && reduces_columns(k) &&
+  return rows == 1 && !form.windowed && has_total_for_each_column(k) &&
          std::ranges::all_of(stages, is_unpacked);
 }
 

@@ -46,7 +46,7 @@ class MainLoop : ZeroSkipping {
     // Before AVX-512 a masked store is slow. So the rows of a panel have two unrolled forms, and
     // only a ragged panel takes the one that is masked.
     const bool avoids_masks = k_.isa() == Isa::avx2 && columns_ % lanes_ != 0;
-    constexpr int form = loop_count;
+    constexpr int form = loop_count;  // It is a loop only if the order has it.
     const Axes tile_order = avoids_masks ? Axes{panel, form, row, lane} : Axes{row, panel, lane};
     LoopNest nest(joined(loops_, {2}), joined(without(axis_range(0, row), {k_block}), tile_order));
     const Index i = with(only(nest.index, axis_range(0, loop_count)), k_block, 0);
