@@ -31,6 +31,7 @@
 #include <fusewright/dsl/processor.h>
 #include <fusewright/generators/gpu/host.h>
 #include <fusewright/generators/kernel/lowering_passes.h>
+#include <fusewright/generators/kernel/no_bounds_asserts.h>
 #include <fusewright/generators/kernel/worker_failure.h>
 #include <fusewright/generators/support/files.h>
 #include <fusewright/generators/support/process.h>
@@ -77,6 +78,7 @@ std::vector<Halide::Argument> bind_arguments(const Halide::Func& kernel, Extents
 /// The sizes, which are constants, become its estimates.
 void autoschedule(Halide::Pipeline pipeline, const Halide::Target& target, const std::string& name,
                   const std::string& threads) {
+  keep_bounds_asserts();
   Halide::Func output = pipeline.outputs()[0];
   const Halide::Parameter result = output.output_buffers()[0].parameter();
   for (int d = 0; d < output.dimensions(); ++d) {
