@@ -80,6 +80,11 @@ TEST_SUITE("schedules") {
     check_against_reference(graph_of({"m", 2, "n"}, build), sizes, every_isa());
   }
 
+  TEST_CASE("a transpose with one fixed extent below a vector has no variant for whole tiles") {
+    const auto turn = [](Graph& g, Value x) { return transpose(x + g.input("bias", f32({5, 1}))); };
+    check_against_reference(graph_of({5, "n"}, turn), {{{"n", 1}}, {{"n", 40}}});
+  }
+
   TEST_CASE("the planes of a picture are interleaved at any size") {
     const auto to_pixels = [](Graph&, Value x) { return transpose(x, {0, 2, 1}); };
     check_against_reference(graph_of({2, 3, "n"}, to_pixels), {{{"n", 5}}, {{"n", 20001}}});
