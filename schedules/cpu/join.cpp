@@ -5,6 +5,7 @@
 #include <bit>
 
 #include <fusewright/dsl/halide/ir.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/cpu/transpose.h>
 #include <fusewright/schedules/families.h>
@@ -71,9 +72,11 @@ class JoinLoops {
   void add(const Tensor& part, const Dim& offset) {
     const Dim lines = product(lines_of(part));
     const Expr first_line = task() * share_of(lines);
+    const Axes order = order_of_lines(part);
     const auto element = [&](const Expr& line, const Expr& column) {
-      Index index = unravel(line, lines_of(part));
-      index.insert(index.begin() + inner_, column);
+      const Index coordinates = unravel(line, only(part.shape(), order));
+      Index index(part.rank(), column);
+      for (size_t i = 0; i < order.size(); ++i) index[order[i]] = coordinates[i];
       return index;
     };
     const auto [column, in_use] = locate(part.extent(inner_), width_, vector(), lane());
@@ -109,6 +112,17 @@ class JoinLoops {
 
   /// A line is a run of a part along the contiguous axis.
   [[nodiscard]] Shape lines_of(const Tensor& part) const { return without(part.shape(), {inner_}); }
+
+  /// The axes that count those, outermost first. The lines of a transposed part share the cache
+  /// lines of its source, so those that do follow one another.
+  [[nodiscard]] Axes order_of_lines(const Tensor& part) const {
+    const Axes all = axis_range(0, part.rank());
+    for (const ir::Read& read : ir::reads_in(ir::expand(part(axis_vars(part.rank()))))) {
+      if (const std::optional<int> across = transposed_axis(read, inner_))
+        return joined(without(all, {inner_, *across}), {*across});
+    }
+    return without(all, {inner_});
+  }
 
   /// Every task takes the same share of the lines of each part.
   [[nodiscard]] Dim share_of(const Dim& lines) const {

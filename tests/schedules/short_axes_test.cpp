@@ -99,6 +99,15 @@ TEST_SUITE("schedules") {
     check_against_reference(graph_of({2, "n", 4}, boxes), {{{"n", 1}}, {{"n", 4111}}});
   }
 
+  TEST_CASE("a join of transposed parts is right along each axis") {
+    for (const int axis : {0, 1, 2}) {
+      const auto join = [&](Graph& g, Value x) {
+        return concat({transpose(x, {2, 0, 1}), g.input("plain", f32({9, "n", 5}))}, axis);
+      };
+      check_against_reference(graph_of({"n", 5, 9}, join), {{{"n", 1}}, {{"n", 700}}});
+    }
+  }
+
   TEST_CASE("a reduction of columns is right round every strip and group of rows") {
     const Graph g = graph_of({2, "m", "n"}, [](Graph&, Value x) { return mean(x, {1}, true); });
     check_against_reference(
