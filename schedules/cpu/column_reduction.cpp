@@ -35,11 +35,12 @@ Tensor unrolled(const Stage& stage) {
   });
 }
 
-/// For reductions across rows: each lane accumulates another column.
-void reduce_columns(Kernel& k, const Axes& swept, int inner, int width) {
+/// For reductions across rows: each lane accumulates another column. The last vector is masked,
+/// unless `least`, a number of columns that the kernel is sure to have, is a constant.
+void reduce_columns(Kernel& k, const Axes& swept, int inner, int width, const Dim& least) {
   const Halide::Var lane("lane");
   width = fit_width(width, k.shape()[inner]);
-  vectorize_axis(k.output(), inner, k.shape()[inner], width);
+  vectorize_axis(k.output(), inner, least, width);
   const Shape extents = with(k.shape(), inner, ceil_div(k.shape()[inner], width));
   const Halide::LoopLevel columns =
       order_rows(k, {lane}, swept, extents, joined(row_work(k, swept), {width}));
@@ -146,12 +147,15 @@ bool try_row_in_each_lane(Kernel& k, int width) {
   if (has_total_for_each_column(k)) {
     const int inner = innermost_axis(k.shape()).value();
     should_stream_rows(k, inner, width) ? stream_rows(k, inner)
-                                        : reduce_columns(k, swept, inner, width);
+                                        : reduce_columns(k, swept, inner, width, k.shape()[inner]);
     return true;
   }
   const std::optional<int> across = axis_across_short_rows(k, swept);
   if (!across) return false;
-  reduce_columns(k, swept, *across, k.lanes());
+  // A masked vector across rows would take code for each of its elements.
+  const int rows = fit_width(k.lanes(), k.shape()[*across]);
+  if (!k.trace().when(k.shape()[*across] - rows, Trace::Bits::same)) return false;
+  reduce_columns(k, swept, *across, rows, rows);
   k.output().unroll(axis_var(k.rank() - 1));
   return true;
 }
