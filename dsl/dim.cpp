@@ -129,6 +129,13 @@ bool Dim::is_nonnegative() const {
   return has_no_negative_part() || is_nonnegative_after_division();
 }
 
+bool Dim::is_negative() const {
+  const Atom* atom = lone_atom();
+  return atom != nullptr && atom->operation == Operation::min
+             ? std::ranges::any_of(atom->operands, &Dim::is_negative)
+             : (-1 - *this).is_nonnegative();
+}
+
 /// With r = c (x / c), which lies in (x - c, x], c times this is linear in r.
 bool Dim::is_nonnegative_after_division() const {
   constexpr size_t most_terms = 3;

@@ -42,6 +42,8 @@ class Dim {
   [[nodiscard]] std::set<std::string> symbols() const;
   /// True if provably so. False means unknown.
   [[nodiscard]] bool is_nonnegative() const;
+  /// Likewise.
+  [[nodiscard]] bool is_negative() const;
   /// Symbols that `bindings` lacks stay as they are.
   [[nodiscard]] Dim substitute(const Bindings& bindings) const;
 

@@ -112,7 +112,7 @@ bool Trace::when(const Dim& nonnegative, Bits bits) {
     if (bits == Bits::may_differ) asked->bits = bits;
     return asked->outcome;
   }
-  if (!outcomes_ || nonnegative.is_constant() || predicates.size() >= max_predicates_) return false;
+  if (!outcomes_ || nonnegative.is_negative() || predicates.size() >= max_predicates_) return false;
   // A report binds every symbol, and describes the variant for those sizes.
   const bool outcome =
       predicates.size() < outcomes_->size()

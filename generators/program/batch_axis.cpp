@@ -85,7 +85,7 @@ std::optional<int> least_items_of(const Plan& body, const std::string& batch) {
   for (int least = 1; least <= most; ++least) {
     const auto is_settled = [&](const Dim& condition) {
       const Dim later = condition.substitute({{batch, Dim(batch) + least}});
-      return later == condition || later.is_nonnegative() || (-1 - later).is_nonnegative();
+      return later == condition || later.is_nonnegative() || later.is_negative();
     };
     if (std::ranges::all_of(conditions, is_settled)) return least;
   }

@@ -353,7 +353,7 @@ class FlashLoops : QueryBlocks {
 
 bool try_flash_attention(Kernel& k, const AttentionStages& stages) {
   const Dim spare = stages.scores.type.shape.back() - few_keys - 1;
-  if (!stages.form || (-1 - spare).is_nonnegative() || k.knob("online_softmax", {1, 0}) == 0 ||
+  if (!stages.form || spare.is_negative() || k.knob("online_softmax", {1, 0}) == 0 ||
       !k.trace().always_specialize(spare)) {
     return false;
   }

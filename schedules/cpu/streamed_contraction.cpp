@@ -3,17 +3,19 @@
 //
 //   stage the lhs
 //   strip of columns (parallel)
-//     K block, column tile, row tile: accumulate in registers, and add that to the strip's totals
+//     K block, column tile
+//       load the tile of the rhs into registers
+//       row: add its products with that to the strip's totals
 //     run the epilogue on the totals, and store
 //
-// The rows of a K block are read side by side. On AVX2 they are so few that the CPU follows each as
-// a stream. Otherwise the tiles that multiply one K block prefetch the next, in the order of
-// memory.
+// The rhs is stationary, where a GEMM keeps its sums so. Its rows may all fall into one set of the
+// L1 cache, which would not hold them for a second use.
 #include <fusewright/schedules/cpu/streamed_contraction.h>
 
 #include <fusewright/dsl/math.h>
 #include <fusewright/runtime/cpu/streamed_sizes.h>
 #include <fusewright/schedules/cpu/loop_nest.h>
+#include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/loops.h>
 
@@ -22,193 +24,124 @@ namespace {
 
 class StreamedProduct {
  public:
-  StreamedProduct(Kernel& k, const Stage& stage, const Contraction& form, RowBlocks rows)
+  StreamedProduct(Kernel& k, const Stage& stage, const Contraction& form,
+                  const std::optional<RowBlocks>& rows)
       : k_(k),
         stage_(stage),
         form_(form),
-        rows_(std::move(rows)),
+        rows_(rows),
         columns_(stage.type.shape[form.column]),
         depth_(stage.reduction.value().extents()[0]),
-        lanes_(k.lanes(stage.type.dtype)),
-        height_(k.isa() == Isa::baseline ? 2
-                : k.isa() == Isa::avx2   ? 4
-                                         : 6),
-        width_((k.isa() == Isa::avx2 ? 3 : 4) * lanes_),
-        block_k_(k.isa() == Isa::avx2 ? followed_streams : 16) {
-    const Dim count = min(product(only(stage.type.shape, form.rows)), max_streamed_rows);
-    // A run is at least a page, and the totals stay in the L2 cache.
-    const Dim strip_columns = block_k_ > followed_streams ? 1024 : Dim(1 << 16) / max(count, 16);
+        width_((k.isa() >= Isa::avx512 ? 4 : 2) * k.lanes(stage.type.dtype)) {
+    const Dim count =
+        min(rows ? k.symbol_for(rows->count(0)) : product(only(stage.type.shape, form.rows)),
+            max_streamed_rows);
+    // A run is some pages, and the totals stay in the L2 cache.
+    const Dim strip_columns = Dim(1 << 16) / max(count, 4);
     const Dim tiles = ceil_div(columns_, width_);
-    const Dim strips = max(parts_of(columns_, strip_columns), k.threads());
+    const Dim strips = parts_of(parts_of(columns_, strip_columns), k.threads()) * k.threads();
     const Dim strip_tiles = max(parts_of(tiles, strips), 1);
-    loops_ = {parts_of(tiles, strip_tiles),
-              ceil_div(depth_, block_k_),
-              strip_tiles,
-              ceil_div(count, height_),
-              height_,
-              width_ / lanes_,
-              lanes_};
+    loops_ = {parts_of(tiles, strip_tiles), ceil_div(depth_, block_k), strip_tiles, count, width_};
   }
 
   void schedule() {
     const Tensor totals = add_up();
     LoopNest nest(loops_, without(axis_range(0, loop_count), {k_block}));
     const Index i = with(nest.index, k_block, 0);
-    const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
-    nest.loops.where(is_below(i[row_tile] * height_ + i[row], rows_.count(0)));
-    nest.loops.where(column >= tile_at(i) * width_);
-    const Index at = element(i[row_tile] * height_ + i[row], column);
-    Halide::Stage update = k_.write(at, {{&stage_, may_be_nan(totals(i))}});
-    update.vectorize(nest[lane]).never_partition_all();
+    nest.loops.where(column_at(i) >= tile_at(i) * width_);
+    Halide::Stage update =
+        k_.write(element(i[row], column_at(i)), {{&stage_, may_be_nan(totals(i))}});
+    update.vectorize(nest[lane], k_.lanes(stage_.type.dtype)).never_partition_all();
     const Halide::VarOrRVar task = parallelize(update, {nest[strip]}, {task_grain});
     totals.func().compute_at(Halide::LoopLevel(k_.output(), task));
   }
 
  private:
   /// The loops, outermost first.
-  enum Loop : uint8_t { strip, k_block, tile, row_tile, row, vector, lane, loop_count };
+  enum Loop : uint8_t { strip, k_block, tile, row, lane, loop_count };
 
-  /// An L1 cache has as many ways, so at any stride it holds these rows for the next row tile.
-  static constexpr int followed_streams = 8;
+  /// A tile of the rhs takes three quarters of the registers.
+  static constexpr int block_k = 6;
 
   [[nodiscard]] Expr tile_at(const Index& i) const { return i[strip] * loops_[tile] + i[tile]; }
   /// The last tile is shifted inwards.
-  [[nodiscard]] Expr first_column(const Index& i) const {
-    return Halide::min(tile_at(i) * width_, columns_ - width_);
+  [[nodiscard]] Expr column_at(const Index& i) const {
+    return Halide::min(tile_at(i) * width_, columns_ - width_) + i[lane];
   }
   [[nodiscard]] Index element(const Expr& line, const Expr& column) const {
-    return form_.element(stage_.type.shape, 0, rows_.row(0, line), column);
-  }
-  [[nodiscard]] Expr rhs(const Expr& depth, const Expr& column) const {
-    return form_.factors(stage_, form_.element(stage_.type.shape, 0, 0, column), {depth}).second;
+    return form_.element(stage_.type.shape, 0, rows_ ? rows_->row(0, line) : line, column);
   }
 
-  /// The lhs as [K block, row, step], so that a tile's rows lie at fixed offsets. Spare rows are
-  /// zeros. The last K block is shifted inwards.
+  /// The lhs as [K block, row, step]. Steps past the depth repeat the last.
   [[nodiscard]] Tensor staged_lhs() const {
-    const Shape shape{loops_[k_block], loops_[row_tile] * height_, block_k_};
-    Tensor lhs = compute("lhs", shape, [&](const Index& i) {
-      const Expr line = Halide::min(i[1], Halide::max(rows_.count(0) - 1, 0));
-      const Expr depth = Halide::min(i[0] * block_k_, depth_ - block_k_) + i[2];
-      const Expr value = form_.factors(stage_, element(line, 0), {depth}).first;
-      return ir::branch(i[1] < rows_.count(0), value, number(value, 0));
+    Tensor lhs = compute("lhs", {loops_[k_block], loops_[row], block_k}, [&](const Index& i) {
+      const Expr depth = Halide::min(i[0] * block_k + i[2], depth_ - 1);
+      return form_.factors(stage_, element(i[1], 0), {depth}).first;
     });
-    lhs.func().compute_root().bound(axis_var(2), 0, block_k_).vectorize(axis_var(2), lanes_);
+    lhs.func().compute_root().bound(axis_var(2), 0, block_k).unroll(axis_var(2));
     return lhs;
   }
 
-  /// What the prefetches of a column tile need, and would take a tenth of each row tile's time to
-  /// divide for: the row of the next K block in which they start, and the elements between two.
-  struct Prefetches {
-    Tensor row, pace;
-  };
-
-  [[nodiscard]] Prefetches plan_prefetches() const {
-    const Expr row_tiles = Halide::max((rows_.count(0) + height_ - 1) / height_, 1);
-    Prefetches plan{
-        compute("ahead", {loops_[tile]},
-                [&](const Index& i) { return i[0] * block_k_ / loops_[tile]; }),
-        compute("pace", {}, [&](const Index&) { return (lanes_ + row_tiles - 1) / row_tiles; })};
-    plan.row.func().compute_root().bound(axis_var(0), 0, loops_[tile]);
-    plan.pace.func().compute_root();
-    return plan;
-  }
-
-  /// `value`, after the prefetch that falls to this step of a tile. The steps of all tiles together
-  /// cover the strip's next K block.
-  [[nodiscard]] Expr fetching_ahead(const Prefetches& plan, const Index& i, const Expr& step,
-                                    const Expr& value) const {
-    const Expr run = loops_[tile] * width_;
-    const Expr start =
-        (i[tile] * width_ + i[row_tile] * (width_ / lanes_) * plan.pace({})) * block_k_;
-    const Expr first = plan.row({i[tile]});
-    const Expr line = first + cast(DType::i32, start >= (first + 1) * run);
-    const Expr column = (i[strip] - line) * run + start;
-    const ir::Read read = ir::reads_in(rhs(axis_var(0), axis_var(1))).at(0);
-    ir::Read later = read;
-    for (Expr& coordinate : later.index) {
-      coordinate =
-          ir::substitute(coordinate, axis_vars(2), {(i[k_block] + 1) * block_k_ + line, column});
-    }
-    const int vectors_in_line =
-        line_bytes / size_of(k_.trace().arguments.at(read.source).dtype()) / lanes_;
-    const Expr offset =
-        (cast(DType::i64, step) * (width_ / lanes_) + i[vector]) * cast(DType::i64, plan.pace({}));
-    return ir::branch(i[row] == 0 && i[vector] % std::max(vectors_in_line, 1) == 0,
-                      with_prefetch(k_, later, offset, value), value);
-  }
-
-  /// `value`, after a prefetch along the row of the rhs at `depth`.
-  [[nodiscard]] Expr fetching_along(const Index& i, const Expr& depth, const Expr& value) const {
-    constexpr int tiles_ahead = 4;
-    const ir::Read read = ir::reads_in(rhs(depth, first_column(i))).at(0);
-    return ir::branch(i[row] == 0 && i[vector] == 0,
-                      with_prefetch(k_, read, tiles_ahead * width_, value), value);
-  }
-
-  /// One tile of sums over one K block. The last row tile may be lower, so there is a loop for
-  /// every other height.
-  [[nodiscard]] Tensor accumulate() const {
-    const Tensor lhs = staged_lhs();
-    const std::optional prefetches =
-        block_k_ > followed_streams ? std::optional(plan_prefetches()) : std::nullopt;
-    const Index i = axis_vars(loop_count);
-    Tensor sums(stage("accumulator"), {stage_.type.dtype, loops_});
-    Halide::Func func = sums.func();
-    func(halide_order(i)) = literal(sums.dtype(), 0);
-    for (const int axis : {row, vector, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
-    func.vectorize(axis_var(lane)).unroll(axis_var(vector)).unroll(axis_var(row));
-
-    const Expr rows_left = rows_.count(0) - i[row_tile] * height_;
-    for (int height = height_; height > 0; height -= 2) {
-      Halide::RDom loop = domain({height, block_k_});
-      loop.where(is_below(loop.y, depth_ - i[k_block] * block_k_));
-      loop.where(is_below(height - 2, rows_left));
-      if (height < height_) loop.where(is_below(rows_left, height + 1));
-      const Index at = with(i, row, loop.x);
-      const Expr depth = ir::promise_within(i[k_block] * block_k_ + loop.y, depth_ - 1);
-      const Expr shift = Halide::max((i[k_block] + 1) * block_k_ - depth_, 0);
-      const Expr step = ir::promise_within(loop.y + shift, block_k_ - 1);
-      const Expr column = first_column(i) + i[vector] * lanes_ + i[lane];
-      Expr factor = lhs({i[k_block], i[row_tile] * height_ + loop.x, step});
-      factor = prefetches ? fetching_ahead(*prefetches, at, loop.y, factor)
-                          : fetching_along(at, depth, factor);
-      func(halide_order(at)) = chained_mul_add(factor, rhs(depth, column), sums(at));
-      last_update(func)
-          .reorder(axis_var(lane), axis_var(vector), loop.x, loop.y)
-          .vectorize(axis_var(lane))
-          .unroll(axis_var(vector))
-          .unroll(loop.x);
-    }
-    return sums;
+  /// One row of a tile of the rhs, after prefetches further along that row. At the end of the strip
+  /// those go on to the next K block.
+  [[nodiscard]] Expr load_rhs(const Index& i, const Expr& depth) const {
+    constexpr int lines_ahead = 4;
+    const Index at = form_.element(stage_.type.shape, 0, 0, column_at(i));
+    Expr value = form_.factors(stage_, at, {ir::promise_within(depth, depth_ - 1)}).second;
+    const ir::Read read = ir::reads_in(value).at(0);
+    const Tensor& source = k_.trace().arguments.at(read.source);
+    const int line = line_bytes / size_of(source.dtype());
+    const Expr wrap = cast(DType::i64, i[tile] + lines_ahead * line / width_ >= loops_[tile]) *
+                      dim_as(DType::i64, block_k * source.extent(-1) - loops_[tile] * width_);
+    for (int first = 0; first < width_; first += line)
+      value = with_prefetch(k_, read, wrap + (first + lines_ahead * line), value);
+    return value;
   }
 
   /// The sums of all K blocks, for the tiles of a strip.
   [[nodiscard]] Tensor add_up() const {
-    const Tensor sums = accumulate();
-    LoopNest nest(loops_, axis_range(k_block, loop_count));
-    const Index at = with(nest.index, k_block, 0);
-    nest.loops.where(is_below(at[row_tile] * height_, rows_.count(0)));
-    Tensor totals(stage("totals"), sums.type());
+    const Tensor lhs = staged_lhs();
+    Tensor totals(stage("totals"), {stage_.type.dtype, loops_});
     Halide::Func func = totals.func();
-    func(halide_order(axis_vars(loop_count))) = literal(sums.dtype(), 0);
-    func(halide_order(at)) = combine(Combiner::sum, totals(at), sums(nest.index));
-    for (const int axis : {row, vector, lane}) func.bound(axis_var(axis), 0, loops_[axis]);
-    func.vectorize(axis_var(lane)).update().allow_race_conditions().never_partition_all();
-    func.update().vectorize(nest[lane]).unroll(nest[vector]).unroll(nest[row]);
-    sums.func().compute_at(func, nest[row_tile]);
+    const Expr zero = literal(totals.dtype(), 0);
+    func(halide_order(axis_vars(loop_count))) = zero;
+    func.bound(axis_var(lane), 0, width_).vectorize(axis_var(lane));
+
+    // Each of `count` passes over the totals adds so many `steps` of the depth, from `first` on.
+    const auto add = [&](const Dim& first, const Dim& count, int steps) {
+      if (count == 0) return;
+      const auto depth = [&](const Index& i, const Expr& step) {
+        return first + i[k_block] * steps + step;
+      };
+      const Shape extents = with(loops_, k_block, count);
+      const Tensor held = compute("held", with(extents, row, steps),
+                                  [&](const Index& i) { return load_rhs(i, depth(i, i[row])); });
+      const Index i = axis_vars(loop_count);
+      const Halide::RDom step = domain({steps});
+      const Expr left = lhs({depth(i, step) / block_k, i[row], depth(i, step) % block_k});
+      const Tensor sums(accumulator_of("accumulator", loop_count, left, held(with(i, row, step))),
+                        totals.type());
+      LoopNest nest(extents, axis_range(k_block, loop_count));
+      const Index at = with(nest.index, k_block, 0);
+      func(halide_order(at)) = combine(Combiner::sum, totals(at), sums(nest.index));
+      last_update(func).allow_race_conditions().vectorize(nest[lane]).never_partition_all();
+      held.func().compute_at(func, nest[tile]).bound(axis_var(row), 0, steps).unroll(axis_var(row));
+      sums.func().compute_at(func, nest[row]).update().vectorize(axis_var(lane)).unroll(step.x);
+      for (const Tensor& each : {held, sums})
+        each.func().bound(axis_var(lane), 0, width_).vectorize(axis_var(lane));
+    };
+    add(0, depth_ / block_k, block_k);
+    add(depth_ / block_k * block_k, depth_ % block_k, 1);
     return totals;
   }
 
   Kernel& k_;
   const Stage& stage_;
   const Contraction& form_;
-  RowBlocks rows_;  // All are in the first block.
+  const std::optional<RowBlocks>& rows_;  // All are in the first block.
   Dim columns_, depth_;
-  int lanes_;
-  int height_, width_;  // of a tile, in rows and in columns
-  int block_k_;         // Two stay in the L2 cache even if their rows fall into the same few sets.
-  Shape loops_;         // their extents
+  int width_;    // of a tile, in columns
+  Shape loops_;  // their extents
 };
 
 /// Whether `rhs`, which is [1, depth, columns], at most widens the rows of a large tensor in
@@ -235,16 +168,12 @@ bool try_streamed_contraction(Kernel& k, const Stage& stage, const Contraction& 
   }
   const Dim count = product(only(shape, form.rows));
   Dim slack = 0;
-  for (const Dim& each : streaming_slacks(count, shape[form.column], depth[0])) {
-    if ((-1 - each).is_nonnegative()) return false;
+  for (const Dim& each : streaming_slacks(count, shape[form.column], depth[0]))
     slack = min(slack, each);
-  }
+  if (slack.is_negative()) return false;
   const Tensor rhs = rhs_of(stage, form);
   if (k.is_constant(rhs) || !is_row_major_in_memory(k, rhs) || !k.trace().when(slack)) return false;
-
-  const RowBlocks all{max_streamed_rows, [&](const Expr&) { return Expr(count); },
-                      [](const Expr&, const Expr& j) { return j; }};
-  StreamedProduct(k, stage, form, rows.value_or(all)).schedule();
+  StreamedProduct(k, stage, form, rows).schedule();
   return true;
 }
 

@@ -97,9 +97,8 @@ bool try_transpose(Kernel& k) {
     interleave(k, x, y);
     return true;
   }
-  const int width = fit_width(line, shape[x]);
-  const int height = fit_width(line, shape[y]);
-  if (std::min(width, height) < k.lanes()) return false;
+  const int width = std::max(fit_width(line, shape[x]), k.lanes());
+  const int height = std::max(fit_width(line, shape[y]), k.lanes());
   const Dim spare = min(shape[x] - width, shape[y] - height);
   const std::vector<ir::Read> reads = reads_to_turn(k, x, y);
   if (reads.empty() || !k.trace().when(spare, Trace::Bits::same)) return false;

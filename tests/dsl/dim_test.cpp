@@ -49,9 +49,14 @@ TEST_SUITE("dsl") {
             {x / (Dim("b") + 1), floor_divide(u, b + 1)}};
         const auto& [dim, value] = pool.emplace_back(choices[random() % choices.size()]);
         REQUIRE(dim.substitute({{"a", a}, {"b", b}}) == value);
-        REQUIRE((value >= 0 || !dim.is_nonnegative()));
+        REQUIRE_FALSE((value < 0 ? dim.is_nonnegative() : dim.is_negative()));
       }
     }
+  }
+
+  TEST_CASE("a minimum is negative if any operand is") {
+    CHECK(min(min(64 - Dim("m"), Dim("n") - 8), -3).is_negative());
+    CHECK_FALSE(max(64 - Dim("m"), -3).is_negative());
   }
 
   TEST_CASE("a sum with quotients is nonnegative only if it is so for all sizes") {
