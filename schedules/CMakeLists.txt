@@ -4,7 +4,7 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   cpu/attention.cpp cpu/coalesce.cpp cpu/column_reduction.cpp
   cpu/decode_attention.cpp cpu/depthwise.cpp cpu/long_depthwise.cpp
   cpu/elementwise.cpp cpu/families.cpp cpu/flash_attention.cpp cpu/join.cpp cpu/query_blocks.cpp
-  cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/ring_buffer.cpp cpu/staging.cpp
+  cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/ring_buffer.cpp cpu/scan.cpp cpu/staging.cpp
   cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp cpu/transpose.cpp
   cpu/gemm/dispatch.cpp cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
   cpu/gemm/zero_skipping.cpp

@@ -90,6 +90,36 @@ bool has_total_for_each_column(const Kernel& k) {
          std::ranges::none_of(reductions_in(k), along);
 }
 
+bool reads_only_arguments(const Trace& trace, const Expr& value) {
+  return std::ranges::all_of(ir::reads_in(value), [&](const ir::Read& read) {
+    return read.from_buffer && trace.arguments.contains(read.source);
+  });
+}
+
+bool has_plain_epilogue(const Kernel& k, const std::vector<const Stage*>& anchors) {
+  bool in_place = true;
+  const auto known = [&](const ir::Read& read) {
+    const Stage* stage = k.trace().find_stage(read.source);
+    if (std::ranges::count(anchors, stage) == 0) return Expr();
+    in_place = in_place && stage->type.shape == k.shape() && is_identity(read.index, k.shape());
+    return ir::placeholder(stage->type.dtype, "values");
+  };
+  return std::ranges::all_of(k.results(), [&](const Tensor& result) {
+    return reads_only_arguments(k.trace(), ir::expand(result(axis_vars(k.rank())), known)) &&
+           in_place;
+  });
+}
+
+const Stage* find_plain_scan(const Kernel& k) {
+  for (const Stage* stage : k.stages_in_use()) {
+    if (stage->scan && has_plain_epilogue(k, {stage}) &&
+        reads_only_arguments(k.trace(), ir::expand(stage->scan->terms(axis_vars(k.rank()))))) {
+      return stage;
+    }
+  }
+  return nullptr;
+}
+
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at) {
   Expr needed = literal(DType::boolean, 0);
   for (const Stage* anchor : anchors) {

@@ -35,6 +35,16 @@ bool runs_along_memory(const Stage& stage);
 /// Whether neighbours in the result have totals of their own, whose terms lie across memory.
 bool has_total_for_each_column(const Kernel& k);
 
+/// Whether an expanded value reads only the kernel's arguments, and no stage.
+bool reads_only_arguments(const Trace& trace, const Expr& value);
+
+/// Whether the results read the `anchors` only in place, and otherwise only the kernel's arguments.
+bool has_plain_epilogue(const Kernel& k, const std::vector<const Stage*>& anchors);
+
+/// The stage that is a `scan` of the kernel's arguments, if it has such an epilogue. Otherwise
+/// null.
+const Stage* find_plain_scan(const Kernel& k);
+
 /// When the results at `at` need the value of any of these stages there. A choice in the epilogue
 /// may discard it: beyond a length, say, or outside a band. The condition reads only arguments.
 Expr when_needed(const Kernel& k, const std::vector<const Stage*>& anchors, const Index& at);

@@ -1,12 +1,13 @@
 #include <fusewright/schedules/families.h>
 
+#include <fusewright/schedules/cpu/scan.h>
 #include <fusewright/schedules/cpu/transpose.h>
 #include <fusewright/schedules/products.h>
 
 namespace fusewright {
 
 void schedule_family(Kernel& k, Family family) {
-  if (family == Family::recurrence && try_recurrence(k)) return;
+  if (try_scan(k) || (family == Family::recurrence && try_recurrence(k))) return;
   stage_windowed_operands(k);
   // A kernel for only some results of an op may lack the structure that the whole op has.
   const std::vector<const Stage*> anchors = find_anchors(k.trace(), k.results());

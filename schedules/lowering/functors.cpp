@@ -162,12 +162,6 @@ std::vector<Expr> lanes_of(const std::string& name, DType dtype, int count) {
   return lanes;
 }
 
-bool reads_only_arguments(const Trace& trace, const Expr& value) {
-  return std::ranges::all_of(ir::reads_in(value), [&](const ir::Read& read) {
-    return read.from_buffer && trace.arguments.contains(read.source);
-  });
-}
-
 FunctorLowering::FunctorLowering(Trace& trace, Divisibility& divisibility, Template& instance,
                                  const Shape& extents, int lanes, std::string varying)
     : trace_(trace),

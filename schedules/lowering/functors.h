@@ -25,9 +25,6 @@ Functor::Parameter lanes_parameter(const std::string& name, DType dtype, int cou
 /// The `count` elements of a parameter that is passed as `FwLanes`.
 std::vector<Expr> lanes_of(const std::string& name, DType dtype, int count);
 
-/// Whether an expanded value reads only the kernel's arguments, and no stage.
-bool reads_only_arguments(const Trace& trace, const Expr& value);
-
 class FunctorLowering {
  public:
   /// A value that is `buffer[offset]` where `valid` holds, and otherwise zero.

@@ -256,15 +256,16 @@ def test_a_resize_grows_some_axes_and_shrinks_others(tmp_path, mode, sizes):
     check_against_oracle(model, {"x": floats(2, 3, 9, 17)})
 
 
+@pytest.mark.parametrize("axis", [1, 3])
 @pytest.mark.parametrize("flags", ["exclusive = 0", "exclusive = 1, reverse = 1"])
-def test_a_scan_across_rows(tmp_path, flags):
+def test_a_scan_is_right_at_the_ends_of_its_blocks(tmp_path, flags, axis):
     model = save_model(
         tmp_path,
-        f"""(float[2, n, 3, w] x) => (float[] y) <int64 axis = {{1}}>
+        f"""(float[2, n, 3, w] x) => (float[] y) <int64 axis = {{{axis}}}>
         {{y = CumSum<{flags}>(x, axis)}}""",
     )
-    for steps, width in (1, 1), (5, 37):
-        check_against_oracle(model, {"x": floats(2, steps, 3, width)})
+    for steps, width in (1, 1), (5, 37), (3, 801), (2, 2051):
+        check_against_oracle(model, {"x": floats(2, steps, 3, width).round()})
 
 
 def test_a_signal_through_one_filter(tmp_path):

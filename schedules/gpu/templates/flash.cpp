@@ -7,6 +7,7 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
+#include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/gpu/grid.h>
 #include <fusewright/schedules/gpu/templates/operand.h>
 #include <fusewright/schedules/gpu/templates/templates.h>
@@ -354,7 +355,7 @@ class Flash {
 
     const Dim enough_keys = attention_.keys() - min_keys_for_block_mask;
     if (!ir::reads_in(masked).empty() && !attention_.has_one_query() &&
-        !(-1 - k_.trace().resolved(enough_keys)).is_nonnegative()) {
+        !k_.trace().resolved(enough_keys).is_negative()) {
       const Dim is_used = min(max(enough_keys + 1, 0), 1);
       const Expr seen = add_block_mask(problem, config, is_used, batch);
       skips = ir::branch(Expr(is_used) == 1, seen == 1, skips);

@@ -91,7 +91,7 @@ bool try_device_reductions(Kernel& k) {
       return false;
     slack = min(slack, min(max_rows - rows, length - min_length));
   }
-  if ((-1 - slack).is_nonnegative() || !k.trace().when(slack)) return false;
+  if (!k.trace().when(slack)) return false;
 
   std::map<std::string, Tensor> totals;
   const ir::Resolver known = [&](const ir::Read& read) {
@@ -109,22 +109,17 @@ bool try_device_reductions(Kernel& k) {
 }
 
 bool try_scan(Kernel& k) {
-  const std::vector<const Stage*> stages = k.stages_in_use();
-  const auto found =
-      std::ranges::find_if(stages, [](const Stage* each) { return each->scan.has_value(); });
-  if (found == stages.end() || !has_plain_epilogue(k, {*found})) return false;
-  const Stage& stage = **found;
+  const Stage* found = find_plain_scan(k);
+  if (found == nullptr) return false;
+  const Stage& stage = *found;
   const Scanned& scan = stage.scan.value();
   const Shape others = without(k.shape(), {scan.axis});
   const Dim rows = product(others);
   const Dim length = k.shape()[scan.axis];
   // A thread for each row is better if rows are short, or are many and lie side by side in memory.
   const bool is_contiguous = product(only(k.shape(), axis_range(scan.axis + 1, k.rank()))) == 1;
-  if ((16 - length).is_nonnegative() ||
-      !reads_only_arguments(k.trace(), ir::expand(scan.terms(axis_vars(k.rank())))) ||
-      (!is_contiguous && !k.trace().when(4096 - rows))) {
+  if ((16 - length).is_nonnegative() || (!is_contiguous && !k.trace().when(4096 - rows)))
     return false;
-  }
 
   const auto element = [&](const Expr& /*batch*/, const Expr& m, const Expr& n) {
     Index at = locate(m, others);

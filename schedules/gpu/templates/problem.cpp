@@ -101,20 +101,6 @@ void instantiate(Kernel& k, const std::function<void(Problem&)>& build) {
   problem.finish();
 }
 
-bool has_plain_epilogue(const Kernel& k, const std::vector<const Stage*>& anchors) {
-  bool in_place = true;
-  const auto known = [&](const ir::Read& read) {
-    const Stage* stage = k.trace().find_stage(read.source);
-    if (std::ranges::count(anchors, stage) == 0) return Expr();
-    in_place = in_place && stage->type.shape == k.shape() && is_identity(read.index, k.shape());
-    return ir::placeholder(stage->type.dtype, "values");
-  };
-  return std::ranges::all_of(k.results(), [&](const Tensor& result) {
-    return reads_only_arguments(k.trace(), ir::expand(result(axis_vars(k.rank())), known)) &&
-           in_place;
-  });
-}
-
 Expr blocks_for(const Dim& items, int per_block) {
   return cast(DType::i32, dim_as(DType::i64, min(ceil_div(items, per_block), INT32_MAX)));
 }

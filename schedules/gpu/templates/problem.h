@@ -71,9 +71,6 @@ class Problem {
 /// problem is dropped. The second is for the variant at hand, in which they are or may not be.
 void instantiate(Kernel& k, const std::function<void(Problem&)>& build);
 
-/// Whether the results read the `anchors` only in place, and otherwise only the kernel's arguments.
-bool has_plain_epilogue(const Kernel& k, const std::vector<const Stage*>& anchors);
-
 /// The number of blocks for so many items, in 32 bits. Every template's blocks loop.
 Expr blocks_for(const Dim& items, int per_block = 1);
 
