@@ -11,8 +11,8 @@
 namespace fusewright {
 namespace {
 
-constexpr MachineCosts cpu_costs{1024, 0.25, 0.25, 64, 0, 0};
-constexpr MachineCosts gpu_costs{5e6, 0.1, 0.01, 128, 128, 1};
+constexpr MachineCosts cpu_costs{1024, 0.25, 0.25, 64, 0, 0, 16};
+constexpr MachineCosts gpu_costs{5e6, 0.1, 0.01, 128, 128, 1, 0};
 constexpr int lookup_operations = 8;
 constexpr int division_operations = 100;  // No vector instruction divides integers.
 
@@ -45,6 +45,17 @@ bool divides_by_symbol(const Node& node, int axis, const Access& access) {
   const std::vector<AxisAccess>& axes = access.axes;
   return node.is_view() && !node.operands[0].shape()[axis].is_constant() && axis > 0 &&
          axes[axis].kind == AxisAccess::reindexed && axes[axis - 1].axes == axes[axis].axes;
+}
+
+/// Whether a step along `axis` of the operand leaves its cache line, and a tile would have done
+/// better.
+bool transposes(const Node& node, const Access& access, int axis) {
+  constexpr int least_side = 16;
+  const Shape& shape = node.operands[access.operand].shape();
+  const Dim stride = product(without(shape, axis_range(0, axis + 1)));
+  return is_free(node) && access.axes[axis].kind == AxisAccess::output &&
+         access.axes.back().kind == AxisAccess::output &&
+         std::min(typical_value(shape[axis]), typical_value(stride)) >= least_side;
 }
 
 /// Looking up a whole row costs no more than loading it.
@@ -185,6 +196,7 @@ Cost CostModel::operator()(const Group& group) const {
     const Node& maker = storage_of(x).node();
     return !is_pointwise(maker) && !is_anchor(maker) && std::ranges::count(group.nodes, &maker) > 0;
   };
+  const bool joins = group.has(Family::join);
   double worst = 0;
   for (const Node* node : std::views::reverse(group.nodes)) {
     const double size = sizes_[node->id].elements[0];
@@ -217,6 +229,8 @@ Cost CostModel::operator()(const Group& group) const {
         count = along ? evaluations : evaluations / row_length(result, innermost);
         if (along && divides_by_symbol(*node, *along, access) && is_moved_here(operand))
           cost.time += count * division_operations * machine_.operation;
+        if (along && joins && transposes(*node, access, *along))
+          cost.time += count * machine_.gather;
         demand.innermost = along.value_or(demand.innermost);
       }
       demand.touched += is_anchor(*node) || by_row ? count : std::min(count, touched);

@@ -23,6 +23,8 @@ struct MachineCosts {
   double shared_columns, shared_rows;
   /// The share by which a product slows down if an operand is computed as it is loaded.
   double prologue;
+  /// Of an element that a join reads through a transpose. Alone, that is done in registers.
+  double gather;
 };
 
 class CostModel {

@@ -166,7 +166,18 @@ const Op<ChannelsLastConv> channels_last_integer_conv_op{
 
 struct Conv : ConvSettings {
   [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
-    return padded_conv(x, padding_of(axes_of(x, weights)), weights, bias, window.strides);
+    const Padding padding = padding_of(axes_of(x, weights));
+    if (!only_scales(x, weights)) return padded_conv(x, padding, weights, bias, window.strides);
+    const Value y =
+        pad(x, padding, scalar_like(x, 0)) * along_channels(reshape(weights, {groups}), x);
+    return bias ? y + along_channels(*bias, y) : y;
+  }
+
+  /// A depthwise layer of one tap is a map, and so fuses with its neighbours.
+  [[nodiscard]] bool only_scales(Value x, Value weights) const {
+    return x.dtype() == DType::f32 && weights.dtype() == DType::f32 && x.shape()[1] == groups &&
+           weights.shape()[0] == groups && product(weights.shape()) == groups &&
+           std::ranges::all_of(window.strides, [](int64_t stride) { return stride == 1; });
   }
 };
 
