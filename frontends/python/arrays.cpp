@@ -4,13 +4,60 @@
 
 namespace fusewright::python {
 
+namespace {
+
+Array keeping_alive(TensorType type, Dense bytes) {
+  const void* data = bytes.data();
+  return Array::view(std::move(type), {std::make_shared<Dense>(std::move(bytes)), data});
+}
+
+std::optional<DType> dtype_of(const nb::dlpack::dtype& given) {
+  using enum nb::dlpack::dtype_code;
+  using enum DType;
+  constexpr auto known = std::to_array<std::pair<nb::dlpack::dtype_code, DType>>({{Float, f32},
+                                                                                  {Int, i64},
+                                                                                  {Int, i32},
+                                                                                  {Bool, boolean},
+                                                                                  {Float, f16},
+                                                                                  {Bfloat, bf16},
+                                                                                  {Float, f64},
+                                                                                  {Int, i8},
+                                                                                  {Int, i16},
+                                                                                  {UInt, u8},
+                                                                                  {UInt, u16},
+                                                                                  {UInt, u32},
+                                                                                  {UInt, u64}});
+  for (const auto& [code, dtype] : known) {
+    if (given.code == static_cast<uint8_t>(code) && given.bits == 8 * size_of(dtype) &&
+        given.lanes == 1)
+      return dtype;
+  }
+  return std::nullopt;
+}
+
+Shape shape_of(const auto& tensor) {
+  return {tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()};
+}
+
+}  // namespace
+
 Array from_python(const Given& given) {
   const auto& [bytes, dtype, extents] = given;
-  Array array = Array::view({parse_dtype(dtype), {extents.begin(), extents.end()}},
-                            {std::make_shared<std::decay_t<decltype(bytes)>>(bytes), bytes.data()});
+  Array array = keeping_alive({parse_dtype(dtype), {extents.begin(), extents.end()}}, bytes);
   require(array.bytes() == bytes.nbytes(), "{} takes {} bytes but there are {}", array.type(),
           array.bytes(), bytes.nbytes());
   return array;
+}
+
+std::optional<Array> from_numpy(nb::handle value) {
+  if (Py_TYPE(value.ptr())->tp_name != std::string_view("numpy.ndarray")) return std::nullopt;
+  Dense dense;
+  if (!nb::try_cast(value, dense, false)) return std::nullopt;
+  const std::optional<DType> dtype = dtype_of(dense.dtype());
+  if (!dtype || reinterpret_cast<uintptr_t>(dense.data()) % size_of(*dtype) != 0)
+    return std::nullopt;
+  TensorType type{*dtype, shape_of(dense)};
+  return keeping_alive(std::move(type), std::move(dense));
 }
 
 Returned to_python(const Array& array) {
@@ -22,22 +69,15 @@ Returned to_python(const Array& array) {
 }
 
 Array from_dlpack(const std::string& name, const nb::ndarray<nb::ro>& tensor) {
-  // By DLPack's codes.
-  constexpr std::array<std::string_view, 7> kinds{"i", "u", "f", "", "bf", "", "bool"};
-  const auto [code, bits, lanes] = tensor.dtype();
-  require(code < kinds.size() && !kinds.at(code).empty() && lanes == 1,
-          "input {:?} has elements of a type that is not supported", name);
-  const DType dtype = kinds.at(code) == "bool"
-                          ? DType::boolean
-                          : parse_dtype(fmt::format("{}{}", kinds.at(code), bits));
+  const std::optional<DType> dtype = dtype_of(tensor.dtype());
+  if (!dtype) fail("input {:?} has elements of a type that is not supported", name);
   int64_t stride = 1;
   for (size_t axis = tensor.ndim(); axis-- > 0 && tensor.size() > 0;) {
     require(tensor.shape(axis) == 1 || tensor.stride(axis) == stride,
             "input {:?} is on a GPU, and must be dense and row-major", name);
     stride *= static_cast<int64_t>(tensor.shape(axis));
   }
-  return Array::view({dtype, {tensor.shape_ptr(), tensor.shape_ptr() + tensor.ndim()}},
-                     {std::shared_ptr<void>(), tensor.data()});
+  return Array::view({*dtype, shape_of(tensor)}, {std::shared_ptr<void>(), tensor.data()});
 }
 
 Extents extents_of(const Shape& shape) {

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 
 #include <fusewright/generators/library.h>
 #include <fusewright/generators/support/files.h>
@@ -45,11 +46,22 @@ std::vector<Returned> returned(const std::vector<Array>& arrays) {
   return results;
 }
 
-std::vector<Returned> run(Model& model, const Arrays& arrays) {
-  const Feed feed = feed_of(arrays);
+std::vector<Returned> run(Model& model, const Feed& feed) {
   std::vector<Array> outputs;
   model.with_session({}, [&](Session& session) { outputs = session.run(feed); });
   return returned(outputs);
+}
+
+/// To look at the inputs in Python would take longer than a small model does.
+std::optional<std::vector<Returned>> try_run(Model& model, const nb::dict& inputs) {
+  Feed feed;
+  for (const auto& [key, value] : inputs) {
+    std::string name;
+    std::optional<Array> array = from_numpy(value);
+    if (!array || !nb::try_cast(key, name)) return std::nullopt;
+    feed.emplace(std::move(name), std::move(*array));
+  }
+  return run(model, feed);
 }
 
 using DeviceArrays = std::map<std::string, nb::ndarray<nb::ro>>;
@@ -182,7 +194,8 @@ void bind_model(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> released;
   const auto signature = [](const Model& model) -> auto& { return model.stored.model.signature; };
   nb::class_<Model>(module, "Model")
-      .def("run", run)
+      .def("run", [](Model& model, const Arrays& arrays) { return run(model, feed_of(arrays)); })
+      .def("try_run", try_run)
       .def("run_on_device",
            [](Model& model, const DeviceArrays& arrays, const Allocate& allocate,
               const nb::tuple& place) {

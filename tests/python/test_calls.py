@@ -1,8 +1,10 @@
 """What a call takes from Python, and what it gives back."""
 
 import fusewright
+import ml_dtypes
 import numpy as np
 import pytest
+from fusewright._arrays import STORAGE
 
 from harness import floats
 
@@ -34,6 +36,19 @@ def test_a_scalar_keeps_its_type(ours, theirs):
     np.testing.assert_array_equal(got, np.array(6, theirs), strict=True)
 
 
+@pytest.mark.parametrize("dtype", STORAGE)
+def test_an_array_of_any_type_keeps_it(dtype):
+    graph = fusewright.Graph()
+    graph.output("y", graph.input("x", dtype, [2, "n"]))
+    model = fusewright.compile(graph)
+    x = np.arange(6).reshape(2, 3).astype(ml_dtypes.bfloat16 if dtype == "bf16" else STORAGE[dtype])
+    got = model(x)
+    np.testing.assert_array_equal(got, x, strict=True)
+    assert got.dtype.type is x.dtype.type
+    with pytest.raises(fusewright.Error, match=f"must be {dtype}"):
+        model(x.astype("i2" if dtype == "u16" else "u2"))
+
+
 def test_a_later_call_leaves_an_earlier_result_alone():
     model, x = doubler("f32", ["n"]), floats(1 << 19)
     first = model(x)
@@ -46,5 +61,6 @@ def test_inputs_that_do_not_fit_are_refused():
     for inputs, named in (((x, x), {}), ((x,), {"x": x}), (({"x": x},), {"x": x})):
         with pytest.raises(TypeError, match="given twice, or there are too many"):
             model(*inputs, **named)
-    with pytest.raises(fusewright.Error, match="complex64 are not supported"):
-        model(x.astype(np.complex64))
+    for dtype in ("complex64", "float128", "object"):
+        with pytest.raises(fusewright.Error, match=f"{dtype} are not supported"):
+            model(x.astype(dtype))

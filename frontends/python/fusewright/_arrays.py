@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ._core import Error
 
-Raw = tuple[NDArray[Any], str, Sequence[int]]
-"""Dense bytes in an array of any kind, and the type and the shape that they have."""
+Raw = tuple[Any, str, Sequence[int]]
+"""Dense bytes in any buffer, and the type and the shape that they have."""
 
 OURS = {"bool": "bool", "bfloat16": "bf16"} | {
     f"{kind}{bits}": f"{kind[0]}{bits}"

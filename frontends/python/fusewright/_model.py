@@ -158,6 +158,8 @@ class Model:
         if self.states:
             raise TypeError("the model has state; call one of its contexts, from model.context()")
         feed = _feed(self.inputs, inputs, named)
+        if (results := self._core.try_run(feed)) is not None:
+            return _one_or_all([*map(from_raw, results)])
         call = self._device_call(feed)
         if call is None:
             return _one_or_all(_run_on_host(self._core, feed))

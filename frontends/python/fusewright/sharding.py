@@ -70,7 +70,7 @@ def _operator(op: Op, operands: Operands, kwargs: Kwargs, probe: bool) -> _core.
         flags = {name: bool(given[name]) for name in given if isinstance(defaults.get(name), bool)}
         # A function that works in place must not change the data of the simulation.
         copies = [
-            from_raw((data.copy(), dtype, shape), on_tensors) for data, dtype, shape in arrays
+            from_raw((bytearray(data), dtype, shape), on_tensors) for data, dtype, shape in arrays
         ]
         result = op(*copies, **{**given, **flags})
         return to_raw(result[0] if isinstance(result, tuple) else result)
