@@ -19,6 +19,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <span>
@@ -159,7 +160,7 @@ void add_cpu_kernel(const Job& job, const Halide::Target& target, Halide::Module
   for (const auto& buffer : lowered.buffers()) module.append(buffer);
 }
 
-void compile(const std::vector<std::string>& words) {
+[[noreturn]] void compile(const std::vector<std::string>& words) {
   const Job job(words);
   const Halide::Target target = kernel_target(job.processor.isa);
   // Lowering drops the checks of shapes. Those that are added after it, for memory that could not
@@ -173,6 +174,8 @@ void compile(const std::vector<std::string>& words) {
     outputs[Halide::OutputFileType::assembly] = job.dump + ".s";
   }
   module.compile(outputs);
+  // The destructors would take a tenth of a small kernel's time.
+  std::_Exit(0);
 }
 
 }  // namespace
@@ -182,7 +185,6 @@ int main(int argc, char** argv) try {
   remove_scratch_on_signals();
   configure_llvm();
   compile({argv, argv + argc});
-  return 0;
 } catch (const SystemError& error) {
   std::cerr << error.what();
   return worker_system_fault;
