@@ -70,12 +70,10 @@ class RandomGraph {
     const auto other = [&] { return fit(pool_[random_() % pool_.size()], x.type()); };
     const auto square = [&] { return leaf({x.dtype(), {x.shape().back(), x.shape().back()}}); };
     const std::vector<std::function<Value()>> moves{
-        [&] { return x + other(); },
-        [&] { return x * leaf({x.dtype(), {x.shape().back()}}); },
-        [&] { return relu(x) - x; },
-        [&] { return moveaxis(x, axis, -1); },
-        [&] { return x - mean(x, {axis}, true); },
-        [&] { return softmax(x, axis); },
+        [&] { return x + other(); }, [&] { return x * leaf({x.dtype(), {x.shape().back()}}); },
+        [&] { return relu(x) - x; }, [&] { return moveaxis(x, axis, -1); },
+        // With the whole mean, a constant row would leave nothing but rounding errors to compare.
+        [&] { return x - mean(x, {axis}, true) * 0.5; }, [&] { return softmax(x, axis); },
         [&] { return concat({x, other()}, axis); },
         [&] {
           return x.shape().back().value() > 99 ? x : matmul(x, square()) + matmul(x, square());

@@ -110,15 +110,19 @@ bool follows_the_result(const Kernel& k) {
 }  // namespace
 
 void coalesce_axes(Kernel& k) {
-  if (product(k.shape()) == 0 || !follows_the_result(k)) return;
+  const auto is_short = [](const Dim& extent) {
+    return extent.is_constant() && extent != 1 && extent.value() <= longest_merged_row;
+  };
+  if (product(k.shape()) == 0 || k.rank() < 2 ||
+      std::ranges::none_of(without(k.shape(), {0}), is_short) || !follows_the_result(k))
+    return;
   const std::optional<std::vector<Expr>> values = results_and_terms(k);
   if (!values) return;
   const auto try_to_merge = [&](const AxisPair& axes) {
     const Dim& inner = k.shape()[axes.second];
     const Dim spare = runtime::max_extent - k.shape()[axes.first] * inner;
     // With a symbolic extent, the test that the product fits costs a second variant.
-    const int longest = spare.is_constant() ? longest_merged_row : k.lanes() - 1;
-    if (!inner.is_constant() || inner.value() > longest) return false;
+    if (!is_short(inner) || (!spare.is_constant() && inner.value() >= k.lanes())) return false;
     const auto runs = find_runs(k, *values, axes);
     if (!runs || !k.trace().when(spare, Trace::Bits::same)) return false;
     for (const auto& [name, run] : *runs)

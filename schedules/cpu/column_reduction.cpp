@@ -58,12 +58,10 @@ void reduce_columns(Kernel& k, const Axes& swept, int inner, int width, const Di
     const std::optional<int> axis = innermost_axis(stage->type.shape);
     if (!axis) continue;
     const Halide::Var x = axis_var(*axis);
-    func.split(x, x, lane, width, TailStrategy::GuardWithIf).vectorize(lane);
-    func.update()
-        .split(x, x, lane, width, TailStrategy::GuardWithIf)
-        .reorder(inside(lane, stage->reduction.value().domain))
-        .vectorize(lane);
     const Reduction& reduction = stage->reduction.value();
+    vectorize_rows(func, x, width);
+    vectorize_rows(func.update(), x, width);
+    func.update().reorder(inside(lane, reduction.domain));
     if (!has_few_taps(reduction)) continue;
     for (int i = 0; i < reduction.domain.dimensions(); ++i)
       func.update().unroll(reduction.domain[i]);
@@ -137,19 +135,19 @@ void stream_rows(Kernel& k, int inner) {
 
 bool has_long_columns(const Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
-  return stages.size() == 1 && has_total_for_each_column(k) &&
+  return stages.size() == 1 &&
          k.shape()[innermost_axis(k.shape()).value()] % (4 * k.lanes()) == 0 &&
          !(4 - product(stages[0]->reduction.value().extents())).is_nonnegative();
 }
 
-bool try_row_in_each_lane(Kernel& k, int width) {
+void schedule_columns(Kernel& k, int width) {
+  const int inner = innermost_axis(k.shape()).value();
+  if (should_stream_rows(k, inner, width)) return stream_rows(k, inner);
+  reduce_columns(k, swept_axes(k), inner, width, k.shape()[inner]);
+}
+
+bool try_short_rows(Kernel& k) {
   const Axes swept = swept_axes(k);
-  if (has_total_for_each_column(k)) {
-    const int inner = innermost_axis(k.shape()).value();
-    should_stream_rows(k, inner, width) ? stream_rows(k, inner)
-                                        : reduce_columns(k, swept, inner, width, k.shape()[inner]);
-    return true;
-  }
   const std::optional<int> across = axis_across_short_rows(k, swept);
   if (!across) return false;
   // A masked vector across rows would take code for each of its elements.

@@ -52,7 +52,7 @@ class JoinLoops {
     Dim max_lines = 0;
     for (const Join::Part& part : join.parts) {
       widest_ = max(widest_, part.tensor.extent(inner_));
-      max_lines = max(max_lines, product(lines_of(part.tensor)));
+      max_lines = max(max_lines, lines_in(part.tensor));
     }
     width_ = vector_width(k, widest_);
     const Dim line_length = max(k.shape()[inner_], 1);
@@ -70,7 +70,7 @@ class JoinLoops {
   }
 
   void add(const Tensor& part, const Dim& offset) {
-    const Dim lines = product(lines_of(part));
+    const Dim lines = lines_in(part);
     const Expr first_line = task() * share_of(lines);
     const Axes order = order_of_lines(part);
     const auto element = [&](const Expr& line, const Expr& column) {
@@ -111,7 +111,9 @@ class JoinLoops {
   [[nodiscard]] Halide::RVar task() const { return loops_[4]; }
 
   /// A line is a run of a part along the contiguous axis.
-  [[nodiscard]] Shape lines_of(const Tensor& part) const { return without(part.shape(), {inner_}); }
+  [[nodiscard]] Dim lines_in(const Tensor& part) const {
+    return product(without(part.shape(), {inner_}));
+  }
 
   /// The axes that count those, outermost first. The lines of a transposed part share the cache
   /// lines of its source, so those that do follow one another.
@@ -155,7 +157,7 @@ bool try_interleaving(Kernel& k, const Join& join) {
     if (std::ranges::any_of(ir::reads_in(ir::expand(result(axis_vars(k.rank())))), is_lookup))
       return false;
   }
-  interleave(k, x, *y);
+  interleave(k.output(), shape, x, *y, k.lanes());
   return true;
 }
 

@@ -147,12 +147,14 @@ void reduce_across_lanes(Kernel& k, const Stage& stage, const Halide::LoopLevel&
 
 void schedule_reductions(Kernel& k) {
   const std::vector<const Stage*> stages = reductions_in(k);
+  const bool by_columns = has_total_for_each_column(k);
   const bool is_wide = k.isa() >= Isa::avx2 && !stages.empty() &&
                        (stages[0]->reduction.value().extents().back() - 256).is_nonnegative();
-  const int width =
-      k.lanes() * k.knob("vectors", is_wide || has_long_columns(k) ? std::vector{4, 2, 1}
-                                                                   : std::vector{2, 1, 4});
-  if (try_row_in_each_lane(k, width)) return;
+  const int width = k.lanes() * k.knob("vectors", is_wide || (by_columns && has_long_columns(k))
+                                                      ? std::vector{4, 2, 1}
+                                                      : std::vector{2, 1, 4});
+  if (by_columns) return schedule_columns(k, width);
+  if (try_short_rows(k)) return;
   const Axes swept = swept_axes(k);
   const Halide::LoopLevel row = split_blocks_of_rows(k, swept, width, rows_in_block(k, swept));
   if (!stages.empty() && runs_along_memory(*stages[0])) {

@@ -19,8 +19,11 @@ Halide::LoopLevel order_rows(Kernel& k, std::vector<Halide::VarOrRVar> within, c
 /// side by side.
 bool has_long_columns(const Kernel& k);
 
-/// Gives each of `width` lanes a reduction of its own, which takes its terms in order. False if
-/// those are long runs in memory, and so fill vectors by themselves.
-bool try_row_in_each_lane(Kernel& k, int width);
+/// For a kernel that `has_total_for_each_column`: each of `width` lanes takes the terms of its own
+/// column, in order.
+void schedule_columns(Kernel& k, int width);
+
+/// The same for rows that are too short to fill vectors by themselves. False if they are not.
+bool try_short_rows(Kernel& k);
 
 }  // namespace fusewright

@@ -69,17 +69,13 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
   func.compute_root();
   for (int axis = 0; axis <= last; ++axis) func.bound(axis_var(axis), 0, shape[axis]);
   // The few channels of a picture are interleaved from its planes.
-  const int inner = last > 0 && suits_interleaving(shape[last]) ? last - 1 : last;
-  if (inner < last) func.unroll(axis_var(last));
-  const bool is_of_bytes = size_of(source.type.dtype) == 1 && inner == last;
-  vectorize_axis(func, inner, shape[inner],
-                 is_of_bytes    ? k.lanes(DType::u8)
-                 : inner < last ? k.lanes()
-                                : lanes);
-  if (inner < last) func.reorder(Halide::Var("lane"), axis_var(last));
+  if (last > 0 && suits_interleaving(shape[last]))
+    return interleave(func, shape, last, last - 1, k.lanes());
+  vectorize_axis(func, last, shape[last],
+                 size_of(source.type.dtype) == 1 ? k.lanes(DType::u8) : lanes);
   Shape extents = shape;
-  Shape work = only(shape, axis_range(inner, last + 1));
-  if (inner == last && is_planar) {
+  Shape work{shape[last]};
+  if (is_planar) {
     constexpr int run = 64;  // pixels
     const Halide::Var x = axis_var(last - 1);
     const Halide::Var in_run("in_run");
@@ -89,7 +85,7 @@ void stage_operand(const Kernel& k, const Stage& source, bool needs_rows) {
     extents[last - 1] = ceil_div(shape[last - 1], run);
     work.push_back(min(shape[last - 1], run));
   }
-  if (inner > 0) parallelize_axes(func, axis_range(0, inner), extents, work);
+  if (last > 0) parallelize_axes(func, axis_range(0, last), extents, work);
 }
 
 void stage_windowed_operands(Kernel& k) {

@@ -70,17 +70,15 @@ void transpose_tiles(Kernel& k, const std::vector<ir::Read>& reads, int x, int y
 
 }  // namespace
 
-void interleave(Kernel& k, int x, int y) {
-  const int vectors = task_grain / static_cast<int>(k.shape()[x].value()) / k.lanes();
+void interleave(Halide::Func func, const Shape& shape, int x, int y, int lanes) {
+  const int vectors = task_grain / static_cast<int>(shape[x].value()) / lanes;
   const Halide::Var run("run");
-  Halide::Func out = k.output();
-  vectorize_axis(out, y, k.shape()[y], k.lanes());
-  out.reorder(Halide::Var("lane"), axis_var(x)).unroll(axis_var(x));
-  out.split(axis_var(y), axis_var(y), run, vectors, Halide::TailStrategy::GuardWithIf)
+  vectorize_axis(func, y, shape[y], lanes);
+  func.reorder(Halide::Var("lane"), axis_var(x)).unroll(axis_var(x));
+  func.split(axis_var(y), axis_var(y), run, vectors, Halide::TailStrategy::GuardWithIf)
       .never_partition({axis_var(y)});
-  const Shape extents = with(k.shape(), y, ceil_div(k.shape()[y], vectors * k.lanes()));
-  parallelize_axes(out, axis_range(0, y + 1), extents,
-                   {min(k.shape()[y], vectors * k.lanes()), k.shape()[x]});
+  parallelize_axes(func, axis_range(0, y + 1), with(shape, y, ceil_div(shape[y], vectors * lanes)),
+                   {min(shape[y], vectors * lanes), shape[x]});
 }
 
 bool try_transpose(Kernel& k) {
@@ -94,7 +92,7 @@ bool try_transpose(Kernel& k) {
   if (suits_interleaving(shape[x])) {
     // The few channels of a picture come from its planes.
     if (innermost_axis(with(shape, x, 1)) != y) return false;
-    interleave(k, x, y);
+    interleave(k.output(), shape, x, y, k.lanes());
     return true;
   }
   const int width = std::max(fit_width(line, shape[x]), k.lanes());

@@ -9,9 +9,9 @@ inline bool suits_interleaving(const Dim& extent) {
   return extent.is_constant() && extent.value() <= 4;
 }
 
-/// For a result that has such rows along `x`: computes each element in vectors
+/// For a stage that has such rows along `x`: computes each element in vectors
 /// along `y`, the axis before, and interleaves them as they are stored.
-void interleave(Kernel& k, int x, int y);
+void interleave(Halide::Func func, const Shape& shape, int x, int y, int lanes);
 
 /// For a map that reads an operand across its rows: loads that in vectors, and transposes those in
 /// registers. False if the kernel has no such operand, or is too small for a tile.

@@ -26,9 +26,12 @@ bool is_transposed(const Stage& stage, const Contraction& form) {
   return reads_along(factor, depth.back());
 }
 
-Contraction own_form(const Stage& stage, const Contraction& common) {
-  const Contraction own = as_contraction(stage).value();
-  return own.column == common.column ? own : common;
+Contraction own_form(const Stage& stage, Contraction common) {
+  const int rank = stage.type.rank();
+  const Expr term = ir::expand(stage.reduction.value().term(axis_vars(rank)));
+  const Axes first = axes_in(ir::as_product(term).value().first, rank);
+  common.lhs_first = std::ranges::count(first, common.column) == 0;
+  return common;
 }
 
 Product::Product(Kernel& k, const Stage* stage, const Contraction& common, int64_t groups)

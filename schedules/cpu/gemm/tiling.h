@@ -45,8 +45,8 @@ enum ItemAxis : uint8_t { matrix, chunk, group, part };
 bool is_transposed(const Stage& stage, const Contraction& form);
 
 /// That of one of the products which share the loops of `common`, whose factors may come in another
-/// order. Where the schedule has chosen other columns, as for im2col, it is `common` itself.
-Contraction own_form(const Stage& stage, const Contraction& common);
+/// order. Its rhs is the one that has the columns.
+Contraction own_form(const Stage& stage, Contraction common);
 
 /// One of the products in the loop nest.
 struct Product {
