@@ -34,6 +34,27 @@ Graph residual_block(const Shape& image) {
 }
 
 TEST_SUITE("schedules") {
+  TEST_CASE("a depthwise layer of one tap is a map, unless it strides") {
+    for (const int stride : {1, 2}) {
+      Graph g;
+      const Value x = g.input("x", f32({"n", 3, 2, 4}));
+      const Value weights = g.constant(Array(f32({3, 1, 1, 1}), {2, 3, 5}));
+      const Value bias = g.constant(Array(f32({3}), {10, 20, 30}));
+      g.output("y", conv(x, weights, bias, {.strides = {1, stride}, .pads = {1, 0, 0, 0}}, 3));
+      CHECK(count_of("unpadded_conv", g) == stride - 1);
+      const Array image = random_array(f32({2, 3, 2, 4}));
+      const Array y = run(g, {{"x", image}})[0];
+      REQUIRE(y.shape() == Shape{2, 3, 3, 4 / stride});
+      for (int64_t i = 0; i < y.size(); ++i) {
+        const std::vector<int64_t> at = position_in(y.shape(), i);
+        const int64_t source = ((at[0] * 3 + at[1]) * 2 + at[2] - 1) * 4 + at[3] * stride;
+        const double term = at[2] == 0 ? 0 : image.number(source);
+        CHECK(y.number(i) ==
+              doctest::Approx(term * std::array{2, 3, 5}.at(at[1]) + 10 * (at[1] + 1.0)));
+      }
+    }
+  }
+
   TEST_CASE("Winograd's algorithm is right at every edge of a tile, a block and a group") {
     const Graph block = residual_block({"n", 3, "h", "w"});
     std::vector<CompileOptions> settings = every_isa();

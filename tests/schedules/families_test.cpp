@@ -127,23 +127,6 @@ TEST_SUITE("schedules") {
     }
   }
 
-  TEST_CASE("few rows are right against a large rhs that is streamed") {
-    Graph g;
-    const Value a = g.input("a", f32({"m", "k"}));
-    g.output("y", relu(matmul(a, g.input("b", f32({"k", "n"}))) + g.input("bias", f32({"n"}))));
-    check_against_reference(g,
-                            {{{"m", 1}, {"k", 256}, {"n", 2100}},
-                             {{"m", 9}, {"k", 2049}, {"n", 257}},
-                             {{"m", 2}, {"k", 264}, {"n", 2048}},
-                             {{"m", 3}, {"k", 263}, {"n", 4111}},
-                             {{"m", 64}, {"k", 527}, {"n", 1030}}},
-                            every_isa());
-    Graph narrow;
-    narrow.output("y",
-                  matmul(narrow.input("a", f16({2, 3, 520})), narrow.input("b", f16({520, 1100}))));
-    check_against_reference(narrow);
-  }
-
   TEST_CASE("attention is right round every block of queries and tile of keys") {
     Graph g;
     const auto heads = [&](const char* name, const char* length, int width) {

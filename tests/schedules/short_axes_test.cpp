@@ -108,6 +108,17 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a join leaves the transposes of large parts to their own kernels") {
+    const auto kernels = [](const Dim& channels) {
+      const auto join = [&](Graph& g, Value x) {
+        return concat({transpose(x), g.input("plain", f32({5, channels}))}, 0);
+      };
+      return explain(graph_of({channels, 6400}, join), {}).groups.size();
+    };
+    CHECK(kernels(85) == 2);
+    CHECK(kernels(4) == 1);
+  }
+
   TEST_CASE("a reduction of columns is right round every strip and group of rows") {
     const Graph g = graph_of({2, "m", "n"}, [](Graph&, Value x) { return mean(x, {1}, true); });
     check_against_reference(

@@ -4,6 +4,7 @@
 
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
+#include <fusewright/schedules/cpu/dot_contraction.h>
 #include <fusewright/schedules/cpu/gemm/main_loop.h>
 #include <fusewright/schedules/cpu/narrow_contraction.h>
 #include <fusewright/schedules/cpu/streamed_contraction.h>
@@ -64,16 +65,22 @@ bool has_one_column(Kernel& k, const std::vector<const Stage*>& stages, const Co
   });
 }
 
+/// Whether each rhs is no constant, and has columns that are runs of at least that length in
+/// memory.
+bool has_columns_in_memory(Kernel& k, const std::vector<const Stage*>& stages,
+                           const Contraction& form, int least) {
+  return std::ranges::all_of(stages, [&](const Stage* stage) {
+    const Shape depth = stage->reduction.value().extents();
+    return depth.size() == 1 && (depth[0] - least).is_nonnegative() &&
+           gemm::is_transposed(*stage, gemm::own_form(*stage, form)) &&
+           !gemm::Product(k, stage, form).is_constant;
+  });
+}
+
 /// One row uses each element of the rhs once, so to pack that would cost more than the products.
 bool is_gemv(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form) {
   const Dim rows = product(only(stages[0]->type.shape, form.rows));
-  const auto has_long_columns_in_memory = [&](const Stage* stage) {
-    const Shape depth = stage->reduction.value().extents();
-    return depth.size() == 1 && (depth[0] - 256).is_nonnegative() &&
-           gemm::is_transposed(*stage, as_contraction(*stage).value()) &&
-           !gemm::Product(k, stage, form).is_constant;
-  };
-  if (std::ranges::all_of(stages, has_long_columns_in_memory)) return k.trace().when(1 - rows);
+  if (has_columns_in_memory(k, stages, form, 256)) return k.trace().when(1 - rows);
   const auto is_unpacked = [&](const Stage* stage) {
     const gemm::Product product(k, stage, form);
     return !product.is_constant && !product.narrow;
@@ -122,6 +129,7 @@ void schedule_products(Kernel& k, const std::vector<const Stage*>& stages,
     if (try_streamed_contraction(k, *stages[0], form)) return;
   }
   if (is_gemv(k, stages, form)) return schedule_reductions(k);
+  if (has_columns_in_memory(k, stages, form, 32) && try_dot_products(k, stages, form)) return;
   gemm::schedule(k, {stages, form});
 }
 
