@@ -29,6 +29,10 @@ int at_most(int count, const Dim& limit) {
                              : count;
 }
 
+bool when_at_most(Kernel& k, const Dim& count, const Dim& limit) {
+  return typical_value(limit - count, 1) >= 0 && k.trace().when(limit - count);
+}
+
 std::vector<int> by_waste(std::vector<int> choices, const Dim& extent, int grades,
                           const std::function<int(int)>& size) {
   if (!extent.is_constant() || extent == 0) return choices;

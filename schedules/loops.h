@@ -37,6 +37,10 @@ int fit_width(int width, const Dim& extent);
 /// `count`, or for a fixed `limit` below it, that; but at least 1.
 int at_most(int count, const Dim& limit);
 
+/// Asks for a variant of the kernel in which `count` is at most `limit`, unless only an empty batch
+/// would take it.
+bool when_at_most(Kernel& k, const Dim& count, const Dim& limit);
+
 /// The `choices` in the order of how far tiles of their `size` overshoot a fixed `extent`. Those
 /// that do so by the same number of 1 / `grades` of it keep their order.
 std::vector<int> by_waste(std::vector<int> choices, const Dim& extent, int grades,

@@ -198,7 +198,7 @@ bool try_dot_products(Kernel& k, const std::vector<const Stage*>& stages, const 
     most_rows = min(most_rows, depth_of(*stage) / depth_for_a_row);
   }
   if (stages[0]->type.dtype != DType::f32 || typical_value(shape[form.column]) < least_columns ||
-      !k.trace().when(most_rows - product(only(shape, form.rows)))) {
+      !when_at_most(k, product(only(shape, form.rows)), most_rows)) {
     return false;
   }
   DotProducts(k, shape, form).schedule(stages);

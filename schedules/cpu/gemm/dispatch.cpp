@@ -80,7 +80,7 @@ bool has_columns_in_memory(Kernel& k, const std::vector<const Stage*>& stages,
 /// One row uses each element of the rhs once, so to pack that would cost more than the products.
 bool is_gemv(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form) {
   const Dim rows = product(only(stages[0]->type.shape, form.rows));
-  if (has_columns_in_memory(k, stages, form, 256)) return k.trace().when(1 - rows);
+  if (has_columns_in_memory(k, stages, form, 256)) return when_at_most(k, rows, 1);
   const auto is_unpacked = [&](const Stage* stage) {
     const gemm::Product product(k, stage, form);
     return !product.is_constant && !product.narrow;
