@@ -58,8 +58,13 @@ bool has_short_rows(const Reduction& reduction) {
 
 bool reads_along(const Expr& value, const Expr& variable) {
   return std::ranges::any_of(ir::reads_in(value), [&](const ir::Read& read) {
-    return !read.index.empty() &&
-           ir::variables_in(ir::simplified(read.index.back())).contains(ir::as_variable(variable));
+    if (read.index.empty()) return false;
+    const int last = static_cast<int>(read.index.size()) - 1;
+    const auto& arguments = Trace::current().arguments;
+    const auto source = arguments.find(read.source);
+    const int axis =
+        source == arguments.end() ? last : innermost_axis(source->second.shape()).value_or(last);
+    return ir::variables_in(ir::simplified(read.index[axis])).contains(ir::as_variable(variable));
   });
 }
 

@@ -23,7 +23,7 @@ constexpr int max_rows = 16;
 /// So it does with less depth than this for each row, since every element ends in a tree of adds.
 constexpr int depth_for_a_row = 16;
 
-Dim depth_of(const Stage& stage) { return stage.reduction.value().extents()[0]; }
+Dim depth_of(const Stage& stage) { return stage.reduction.value().extents().back(); }
 
 class DotProducts {
  public:
@@ -81,6 +81,13 @@ class DotProducts {
     return has_a_whole_group() ? Halide::min(first, columns_ - width_ * lanes_) : first;
   }
 
+  /// Any other axes of the depth have one step, as the taps of a pointwise convolution do.
+  [[nodiscard]] std::pair<Expr, Expr> factors(const Stage& stage, const Index& at,
+                                              const Expr& position) const {
+    const Index others(stage.reduction.value().axes.size() - 1, 0);
+    return gemm::own_form(stage, form_).factors(stage, at, joined(others, {position}));
+  }
+
   /// The lhs as [matrix, row, step, lane]. Spare rows repeat the last, and the last step is shifted
   /// inwards.
   [[nodiscard]] Tensor staged_lhs(const Stage& stage) const {
@@ -89,7 +96,7 @@ class DotProducts {
     Tensor lhs = compute("lhs", shape, [&](const Index& i) {
       const Index at = form_.element(shape_, i[0], Halide::min(i[1], rows_ - 1), 0);
       const Expr position = Halide::min(i[2] * lanes_, depth - lanes_) + i[3];
-      return gemm::own_form(stage, form_).factors(stage, at, {position}).first;
+      return factors(stage, at, position).first;
     });
     Halide::Func func = lhs.func().compute_root();
     for (int axis = 0; axis < lhs.rank(); ++axis) func.bound(axis_var(axis), 0, shape[axis]);
@@ -118,7 +125,7 @@ class DotProducts {
       loop.where(condition);
       const Index at = with(i, row, loop.x);
       const Expr position = (first + loop.y) * lanes_ - shift + i[lane];
-      const Expr rhs = gemm::own_form(product, form_).factors(product, element, {position}).second;
+      const Expr rhs = factors(product, element, position).second;
       const Expr sum = chained_mul_add(
           lhs({matrix_of(i[item]), i[row_tile] * height_ + loop.x, first + loop.y, i[lane]}), rhs,
           sums(at));

@@ -71,7 +71,7 @@ bool has_columns_in_memory(Kernel& k, const std::vector<const Stage*>& stages,
                            const Contraction& form, int least) {
   return std::ranges::all_of(stages, [&](const Stage* stage) {
     const Shape depth = stage->reduction.value().extents();
-    return depth.size() == 1 && (depth[0] - least).is_nonnegative() &&
+    return product(depth) == depth.back() && (depth.back() - least).is_nonnegative() &&
            gemm::is_transposed(*stage, gemm::own_form(*stage, form)) &&
            !gemm::Product(k, stage, form).is_constant;
   });
@@ -80,7 +80,8 @@ bool has_columns_in_memory(Kernel& k, const std::vector<const Stage*>& stages,
 /// One row uses each element of the rhs once, so to pack that would cost more than the products.
 bool is_gemv(Kernel& k, const std::vector<const Stage*>& stages, const Contraction& form) {
   const Dim rows = product(only(stages[0]->type.shape, form.rows));
-  if (has_columns_in_memory(k, stages, form, 256)) return when_at_most(k, rows, 1);
+  if (!form.windowed && has_columns_in_memory(k, stages, form, 256))
+    return when_at_most(k, rows, 1);
   const auto is_unpacked = [&](const Stage* stage) {
     const gemm::Product product(k, stage, form);
     return !product.is_constant && !product.narrow;

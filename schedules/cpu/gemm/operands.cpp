@@ -10,6 +10,15 @@
 
 namespace fusewright::gemm {
 
+/// Whether the rhs lies as the filters of a convolution usually do: [filter, channel, tap…].
+static bool has_taps_innermost(const Product& product) {
+  const Stage& stage = *product.stage;
+  const Index depth = stage.reduction.value().variables();
+  const Expr rhs = product.form.factors(stage, axis_vars(stage.type.rank()), depth).second;
+  return std::any_of(depth.begin(), depth.end() - 1,
+                     [&](const Expr& tap) { return reads_along(rhs, tap); });
+}
+
 Tensor Operands::pack(const Product& product) const {
   const bool packs_choices = product.choices && !product.narrow;
   const int lanes = product.is_constant ? stored_lanes_ : lanes_;
@@ -60,6 +69,14 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
   }
   if (is_transposed(*product.stage, product.form))
     return transpose_in_registers(k_, panels, last - 1);
+  if (has_taps_innermost(product)) {
+    // A channel's taps share the cache lines that are gathered from.
+    std::vector<Halide::VarOrRVar> order{axis_var(last)};
+    for (int axis = last - 2; axis > 2; --axis) order.emplace_back(axis_var(axis));
+    order.emplace_back(axis_var(last - 1));
+    func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
+    return;
+  }
   std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
   for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
   func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
