@@ -26,7 +26,7 @@ Axes swept_axes(const Kernel& k);
 /// Whether it has too few terms to be worth vectors: three in its innermost axis, or seven in all.
 bool has_short_rows(const Reduction& reduction);
 
-/// Whether `variable` runs along the rows of something that an expanded value reads.
+/// Whether `variable` runs along the memory of something that an expanded value reads.
 bool reads_along(const Expr& value, const Expr& variable);
 
 /// Whether a reduction walks along memory, so that neighbouring terms are neighbours there.

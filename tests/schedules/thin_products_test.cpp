@@ -69,6 +69,18 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"m", 1}}, {{"m", 5}}, {{"m", 9}}});
   }
 
+  TEST_CASE("convolutions are right with filters that are no constant") {
+    Graph g;
+    const auto layer = [&](Value x, int filters, int rows, int columns, int64_t stride) {
+      const Shape shape{filters, x.shape()[1], rows, columns};
+      const Value weights = g.input(fmt::format("w{}", filters), f32(shape));
+      return conv(x, weights, std::nullopt, {.strides = {stride, stride}});
+    };
+    const Value x = layer(g.input("x", f32({"n", 5, 4, 6})), 67, 3, 2, 1);
+    g.output("y", layer(relu(layer(x, 50, 1, 1, 2)), 19, 1, 3, 1));
+    check_against_reference(g, {{{"n", 1}}, {{"n", 9}}}, every_isa());
+  }
+
   TEST_CASE("an infinity at the ragged end of the depth is counted once") {
     constexpr int depth = 515;
     constexpr int columns = 1030;
