@@ -47,15 +47,16 @@ bool divides_by_symbol(const Node& node, int axis, const Access& access) {
          axes[axis].kind == AxisAccess::reindexed && axes[axis - 1].axes == axes[axis].axes;
 }
 
-/// Whether a step along `axis` of the operand leaves its cache line, and a tile would have done
-/// better.
-bool transposes(const Node& node, const Access& access, int axis) {
+/// Whether a step along `axis` of an operand in memory leaves its cache line, and a tile would have
+/// done better.
+bool reads_across_rows(const Group& group, Value operand, const Access& access, int axis) {
   constexpr int least_side = 16;
-  const Shape& shape = node.operands[access.operand].shape();
+  const Shape& shape = operand.shape();
   const Dim stride = product(without(shape, axis_range(0, axis + 1)));
-  return is_free(node) && access.axes[axis].kind == AxisAccess::output &&
+  return access.axes[axis].kind == AxisAccess::output &&
          access.axes.back().kind == AxisAccess::output &&
-         std::min(typical_value(shape[axis]), typical_value(stride)) >= least_side;
+         std::min(typical_value(shape[axis]), typical_value(stride)) >= least_side &&
+         std::ranges::count(group.inputs, operand) > 0;
 }
 
 /// Looking up a whole row costs no more than loading it.
@@ -229,7 +230,7 @@ Cost CostModel::operator()(const Group& group) const {
         count = along ? evaluations : evaluations / row_length(result, innermost);
         if (along && divides_by_symbol(*node, *along, access) && is_moved_here(operand))
           cost.time += count * division_operations * machine_.operation;
-        if (along && joins && transposes(*node, access, *along))
+        if (along && joins && reads_across_rows(group, operand, access, *along))
           cost.time += count * machine_.gather;
         demand.innermost = along.value_or(demand.innermost);
       }

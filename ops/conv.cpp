@@ -175,8 +175,9 @@ struct Conv : ConvSettings {
 
   /// A depthwise layer of one tap is a map, and so fuses with its neighbours.
   [[nodiscard]] bool only_scales(Value x, Value weights) const {
-    return x.dtype() == DType::f32 && weights.dtype() == DType::f32 && x.shape()[1] == groups &&
-           weights.shape()[0] == groups && product(weights.shape()) == groups &&
+    return x.dtype() == DType::f32 && weights.dtype() == DType::f32 && groups > 0 &&
+           x.shape()[1] == groups && weights.shape()[0] == groups &&
+           product(weights.shape()) == groups &&
            std::ranges::all_of(window.strides, [](int64_t stride) { return stride == 1; });
   }
 };

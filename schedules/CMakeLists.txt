@@ -2,11 +2,11 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   access_analysis.cpp carried.cpp kernel.cpp long_sums.cpp loops.cpp overwrite.cpp packed_operand.cpp
   recurrence.cpp score.cpp search.cpp softmax_attention.cpp unscheduled.cpp
   cpu/attention.cpp cpu/coalesce.cpp cpu/column_reduction.cpp
-  cpu/decode_attention.cpp cpu/depthwise.cpp cpu/dot_contraction.cpp cpu/long_depthwise.cpp
+  cpu/decode_attention.cpp cpu/depthwise.cpp cpu/long_depthwise.cpp
   cpu/elementwise.cpp cpu/families.cpp cpu/flash_attention.cpp cpu/join.cpp cpu/query_blocks.cpp
   cpu/narrow_contraction.cpp cpu/reduction.cpp cpu/register_tile.cpp cpu/ring_buffer.cpp cpu/scan.cpp cpu/staging.cpp
   cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp cpu/transpose.cpp
-  cpu/gemm/dispatch.cpp cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
+  cpu/gemm/dispatch.cpp cpu/gemm/dot_products.cpp cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
   cpu/gemm/zero_skipping.cpp
   cpu/winograd/axis.cpp cpu/winograd/choice.cpp cpu/winograd/loops.cpp cpu/winograd/problem.cpp
   cpu/winograd/repair.cpp cpu/winograd/transforms.cpp

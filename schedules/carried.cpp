@@ -1,5 +1,7 @@
 #include <fusewright/schedules/carried.h>
 
+#include <fusewright/dsl/halide/ir.h>
+
 namespace fusewright {
 
 Halide::Func carried(const std::string& name, int rank, const std::vector<Halide::Type>& types,
@@ -12,6 +14,11 @@ Halide::Func carried(const std::string& name, int rank, const std::vector<Halide
   state(halide_order(i)) = Halide::Tuple(nothing);
   state(halide_order(i)) = Halide::Tuple(next(fields_of(state, i), i));
   return state.compute_at(loop).hoist_storage(outer);
+}
+
+void use_in_every_iteration(const Halide::Func& consumer, const Expr& read) {
+  Expr& value = consumer.function().update(consumer.num_update_definitions() - 1).values()[0];
+  value = ir::after(read, value);
 }
 
 }  // namespace fusewright

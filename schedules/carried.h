@@ -17,4 +17,8 @@ Halide::Func carried(const std::string& name, int rank, const std::vector<Halide
                      const std::function<Exprs(const Exprs& last, const Index&)>& next,
                      const Halide::LoopLevel& loop, const Halide::LoopLevel& outer);
 
+/// Makes the last update of `consumer` seem to need a `read` of such a stage in every iteration.
+/// Where a select discards it, Halide would skip the stage, and the state would miss that step.
+void use_in_every_iteration(const Halide::Func& consumer, const Expr& read);
+
 }  // namespace fusewright

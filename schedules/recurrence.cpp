@@ -55,7 +55,13 @@ class SweepLoops {
     std::vector<Expr> values;
     for (const Tensor& result : k_.results())
       values.push_back(from_state(result(element(here)), here, Index(sweep_.inner.size(), 0)));
-    return k_.write_values(element(here), values);
+    Halide::Stage update = k_.write_values(element(here), values);
+    if (sweep_.time && product(sweep_.inner) != 0) {
+      const Index first =
+          joined(joined(Index{here[0], here[1]}, Index(sweep_.inner.size(), 0)), {here[2]});
+      use_in_every_iteration(k_.output(), fields_of(state_, first)[0]);
+    }
+    return update;
   }
 
  private:

@@ -13,23 +13,10 @@ Array keeping_alive(TensorType type, Dense bytes) {
 
 std::optional<DType> dtype_of(const nb::dlpack::dtype& given) {
   using enum nb::dlpack::dtype_code;
-  using enum DType;
-  constexpr auto known = std::to_array<std::pair<nb::dlpack::dtype_code, DType>>({{Float, f32},
-                                                                                  {Int, i64},
-                                                                                  {Int, i32},
-                                                                                  {Bool, boolean},
-                                                                                  {Float, f16},
-                                                                                  {Bfloat, bf16},
-                                                                                  {Float, f64},
-                                                                                  {Int, i8},
-                                                                                  {Int, i16},
-                                                                                  {UInt, u8},
-                                                                                  {UInt, u16},
-                                                                                  {UInt, u32},
-                                                                                  {UInt, u64}});
-  for (const auto& [code, dtype] : known) {
-    if (given.code == static_cast<uint8_t>(code) && given.bits == 8 * size_of(dtype) &&
-        given.lanes == 1)
+  constexpr std::array codes{Float, Int, UInt, Bool};  // by `DTypeKind`
+  for (const auto& [dtype, name, kind, bytes] : all_dtypes) {
+    const auto code = dtype == DType::bf16 ? Bfloat : codes.at(static_cast<size_t>(kind));
+    if (given.code == static_cast<uint8_t>(code) && given.bits == 8 * bytes && given.lanes == 1)
       return dtype;
   }
   return std::nullopt;

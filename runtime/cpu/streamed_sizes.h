@@ -14,7 +14,7 @@ template <typename Size>
 std::array<Size, 3> streaming_slacks(const Size& rows, const Size& columns, const Size& depth) {
   constexpr int side = 256;
   constexpr int least_squares = 8;  // of that side: more than fit in an L2 cache
-  constexpr int max_depth = 1 << 17;
+  constexpr int max_depth = 3 << 15;
   return {max_streamed_rows - rows, max_depth - depth,
           columns / side * (depth / side) - least_squares};
 }

@@ -43,7 +43,8 @@ bool try_scan(Kernel& k) {
   const Shape lines = with(with(k.shape(), x, 1), scan.axis, 1);
   const Dim columns = is_along_memory ? 1 : k.shape()[x];
 
-  // The last block and the last strip may store some values a second time.
+  // The last block and the last strip may store some values a second time, so the result cannot
+  // take the memory of an operand.
   const Dim strips = parts_of(columns, max_totals);
   const Dim strip = parts_of(columns, strips);
   const Dim neighbours = product(without(lines, axis_range(0, scan.axis)));
@@ -67,8 +68,9 @@ bool try_scan(Kernel& k) {
   Halide::Func totals =
       carried("totals", loop_count, {scan.identity.type()}, next, step_level, item_level);
   const LoopNest nest(loops, axis_range(0, loop_count));
-  Halide::Stage update =
-      k.write(element(nest.index, nest[step]), {{stage, totals(halide_order(nest.index))}});
+  const Expr total = totals(halide_order(nest.index));
+  Halide::Stage update = k.write(element(nest.index, nest[step]), {{stage, total}});
+  use_in_every_iteration(k.output(), total);
   totals.bound_extent(axis_var(item), 1).bound_extent(axis_var(step), 1);
   totals.bound(axis_var(line), 0, block).bound(axis_var(column), 0, strip);
   if (is_along_memory) {

@@ -92,6 +92,22 @@ std::string notes_on(const Graph& graph) {
 }
 
 TEST_SUITE("schedules") {
+  TEST_CASE("a step counts even if the epilogue discards its result") {
+    for (const bool is_scan : {false, true}) {
+      for (const Shape& shape : {Shape{4, 1}, Shape{4, 19}}) {
+        Graph g;
+        const Value x = g.input("x", f32(shape));
+        const Value totals = is_scan ? cumsum(x, 0) : oscillator.all({}, {x})[0];
+        g.output("y", where(g.input("kept", boolean({4, 1})), totals, scalar_like(x, 0)));
+        const Feed feed{{"x", random_array(x.type())}, {"kept", {boolean({4, 1}), {0, 1, 0, 1}}}};
+        for (const CompileOptions& options : both_processors()) {
+          CHECK(difference(run(g, feed, options)[0], evaluate_reference(g, feed)[0], {1e-6, 1e-6})
+                    .value_or("") == "");
+        }
+      }
+    }
+  }
+
   TEST_CASE("a step sees all the old fields of its state, in either direction") {
     for (const bool reverse : {false, true}) {
       Graph g;

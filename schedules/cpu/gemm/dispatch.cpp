@@ -4,11 +4,12 @@
 
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
-#include <fusewright/schedules/cpu/dot_contraction.h>
+#include <fusewright/schedules/cpu/gemm/dot_products.h>
 #include <fusewright/schedules/cpu/gemm/main_loop.h>
 #include <fusewright/schedules/cpu/narrow_contraction.h>
 #include <fusewright/schedules/cpu/streamed_contraction.h>
 #include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/loops.h>
 #include <fusewright/schedules/products.h>
 
 namespace fusewright {

@@ -5,7 +5,7 @@
 //   item (parallel): one matrix of the batch, and a group of columns
 //     column tile, row tile: accumulate a vector of partial sums for each element, in registers
 //     row: add up the lanes of each, run the epilogue, and store
-#include <fusewright/schedules/cpu/dot_contraction.h>
+#include <fusewright/schedules/cpu/gemm/dot_products.h>
 
 #include <map>
 
