@@ -17,8 +17,7 @@ Halide::Func carried(const std::string& name, int rank, const std::vector<Halide
 }
 
 void use_in_every_iteration(const Halide::Func& consumer, const Expr& read) {
-  Expr& value = consumer.function().update(consumer.num_update_definitions() - 1).values()[0];
-  value = ir::after(read, value);
+  ir::edit_first_value(consumer, [&](const Expr& value) { return ir::after(read, value); });
 }
 
 }  // namespace fusewright
