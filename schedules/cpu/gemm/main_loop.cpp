@@ -87,6 +87,8 @@ class MainLoop : ZeroSkipping {
     }
     update.never_partition_all();
     if (avoids_masks) update.unroll(nest[form]);
+    // The address of each listed row is then found outside the loop over the column tiles.
+    if (has_listed_rows_ && !has_long_epilogue()) update.unroll(nest[row]);
     if ((k_.isa() >= Isa::avx512 || takes_panels_in_turn_) && columns_ % (width_ * lanes_) == 0 &&
         vector_lanes() == lanes_ && has_long_epilogue()) {
       update.vectorize(nest[panel]);
@@ -216,7 +218,7 @@ class MainLoop : ZeroSkipping {
     if (!blocks_.beside_tile) return value;
     const Expr row_tiles = i[row_tile] + (rows_left(levels, i) + height_ - 1) / height_;
     // Narrow tiles share a call, which would otherwise cost as much as its work.
-    const int span = std::max(4 / width_, 1) * width_;
+    const int span = std::max((k_.isa() >= Isa::avx512 ? 4 : 16) / width_, 1) * width_;
     const Expr call =
         blocks_.beside_tile(block_at(i), first_panel_at(i) / span * row_tiles + i[row_tile],
                             row_tiles * ceil_div(panel_count_, span), i[row_tile] + 1 == row_tiles);

@@ -92,7 +92,8 @@ Tiling::Tiling(Kernel& k, const Problem& problem)
       columns_(type_.shape[form_.column] / groups_),
       stored_lanes_(panel_lanes()),
       lanes_(useful_lanes()),
-      panel_count_(ceil_div(columns_, lanes_)) {
+      panel_count_(ceil_div(columns_, lanes_)),
+      has_listed_rows_(problem.rows.has_value()) {
   const std::optional<RowBlocks>& rows = problem.rows;
   choose_k_blocks();
   skips_zeros_ = !rows && should_skip_zeros();
@@ -450,8 +451,22 @@ Index Tiling::element_in_block(const Index& i, const Expr& j, const Expr& column
   return with(first, x, j);
 }
 
+Expr Tiling::listed_row(const Levels& levels, const Index& at) const {
+  const Axes outer = axis_range(0, panel);
+  if (!levels.listed_rows) {
+    levels.listed_rows = compute("listed_rows", only(loops_, outer), [&](const Index& i) {
+      return blocks_.row(block_at(i), first_row_at(i) + row_in_use(levels, i));
+    });
+    const Halide::Var y = axis_var(row);
+    levels.listed_rows->func().compute_at(levels.rows).bound(y, 0, height_).unroll(y);
+  }
+  return (*levels.listed_rows)(with(with(only(at, outer), k_block, 0), tile_in_group, 0));
+}
+
 Index Tiling::element_in_tile(const Levels& levels, const Index& i, const Expr& j,
                               const Expr& column) const {
+  if (has_listed_rows_)
+    return element(matrix_at(i), ir::promise_within(listed_row(levels, i), rows_ - 1), column);
   if (!shares_rows_) return element_in_block(i, first_row_at(i) + j, column);
   const Expr first = once_in_tile(levels, "first_row", i, [&](const Index& tile) {
     return blocks_.row(block_at(tile), first_row_at(tile));

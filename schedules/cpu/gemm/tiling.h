@@ -82,6 +82,7 @@ struct Levels {
 
   Halide::LoopLevel pack, rows, tile;
   mutable std::map<std::string, Tensor> scalars;  ///< Those that each row tile computes once.
+  mutable std::optional<Tensor> listed_rows;
 };
 
 class Tiling {
@@ -118,7 +119,7 @@ class Tiling {
   [[nodiscard]] Index element(const Expr& which, const Expr& line, const Expr& column) const;
   /// The same, for row `j` of the block at `i`. Along a line there is no division to find it.
   [[nodiscard]] Index element_in_block(const Index& i, const Expr& j, const Expr& column) const;
-  /// The same, for row `j` of the tile.
+  /// The same, for row `j` of the tile, which is the row at `i` or its `row_in_use`.
   [[nodiscard]] Index element_in_tile(const Levels& levels, const Index& i, const Expr& j,
                                       const Expr& column) const;
 
@@ -141,6 +142,7 @@ class Tiling {
   int stored_lanes_;  // of a panel of the weights
   int lanes_;         // that a tile takes of one
   Dim panel_count_;
+  bool has_listed_rows_;
   bool skips_zeros_ = false;
   bool is_thin_ = false;
   bool takes_panels_in_turn_ = false;  // The registers hold one panel of the tile at a time.
@@ -185,6 +187,9 @@ class Tiling {
   /// and solve an expression that takes an item apart, in each of the places that use it.
   [[nodiscard]] Expr once_in_tile(const Levels& levels, const std::string& name, const Index& at,
                                   const Body& value) const;
+  /// The row of the matrix for `row_in_use`. Each row tile copies those out of their list, so that
+  /// LLVM can find their addresses once for all of its column tiles.
+  [[nodiscard]] Expr listed_row(const Levels& levels, const Index& at) const;
 };
 
 }  // namespace fusewright::gemm
