@@ -166,8 +166,13 @@ const Op<ChannelsLastConv> channels_last_integer_conv_op{
 
 struct Conv : ConvSettings {
   [[nodiscard]] Value lower(Value x, Value weights, std::optional<Value> bias) const {
-    const Padding padding = padding_of(axes_of(x, weights));
+    const std::vector<WindowAxis> axes = axes_of(x, weights);
+    const Padding padding = padding_of(axes);
     if (!only_scales(x, weights)) return padded_conv(x, padding, weights, bias, window.strides);
+    for (const WindowAxis& axis : axes) {
+      const Dim padded = axis.before + axis.extent + axis.after;
+      x.graph().add_guard({padded - 1, does_not_fit(1, padded)});
+    }
     const Value y =
         pad(x, padding, scalar_like(x, 0)) * along_channels(reshape(weights, {groups}), x);
     return bias ? y + along_channels(*bias, y) : y;

@@ -7,7 +7,7 @@ namespace fusewright {
 namespace {
 
 /// A stage of the reduced shape, from an operand and the axes to reduce.
-using Reducer = Tensor (*)(const Tensor& x, const Axes& axes);
+using ReduceAxes = Tensor (*)(const Tensor& x, const Axes& axes);
 
 /// `x` converted, with `axes` put back as extents of 1.
 Tensor finish(const Tensor& x, DType dtype, const Axes& axes) {
@@ -19,7 +19,7 @@ Tensor finish(const Tensor& x, DType dtype, const Axes& axes) {
 }
 
 struct Reduce {
-  Reducer reducer = nullptr;
+  ReduceAxes reducer = nullptr;
   std::vector<int64_t> axes;  // none means all
   bool keepdims = false;
   void attributes(Attributes& a) {
@@ -80,7 +80,7 @@ Tensor log_sum_exp(const Tensor& operand, const Axes& axes) {
 }
 
 /// The first `count` of these examples.
-Op<Reduce> reduction(const char* name, Reducer reducer, size_t count = 4) {
+Op<Reduce> reduction(const char* name, ReduceAxes reducer, size_t count = 4) {
   std::vector<Example> examples{{{f32({"m", "n"})}, {{"axes", 1}}},
                                 {{f16({5, "m", 37})}, {{"axes", 1}, {"keepdims", 1}}},
                                 {{i32({3, 2, 70})}, {{"axes", Shape{0, -1}}}},

@@ -53,12 +53,14 @@ Padding padding_of(const std::vector<WindowAxis>& axes) {
   return padding;
 }
 
+std::string does_not_fit(const Dim& reach, const Dim& extent) {
+  return fmt::format("a window that spans {} does not fit a padded extent of {}", reach, extent);
+}
+
 Shape positions_of(const std::vector<WindowAxis>& axes) {
   Shape shape;
   for (const WindowAxis& axis : axes) {
-    require_at_least(axis.extent, axis.reach(),
-                     fmt::format("a window that spans {} does not fit a padded extent of {}",
-                                 axis.reach(), axis.extent));
+    require_at_least(axis.extent, axis.reach(), does_not_fit(axis.reach(), axis.extent));
     shape.push_back(axis.positions());
   }
   return shape;

@@ -35,4 +35,7 @@ Index tap_at(const std::vector<WindowAxis>& axes, const Index& positions, const 
 /// A vector with one element for each channel, shaped to broadcast against `image`.
 Value along_channels(Value values, Value image);
 
+/// The message for a window that is longer than its padded axis.
+std::string does_not_fit(const Dim& reach, const Dim& extent);
+
 }  // namespace fusewright

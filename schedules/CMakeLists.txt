@@ -8,8 +8,8 @@ fusewright_layer(schedules HALIDE USES dsl SOURCES
   cpu/streamed_contraction.cpp cpu/tile_model.cpp cpu/traffic.cpp cpu/transpose.cpp
   cpu/gemm/dispatch.cpp cpu/gemm/dot_products.cpp cpu/gemm/main_loop.cpp cpu/gemm/operands.cpp cpu/gemm/tiling.cpp
   cpu/gemm/zero_skipping.cpp
-  cpu/winograd/axis.cpp cpu/winograd/choice.cpp cpu/winograd/loops.cpp cpu/winograd/problem.cpp
-  cpu/winograd/repair.cpp cpu/winograd/transforms.cpp
+  cpu/winograd/axis.cpp cpu/winograd/choice.cpp cpu/winograd/filters.cpp cpu/winograd/loops.cpp
+  cpu/winograd/problem.cpp cpu/winograd/repair.cpp cpu/winograd/transforms.cpp
   gpu/checks.cpp gpu/elementwise.cpp gpu/families.cpp gpu/grid.cpp gpu/matrix_view.cpp
   gpu/reduction.cpp gpu/simt/attention.cpp gpu/simt/gemm.cpp gpu/simt/tile.cpp
   gpu/templates/flash.cpp gpu/templates/folds.cpp gpu/templates/gemm.cpp

@@ -67,10 +67,14 @@ void place_remaining_stages(Kernel& k);
 
 /// For an f32 convolution: `sums` is [image, position…, filter], and its terms run over
 /// [tap…, channel]. Empty `strides` or `dilations` are all 1. The knob `winograd_tile` picks the
-/// tile of Winograd's algorithm, or the direct sum.
+/// tile of Winograd's algorithm, or the direct sum. Constant weights must be below
+/// `largest_winograd_weight`. Others are checked in each call.
 void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups = 1,
                        const std::vector<int64_t>& strides = {},
                        const std::vector<int64_t>& dilations = {});
+/// Below this magnitude the transform of the weights stays finite, with room for that of any usual
+/// input.
+constexpr float largest_winograd_weight = 0x1p40F;
 /// Whether that has any tile for a window.
 bool has_winograd_tiles(const Shape& taps, const std::vector<int64_t>& strides,
                         const std::vector<int64_t>& dilations);

@@ -174,7 +174,7 @@ void add_cpu_kernel(const Job& job, const Halide::Target& target, Halide::Module
     outputs[Halide::OutputFileType::assembly] = job.dump + ".s";
   }
   module.compile(outputs);
-  // The destructors would take a tenth of a small kernel's time.
+  // The destructors would only free memory, which takes milliseconds.
   std::_Exit(0);
 }
 

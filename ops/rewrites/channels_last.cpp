@@ -12,6 +12,7 @@
 #include <fusewright/ops/rewrites/kn2row.h>
 #include <fusewright/ops/rewrites/layout_uses.h>
 #include <fusewright/ops/rewrites/pieces.h>
+#include <fusewright/schedules/families.h>
 
 namespace fusewright {
 namespace {
@@ -19,18 +20,17 @@ namespace {
 // With fewer channels or filters in a group, the transforms cost more than the products that they
 // save.
 constexpr int least_winograd_channels = 16;
-// Below this the transform of the weights stays finite, with room for that of any usual input.
-constexpr double largest_winograd_weight = 0x1p40;
 
 bool is_norm(const Node& node) { return has_op(node, "layer_norm") || has_op(node, "rms_norm"); }
 
-bool suits_winograd(const Node& conv) {
+/// Constant weights that are stored narrow stay so, since their transform would be in f32.
+bool suits_winograd(const Node& conv, bool has_constant_weights) {
   const Shape& weights = conv.operands[1].shape();
   const Dim filters = weights[0] / attribute<int64_t>(conv, "group");
   return conv.types[0].dtype == DType::f32 && conv.operands.size() == 2 &&
          has_winograd_tiles(conv) &&
          (min(filters, weights[1]) - least_winograd_channels).is_nonnegative() &&
-         is_constant_below(conv.operands[1], largest_winograd_weight);
+         (!has_constant_weights || is_constant_below(conv.operands[1], largest_winograd_weight));
 }
 
 /// An image is [batch, channel…, pixel…, tap…], and is stored as [batch, pixel…, channel…, tap…].
@@ -151,7 +151,10 @@ std::optional<Attrs> stored_attributes(const Node& node, const ImageAxes& axes, 
 class Layout {
  public:
   Layout(const Graph& graph, const ChannelsLast& options)
-      : wanted_(find_wanted(graph)), convolved_(find_convolved(graph)), options_(options) {}
+      : wanted_(find_wanted(graph)),
+        convolved_(find_convolved(graph)),
+        constant_(constant_nodes(graph)),
+        options_(options) {}
 
   std::vector<Value> operator()(Graph& target, const Node& node,
                                 const std::vector<Value>& operands) {
@@ -240,7 +243,8 @@ class Layout {
     const ImageAxes axes{1, last - 1};
     const Shape weights = operands[1].shape();
     Attrs attrs = node.attrs;
-    attrs["winograd"] = int64_t{options_.is_for_cpu && options_.winograd && suits_winograd(node)};
+    attrs["winograd"] = int64_t{options_.is_for_cpu && options_.winograd &&
+                                suits_winograd(node, constant_[node.operands[1].node().id])};
     operands[0] = moved(operands[0], axes);
     operands[1] = moveaxis(moveaxis(operands[1], 1, last), 0, last);
     // With a copy of its channel for each filter, a layer with a depth multiplier is depthwise.
@@ -286,7 +290,7 @@ class Layout {
     return transpose(usual, {order.begin(), order.end()});
   }
 
-  std::vector<bool> wanted_, convolved_;
+  std::vector<bool> wanted_, convolved_, constant_;
   ChannelsLast options_;
   std::map<Value, Stored> stored_;  // by the transpose back
 };

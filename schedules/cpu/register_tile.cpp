@@ -58,4 +58,12 @@ void transpose_in_registers(const Kernel& k, const Tensor& stage, int axis) {
   func.reorder(order).unroll(across);
 }
 
+void gather_filters(const Tensor& panels) {
+  const int last = panels.rank() - 1;
+  std::vector<Halide::VarOrRVar> order{axis_var(last)};
+  for (int axis = last - 2; axis > 2; --axis) order.emplace_back(axis_var(axis));
+  order.emplace_back(axis_var(last - 1));
+  panels.func().bound(axis_var(last), 0, panels.extent(last)).reorder(order).vectorize(order[0]);
+}
+
 }  // namespace fusewright

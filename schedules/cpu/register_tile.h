@@ -26,4 +26,9 @@ Tensor sum_in_registers(const std::string& name, const Shape& shape, int height,
 /// vectors along that, and turns them with shuffles. Both axes are computed whole.
 void transpose_in_registers(const Kernel& k, const Tensor& stage, int axis);
 
+/// Schedules the packing of filters that lie as [filter, channel, tap…] into `panels`, which are
+/// [matrix, K block, panel, tap…, channel, filter]. A channel's taps share the cache lines that are
+/// gathered from, so they run inside it.
+void gather_filters(const Tensor& panels);
+
 }  // namespace fusewright

@@ -55,6 +55,15 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("a depthwise layer of one tap refuses an image without pixels, as any layer does") {
+    for (const int groups : {3, 1}) {
+      Graph g;
+      g.output("y", layer(g.input("x", f32({1, 3, "h", 4})), 3, 1, 1, groups));
+      CHECK_THROWS_WITH(run(g, {{"x", Array(f32({1, 3, 0, 4}))}}),
+                        doctest::Contains("does not fit a padded extent"));
+    }
+  }
+
   TEST_CASE("Winograd's algorithm is right at every edge of a tile, a block and a group") {
     const Graph block = residual_block({"n", 3, "h", "w"});
     std::vector<CompileOptions> settings = every_isa();
@@ -120,6 +129,59 @@ TEST_SUITE("schedules") {
       const Array direct = run(g, {{"x", image}}, {.fusion = {.enable_winograd = false}})[0];
       check_values(run(g, {{"x", image}})[0], direct.numbers(), {1e-4, 1e-2});
     }
+  }
+
+  TEST_CASE("Winograd's algorithm takes filters that are no constant") {
+    struct Case {
+      Shape image, weights;
+      Window window;
+      int groups = 1;
+    };
+    const std::vector<Case> cases{{{"h", "w"}, {40, 17, 3, 3}, {.pads = Shape(4, 1)}},
+                                  {{"h", "w"}, {Dim("h") + 16, 16, 3, 3}, {.pads = Shape(4, 1)}},
+                                  {{"w"}, {34, 16, 11}, {.strides = {2}, .pads = {5, 5}}, 2},
+                                  {{9, 14}, {250, 260, 3, 3}, {.pads = Shape(4, 1)}}};
+    for (const auto& [image, weights, window, groups] : cases) {
+      CAPTURE(fmt::format("{}", weights));
+      Graph g;
+      const int channels = static_cast<int>(weights[1].value()) * groups;
+      const Value x = layer(g.input("x", f32(joined(Shape{"n", 3}, image))), channels, 1);
+      const Value y = conv(x, g.input("filters", f32(weights)) * 0.125, {}, window, groups);
+      g.output("y", relu(y));
+      const CompileOptions tiled{.knobs = {{"winograd_tile", 4}}};
+      REQUIRE(compile(g, tiled).knobs.contains("winograd_tile"));
+      check_against_reference(g,
+                              {{{"n", 2}, {"h", 2}, {"w", 3}},
+                               {{"n", 0}, {"h", 4}, {"w", 4}},
+                               {{"n", 1}, {"h", 19}, {"w", 43}}},
+                              {{}, tiled});
+    }
+  }
+
+  TEST_CASE("a huge weight in a call gives what the direct sum does") {
+    Graph g;
+    const Value x = layer(g.input("x", f32({1, 3, 24, 24})), 32, 1);
+    g.output("y", conv(x, g.input("filters", f32({35, 32, 3, 3})), {}, {.pads = Shape(4, 1)}));
+    REQUIRE(compile(g).knobs.at("winograd_tile")[0] == 4);
+    for (const double value : Numbers{-INFINITY, NAN, 1e37}) {
+      Array weights = random_array(f32({35, 32, 3, 3}));
+      weights.set_number(weights.size() - 1, value);
+      const Feed feed{{"x", random_array(f32({1, 3, 24, 24}))}, {"filters", weights}};
+      const Array direct = run(g, feed, {.fusion = {.enable_winograd = false}})[0];
+      check_values(run(g, feed)[0], direct.numbers(), {1e-4, 1e-2});
+    }
+  }
+
+  TEST_CASE("filters that each call transforms need more tiles to pay") {
+    const auto default_tile = [](int side) {
+      Graph g;
+      const Value x = layer(g.input("x", f32({1, 3, side, side})), 64, 1);
+      g.output("y", conv(x, g.input("filters", f32({64, 64, 3, 3})), {}, {.pads = Shape(4, 1)}));
+      return compile(g).knobs.at("winograd_tile")[0];
+    };
+    CHECK(default_tile(7) == 1);
+    CHECK(default_tile(14) == 2);
+    CHECK(default_tile(28) == 4);
   }
 
   TEST_CASE("the direct sum for a short signal adds nothing to Winograd's weights") {

@@ -69,14 +69,7 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
   }
   if (is_transposed(*product.stage, product.form))
     return transpose_in_registers(k_, panels, last - 1);
-  if (has_taps_innermost(product)) {
-    // A channel's taps share the cache lines that are gathered from.
-    std::vector<Halide::VarOrRVar> order{axis_var(last)};
-    for (int axis = last - 2; axis > 2; --axis) order.emplace_back(axis_var(axis));
-    order.emplace_back(axis_var(last - 1));
-    func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
-    return;
-  }
+  if (has_taps_innermost(product)) return gather_filters(panels);
   std::vector<Halide::VarOrRVar> order{axis_var(last), axis_var(2)};
   for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
   func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);

@@ -17,6 +17,8 @@ constexpr int uses_to_hide_a_read = 10;
 /// What it costs to transform one point of the input, and one of the products.
 constexpr double input_cost = 10;
 constexpr double output_cost = 8;
+/// The same for one point of a filter that is no constant, which is also stored and read again.
+constexpr int filter_cost = 20;
 /// The direct sum may skip zeros, and needs no pass that looks for tiles to repair.
 constexpr double least_saving = 1.15;
 /// What a symbol is in a call that takes one chunk of a stream.
@@ -32,13 +34,21 @@ std::map<int, std::vector<Axis>> tilings_of(const std::vector<Axis>& axes) {
   return tilings;
 }
 
+int least_batch(const Kernel& k) {
+  return static_cast<int>(std::max(typical_value(k.shape()[0], 1), 1.0));
+}
+
 /// With `least_tiles`, fewer take no less time. It is in 64ths.
 Dim cost_of(const Problem& problem, int least_tiles) {
   const double transforms = input_cost / typical_value(problem.filters) +
                             output_cost / typical_value(problem.pieces * problem.channels);
-  const double factor = problem.points == Shape{1, 1} ? 1 : (1 + transforms) * least_saving;
-  return product(problem.sizes(&Axis::products)) * std::lround(64 * factor) *
-         max(product(problem.sizes(&Axis::tiles)), least_tiles);
+  const bool is_direct = problem.points == Shape{1, 1};
+  const double factor = is_direct ? 1 : (1 + transforms) * least_saving;
+  const int for_filters =
+      is_direct || problem.has_constant_weights() ? 0 : 64 * filter_cost / least_batch(problem.k);
+  return product(problem.sizes(&Axis::products)) *
+         (max(product(problem.sizes(&Axis::tiles)), least_tiles) * std::lround(64 * factor) +
+          for_filters);
 }
 
 }  // namespace
@@ -76,22 +86,23 @@ void schedule_winograd(Kernel& k, const Stage& sums, int64_t groups,
   };
   // Transforms of two axes are worth their bytes if a large batch gains more than the least loses.
   const bool has_two_axes = problem(tiles[0]).points[0] != 1;
-  const auto least_batch = static_cast<int>(std::max(typical_value(k.shape()[0], 1), 1.0));
-  const bool pays = has_two_axes
-                        ? speedup(0) * std::min(speedup(uses_to_hide_a_read / least_batch), 1.0) > 1
-                        : speedup(uses_to_hide_a_read) > 1;
+  const bool pays =
+      has_two_axes ? speedup(0) * std::min(speedup(uses_to_hide_a_read / least_batch(k)), 1.0) > 1
+                   : speedup(uses_to_hide_a_read) > 1;
   tiles.insert(pays ? tiles.end() : tiles.begin(), 1);
   const int tile = k.knob("winograd_tile", tiles);
 
   // A chunk of a stream, or an image not much wider than a dilation, is faster by the direct sum.
+  // So is an image too small to repay the transform of the filters in each call.
   const bool is_dilated =
       std::ranges::any_of(axes, [](const Axis& axis) { return axis.dilation > 1; });
   const bool is_tuned = std::ranges::any_of(std::array{"winograd_tile", "tile_rows", "block_tiles"},
                                             [&](const char* knob) { return k.is_set(knob); });
   const int least_tiles = has_two_axes ? 0 : uses_to_hide_a_read;
   const Dim saving = cost_of(problem(1), least_tiles) - cost_of(problem(tiles[0]), least_tiles);
-  const bool may_lose =
-      !is_tuned && (is_dilated || !has_two_axes) && typical_value(saving, short_extent) < 0;
+  const bool may_lose = !is_tuned &&
+                        (is_dilated || !has_two_axes || !problem(1).has_constant_weights()) &&
+                        typical_value(saving, short_extent) < 0;
   if (tile != 1 && may_lose) k.trace().allow_predicates(1);
   if (tile == 1 || (may_lose && !k.trace().when(saving)))
     return schedule_convolution(k, sums, groups);

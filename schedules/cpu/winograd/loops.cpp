@@ -1,5 +1,6 @@
 // Winograd's algorithm: Y = At ((G g Gt) * (Bt d B)) A, for a tile d of the input and a filter g.
 //
+//   pack and transform the filters, unless that was done at compile time
 //   task (parallel): one block of tiles of one group, one chunk of its panels
 //     transform the block's input
 //     panel of filters
@@ -14,6 +15,7 @@
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/cpu/register_tile.h>
 #include <fusewright/schedules/cpu/traffic.h>
+#include <fusewright/schedules/cpu/winograd/filters.h>
 #include <fusewright/schedules/cpu/winograd/repair.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
@@ -21,12 +23,6 @@
 
 namespace fusewright::winograd {
 namespace {
-
-Line line_of(int count, const std::function<Expr(int)>& element) {
-  Line line;
-  for (int i = 0; i < count; ++i) line.push_back(element(i));
-  return line;
-}
 
 class Loops : Problem {
  public:
@@ -46,9 +42,9 @@ class Loops : Problem {
     // A staged image no longer shows where its padding is.
     const Expr is_padding = ir::when_filled(ir::expand(input(axis_vars(k.rank() - 1), 0, 0)));
     stage_slow_prologue();
-    const Tensor weights = transform_filters();
-    store(multiply(transform_input(), weights));
-    repair_tiles(*this, is_padding);
+    const Filters weights = prepare_filters(*this, panel_level_);
+    store(multiply(transform_input(), weights.transformed));
+    repair_tiles(*this, weights, is_padding);
   }
 
  private:
@@ -91,17 +87,6 @@ class Loops : Problem {
   [[nodiscard]] Expr group_of(const Expr& block) const { return block % groups; }
   [[nodiscard]] Expr first_tile(const Expr& block) const { return block / groups * block_tiles(); }
 
-  /// `source` transformed along `axis`, which gets `count` elements, all unrolled.
-  static Tensor transformed(const std::string& name, const Tensor& source, int axis,
-                            const Dim& count, const Transforms& transforms,
-                            Line (Transforms::*transform)(const Line&) const) {
-    return compute(name, with(source.shape(), axis, count), [&](const Index& i) {
-      const auto element = [&](int j) { return source(with(i, axis, j)); };
-      const Line line = line_of(static_cast<int>(source.extent(axis).value()), element);
-      return Halide::mux(i[axis], (transforms.*transform)(line));
-    });
-  }
-
   /// For a stage that ends in [y, x, channels].
   static Halide::Func unrolled(const Tensor& tile) {
     Halide::Func func = tile.func();
@@ -143,22 +128,6 @@ class Loops : Problem {
         .reorder(channel, y, x)
         .vectorize(channel, fit_width(lanes_, channels), Halide::TailStrategy::GuardWithIf);
     return whole;
-  }
-
-  /// [panel of any group, y, x, depth, filter], worked out in f64.
-  [[nodiscard]] Tensor transform_filters() {
-    const Shape shape{groups * panels, transforms[0].taps, transforms[1].taps, pieces * channels,
-                      panel_width};
-    const Tensor taps = compute("taps", shape, [&](const Index& i) {
-      const Index place = unravel(i[0], {groups, panels});
-      const Expr filter = Halide::min(place[1] * panel_width + i[4], filters - 1);
-      return cast(DType::f64, weight_in_piece(place[0], filter, {i[1], i[2], i[3]}));
-    });
-    const auto transform = &Transforms::of_filter;
-    const Tensor half = transformed("half_filters", taps, 1, points[0], transforms[0], transform);
-    const Tensor wide = transformed("wide_filters", half, 2, points[1], transforms[1], transform);
-    return precomputed(compute("filters", wide.shape(),
-                               [&](const Index& i) { return cast(DType::f32, wide(i)); }));
   }
 
   /// Those of a register tile.

@@ -76,7 +76,7 @@ Expr Problem::weight(const Expr& group, const Expr& filter, const Index& depth) 
   return factors(joined(Index(grid.size(), 0), {column}), depth).second;
 }
 
-Expr Problem::weight_in_piece(const Expr& group, const Expr& filter, const Index& place) const {
+std::pair<Index, Expr> Problem::depth_in_piece(const Index& place) const {
   const Index own = unravel(place[2], joined(sizes(&Axis::pieces), {channels}));
   Index taps = along_axes(place[0], place[1]);
   Expr is_spare = Halide::cast<bool>(0);
@@ -86,13 +86,13 @@ Expr Problem::weight_in_piece(const Expr& group, const Expr& filter, const Index
     is_spare = is_spare || taps[i] >= axes[i].taps;
     taps[i] = Halide::min(taps[i], axes[i].taps - 1);
   }
-  return Halide::select(is_spare, 0.0F, weight(group, filter, joined(taps, {own.back()})));
+  return {joined(taps, {own.back()}), is_spare};
 }
 
-Tensor Problem::precomputed(const Tensor& weights) const {
-  if (k.is_constant(weights)) return k.precompute(weights);
-  weights.func().compute_root();
-  return weights;
+bool Problem::has_constant_weights() const {
+  const Shape shape = joined(Shape{groups, filters}, sums.reduction.value().extents());
+  return k.is_constant(compute(
+      "weights", shape, [&](const Index& i) { return weight(i[0], i[1], without(i, {0, 1})); }));
 }
 
 std::pair<Expr, Expr> Problem::factors(const Index& at, const Index& depth) const {

@@ -2,10 +2,18 @@
 
 #include <array>
 
+#include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/cpu/winograd/axis.h>
 #include <fusewright/schedules/kernel.h>
 
 namespace fusewright::winograd {
+
+constexpr int line_floats = line_bytes / sizeof(float);
+
+/// Magnitudes are compared by their bits, which puts infinity and NaN above all numbers.
+inline Expr magnitude_bits(const Expr& value) {
+  return Halide::reinterpret<uint32_t>(value) & 0x7fffffff;
+}
 
 /// A convolution in tiles. The axes of a tile, y and x, are those that are transformed; if only one
 /// is, y has one point. The filters of each group lie in panels, which have one width on every
@@ -30,12 +38,10 @@ struct Problem {
   [[nodiscard]] Expr input(const Position& pixel, const Expr& group, const Expr& channel) const;
   /// The weight of a filter of a group, at a `depth`, which is [tap…, channel].
   [[nodiscard]] Expr weight(const Expr& group, const Expr& filter, const Index& depth) const;
-  /// The same at a `place`, which is [y, x, depth]. That depth counts the channels of one piece
-  /// after another.
-  [[nodiscard]] Expr weight_in_piece(const Expr& group, const Expr& filter,
-                                     const Index& place) const;
-  /// A form of the weights, which is made at compile time if they are constant.
-  [[nodiscard]] Tensor precomputed(const Tensor& weights) const;
+  /// That depth for a `place`, and whether it is a spare tap, whose weight is zero. The place is
+  /// [y, x, position], which counts the channels of one piece after another.
+  [[nodiscard]] std::pair<Index, Expr> depth_in_piece(const Index& place) const;
+  [[nodiscard]] bool has_constant_weights() const;
 
   /// A size of each of the `axes`.
   template <typename Size>

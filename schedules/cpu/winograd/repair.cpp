@@ -5,17 +5,15 @@
 
 #include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/halide/ir.h>
-#include <fusewright/schedules/cpu/traffic.h>
 #include <fusewright/schedules/families.h>
 #include <fusewright/schedules/loops.h>
 
 namespace fusewright::winograd {
 namespace {
 
-// Magnitudes are compared by their bits, which puts infinity and NaN above all numbers.
+// These are bits of magnitudes.
 constexpr uint32_t widest_range = 6 << 23;  // a factor of 64
 constexpr auto largest_input = std::bit_cast<uint32_t>(0x1p60F);
-constexpr int line = line_bytes / sizeof(float);
 
 class Repair : Problem {
  public:
@@ -25,11 +23,11 @@ class Repair : Problem {
         window_(sizes(&Axis::taps)),
         tiles_(product(grid)) {}
 
-  void schedule() {
-    const Tensor spoiled = find_spoiled(peaks());
+  void schedule(const Filters& weights) {
+    const Tensor spoiled = find_spoiled(peaks(), weights.are_huge);
     const Tensor any = reduce("any_spoiled", Combiner::max, {tiles_, groups}, {0, 1}, spoiled);
     any.func().compute_root();
-    write(spoiled, ir::skip_loops_unless(any({}) != 0), pack_taps());
+    write(spoiled, ir::skip_loops_unless(any({}) != 0), weights.taps);
   }
 
  private:
@@ -39,8 +37,7 @@ class Repair : Problem {
     const int group = static_cast<int>(shape.size()) - 1;
     const Tensor largest =
         reduce("peaks", Combiner::max, joined(shape, {channels}), {group + 1}, [&](const Index& i) {
-          const Expr value = input(only(i, axis_range(0, group)), i[group], i.back());
-          return Halide::reinterpret<uint32_t>(value) & 0x7fffffff;
+          return magnitude_bits(input(only(i, axis_range(0, group)), i[group], i.back()));
         });
     Tensor pixels = compute("pixels", shape, largest);
     Halide::Func func = pixels.func().compute_root();
@@ -105,15 +102,15 @@ class Repair : Problem {
     return held;
   }
 
-  [[nodiscard]] Tensor find_spoiled(const Tensor& pixels) const {
+  [[nodiscard]] Tensor find_spoiled(const Tensor& pixels, const Expr& has_huge_weight) const {
     const Tensor largest = reduce(
         "largest", Combiner::max, joined(Shape{tiles_, groups, pieces}, points), {2, 3, 4},
         [&](const Index& i) { return pixels(joined(pixel(i[0], i[2], i[3], i[4]), {i[1]})); });
     const Tensor held = held_by_windows(pixels);
     const Tensor least = reduce("least", Combiner::min, held.shape(), {2, 3}, held);
     Tensor spoiled = compute("spoiled", {tiles_, groups}, [&](const Index& i) {
-      return cast(DType::i32,
-                  largest(i) > Halide::min(least(i) + Expr(widest_range), Expr(largest_input)));
+      const Expr limit = Halide::min(least(i) + Expr(widest_range), Expr(largest_input));
+      return cast(DType::i32, has_huge_weight || largest(i) > limit);
     });
 
     Halide::Func func = spoiled.func().compute_root().bound(axis_var(1), 0, groups);
@@ -125,21 +122,9 @@ class Repair : Problem {
     return spoiled;
   }
 
-  /// [group, 0, panel, tap…, channel, filter]. That is how a GEMM packs them, so a kernel that has
-  /// the direct sum too holds them once. The transform could not give a very small tap back.
-  [[nodiscard]] Tensor pack_taps() const {
-    const Shape shape =
-        joined(joined(Shape{groups, 1, ceil_div(filters, line)}, window_), {channels, line});
-    return precomputed(compute("panels", shape, [&](const Index& i) {
-      Expr filter = i[2] * line + i.back();
-      if (filters % line != 0) filter = Halide::min(filter, filters - 1);
-      return weight(i[0], filter, {i.begin() + 3, i.end() - 1});
-    }));
-  }
-
   void write(const Tensor& spoiled, const Expr& any, const Tensor& packed) {
     const int lanes = k.lanes();
-    const int per_panel = line / lanes;
+    const int per_panel = line_floats / lanes;
     const Dim vectors = ceil_div(filters, lanes);  // of a group
     const Shape shape{tiles_, groups * vectors, outputs[0], outputs[1], lanes};
     const Tensor direct(stage("direct"), f32(shape));
@@ -189,8 +174,8 @@ class Repair : Problem {
 
 }  // namespace
 
-void repair_tiles(const Problem& problem, const Expr& is_padding) {
-  Repair(problem, is_padding).schedule();
+void repair_tiles(const Problem& problem, const Filters& filters, const Expr& is_padding) {
+  Repair(problem, is_padding).schedule(filters);
 }
 
 }  // namespace fusewright::winograd

@@ -79,4 +79,13 @@ double Transforms::divisor(int point) const {
   return product;
 }
 
+Tensor transformed(const std::string& name, const Tensor& source, int axis, const Dim& count,
+                   const Transforms& transforms, Line (Transforms::*transform)(const Line&) const) {
+  return compute(name, with(source.shape(), axis, count), [&](const Index& i) {
+    Line line;
+    for (int j = 0; j < source.extent(axis).value(); ++j) line.push_back(source(with(i, axis, j)));
+    return Halide::mux(i[axis], (transforms.*transform)(line));
+  });
+}
+
 }  // namespace fusewright::winograd

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <fusewright/dsl/math.h>
+#include <fusewright/dsl/tensor.h>
 
 namespace fusewright::winograd {
 
@@ -36,5 +37,9 @@ class Transforms {
 
   std::vector<double> pairs_;
 };
+
+/// `source` transformed along `axis`, which gets `count` elements. Its loop should be unrolled.
+Tensor transformed(const std::string& name, const Tensor& source, int axis, const Dim& count,
+                   const Transforms& transforms, Line (Transforms::*transform)(const Line&) const);
 
 }  // namespace fusewright::winograd
