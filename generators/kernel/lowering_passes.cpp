@@ -240,7 +240,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   pipeline.add_custom_lowering_pass(unswitch_loops());
   pipeline.add_custom_lowering_pass(trim_guarded_loops());
   pipeline.add_custom_lowering_pass(recombine_indices());
-  pipeline.add_custom_lowering_pass(load_densely());
+  pipeline.add_custom_lowering_pass(load_densely(processor.isa));
   pipeline.add_custom_lowering_pass(transpose_by_butterflies(vector_bytes(processor.isa) / 4));
   pipeline.add_custom_lowering_pass(new ShuffleInGroups);
   if (processor.isa < Isa::avx512) pipeline.add_custom_lowering_pass(narrow_masked_stores());

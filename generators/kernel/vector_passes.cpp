@@ -14,6 +14,12 @@ namespace {
 using namespace Halide::Internal;
 using Halide::Expr;
 
+const Ramp* as_dense_ramp(const Expr& value) {
+  const auto* ramp = value.as<Ramp>();
+  return ramp != nullptr && ramp->base.type().is_scalar() && is_const_one(ramp->stride) ? ramp
+                                                                                        : nullptr;
+}
+
 /// Rewrites a piecewise affine index as the piece that its first lane is in.
 class FirstPiece : public IRMutator {
  public:
@@ -24,19 +30,13 @@ class FirstPiece : public IRMutator {
  private:
   using IRMutator::visit;
 
-  static const Ramp* as_ramp(const Expr& value) {
-    const auto* ramp = value.as<Ramp>();
-    return ramp != nullptr && ramp->base.type().is_scalar() && is_const_one(ramp->stride) ? ramp
-                                                                                          : nullptr;
-  }
-
   /// For an operation on a ramp and a broadcast, `piece` gives its value and when that holds.
   template <typename Node, typename Piece>
   Expr rewrite(const Node* node, Piece piece) {
     if (node->type.is_scalar()) return node;
     const Expr a = simplify(mutate(node->a));
     const Expr b = simplify(mutate(node->b));
-    const Ramp* ramp = as_ramp(a);
+    const Ramp* ramp = as_dense_ramp(a);
     const auto* same = b.as<Broadcast>();
     if (ramp == nullptr || same == nullptr || same->value.type().is_vector())
       return Node::make(a, b);
@@ -78,7 +78,7 @@ class FirstPiece : public IRMutator {
   Expr visit(const Cast* cast) override {
     if (cast->type.is_scalar()) return cast;
     const Expr value = simplify(mutate(cast->value));
-    const Ramp* ramp = as_ramp(value);
+    const Ramp* ramp = as_dense_ramp(value);
     if (ramp == nullptr || cast->type.element_of() != Halide::Int(64) ||
         ramp->base.type() != Halide::Int(32)) {
       return Cast::make(cast->type, value);
@@ -90,6 +90,10 @@ class FirstPiece : public IRMutator {
 };
 
 class LoadDensely : public IRMutator {
+ public:
+  explicit LoadDensely(Isa isa) : isa_(isa) {}
+
+ private:
   using IRMutator::visit;
 
   template <typename Binding>
@@ -102,22 +106,77 @@ class LoadDensely : public IRMutator {
   Expr visit(const Let* let) override { return bind(let); }
   Stmt visit(const LetStmt* let) override { return bind(let); }
 
+  /// One lane of `index`, if that is a dense ramp which is only shifted and clamped.
+  [[nodiscard]] Expr lane_of_clamped(const Expr& index, int lane) const {
+    if (const Ramp* ramp = as_dense_ramp(index)) return ramp->base + lane;
+    if (const auto* variable = index.as<Variable>()) {
+      const Expr* value = lets_.find(variable->name);
+      return value != nullptr ? lane_of_clamped(lower_intrinsics(*value), lane) : Expr();
+    }
+    if (const auto* cast = index.as<Cast>(); cast && cast->type.can_represent(cast->value.type())) {
+      const Expr value = lane_of_clamped(cast->value, lane);
+      return value.defined() ? Cast::make(cast->type.element_of(), value) : value;
+    }
+    Expr result;
+    const auto take = [&]<typename Node>(const Node* node) {
+      if (node == nullptr) return;
+      for (const auto& [own, other] : {std::pair(node->a, node->b), std::pair(node->b, node->a)}) {
+        const auto* same = other.template as<Broadcast>();
+        if (same == nullptr || same->value.type().is_vector()) continue;
+        if (const Expr value = lane_of_clamped(own, lane); value.defined())
+          result = Node::make(value, same->value);
+      }
+    };
+    take(index.as<Add>());
+    take(index.as<Min>());
+    take(index.as<Max>());
+    return result;
+  }
+
+  /// The lanes that a clamp has moved repeat the first or the last. The others are a masked load.
+  [[nodiscard]] Expr across_pieces(const Load* load, const Expr& index, const Expr& dense) const {
+    const int lanes = load->type.lanes();
+    const Expr first = lane_of_clamped(index, 0);
+    const bool has_masks = isa_ >= Isa::avx512 || (isa_ == Isa::avx2 && load->type.bits() >= 32);
+    if (!has_masks || !first.defined() || !is_const_one(load->predicate)) return load;
+    const auto read = [&](const Expr& at, const Expr& mask) {
+      return Load::make(load->type.with_lanes(at.type().lanes()), load->name, at, load->image,
+                        load->param, mask, {});
+    };
+    const Expr last = lane_of_clamped(index, lanes - 1);
+    const auto position = [&](const Expr& end) {
+      const Expr lane = Halide::clamp(end - dense.as<Ramp>()->base, -1, lanes);
+      return Broadcast::make(simplify(Halide::cast<int32_t>(lane)), lanes);
+    };
+    const Expr lane = Ramp::make(0, 1, lanes);
+    const Expr is_early = lane <= position(first);
+    const Expr is_late = lane >= position(last);
+    const auto repeated = [&](const Expr& end) {
+      return Broadcast::make(read(simplify(end), const_true()), lanes);
+    };
+    return Select::make(is_early, repeated(first),
+                        Select::make(is_late, repeated(last), read(dense, !is_early && !is_late)));
+  }
+
   Expr visit(const Load* load) override {
     if (load->type.is_scalar() || load->index.as<Ramp>() != nullptr || reads_memory(load->index))
       return IRMutator::visit(load);
     FirstPiece piece(lets_);
-    const Expr index = simplify(piece.mutate(lower_intrinsics(load->index)));
-    const auto* ramp = index.as<Ramp>();
-    if (!piece.has_all_lanes.defined() || ramp == nullptr || !is_const_one(ramp->stride))
+    const Expr given = lower_intrinsics(load->index);
+    const Expr index = simplify(piece.mutate(given));
+    const Ramp* ramp = as_dense_ramp(index);
+    // Halide cannot generate a load from before a buffer's start, even one that never runs.
+    if (!piece.has_all_lanes.defined() || ramp == nullptr || is_negative_const(ramp->base))
       return load;
     const Expr is_dense = simplify(piece.has_all_lanes);
-    // Halide cannot generate a load from before a buffer's start, even one that never runs.
-    if (is_const_zero(is_dense) || is_negative_const(ramp->base)) return load;
+    Expr ragged = across_pieces(load, given, index);
+    if (is_const_zero(is_dense)) return ragged;
     const Expr dense =
         Load::make(load->type, load->name, index, load->image, load->param, load->predicate, {});
-    return Call::make(load->type, Call::if_then_else, {is_dense, dense, load}, Call::PureIntrinsic);
+    return Call::make(load->type, Call::if_then_else, {is_dense, dense, ragged}, Call::PureIntrinsic);
   }
 
+  Isa isa_;
   Scope<Expr> lets_;
 };
 
@@ -258,7 +317,7 @@ class GuardScalarCalls : public IRMutator {
 
 IRMutator* narrow_masked_stores() { return new NarrowMaskedStores; }
 
-IRMutator* load_densely() { return new LoadDensely; }
+IRMutator* load_densely(Isa isa) { return new LoadDensely(isa); }
 IRMutator* guard_scalar_calls() { return new GuardScalarCalls; }
 IRMutator* transpose_by_butterflies(int lanes) { return new TransposeByButterflies(lanes); }
 

@@ -125,40 +125,47 @@ class MainLoop : ZeroSkipping {
                       fetching_for_epilogue(product, levels, i, with_side_work(levels, i, zero)))
                 : zero;
 
-    const Expr which_panel = Halide::min(first_panel_at(i) + i[panel], panel_count_ - 1);
+    const auto which_panel = [&](const Index& at) {
+      return Halide::min(first_panel_at(at) + at[panel], panel_count_ - 1);
+    };
+    const auto place = [&](const Index& at) -> Index {
+      if (!is_prepacked(product))
+        return {at[item], at[k_block], at[tile_in_group] * width_ + at[panel]};
+      const Expr which = matrix_at(at);
+      return {product.narrow ? which : product.choose(which), at[k_block], which_panel(at)};
+    };
     const bool decodes = is_thin_ && product.narrow;
-    Tensor rhs = panels;
-    Index place{product.narrow ? matrix_at(i) : product.choose(matrix_at(i)), i[k_block],
-                which_panel};
-    if (!is_prepacked(product)) {
-      rhs = panels_of_item(panels);
-      place_panels(product, rhs, levels.pack);
-      place = {i[item], i[k_block], i[tile_in_group] * width_ + i[panel]};
-    }
+    const Tensor rhs = is_prepacked(product) ? panels : panels_of_item(panels);
+    if (!is_prepacked(product)) place_panels(product, rhs, levels.pack);
     const auto add = [&](int height, const Shape& extents, const Dim& first, const Expr& condition,
-                         bool is_half = false) {
+                         std::optional<Loop> halved = std::nullopt) {
       Index sizes = joined(Index{height}, halide_order({extents.begin(), extents.end()}));
-      if (is_half) sizes.emplace_back(lanes_ / 2);
+      if (halved) sizes.emplace_back(loops_[*halved] / 2);
       Halide::RDom loop = domain(sizes);
       loop.where(condition);
       const Index variables = variables_of(loop);
       const auto steps = variables | std::views::drop(1) | std::views::take(extents.size());
       Index depth = halide_order({steps.begin(), steps.end()});
       depth.back() += first;
-      const Index at = with(with(i, row, loop[0]), lane, is_half ? variables.back() : i[lane]);
+      Index at = with(i, row, loop[0]);
+      if (halved) at[*halved] = variables.back();
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      Expr column = rhs(joined(joined(place, depth), {at[lane]}));
+      Expr column = rhs(joined(joined(place(at), depth), {at[lane]}));
       if (decodes) {
-        column = streaming(product, at, which_panel, depth[0], column);
-      } else if (height > 2 && !is_half) {
+        column = streaming(product, at, which_panel(at), depth[0], column);
+      } else if (height > 2 && !halved) {
         column = fetching_ahead(product, panels, at, depth, column);
       }
       func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
-      std::vector order = inside(axis_var(panel), loop);
-      if (!is_half) order.emplace_back(axis_var(lane));
-      std::ranges::rotate(order, order.end() - 1);
-      last_update(func).reorder(order).vectorize(order[0]).unroll(axis_var(panel)).unroll(loop[0]);
+      const auto loop_over = [&](Loop axis) -> Halide::VarOrRVar {
+        if (axis == halved) return loop[loop.dimensions() - 1];
+        return axis_var(axis);
+      };
+      std::vector order{loop_over(lane), loop_over(panel)};
+      for (size_t axis = 0; axis <= extents.size(); ++axis)
+        order.emplace_back(loop[static_cast<int>(axis)]);
+      last_update(func).reorder(order).vectorize(order[0]).unroll(order[1]).unroll(loop[0]);
       return loop[1];
     };
 
@@ -182,9 +189,9 @@ class MainLoop : ZeroSkipping {
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
-      if (height == height_ && ends_in_half_a_panel() && !decodes) {
-        const Expr is_whole = is_below(first_panel_at(i), panel_count_ - 1);
-        unroll(add(height, extents, 0, condition && !is_whole, true));
+      if (const std::optional halved = halved_in_last_tile(); halved && height == height_ && !decodes) {
+        const Expr is_whole = is_below(first_panel_at(i), panel_count_ - std::max(width_ / 2, 1));
+        unroll(add(height, extents, 0, condition && !is_whole, halved));
         condition = condition && is_whole;
       }
       const Halide::RVar innermost = add(height, extents, 0, condition);
@@ -196,12 +203,15 @@ class MainLoop : ZeroSkipping {
     return sums;
   }
 
-  /// Whether the columns of the last tile fill only one of the two vectors in each of its rows.
-  [[nodiscard]] bool ends_in_half_a_panel() const {
+  /// The loop of which the last tile of a row may need only half: its panels, if their number
+  /// depends on the call, or else the two vectors of its only panel.
+  [[nodiscard]] std::optional<Loop> halved_in_last_tile() const {
     constexpr int few_panels = 16;
-    return width_ == 1 && lanes_ == 2 * k_.lanes(type_.dtype) &&
+    if (width_ >= 4 && !panel_count_.is_constant()) return panel;
+    const bool ends_in_half_a_panel = width_ == 1 && lanes_ == 2 * k_.lanes(type_.dtype) &&
            (panel_count_ * lanes_ - columns_ - lanes_ / 2).is_nonnegative() &&
            (few_panels - panel_count_).is_nonnegative();
+    return ends_in_half_a_panel ? std::optional(lane) : std::nullopt;
   }
 
   /// A step on AVX-512 is long enough by itself, unless the loop is as short as a picture's
