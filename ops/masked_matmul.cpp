@@ -17,8 +17,12 @@ Expr low_bits(const Expr& count) {
   return cast(DType::u32, (literal(DType::u64, 1) << cast(DType::u64, count)) - 1);
 }
 
+Expr has_bit(const Expr& word, const Expr& bit) {
+  return ((word >> cast(DType::u32, bit)) & 1) != 0;
+}
+
 Expr is_active(const Tensor& words, const Expr& row) {
-  return ((words({row / word_bits}) >> cast(DType::u32, row % word_bits)) & 1) != 0;
+  return has_bit(words({row / word_bits}), row % word_bits);
 }
 
 Expr ones_in(const Expr& word) { return cast(DType::i32, Halide::popcount(word)); }
@@ -57,24 +61,28 @@ Expr find_active(const Tensor& words, int size, const Expr& block, const Expr& j
 class RowLists {
  public:
   /// Under every pattern, this many rows hold a whole number of tiles.
-  static constexpr int size = 6 * word_bits;
+  static constexpr int word_count = 6;
+  static constexpr int size = word_count * word_bits;
 
   RowLists(const Tensor& words, const Dim& rows) : rows_(rows), blocks_(ceil_div(rows, size)) {
     const Halide::Var j("j");
     const Halide::Var block("block");
-    const Halide::RDom scan = domain({size});
-    const Expr row = block * size + scan;
+    const auto word = [&](const Expr& which) { return words({block * word_count + which}); };
+    const Halide::RDom scan = domain({word_count});
     earlier_(j, block) = 0;
-    earlier_(scan + 1, block) = earlier_(scan, block) + cast(DType::i32, is_active(words, row));
-    const Expr place =
-        earlier_(scan, block) + Halide::select(is_active(words, row), 0, size - 1 - scan);
-    listed_(j, block) = 0;
-    listed_(Halide::clamp(place, 0, size - 1), block) = Halide::min(row, rows - 1);
+    earlier_(scan + 1, block) = earlier_(scan, block) + ones_in(word(scan));
+
+    const Halide::RDom bit = domain({word_bits, word_count});
+    const Expr row = bit.y * word_bits + bit.x;
+    const Expr place = earlier_(bit.y, block) + ones_in(word(bit.y) & low_bits(bit.x)) +
+                       Halide::select(has_bit(word(bit.y), bit.x), 0, size - 1 - row);
+    listed_(j, block) = Halide::undef<int32_t>();
+    listed_(ir::promise_within(place, size - 1), block) = Halide::min(block * size + row, rows - 1);
     for (Halide::Func func : {earlier_, listed_}) func.compute_root().bound(block, 0, blocks_);
   }
 
   [[nodiscard]] Expr active_count(const Expr& block) const {
-    return earlier_(size, clamped(block));
+    return earlier_(word_count, clamped(block));
   }
   [[nodiscard]] Expr active(const Expr& block, const Expr& j) const {
     return ir::promise_within(listed_(ir::promise_within(j, size - 1), clamped(block)), rows_ - 1);
@@ -93,7 +101,7 @@ class RowLists {
   }
 
   Dim rows_, blocks_;
-  Halide::Func earlier_ = stage("earlier");  // how many active rows come before each
+  Halide::Func earlier_ = stage("earlier");  // how many active rows come before each word
   Halide::Func listed_ = stage("listed");
 };
 
@@ -155,10 +163,9 @@ struct MaskedMatmul {
   void schedule(Kernel& k) const {
     const Tensor words = k.stage("words").tensor();
     const RowLists lists(words, k.shape()[0]);
-    RowBlocks rows{
-        RowLists::size,
-        [&](const Expr& b) { return count_active(words, RowLists::size / word_bits, b); },
-        [&](const Expr& b, const Expr& j) { return lists.active(b, j); }};
+    RowBlocks rows{RowLists::size,
+                   [&](const Expr& b) { return count_active(words, RowLists::word_count, b); },
+                   [&](const Expr& b, const Expr& j) { return lists.active(b, j); }};
 
     // Plain zeros that would not stay in the cache are streamed out while the products run, if
     // their schedule asks for such work.

@@ -194,6 +194,10 @@ Expr address_of(const Expr& read) {
   return Call::make(Halide::UInt(64), address_of_call, {read}, Call::Extern);
 }
 
+Expr after_storing(const Expr& read, const Expr& value) {
+  return Call::make(read.type(), after_storing_call, {read, value}, Call::Intrinsic);
+}
+
 Expr call_runtime(const std::string& name, const Index& arguments) {
   return Call::make(Halide::Int(32), name, arguments, Call::Extern);
 }

@@ -60,6 +60,38 @@ class TakeAddresses : public IRMutator {
   }
 };
 
+/// Carries out `ir::after_storing`.
+class StoreFirst : public IRMutator {
+  using IRMutator::visit;
+
+  Expr visit(const Call* call) override {
+    if (call->name != ir::after_storing_call) return IRMutator::visit(call);
+    const auto* load = call->args[0].as<Load>();
+    ensure(load != nullptr, "only what is in memory can be stored to");
+    stores_.push_back(Store::make(load->name, call->args[1], load->index, load->param,
+                                  load->predicate, load->alignment));
+    return load;
+  }
+
+  Expr visit(const Let* let) override {
+    const Expr value = mutate(let->value);
+    const size_t first = stores_.size();
+    const Expr body = mutate(let->body);
+    for (Stmt& store : stores_ | std::views::drop(first))
+      store = LetStmt::make(let->name, value, store);
+    return Let::make(let->name, value, body);
+  }
+
+  Stmt visit(const Store* store) override {
+    ensure(stores_.empty(), "only the value of an update can store");
+    const Stmt own = IRMutator::visit(store);
+    stores_.push_back(own);
+    return Block::make(std::exchange(stores_, {}));
+  }
+
+  std::vector<Stmt> stores_;
+};
+
 /// Carries out `ir::shuffle_in_groups`.
 class ShuffleInGroups : public IRMutator {
   using IRMutator::visit;
@@ -235,6 +267,7 @@ void add_lowering_passes(Halide::Pipeline pipeline, const Processor& processor) 
   const Halide::Parameter first_output = pipeline.outputs()[0].output_buffers()[0].parameter();
   pipeline.add_custom_lowering_pass(new UseConstrainedShapes(first_output));
   if (processor.gpu) return;
+  pipeline.add_custom_lowering_pass(new StoreFirst);
   pipeline.add_custom_lowering_pass(new SkipLoops);
   pipeline.add_custom_lowering_pass(forward_scalars());
   pipeline.add_custom_lowering_pass(unswitch_loops());

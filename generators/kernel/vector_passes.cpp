@@ -111,7 +111,7 @@ class LoadDensely : public IRMutator {
     if (const Ramp* ramp = as_dense_ramp(index)) return ramp->base + lane;
     if (const auto* variable = index.as<Variable>()) {
       const Expr* value = lets_.find(variable->name);
-      return value != nullptr ? lane_of_clamped(lower_intrinsics(*value), lane) : Expr();
+      return value != nullptr ? lane_of_clamped(simplify(lower_intrinsics(*value)), lane) : Expr();
     }
     if (const auto* cast = index.as<Cast>(); cast && cast->type.can_represent(cast->value.type())) {
       const Expr value = lane_of_clamped(cast->value, lane);
@@ -169,11 +169,12 @@ class LoadDensely : public IRMutator {
     if (!piece.has_all_lanes.defined() || ramp == nullptr || is_negative_const(ramp->base))
       return load;
     const Expr is_dense = simplify(piece.has_all_lanes);
-    Expr ragged = across_pieces(load, given, index);
+    Expr ragged = across_pieces(load, simplify(given), index);
     if (is_const_zero(is_dense)) return ragged;
     const Expr dense =
         Load::make(load->type, load->name, index, load->image, load->param, load->predicate, {});
-    return Call::make(load->type, Call::if_then_else, {is_dense, dense, ragged}, Call::PureIntrinsic);
+    return Call::make(load->type, Call::if_then_else, {is_dense, dense, ragged},
+                      Call::PureIntrinsic);
   }
 
   Isa isa_;

@@ -8,9 +8,9 @@
 namespace fusewright {
 
 /// A vector load whose index is clamped or divided, as by a padding or a reshape, would be a
-/// gather. This makes it dense whenever all of its lanes lie in one piece of that function. A vector
-/// that crosses a clamp is a masked load, if the CPU has those.
-/// Halide's `partition_loops` does so only for clamps, and copies the whole loop.
+/// gather. This makes it dense whenever all of its lanes lie in one piece of that function. A
+/// vector that crosses a clamp is a masked load, if the CPU has those. Halide's `partition_loops`
+/// does so only for clamps, and copies the whole loop.
 Halide::Internal::IRMutator* load_densely(Isa isa);
 
 /// Stores a transposed tile of 32-bit elements with log2(`lanes`) shuffles for each vector.

@@ -106,9 +106,15 @@ static void draw_mask(const Pattern* pattern, int32_t* mask, int M) {
 static float a_at(int i, int k) { return (float)((i * 7 + k * 3) % 5 - 2); }
 static float b_at(int k, int j) { return (float)((k * 5 + j * 11 + j / 16) % 7 - 3); }
 
-/* `word`, if not null, is every word of a mask that need follow no pattern. */
+/* A mask that need follow no pattern: after so many empty words, each is `word`. */
+typedef struct {
+  int empty_words;
+  uint32_t word;
+} Lawless;
+
+/* Without `lawless`, the mask is drawn from the pattern. */
 static void test_product(const Pattern* pattern, Type type, int M, int N, int K,
-                         const uint32_t* word) {
+                         const Lawless* lawless) {
   snprintf(context, sizeof context, "%d:%d, type %d, M %d, N %d, K %d", pattern->n, pattern->m,
            type, M, N, K);
   const size_t bytes[] = {size_of(type) * M * K, size_of(type) * K * N, size_of(type) * M * N,
@@ -118,8 +124,10 @@ static void test_product(const Pattern* pattern, Type type, int M, int N, int K,
   void* c = allocate(bytes[2]);
   int32_t* mask = allocate(bytes[3]);
   draw_mask(pattern, mask, M);
-  if (word == NULL) CHECK(sparseflow_check_mask(mask, M, pattern->n, pattern->m) == SPARSEFLOW_OK);
-  for (int w = 0; word != NULL && w < (M + 31) / 32; ++w) mask[w] = (int32_t)*word;
+  if (lawless == NULL)
+    CHECK(sparseflow_check_mask(mask, M, pattern->n, pattern->m) == SPARSEFLOW_OK);
+  for (int w = 0; lawless != NULL && w < (M + 31) / 32; ++w)
+    mask[w] = w < lawless->empty_words ? 0 : (int32_t)lawless->word;
   for (int i = 0; i < M * K; ++i) {
     if (is_active(mask, i / K)) put(type, a, i, a_at(i / K, i % K));
   }
@@ -141,7 +149,7 @@ static void test_products(Type type) {
   static const int rows[] = {0, 1, 3, 11, 12, 13, 31, 32, 33, 383, 384, 385};
   static const int columns[] = {0, 1, 15, 16, 17, 63, 64, 65};
   static const int depths[] = {0, 1, 2, 15, 16, 17};
-  static const uint32_t lawless[] = {0, ~0U, 1U << 31U, 0x0000ff01};
+  static const Lawless lawless[] = {{0, 0}, {0, ~0U}, {0, 1U << 31U}, {0, 0x0000ff01}, {6, ~0U}};
   for (int p = 0; p < COUNT(patterns); ++p) {
     for (int i = 0; i < COUNT(rows) * COUNT(columns); ++i) {
       test_product(&patterns[p], type, rows[i / COUNT(columns)], columns[i % COUNT(columns)],

@@ -46,6 +46,23 @@ TEST_SUITE("schedules") {
     check_against_reference(g, {{{"m", 13}, {"k", 5}}, {{"m", 7}, {"k", 1001}}}, every_isa());
   }
 
+  TEST_CASE("an rhs is packed right whether or not the first row tile is whole") {
+    Graph g;
+    const Value a = g.input("a", f32({"m", "k"}));
+    const auto times = [&](const char* name) { return matmul(a, g.input(name, f32({"k", "n"}))); };
+    g.output("y", times("b") * times("c"));
+    std::vector<Dim::Bindings> sizes;
+    for (const int columns : {1, 16, 31, 33, 48, 49, 79, 96, 97, 300}) {
+      for (const int rows : {5, 6, 13, 150})
+        sizes.push_back({{"m", rows}, {"k", 7}, {"n", columns}});
+    }
+    check_against_reference(g, sizes);
+    // The last K block has steps left over, and the tuner may change the tile.
+    Graph deep;
+    deep.output("y", matmul(deep.input("a", f32({15, 1031})), deep.input("b", f32({1031, 83}))));
+    check_against_reference(deep, {{}}, every_knob(deep));
+  }
+
   TEST_CASE("a product with one column is right as a dot product for each row") {
     for (const int depth : {2, 9, 45, 300})
       check_against_reference(dense_layer("rows", depth, 1), {{{"rows", 1}}, {{"rows", 19}}});
@@ -224,6 +241,15 @@ TEST_SUITE("schedules") {
     const Value row = g.input("row", f32({2, "n"}));
     g.output("padded", pad(row, {{0, 3}, {0, 21}}, scalar_like(row, 7)));
     check_against_reference(g, {{{"n", 1}}, {{"n", 29}}, {{"n", 100}}}, every_isa());
+  }
+
+  TEST_CASE("a vector that crosses a clamp repeats the edge, for elements of every width") {
+    Graph g;
+    for (const DType dtype : {DType::u8, DType::f16, DType::f32, DType::i64}) {
+      const Value row = g.input(fmt::format("{}_row", name_of(dtype)), {dtype, {2, "n"}});
+      g.output(fmt::format("{}", name_of(dtype)), pad(row, {{0, 21}, {0, 70}}, "edge"));
+    }
+    check_against_reference(g, {{{"n", 1}}, {{"n", 2}}, {{"n", 11}}, {{"n", 100}}}, every_isa());
   }
 
   TEST_CASE("blocks of keys that a mask rules out are never read") {

@@ -1,7 +1,7 @@
 // out[m, n] = epilogue(sum over k of lhs[m, k] * rhs[k, n]). The GEMM main loop is `accumulate`.
 //
 //   item (parallel): one matrix of the batch, one chunk of row blocks, one group of columns
-//     pack the group's columns into panels, unless that was done at compile time
+//     pack the group's columns into panels, unless the compiler did or the first row tile will
 //     row block, row tile
 //       stage the tile's rows, unless they can be read in place
 //       column tile: accumulate in registers, then run the epilogue and store
@@ -103,6 +103,10 @@ class MainLoop : ZeroSkipping {
   }
 
  private:
+  /// Of the main loop: for all of a tile's columns, for half of them, or for all while it packs
+  /// them.
+  enum class Form : uint8_t { whole, half, packing };
+
   /// The GEMM main loop, for one register tile and one K block:
   ///
   ///     for k in the K block
@@ -125,22 +129,14 @@ class MainLoop : ZeroSkipping {
                       fetching_for_epilogue(product, levels, i, with_side_work(levels, i, zero)))
                 : zero;
 
-    const auto which_panel = [&](const Index& at) {
-      return Halide::min(first_panel_at(at) + at[panel], panel_count_ - 1);
-    };
-    const auto place = [&](const Index& at) -> Index {
-      if (!is_prepacked(product))
-        return {at[item], at[k_block], at[tile_in_group] * width_ + at[panel]};
-      const Expr which = matrix_at(at);
-      return {product.narrow ? which : product.choose(which), at[k_block], which_panel(at)};
-    };
     const bool decodes = is_thin_ && product.narrow;
+    const std::optional<Loop> halved = decodes ? std::nullopt : halved_in_last_tile();
     const Tensor rhs = is_prepacked(product) ? panels : panels_of_item(panels);
     if (!is_prepacked(product)) place_panels(product, rhs, levels.pack);
     const auto add = [&](int height, const Shape& extents, const Dim& first, const Expr& condition,
-                         std::optional<Loop> halved = std::nullopt) {
+                         Form form = Form::whole) {
       Index sizes = joined(Index{height}, halide_order({extents.begin(), extents.end()}));
-      if (halved) sizes.emplace_back(loops_[*halved] / 2);
+      if (form == Form::half) sizes.emplace_back(loops_[halved.value()] / 2);
       Halide::RDom loop = domain(sizes);
       loop.where(condition);
       const Index variables = variables_of(loop);
@@ -148,23 +144,26 @@ class MainLoop : ZeroSkipping {
       Index depth = halide_order({steps.begin(), steps.end()});
       depth.back() += first;
       Index at = with(i, row, loop[0]);
-      if (halved) at[*halved] = variables.back();
+      std::vector<Halide::VarOrRVar> order{axis_var(lane), axis_var(panel)};
+      for (int axis = 0; axis <= std::ssize(extents); ++axis) order.emplace_back(loop[axis]);
+      if (form == Form::half) {
+        at[halved.value()] = variables.back();
+        order[halved == lane ? 0 : 1] = loop[loop.dimensions() - 1];
+      }
       // The rows are the same for every tile of a group.
       const Index line = with(only(at, axis_range(0, panel)), tile_in_group, 0);
-      Expr column = rhs(joined(joined(place(at), depth), {at[lane]}));
-      if (decodes) {
-        column = streaming(product, at, which_panel(at), depth[0], column);
-      } else if (height > 2 && !halved) {
+      const Index place = in_panels(product, at, depth);
+      Expr column = rhs(place);
+      if (form == Form::packing) {
+        const Index source = among_all_panels(place);
+        const Expr loaded = fetching_rhs(product, source, panels(source));
+        column = ir::branch(at[row] == 0, ir::after_storing(column, loaded), column);
+      } else if (decodes) {
+        column = streaming(product, at, place[2], depth[0], column);
+      } else if (height > 2 && form == Form::whole) {
         column = fetching_ahead(product, panels, at, depth, column);
       }
       func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
-      const auto loop_over = [&](Loop axis) -> Halide::VarOrRVar {
-        if (axis == halved) return loop[loop.dimensions() - 1];
-        return axis_var(axis);
-      };
-      std::vector order{loop_over(lane), loop_over(panel)};
-      for (size_t axis = 0; axis <= extents.size(); ++axis)
-        order.emplace_back(loop[static_cast<int>(axis)]);
       last_update(func).reorder(order).vectorize(order[0]).unroll(order[1]).unroll(loop[0]);
       return loop[1];
     };
@@ -182,23 +181,28 @@ class MainLoop : ZeroSkipping {
           .split(innermost, outer, step, unrolling, TailStrategy::GuardWithIf)
           .unroll(step);
     };
+    const bool packs = packs_in_first_tile(product);
+    if (packs) add(height_, extents, 0, is_packing_tile(levels, i), Form::packing);
     for (int height = height_, lower = 0; height > 0; height = lower) {
       lower = height == 2 && (decodes || typical_value(rows_, 1) < 2) ? 1 : std::max(height - 2, 0);
       if (evens_tiles_ && height > 2)
         lower = height > (has_every_height() ? height_ - 2 : height_ - 1) ? height - 1 : 2;
       Expr condition = lower > 0 || !ir::is_never(discards_) ? is_below(lower, rows_left)
                                                              : Halide::cast<bool>(1);
+      if (height == height_ && packs) condition = condition && !is_packing_tile(levels, i);
       if (height < height_) condition = condition && is_below(rows_left, height + 1);
-      if (const std::optional halved = halved_in_last_tile(); halved && height == height_ && !decodes) {
+      if (halved && height == height_) {
         const Expr is_whole = is_below(first_panel_at(i), panel_count_ - std::max(width_ / 2, 1));
-        unroll(add(height, extents, 0, condition && !is_whole, halved));
+        unroll(add(height, extents, 0, condition && !is_whole, Form::half));
         condition = condition && is_whole;
       }
       const Halide::RVar innermost = add(height, extents, 0, condition);
       if (height == height_ || decodes || has_every_height()) unroll(innermost);
     }
     if (const Dim rest = left_over(product); is_last_k_block && rest != 0) {
-      add(height_, {rest}, extents[last], Halide::cast<bool>(1));
+      // Each tile packs these few steps again, which spares them a second form.
+      add(height_, {rest}, extents[last], Halide::cast<bool>(1),
+          packs ? Form::packing : Form::whole);
     }
     return sums;
   }
@@ -208,9 +212,10 @@ class MainLoop : ZeroSkipping {
   [[nodiscard]] std::optional<Loop> halved_in_last_tile() const {
     constexpr int few_panels = 16;
     if (width_ >= 4 && !panel_count_.is_constant()) return panel;
-    const bool ends_in_half_a_panel = width_ == 1 && lanes_ == 2 * k_.lanes(type_.dtype) &&
-           (panel_count_ * lanes_ - columns_ - lanes_ / 2).is_nonnegative() &&
-           (few_panels - panel_count_).is_nonnegative();
+    const bool ends_in_half_a_panel =
+        width_ == 1 && lanes_ == 2 * k_.lanes(type_.dtype) &&
+        (panel_count_ * lanes_ - columns_ - lanes_ / 2).is_nonnegative() &&
+        (few_panels - panel_count_).is_nonnegative();
     return ends_in_half_a_panel ? std::optional(lane) : std::nullopt;
   }
 

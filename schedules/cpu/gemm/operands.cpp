@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <fusewright/dsl/halide/conditions.h>
 #include <fusewright/dsl/math.h>
 #include <fusewright/schedules/access_analysis.h>
 #include <fusewright/schedules/cpu/register_tile.h>
@@ -52,6 +53,15 @@ Tensor Operands::panels_of_item(const Tensor& all) const {
   return compute("item_panels", shape, [&](const Index& i) { return all(among_all_panels(i)); });
 }
 
+Index Operands::in_panels(const Product& product, const Index& at, const Index& depth) const {
+  Index outer{at[item], at[k_block], at[tile_in_group] * width_ + at[panel]};
+  if (is_prepacked(product)) {
+    outer[0] = product.narrow ? matrix_at(at) : product.choose(matrix_at(at));
+    outer[2] = Halide::min(first_panel_at(at) + at[panel], panel_count_ - 1);
+  }
+  return joined(joined(outer, depth), {at[lane]});
+}
+
 void Operands::place_panels(const Product& product, const Tensor& panels,
                             const Halide::LoopLevel& level) const {
   const int last = panels.rank() - 1;
@@ -74,16 +84,40 @@ void Operands::place_panels(const Product& product, const Tensor& panels,
   for (int axis = last - 1; axis > 2; --axis) order.emplace_back(axis_var(axis));
   func.bound(order[0].var, 0, lanes_).reorder(order).vectorize(order[0]);
   func.bound_storage(axis_var(last - 1), odd(panels.extent(last - 1)));
-  if (k_blocks_ == 1) return;
+  const Index i = axis_vars(last + 1);
+  ir::edit_first_value(func, [&](Expr value) {
+    if (k_blocks_ != 1) value = fetching_rhs(product, among_all_panels(i), value);
+    if (!packs_in_first_tile(product)) return value;
+    const Expr has_packing_tile = blocks_.count(block_at({i[item], 0, 0})) >= height_;
+    return Halide::select(has_packing_tile, Halide::undef(value.type()), value);
+  });
+}
 
-  // The runs that it reads are too short for the CPU to see the next coming.
-  const Index i = among_all_panels(axis_vars(last + 1));
-  const Index at = element(i[0], 0, i[2] * lanes_);
+/// With narrower vectors a tile takes one cache line of each row, and the products take so long
+/// that there is little to hide. A prologue would take the registers of the sums.
+bool Operands::packs_in_first_tile(const Product& product) const {
+  if (k_.isa() < Isa::avx512 || product.is_constant || product.narrow ||
+      product.depth.size() != 1 || !ir::is_never(discards_)) {
+    return false;
+  }
+  const Index depth = product.stage->reduction.value().variables();
+  const Expr rhs = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).second;
+  return reads_along(rhs, axis_var(form_.column)) && ir::count_operations(rhs) <= 1;
+}
+
+Expr Operands::is_packing_tile(const Levels& levels, const Index& at) const {
+  // As a condition on the loops themselves, this would narrow the region of the sums.
+  return once_in_tile(levels, "is_packing", at, [&](const Index& i) {
+    return i[block_in_chunk] == 0 && i[row_tile] == 0 && rows_left(levels, i) >= height_;
+  });
+}
+
+Expr Operands::fetching_rhs(const Product& product, const Index& i, const Expr& value) const {
   constexpr int ahead = 8;
+  const Index at = element(i[0], 0, i[2] * lanes_);
   const auto read = ir::reads_in(factors(product, at, i[1], {i[3] + ahead}).second);
-  if (read.size() != 1 || !may_be_large(k_, read[0])) return;
-  ir::edit_first_value(func,
-                       [&](const Expr& value) { return with_prefetch(k_, read[0], 0, value); });
+  if (read.size() != 1 || !may_be_large(k_, read[0])) return value;
+  return with_prefetch(k_, read[0], 0, value);
 }
 
 Tensor Operands::staged_lhs(const Product& product, const Levels& levels) const {

@@ -15,8 +15,20 @@ class Operands : protected Tiling {
   [[nodiscard]] Tensor panels_of_item(const Tensor& all) const;
   /// Where an index into those points among all.
   [[nodiscard]] Index among_all_panels(const Index& i) const;
+  /// Where a tile finds the rhs of the sum `at`: among all panels if they are prepacked, and
+  /// otherwise among those of its item.
+  [[nodiscard]] Index in_panels(const Product& product, const Index& at, const Index& depth) const;
   void place_panels(const Product& product, const Tensor& panels,
                     const Halide::LoopLevel& level) const;
+
+  /// Whether an item leaves the packing to its first row tile, if that has all its rows. Its main
+  /// loop then stores each vector that it loads from the rhs, which hides the copy behind the
+  /// products.
+  [[nodiscard]] bool packs_in_first_tile(const Product& product) const;
+  [[nodiscard]] Expr is_packing_tile(const Levels& levels, const Index& at) const;
+  /// `value`, after a hint that a panel's rhs will soon be read some steps past `i`, which is an
+  /// index among all panels. The runs in it are too short for the CPU to see the next coming.
+  [[nodiscard]] Expr fetching_rhs(const Product& product, const Index& i, const Expr& value) const;
 
   /// The lhs, over the loops down to `row` and then the depth. Spare rows repeat the last.
   [[nodiscard]] Tensor staged_lhs(const Product& product, const Levels& levels) const;

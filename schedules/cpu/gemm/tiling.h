@@ -123,6 +123,11 @@ class Tiling {
   [[nodiscard]] Index element_in_tile(const Levels& levels, const Index& i, const Expr& j,
                                       const Expr& column) const;
 
+  /// `value` at `at`, as a stage that each row tile computes once. Halide would be slow to simplify
+  /// and solve an expression that takes an item apart, in each of the places that use it.
+  [[nodiscard]] Expr once_in_tile(const Levels& levels, const std::string& name, const Index& at,
+                                  const Body& value) const;
+
   /// The K blocks are equal, and a whole number of unrolled steps. The last also takes what is
   /// left.
   [[nodiscard]] Shape block_k(const Product& product) const;
@@ -183,10 +188,6 @@ class Tiling {
   /// Which row of its block is the first of the tile.
   [[nodiscard]] Expr first_row_at(const Index& i) const;
   [[nodiscard]] Expr rows_left_at(const Index& i) const;
-  /// `value` at `at`, as a stage that each row tile computes once. Halide would be slow to simplify
-  /// and solve an expression that takes an item apart, in each of the places that use it.
-  [[nodiscard]] Expr once_in_tile(const Levels& levels, const std::string& name, const Index& at,
-                                  const Body& value) const;
   /// The row of the matrix for `row_in_use`. Each row tile copies those out of their list, so that
   /// LLVM can find their addresses once for all of its column tiles.
   [[nodiscard]] Expr listed_row(const Levels& levels, const Index& at) const;

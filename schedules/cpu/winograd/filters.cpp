@@ -50,7 +50,7 @@ Filters constant_filters(const Problem& p) {
           Halide::cast<bool>(0)};
 }
 
-Expr has_huge_weight(const Problem& p, const Tensor& taps) {
+Expr has_huge_weight(const Tensor& taps) {
   const Shape outer = only(taps.shape(), {0, 1, 2});
   const Axes depth = axis_range(3, taps.rank() - 1);
   const Tensor of_filter = reduce("filter_peaks", Combiner::max, taps.shape(), depth,
@@ -104,7 +104,7 @@ Filters filters_of_call(const Problem& p, const Halide::LoopLevel& panel_level) 
   for (const Tensor& each : {half, whole}) {
     each.func().bound(y, 0, each.extent(1)).bound(x, 0, each.extent(2)).unroll(y).unroll(x);
   }
-  return {whole, packed, has_huge_weight(p, packed)};
+  return {whole, packed, has_huge_weight(packed)};
 }
 
 }  // namespace
