@@ -63,6 +63,18 @@ TEST_SUITE("schedules") {
     check_against_reference(deep, {{}}, every_knob(deep));
   }
 
+  TEST_CASE("a product is right when each row of its lhs lies in several runs") {
+    for (const auto& [heads, run] : {std::pair(3, 32), {2, 45}, {5, 31}}) {
+      Graph g;
+      const Value x = g.input("x", f32({2, heads, "n", run}));
+      const Value merged = reshape(transpose(x, {0, 2, 1, 3}), {2, "n", heads * run});
+      const TensorType weights = f32({heads * run, 70});
+      g.output("y", matmul(merged, g.constant(random_array(weights))));
+      g.output("z", matmul(merged, g.input("w", f32({heads * run, 37}))));
+      check_against_reference(g, {{{"n", 1}}, {{"n", 10}}}, every_isa());
+    }
+  }
+
   TEST_CASE("a product with one column is right as a dot product for each row") {
     for (const int depth : {2, 9, 45, 300})
       check_against_reference(dense_layer("rows", depth, 1), {{{"rows", 1}}, {{"rows", 19}}});

@@ -130,11 +130,12 @@ class MainLoop : ZeroSkipping {
                 : zero;
 
     const bool decodes = is_thin_ && product.narrow;
+    const std::optional<int> run = run_of_lhs(product);
     const std::optional<Loop> halved = decodes ? std::nullopt : halved_in_last_tile();
     const Tensor rhs = is_prepacked(product) ? panels : panels_of_item(panels);
     if (!is_prepacked(product)) place_panels(product, rhs, levels.pack);
     const auto add = [&](int height, const Shape& extents, const Dim& first, const Expr& condition,
-                         Form form = Form::whole) {
+                         Form form = Form::whole) -> Halide::RVar {
       Index sizes = joined(Index{height}, halide_order({extents.begin(), extents.end()}));
       if (form == Form::half) sizes.emplace_back(loops_[halved.value()] / 2);
       Halide::RDom loop = domain(sizes);
@@ -165,7 +166,10 @@ class MainLoop : ZeroSkipping {
       }
       func(halide_order(at)) = chained_mul_add(lhs(joined(line, depth)), column, sums(at));
       last_update(func).reorder(order).vectorize(order[0]).unroll(order[1]).unroll(loop[0]);
-      return loop[1];
+      if (!run) return loop[1];
+      const Halide::RVar in_run("in_run");
+      last_update(func).split(loop[1], Halide::RVar("run"), in_run, *run);
+      return in_run;
     };
 
     const int last = static_cast<int>(product.depth.size()) - 1;

@@ -184,10 +184,36 @@ bool Operands::is_in_place(const Product& product, const Tensor& lhs) const {
   if (!read || product.form.windowed) return read.has_value();
   const Index depth = product.stage->reduction.value().variables();
   const Expr factor = product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first;
-  return std::ranges::all_of(ir::as_read(factor).value().index, [&](const Expr& coordinate) {
-    return std::ranges::all_of(depth,
-                               [&](const Expr& d) { return has_fixed_stride(coordinate, d); });
-  });
+  return run_of_lhs(product) ||
+         std::ranges::all_of(ir::as_read(factor).value().index, [&](const Expr& coordinate) {
+           return std::ranges::all_of(
+               depth, [&](const Expr& d) { return has_fixed_stride(coordinate, d); });
+         });
+}
+
+std::optional<int> Operands::run_of_lhs(const Product& product) const {
+  constexpr int shortest = 32;
+  const Index depth = product.stage->reduction.value().variables();
+  const std::optional<ir::Read> read =
+      ir::as_read(product.form.factors(*product.stage, axis_vars(type_.rank()), depth).first);
+  if (!read || !read->from_buffer || read->index.empty() || depth.size() != 1 || k_blocks_ != 1 ||
+      is_thin_ || product.form.windowed)
+    return std::nullopt;
+  const Dim& run = k_.trace().arguments.at(read->source).extent(-1);
+  if (!run.is_constant() || run.value() < shortest || product.depth[0] % run != 0 ||
+      product.depth[0] == run)
+    return std::nullopt;
+  const Expr which = ir::placeholder(DType::i32, "run");
+  const Expr step = ir::placeholder(DType::i32, "step") % run;
+  const auto at = [&](const Expr& coordinate, const Expr& offset) {
+    return ir::substitute(coordinate, depth, {which * run + offset});
+  };
+  for (size_t axis = 0; axis < read->index.size(); ++axis) {
+    const Expr moved = axis + 1 == read->index.size() ? step : 0;
+    const Expr rest = at(read->index[axis], step) - at(read->index[axis], 0) - moved;
+    if (ir::as_integer(ir::simplified(ir::expand(rest))) != 0) return std::nullopt;
+  }
+  return static_cast<int>(run.value());
 }
 
 std::optional<ir::Read> Operands::weights_to_fetch(const Product& product, const Tensor& panels,

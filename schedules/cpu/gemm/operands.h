@@ -37,7 +37,10 @@ class Operands : protected Tiling {
   [[nodiscard]] Tensor windowed_lhs(const Product& product, const Halide::LoopLevel& level) const;
   /// Staging one tile of rows fetches the next.
   void place_lhs(const Tensor& lhs, const Halide::LoopLevel& level) const;
-  /// Whether the rows are plain loads at a fixed stride along the depth.
+  /// The length of the runs in memory that each row of the lhs is made of, as it is of the heads of
+  /// attention. The main loop then has an inner loop for each run.
+  [[nodiscard]] std::optional<int> run_of_lhs(const Product& product) const;
+  /// Whether the rows are plain loads, at a fixed stride along the depth or in such runs.
   [[nodiscard]] bool is_in_place(const Product& product, const Tensor& lhs) const;
 
   /// The start of what `fetching_ahead` fetches for a matrix, if there is any such thing.
