@@ -4,9 +4,9 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 
+#include <fusewright/frontends/python/openmp.h>
 #include <fusewright/generators/library.h>
 #include <fusewright/generators/support/files.h>
-#include <fusewright/runtime/cpu/thread_pool.h>
 
 namespace fusewright::python {
 namespace {
@@ -80,7 +80,7 @@ void run_on_device(const DeviceArrays& arrays, const Allocate& allocate, const a
 
 /// For PyTorch's tensors, whose types and layouts its guards have checked.
 void launch(Model& model, const Extents& symbols, const nb::list& inputs, const nb::list& outputs,
-            int threads, const nb::tuple& place) {
+            int threads, const std::optional<OpenMp>& openmp, const nb::tuple& place) {
   static PyObject* const data_ptr = PyUnicode_InternFromString("data_ptr");
   std::vector<void*> addresses;
   addresses.reserve(inputs.size() + outputs.size());
@@ -90,9 +90,7 @@ void launch(Model& model, const Extents& symbols, const nb::list& inputs, const 
   }
   const size_t count = inputs.size();
   model.with_session(place_of(place), [&](Session& session) {
-    runtime::set_callers_thread_count(threads);
-    const std::unique_ptr<Session, void (*)(Session*)> restore(
-        &session, [](Session*) { runtime::set_callers_thread_count(0); });
+    const CallersTeam team(threads, openmp);
     session.launch(symbols, std::span(addresses).first(count), std::span(addresses).subspan(count));
   });
 }

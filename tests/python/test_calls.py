@@ -1,10 +1,14 @@
 """What a call takes from Python, and what it gives back."""
 
+import ctypes
+from types import SimpleNamespace
+
 import fusewright
 import ml_dtypes
 import numpy as np
 import pytest
 from fusewright._arrays import STORAGE
+from fusewright._devices import HOST
 
 from harness import floats
 
@@ -64,3 +68,23 @@ def test_inputs_that_do_not_fit_are_refused():
     for dtype in ("complex64", "float128", "object"):
         with pytest.raises(fusewright.Error, match=f"{dtype} are not supported"):
             model(x.astype(dtype))
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_a_launch_runs_its_loops_on_a_team_of_openmp(threads):
+    gomp, teams = ctypes.CDLL("libgomp.so.1"), set()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int)
+    def thread_number():
+        teams.add(gomp.omp_get_num_threads())
+        return gomp.omp_get_thread_num()
+
+    openmp = tuple(
+        ctypes.cast(f, ctypes.c_void_p).value for f in (gomp.GOMP_parallel, thread_number)
+    )
+    x = floats(1001, 333)
+    y = np.full_like(x, np.nan)
+    inputs, outputs = ([SimpleNamespace(data_ptr=lambda a=a: a.ctypes.data)] for a in (x, y))
+    doubler("f32", x.shape)._core.launch([], inputs, outputs, threads, openmp, HOST)
+    np.testing.assert_array_equal(y, x + x)
+    assert teams == {threads}

@@ -1,5 +1,6 @@
 """What `torch.compile` promises beyond values: shapes, strides, mutation, parameters, gradients."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import fusewright.torch
@@ -207,6 +208,30 @@ def test_threads_share_a_compiled_module():
     fast(inputs[0])
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(list(pool.map(fast, inputs)), list(map(module, inputs)))
+
+
+ON_THREADS = """
+import os, signal, fusewright.torch, torch
+
+torch.set_grad_enabled(False)
+x, weights = torch.randn(300, 200), torch.randn(200, 500)
+fast = torch.compile(lambda x: (x @ weights).relu(), backend="fusewright")
+torch.set_num_threads(1)
+expected = fast(x).numpy()
+torch.set_num_threads(3)
+torch.ones(1 << 20).exp()
+before = set(os.listdir("/proc/self/task"))
+assert (fast(x).numpy() == expected).all()
+assert set(os.listdir("/proc/self/task")) == before
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(0 if (fast(x).numpy() == expected).all() else 1)
+assert os.wait()[1] == 0
+"""
+
+
+def test_kernels_run_on_the_threads_of_pytorch_but_not_after_a_fork():
+    shell(sys.executable, "-c", ON_THREADS)
 
 
 def test_an_unknown_option_is_refused():

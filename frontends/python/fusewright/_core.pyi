@@ -86,6 +86,7 @@ class Model:
         inputs: list[Any],
         outputs: list[Any],
         threads: int,
+        openmp: tuple[int, int] | None,
         place: Place,
         /,
     ) -> None: ...

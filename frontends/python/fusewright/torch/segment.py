@@ -14,6 +14,7 @@ from .. import _core
 from .._devices import HOST, torch_place
 from .._model import Options
 from ..graph import Graph, Value
+from . import openmp
 from .lowering import Lowering, is_symbolic
 from .partition import Partition, type_of
 from .symbolic import inverse, memory_order
@@ -97,11 +98,12 @@ class Segment:
         symbols = [symbols[i] for i in packed.symbols]
         operands = [inputs[i] for i in packed.free] + outputs[:1] * len(symbols)
         if self._partition.device.type == "cpu":
-            packed.model.launch(symbols, operands, outputs, torch.get_num_threads(), HOST)
+            threads = torch.get_num_threads()
+            packed.model.launch(symbols, operands, outputs, threads, openmp.runtime, HOST)
             return
         with torch.cuda.device(self._partition.device):
             packed.model.launch(
-                symbols, operands, outputs, 1, torch_place(torch.cuda.current_stream())
+                symbols, operands, outputs, 1, None, torch_place(torch.cuda.current_stream())
             )
 
     def _pack(self, key: tuple[int, ...], inputs: list[Any]) -> Packed:
