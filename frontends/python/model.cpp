@@ -136,7 +136,8 @@ std::vector<std::tuple<std::string, std::string>> described(
 void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("run",
-           [](Session& session, const Arrays& arrays) {
+           [](Session& session, const Arrays& arrays, const std::optional<OpenMp>& openmp) {
+             const CallersTeam team(0, openmp);
              const Feed feed = feed_of(arrays);
              return returned([&] {
                const nb::gil_scoped_release released;
@@ -192,7 +193,11 @@ void bind_model(nb::module_& module) {
   const nb::call_guard<nb::gil_scoped_release> released;
   const auto signature = [](const Model& model) -> auto& { return model.stored.model.signature; };
   nb::class_<Model>(module, "Model")
-      .def("run", [](Model& model, const Arrays& arrays) { return run(model, feed_of(arrays)); })
+      .def("run",
+           [](Model& model, const Arrays& arrays, const std::optional<OpenMp>& openmp) {
+             const CallersTeam team(0, openmp);
+             return run(model, feed_of(arrays));
+           })
       .def("try_run", try_run)
       .def("run_on_device",
            [](Model& model, const DeviceArrays& arrays, const Allocate& allocate,

@@ -54,7 +54,8 @@ void run_on_team(void* openmp, int count, void (*task)(void*, int), void* closur
 CallersTeam::CallersTeam(int threads, const std::optional<OpenMp>& openmp)
     : openmp_(openmp.value_or(OpenMp{})),
       outer_threads_(runtime::set_callers_thread_count(threads)),
-      outer_pool_(runtime::use_pool({openmp && threads > 1 ? run_on_team : nullptr, &openmp_})) {}
+      outer_pool_(runtime::use_pool(
+          {openmp && runtime::thread_count() > 1 ? run_on_team : nullptr, &openmp_})) {}
 
 CallersTeam::~CallersTeam() {
   runtime::use_pool(outer_pool_);

@@ -219,12 +219,16 @@ fast = torch.compile(lambda x: (x @ weights).relu(), backend="fusewright")
 torch.set_num_threads(1)
 expected = fast(x).numpy()
 torch.set_num_threads(3)
+fusewright.set_threads(3)
+model = fusewright.compile(torch.nn.Linear(200, 500), (x,))
 torch.ones(1 << 20).exp()
 before = set(os.listdir("/proc/self/task"))
 assert (fast(x).numpy() == expected).all()
+model(x)
 assert set(os.listdir("/proc/self/task")) == before
 if os.fork() == 0:
     signal.alarm(60)
+    model(x)
     os._exit(0 if (fast(x).numpy() == expected).all() else 1)
 assert os.wait()[1] == 0
 """

@@ -3,6 +3,7 @@ from __future__ import annotations
 import itertools
 import os
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -15,6 +16,7 @@ import numpy as np
 from . import _core
 from ._arrays import from_raw, is_tensor, to_raw
 from ._devices import HOST, DeviceCall, is_on_gpu, torch_place
+from ._openmp import torch_openmp
 from ._sources import Source, StrPath, is_pytorchs
 from .graph import Graph
 
@@ -61,7 +63,10 @@ def _feed(names: Collection[str], inputs: Sequence[Any], named: dict[str, Any]) 
 
 def _run_on_host(core: _core.Model | _core.Session, feed: Mapping[str, Any]) -> list[Any]:
     as_tensors = any(map(is_tensor, feed.values()))
-    results = core.run({name: to_raw(value) for name, value in feed.items()})
+    # To change the size of its team, libgomp would end or start threads.
+    shares_team = as_tensors and sys.modules["torch"].get_num_threads() == _core.threads()
+    arrays = {name: to_raw(value) for name, value in feed.items()}
+    results = core.run(arrays, torch_openmp() if shares_team else None)
     return [from_raw(raw, as_tensors) for raw in results]
 
 

@@ -13,8 +13,8 @@ from torch.fx import Node
 from .. import _core
 from .._devices import HOST, torch_place
 from .._model import Options
+from .._openmp import torch_openmp
 from ..graph import Graph, Value
-from . import openmp
 from .lowering import Lowering, is_symbolic
 from .partition import Partition, type_of
 from .symbolic import inverse, memory_order
@@ -99,7 +99,7 @@ class Segment:
         operands = [inputs[i] for i in packed.free] + outputs[:1] * len(symbols)
         if self._partition.device.type == "cpu":
             threads = torch.get_num_threads()
-            packed.model.launch(symbols, operands, outputs, threads, openmp.runtime, HOST)
+            packed.model.launch(symbols, operands, outputs, threads, torch_openmp(), HOST)
             return
         with torch.cuda.device(self._partition.device):
             packed.model.launch(
