@@ -24,7 +24,7 @@ struct FusionOptions {
   bool enable_batch_norm_folding = true;
   /// Off, nothing but its own bias follows a convolution in its kernel.
   bool enable_conv_activation_fusion = true;
-  /// On a CPU, 3 x 3 convolutions may use Winograd's algorithm, which rounds otherwise.
+  /// On a CPU, convolutions may use Winograd's algorithm, which rounds otherwise.
   bool enable_winograd = true;
   Aggressiveness aggressiveness = Aggressiveness::medium;
   bool enable_gather_concat_fusion = true;

@@ -195,7 +195,7 @@ Expr address_of(const Expr& read) {
 }
 
 Expr after_storing(const Expr& read, const Expr& value) {
-  return Call::make(read.type(), after_storing_call, {read, value}, Call::Intrinsic);
+  return Call::make(read.type(), after_storing_call, {read, value, hidden_zero()}, Call::Intrinsic);
 }
 
 Expr call_runtime(const std::string& name, const Index& arguments) {
@@ -208,6 +208,11 @@ Expr opaque(const Expr& size) { return call_pure(opaque_call, {size}); }
 
 Expr call_pure(const std::string& name, const Index& arguments) {
   return Call::make(Halide::Int(32), name, arguments, Call::PureExtern);
+}
+
+Expr hidden_zero() {
+  // The highest bit of an address is set only in the operating system.
+  return opaque(Halide::cast<int32_t>(Halide::reinterpret<uint64_t>(result_address(0)) >> 63));
 }
 
 Expr shuffle_in_groups(const Expr& value, const Expr& source, int width) {

@@ -70,6 +70,11 @@ Expr thread_count();
 Expr opaque(const Expr& size);
 inline constexpr const char* opaque_call = "fusewright_opaque";
 
+/// A zero that neither Halide nor LLVM can see to be one. Halide leaves it to LLVM to fuse a
+/// multiply-add, which that does not do for a product that it finds twice, or can make of scalars.
+/// With this in an address, it cannot tell what is loaded from there.
+Expr hidden_zero();
+
 /// In a loop that is vectorized from a multiple of `width` on: what `value` is in lane `source` of
 /// each group of `width` lanes, as a GPU's warp shuffle has it. Unrolling must make `source` fixed.
 Expr shuffle_in_groups(const Expr& value, const Expr& source, int width);

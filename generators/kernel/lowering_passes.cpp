@@ -68,8 +68,9 @@ class StoreFirst : public IRMutator {
     if (call->name != ir::after_storing_call) return IRMutator::visit(call);
     const auto* load = call->args[0].as<Load>();
     ensure(load != nullptr, "only what is in memory can be stored to");
-    stores_.push_back(Store::make(load->name, call->args[1], load->index, load->param,
-                                  load->predicate, load->alignment));
+    const Expr index = simplify(load->index + call->args[2]);
+    stores_.push_back(Store::make(load->name, call->args[1], index, load->param, load->predicate,
+                                  load->alignment));
     return load;
   }
 

@@ -229,12 +229,15 @@ assert set(os.listdir("/proc/self/task")) == before
 if os.fork() == 0:
     signal.alarm(60)
     model(x)
+    torch.ones(1 << 20).exp()
     os._exit(0 if (fast(x).numpy() == expected).all() else 1)
 assert os.wait()[1] == 0
+assert (fast(x).numpy() == expected).all()
+assert torch.get_num_threads() == 3
 """
 
 
-def test_kernels_run_on_the_threads_of_pytorch_but_not_after_a_fork():
+def test_kernels_run_on_the_threads_of_pytorch_and_a_fork_is_safe():
     shell(sys.executable, "-c", ON_THREADS)
 
 

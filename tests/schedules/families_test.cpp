@@ -75,6 +75,24 @@ TEST_SUITE("schedules") {
     }
   }
 
+  TEST_CASE("equal rows of a product have equal bits in every kind of tile") {
+    constexpr int depth = 17;
+    constexpr int columns = 17;
+    const Array row = random_array(f32({depth}));
+    const Array weights = random_array(f32({depth, columns}), 2);
+    for (const int rows : {9, 19, 25}) {
+      Array lhs(f32({rows, depth}));
+      for (int i = 0; i < lhs.size(); ++i) lhs.set_number(i, row.number(i % depth));
+      for (const bool is_constant : {false, true}) {
+        const auto build = [&](const std::vector<Value>& x) {
+          return matmul(x[0], is_constant ? x[0].graph().constant(weights) : x[1]);
+        };
+        const Array got = compute_with(build, {lhs, weights});
+        for (int i = 0; i < got.size(); ++i) REQUIRE(got.number(i) == got.number(i % columns));
+      }
+    }
+  }
+
   TEST_CASE("a product with one column is right as a dot product for each row") {
     for (const int depth : {2, 9, 45, 300})
       check_against_reference(dense_layer("rows", depth, 1), {{{"rows", 1}}, {{"rows", 19}}});
