@@ -194,8 +194,8 @@ Expr address_of(const Expr& read) {
   return Call::make(Halide::UInt(64), address_of_call, {read}, Call::Extern);
 }
 
-Expr after_storing(const Expr& read, const Expr& value) {
-  return Call::make(read.type(), after_storing_call, {read, value, hidden_zero()}, Call::Intrinsic);
+Expr after_storing(const Expr& read, const Expr& value, const Expr& zero) {
+  return Call::make(read.type(), after_storing_call, {read, value, zero}, Call::Intrinsic);
 }
 
 Expr call_runtime(const std::string& name, const Index& arguments) {

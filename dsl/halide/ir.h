@@ -53,8 +53,9 @@ inline Expr once() { return Halide::cast<int32_t>(skip_loops_unless(Halide::cast
 Expr address_of(const Expr& read);
 inline constexpr const char* address_of_call = "fusewright_address_of";
 /// The element that `read` loads, once `value` has been stored there. So one update can fill a
-/// stage that is `undef` for those that run after it.
-Expr after_storing(const Expr& read, const Expr& value);
+/// stage that is `undef` for those that run after it. The `zero`, which may be hidden, is added to
+/// the address of the store.
+Expr after_storing(const Expr& read, const Expr& value, const Expr& zero);
 inline constexpr const char* after_storing_call = "fusewright_after_storing";
 /// Calls a function of the runtime that may write to memory, and returns an i32.
 Expr call_runtime(const std::string& name, const Index& arguments);

@@ -158,7 +158,10 @@ class MainLoop : ZeroSkipping {
       if (form == Form::packing) {
         const Index source = among_all_panels(place);
         const Expr loaded = fetching_rhs(product, source, panels(source));
-        column = ir::branch(at[row] == 0, ir::after_storing(column, loaded), column);
+        // LLVM must not see that a panel is one column, repeated.
+        const Expr offset =
+            columns_.is_constant() || columns_ % lanes_ == 1 ? ir::hidden_zero() : 0;
+        column = ir::branch(at[row] == 0, ir::after_storing(column, loaded, offset), column);
       } else if (decodes) {
         column = streaming(product, at, place[2], depth[0], column);
       } else if (height > 2 && form == Form::whole) {

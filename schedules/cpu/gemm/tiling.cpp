@@ -427,8 +427,9 @@ Expr Tiling::rows_needed(const Levels& levels) const {
 }
 
 Expr Tiling::row_in_use(const Levels& levels, const Index& i) const {
-  // A row must have the same bits with and without copies of it in the tile.
-  const Expr zero = rows_ % height_ == 0 && !evens_tiles_ ? 0 : ir::hidden_zero();
+  // LLVM must not be able to work out that two rows are the same.
+  const bool is_known = rows_.is_constant() ? rows_ % height_ != 0 : rows_ % 2 == 1;
+  const Expr zero = is_known && !has_listed_rows_ ? ir::hidden_zero() : 0;
   // Halide would spread the terms of the count over the address of each row.
   const Expr last = Halide::max(ir::opaque(rows_left(levels, i) - 1 + zero), 0);
   return Halide::min(i[row], last);
