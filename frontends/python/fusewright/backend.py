@@ -49,7 +49,7 @@ class Prepared:
             model = Options().compile(_core.load_graph(self._source.path, {}, feed, {}))
             self._compiled = model, self._bound(model, feed)
         model = self._compiled[0]
-        results = model.run({name: feed[name] for name, _ in model.inputs() if name in feed})
+        results = model.run({name: feed[name] for name, _ in model.inputs() if name in feed}, None)
         return namedtupledict("Outputs", self._outputs)(*map(from_raw, results))
 
 
