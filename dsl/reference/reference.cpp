@@ -25,7 +25,7 @@ std::optional<Array> realize(
     const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
   Trace trace;
   trace.sums_in_f64 = true;
-  Halide::Target target = reference_target();
+  Halide::Target target = reference_target().with_feature(Halide::Target::NoBoundsQuery);
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));
@@ -41,6 +41,8 @@ std::optional<Array> realize(
   Halide::Func output = compute("output", chosen->shape(), *chosen).func();
   Halide::Buffer<> buffer(buffer_over(result));
   legalize(output, Isa::baseline);
+  output.output_buffer().parameter().set_buffer(buffer);
+  specialize_to_bound_buffers(output);
   const std::scoped_lock lock(jit_mutex());
   try {
     output.realize(buffer, target);
