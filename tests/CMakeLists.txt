@@ -90,3 +90,7 @@ if(FUSEWRIGHT_PYTHON)
   set_tests_properties(python PROPERTIES ENVIRONMENT
     "${cache};FUSEWRIGHT_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 endif()
+
+# The long suites start first, so that none is left to run alone at the end.
+set_tests_properties(ops schedules rule_drift end_to_end gpu_end_to_end mpi_end_to_end
+  PROPERTIES COST 1000)
