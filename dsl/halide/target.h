@@ -20,7 +20,7 @@ inline Halide::Target kernel_target(Isa isa = Isa::baseline) {
 
 /// For algorithms that are run as they are written, in this process.
 inline Halide::Target reference_target() {
-  return Halide::Target("x86-64-linux-large_buffers-strict_float");
+  return Halide::Target("x86-64-linux-no_bounds_query-large_buffers-strict_float");
 }
 
 }  // namespace fusewright

@@ -69,9 +69,7 @@ CompiledReference::CompiledReference(Value result) try : state_(std::make_unique
   for (size_t i = 0; i < trace.symbols.size(); ++i) {
     arguments.emplace_back(Halide::Param<int32_t>(symbol_argument(i)));
   }
-  const Halide::Target target = reference_target()
-                                    .with_feature(Halide::Target::NoAsserts)
-                                    .with_feature(Halide::Target::NoBoundsQuery);
+  const Halide::Target target = reference_target().with_feature(Halide::Target::NoAsserts);
   const auto jit = [&](const Tensor& tensor) {
     legalize(tensor.func(), Isa::baseline);
     const std::scoped_lock lock(jit_mutex());

@@ -25,7 +25,7 @@ std::optional<Array> realize(
     const std::function<std::optional<Tensor>(Trace&, const std::vector<Tensor>&)>& choose) {
   Trace trace;
   trace.sums_in_f64 = true;
-  Halide::Target target = reference_target().with_feature(Halide::Target::NoBoundsQuery);
+  Halide::Target target = reference_target();
   std::vector<Tensor> tensors;
   for (size_t i = 0; i < operands.size(); ++i) {
     tensors.push_back(trace.argument(operands[i].type(), node.operands[i].label()));
